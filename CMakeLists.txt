@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.22)
+include(cmake/Version.cmake)
+project(lookalike VERSION ${LOOKALIKE_VERSION} LANGUAGES C)
+include(cmake/Settings.cmake)
+
+option(LOOKALIKE_SERVICE "Build lookaliked, which needs gRPC and protobuf-c" ON)
+option(LOOKALIKE_BENCH "Build the programs that bench/run uses" OFF)
+
+add_subdirectory(core)
+if(LOOKALIKE_SERVICE)
+  add_subdirectory(proto)
+  add_subdirectory(service)
+endif()
+if(LOOKALIKE_BENCH)
+  add_subdirectory(bench)
+endif()

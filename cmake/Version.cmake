@@ -1,0 +1,1 @@
+set(LOOKALIKE_VERSION 0.1.0)

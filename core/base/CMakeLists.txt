@@ -1,0 +1,2 @@
+add_library(lookalike_base STATIC buffer.c clock.c status.c text.c)
+target_link_libraries(lookalike_base PRIVATE lookalike_private)

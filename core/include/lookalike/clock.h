@@ -1,0 +1,12 @@
+#ifndef LOOKALIKE_CLOCK_H
+#define LOOKALIKE_CLOCK_H
+
+#include <stdint.h>
+
+/* Nanoseconds on a clock that never steps, for deadlines. */
+uint64_t lk_monotonic_ns(void);
+
+/* Milliseconds since the Unix epoch, for times that must survive a restart. */
+uint64_t lk_unix_ms(void);
+
+#endif
