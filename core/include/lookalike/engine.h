@@ -1,0 +1,120 @@
+/* An engine holds collections, and the threads that work on them. Work reaches it as jobs, in
+ * streams: a stream's jobs are worked on at once, and answered as if one after another. */
+#ifndef LOOKALIKE_ENGINE_H
+#define LOOKALIKE_ENGINE_H
+
+#include <lookalike/request.h>
+
+typedef struct lk_engine lk_engine;
+typedef struct lk_stream lk_stream;
+typedef struct lk_job lk_job;
+
+enum { LK_MAX_BATCH = 64, LK_MAX_WORKERS = 1024 };
+
+/* Zero gives each field its default. */
+typedef struct lk_engine_options {
+    /* Where collections are stored. NULL keeps them in memory. */
+    const char *folder;
+    /* Makes an empty collection name an error, and leaves "default" uncreated. */
+    bool no_default_collection;
+    /* Default: lk_usable_cpus(). */
+    size_t workers;
+    /* The most jobs that a worker takes at once. Default, and at most, LK_MAX_BATCH. */
+    size_t batch_limit;
+    /* The most jobs, and request bytes, that each queue holds. Defaults: 65,536 and 256 MiB. */
+    size_t queue_jobs;
+    size_t queue_bytes;
+    /* Told, from any thread, of what an operator should know. */
+    void (*warn)(void *context, const char *message);
+    /* The time for TTLs and leases, from any thread. Default: lk_unix_ms. */
+    uint64_t (*now_ms)(void *context);
+    void *context;
+} lk_engine_options;
+
+/* The CPUs that this process may really use, by its affinity and its cgroup's quota. */
+size_t lk_usable_cpus(void);
+
+/* Loads the store and starts the threads. */
+lk_engine *lk_engine_open(const lk_engine_options *options, lk_status *status);
+
+/* Every stream must have been destroyed. Accepts NULL. */
+void lk_engine_close(lk_engine *engine);
+
+/* Totals since the engine opened. */
+typedef struct lk_counters {
+    size_t workers;
+    /* Prepared by workers, and in how many batches. */
+    uint64_t jobs;
+    uint64_t batches;
+    /* How long those jobs waited for a worker, in all. */
+    uint64_t queued_ns;
+    /* So cheap that the thread that submitted them ran them. */
+    uint64_t inline_jobs;
+    /* Jobs that changed something, and the transactions that held them. */
+    uint64_t writes;
+    uint64_t commits;
+} lk_counters;
+
+lk_counters lk_engine_counters(const lk_engine *engine);
+
+/* How many jobs one worker, numbered from 0, has prepared. */
+uint64_t lk_engine_worker_jobs(const lk_engine *engine, size_t worker);
+
+/* ---- Jobs ---- */
+
+/* A job carries one request at a time, and keeps its buffers from one to the next: scoring with
+ * used jobs does not allocate. NULL when out of memory. */
+lk_job *lk_job_create(void);
+void lk_job_destroy(lk_job *job);
+
+/* The request, for the caller to fill before it submits the job. */
+lk_request *lk_job_request(lk_job *job);
+
+/* The answer, from when the job is collected until it is cleared, submitted or destroyed. */
+const lk_result *lk_job_result(const lk_job *job);
+
+/* Zeroes the request, and frees buffers that an unusually large answer left. */
+void lk_job_clear(lk_job *job);
+
+/* The most memory that a job for this request can hold as the collection stands, the request's
+ * own bytes aside. For callers that bound what they keep in flight. */
+size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request);
+
+/* Runs the job and waits for it. False if its result is a failure, a full queue included. */
+bool lk_engine_run(lk_engine *engine, lk_job *job);
+
+/* ---- Streams. One thread at a time uses each. ---- */
+
+typedef struct lk_stream_options {
+    /* Bulk streams queue apart from the others, so that they cannot starve them. */
+    bool bulk;
+    /* On the clock of lk_monotonic_ns; 0 for none. Past it, jobs are dropped as if cancelled. */
+    uint64_t deadline_ns;
+    /* Says that jobs can be collected. It is called from any thread, from within lk_stream_submit
+     * too, and must only pass the word on. It is not called again before lk_stream_collect is. */
+    void (*ready)(void *context);
+    void *context;
+} lk_stream_options;
+
+lk_stream *lk_stream_create(lk_engine *engine, lk_status *status);
+
+/* Every job that it accepted must have been collected. Accepts NULL. */
+void lk_stream_destroy(lk_stream *stream);
+
+/* Readies a new stream for use, or a used one that holds no jobs for another use. */
+void lk_stream_begin(lk_stream *stream, const lk_stream_options *options);
+
+/* Accepts as many of the jobs, from the first on, as there is room for, and returns how many.
+ * Each accepted job is collected exactly once; a bad request is accepted, and fails in its result.
+ * If it accepts fewer than `count`, `refusal` says why. It never waits, though it may spend some
+ * microseconds running jobs that cost less than waking a worker would. */
+size_t lk_stream_submit(lk_stream *stream, lk_job *const *jobs, size_t count, lk_status *refusal);
+
+/* Call it once after each `ready`, and at no other time. Returns how many more jobs, in the order
+ * of submission, are finished and are the caller's again. */
+size_t lk_stream_collect(lk_stream *stream);
+
+/* Drops the jobs that have not begun to take effect. They are still collected, as LK_CANCELLED. */
+void lk_stream_cancel(lk_stream *stream);
+
+#endif

@@ -1,0 +1,165 @@
+/* What can be asked of an engine, and what it answers. Fields mean what their namesakes mean in
+ * lookalike.proto, and a zeroed field has the same default. */
+#ifndef LOOKALIKE_REQUEST_H
+#define LOOKALIKE_REQUEST_H
+
+#include <lookalike/bytes.h>
+#include <lookalike/status.h>
+
+enum {
+    LK_MAX_ID_BYTES = 4096,
+    LK_MAX_NAME_BYTES = 128,
+    LK_MAX_PAYLOAD_BYTES = 64 * 1024,
+    LK_MAX_TOP_K = 1000,
+    /* Of one LK_PUT_REFERENCES, and of one LK_DELETE_REFERENCES. */
+    LK_MAX_PUT_REFERENCES = 65536,
+    LK_MAX_DELETE_IDS = 1000000,
+    /* The ids and payloads of one answer. */
+    LK_MAX_ANSWER_BYTES = 4 * 1024 * 1024,
+};
+
+/* The numbers of these three enums are stored, and are those of the contract. */
+typedef enum lk_algorithm_id {
+    LK_ALGORITHM_PHASH = 1,
+    LK_ALGORITHM_PDQ = 2,
+    LK_ALGORITHM_ROBUST = 3,
+} lk_algorithm_id;
+
+typedef enum lk_decoding { LK_DECODING_DISPLAYED = 1, LK_DECODING_COMPATIBLE = 2 } lk_decoding;
+
+typedef enum lk_verdict {
+    LK_VERDICT_NEW = 1,
+    LK_VERDICT_DUPLICATE = 2,
+    LK_VERDICT_FEATURELESS = 3,
+} lk_verdict;
+
+typedef enum lk_picture_form {
+    LK_PICTURE_NONE,
+    LK_PICTURE_THUMBNAIL,
+    LK_PICTURE_IMAGE,
+    /* Hex digits, in either case. */
+    LK_PICTURE_HASH,
+} lk_picture_form;
+
+typedef struct lk_picture {
+    lk_picture_form form;
+    lk_bytes bytes;
+} lk_picture;
+
+typedef struct lk_score_request {
+    lk_bytes id;
+    lk_picture picture;
+    uint32_t top_k;
+    uint32_t max_distance;
+    bool has_max_distance;
+    bool remember;
+    bool with_details;
+    bool exact;
+    uint32_t lease_ms;
+    lk_bytes payload;
+} lk_score_request;
+
+typedef struct lk_reference {
+    lk_bytes id;
+    lk_picture picture;
+    lk_bytes payload;
+    lk_bytes sha256;
+    uint64_t stored_at_ms;
+} lk_reference;
+
+typedef struct lk_settings {
+    /* An lk_algorithm_id and an lk_decoding. */
+    uint32_t algorithm;
+    uint32_t decoding;
+    uint32_t threshold;
+    bool has_threshold;
+    uint64_t ttl_seconds;
+    uint64_t max_references;
+} lk_settings;
+
+/* Each names the member of lk_request that it reads, and the members of lk_result that it fills. */
+typedef enum lk_operation {
+    LK_SCORE,             /* score -> score */
+    LK_PUT_REFERENCES,    /* put -> count, of the collection */
+    LK_GET_REFERENCE,     /* get -> references, with one */
+    LK_SET_PAYLOAD,       /* set_payload */
+    LK_DELETE_REFERENCES, /* remove -> count, of those deleted */
+    LK_EXPORT_REFERENCES, /* page -> references, cursor */
+    LK_CREATE_COLLECTION, /* settings -> collections, with one */
+    LK_GET_COLLECTION,    /* -> collections, with one */
+    LK_UPDATE_COLLECTION, /* settings -> collections, with one */
+    LK_LIST_COLLECTIONS,  /* -> collections, in byte order of their names */
+    LK_DELETE_COLLECTION,
+} lk_operation;
+
+/* Where an export has got to. It starts zeroed. */
+typedef struct lk_cursor {
+    uint64_t collection;
+    uint64_t position;
+} lk_cursor;
+
+/* Everything that a request points to must stay as it is until its job has been collected. */
+typedef struct lk_request {
+    lk_operation operation;
+    lk_bytes collection;
+    union {
+        lk_score_request score;
+        struct {
+            const lk_reference *references;
+            size_t count;
+        } put;
+        struct {
+            lk_bytes id;
+        } get;
+        struct {
+            lk_bytes id;
+            lk_bytes payload;
+        } set_payload;
+        struct {
+            const lk_bytes *ids;
+            size_t count;
+        } remove;
+        /* The cursor of the page before. A page with no references is the last. */
+        lk_cursor page;
+        lk_settings settings;
+    };
+} lk_request;
+
+typedef struct lk_match {
+    lk_bytes id;
+    lk_bytes payload;
+    uint32_t distance;
+    bool identical;
+    bool pending;
+} lk_match;
+
+typedef struct lk_score_result {
+    lk_bytes hash;
+    uint32_t quality;
+    lk_verdict verdict;
+    const lk_match *matches;
+    size_t match_count;
+    bool remembered;
+    bool replayed;
+} lk_score_result;
+
+typedef struct lk_collection_summary {
+    lk_bytes name;
+    /* With the defaults filled in. */
+    lk_settings settings;
+    uint64_t reference_count;
+} lk_collection_summary;
+
+/* Only `status` means anything unless its code is LK_OK. */
+typedef struct lk_result {
+    lk_score_result score;
+    uint64_t count;
+    const lk_reference *references;
+    size_t reference_count;
+    lk_cursor cursor;
+    const lk_collection_summary *collections;
+    size_t collection_count;
+    lk_status status;
+} lk_result;
+
+#endif
