@@ -3,6 +3,7 @@
 #ifndef LOOKALIKE_KERNELS_SHEET_H
 #define LOOKALIKE_KERNELS_SHEET_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -26,9 +27,12 @@ typedef struct lk_distances {
 
 /* A query code, prepared for scanning sheets. Only the kernels look inside. */
 typedef struct lk_probe {
+    /* In bytes from the start of a sheet: the planes where the query has its rarer bit value, then
+     * the blank plane, up to half the width of a code. */
     uint16_t plane_offsets[LK_MAX_CODE_WORDS * 32];
     uint32_t code_words;
-    uint32_t ones;
+    uint32_t rare_count;
+    bool ones_are_rare;
 } lk_probe;
 
 /* How many planes a sheet takes. */

@@ -1,0 +1,128 @@
+/* Moves codes into and out of sheets. The inner loops run along a plane, so that compilers turn
+ * them into whatever vectors every CPU of the architecture has. */
+#include "kernels/sheet.h"
+
+#include "kernels/inline.h"
+#include "kernels/layout.h"
+#include "kernels/ones.h"
+
+#include <string.h>
+
+size_t lk_sheet_planes(size_t code_words) {
+    return lk_blank_plane(code_words) + 1;
+}
+
+LK_INLINE void swap_bits(uint64_t *restrict upper, uint64_t *restrict lower, size_t side,
+                         uint64_t mask) {
+    for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
+        uint64_t moved = (upper[word] >> side ^ lower[word]) & mask;
+        upper[word] ^= moved << side;
+        lower[word] ^= moved;
+    }
+}
+
+/* In each square of 2 `side` bits, swaps the two corners that lie off the diagonal. */
+LK_INLINE void swap_corners(lk_plane planes[64], size_t side, uint64_t mask) {
+    for (size_t top = 0; top < 64; top += 2 * side) {
+        for (size_t row = top; row < top + side; row++) {
+            swap_bits(planes[row].words, planes[row + side].words, side, mask);
+        }
+    }
+}
+
+/* Word w of 64 planes is a square of bits. Transposes all eight such squares. */
+static void transpose(lk_plane planes[64]) {
+    swap_corners(planes, 32, 0x00000000ffffffff);
+    swap_corners(planes, 16, 0x0000ffff0000ffff);
+    swap_corners(planes, 8, 0x00ff00ff00ff00ff);
+    swap_corners(planes, 4, 0x0f0f0f0f0f0f0f0f);
+    swap_corners(planes, 2, 0x3333333333333333);
+    swap_corners(planes, 1, 0x5555555555555555);
+}
+
+/* Adds two planes to `sum`, and leaves the carry in `second`. */
+LK_INLINE void add_planes(uint64_t *restrict sum, const uint64_t *restrict first,
+                          uint64_t *restrict second) {
+    for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
+        uint64_t odd = first[word] ^ second[word];
+        second[word] = (first[word] & second[word]) | (odd & sum[word]);
+        sum[word] ^= odd;
+    }
+}
+
+/* A plane of some weight waits until a second one comes, and the two carry into the next weight.
+ * The width is a power of two, so in the end only the top weight has one waiting. */
+static void count_zeros(lk_plane *sheet, size_t code_words) {
+    lk_plane *zeros = sheet + lk_code_bits(code_words);
+    lk_plane waiting[LK_DISTANCE_PLANES] = {0};
+    for (size_t bit = 0; bit < lk_code_bits(code_words); bit++) {
+        lk_plane carry;
+        for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
+            carry.words[word] = ~sheet[bit].words[word];
+        }
+        size_t weight = 0;
+        for (; bit >> weight & 1; weight++) {
+            add_planes(zeros[weight].words, waiting[weight].words, carry.words);
+        }
+        waiting[weight] = carry;
+    }
+    size_t top = lk_count_planes(code_words) - 1;
+    zeros[top] = waiting[top];
+}
+
+void lk_sheet_pack(lk_plane *sheet, size_t code_words, const uint64_t *codes, size_t stride,
+                   size_t count) {
+    memset(sheet, 0, lk_sheet_planes(code_words) * sizeof *sheet);
+    for (size_t word = 0; word < code_words; word++) {
+        lk_plane *planes = sheet + word * 64;
+        for (size_t lane = 0; lane < count; lane++) {
+            planes[lane % 64].words[lane / 64] = codes[lane * stride + word];
+        }
+        transpose(planes);
+    }
+    count_zeros(sheet, code_words);
+}
+
+void lk_sheet_unpack(const lk_plane *sheet, size_t code_words, uint64_t *codes, size_t stride) {
+    for (size_t word = 0; word < code_words; word++) {
+        lk_plane planes[64];
+        memcpy(planes, sheet + word * 64, sizeof planes);
+        transpose(planes);
+        for (size_t lane = 0; lane < LK_LANES; lane++) {
+            codes[lane * stride + word] = planes[lane % 64].words[lane / 64];
+        }
+    }
+}
+
+void lk_sheet_read(const lk_plane *sheet, size_t code_words, size_t lane, uint64_t *code) {
+    for (size_t word = 0; word < code_words; word++) {
+        uint64_t bits = 0;
+        for (size_t bit = 0; bit < 64; bit++) {
+            bits |= (sheet[word * 64 + bit].words[lane / 64] >> lane % 64 & 1) << bit;
+        }
+        code[word] = bits;
+    }
+}
+
+void lk_probe_init(lk_probe *probe, const uint64_t *code, size_t code_words) {
+    size_t half = lk_code_bits(code_words) / 2;
+    size_t ones = 0;
+    for (size_t word = 0; word < code_words; word++) {
+        ones += lk_count_ones(code[word]);
+    }
+    probe->code_words = (uint32_t)code_words;
+    probe->ones_are_rare = ones <= half;
+
+    size_t listed = 0;
+    for (size_t word = 0; word < code_words; word++) {
+        uint64_t rare = probe->ones_are_rare ? code[word] : ~code[word];
+        for (; rare != 0; rare &= rare - 1) {
+            size_t plane = word * 64 + (size_t)__builtin_ctzll(rare);
+            probe->plane_offsets[listed++] = (uint16_t)(plane * sizeof(lk_plane));
+        }
+    }
+    probe->rare_count = (uint32_t)listed;
+    while (listed < half) {
+        probe->plane_offsets[listed++] = (uint16_t)(lk_blank_plane(code_words) * sizeof(lk_plane));
+    }
+}

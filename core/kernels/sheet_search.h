@@ -1,0 +1,221 @@
+/* scan_sheets and take_nearest, for registers of any width. docs/kernels.md derives the sums.
+ *
+ * The including file first defines `lk_bits`, one bit of each of 64 or more lanes, which C's
+ * bitwise operators accept, and later the functions declared here. */
+#ifndef LOOKALIKE_KERNELS_SHEET_SEARCH_H
+#define LOOKALIKE_KERNELS_SHEET_SEARCH_H
+
+#include "kernels/inline.h"
+#include "kernels/layout.h"
+
+#include <string.h>
+
+/* `word` in each 64 lanes. */
+LK_INLINE lk_bits repeat(uint64_t word);
+LK_INLINE bool any(lk_bits bits);
+LK_INLINE lk_bits majority(lk_bits a, lk_bits b, lk_bits c);
+/* Adds `a` and `b` to `sum`, and returns the carry. */
+LK_INLINE lk_bits add_bits(lk_bits *sum, lk_bits a, lk_bits b);
+
+enum {
+    /* Registers to a plane. */
+    LK_PARTS = sizeof(lk_plane) / sizeof(lk_bits),
+    /* A call with more sheets than this is taken to stream them from outside the core's caches.
+     * On cached sheets, prefetching would only compete with the loads. */
+    LK_CACHED_SHEETS = 32,
+    LK_SHEETS_AHEAD = 2,
+};
+
+LK_INLINE lk_bits load_bits(const void *address) {
+    lk_bits bits;
+    memcpy(&bits, address, sizeof bits);
+    return bits;
+}
+
+LK_INLINE lk_bits load_part(const lk_plane *plane, size_t part) {
+    return load_bits((const char *)plane + part * sizeof(lk_bits));
+}
+
+LK_INLINE void store_part(lk_plane *plane, size_t part, lk_bits bits) {
+    memcpy((char *)plane + part * sizeof bits, &bits, sizeof bits);
+}
+
+/* Bit `place` of `number`, in every lane. */
+LK_INLINE lk_bits repeat_bit(uint32_t number, size_t place) {
+    return repeat(0 - (uint64_t)(number >> place & 1));
+}
+
+/* A carry-save tree: add_N adds N planes to `sum`, and returns the carry that is worth N. */
+LK_INLINE lk_bits add_2(lk_bits *sum, const char *planes, const uint16_t *offsets) {
+    return add_bits(&sum[0], load_bits(planes + offsets[0]), load_bits(planes + offsets[1]));
+}
+
+LK_INLINE lk_bits add_4(lk_bits *sum, const char *planes, const uint16_t *offsets) {
+    lk_bits first = add_2(sum, planes, offsets);
+    return add_bits(&sum[1], first, add_2(sum, planes, offsets + 2));
+}
+
+LK_INLINE lk_bits add_8(lk_bits *sum, const char *planes, const uint16_t *offsets) {
+    lk_bits first = add_4(sum, planes, offsets);
+    return add_bits(&sum[2], first, add_4(sum, planes, offsets + 4));
+}
+
+LK_INLINE lk_bits add_16(lk_bits *sum, const char *planes, const uint16_t *offsets) {
+    lk_bits first = add_8(sum, planes, offsets);
+    return add_bits(&sum[3], first, add_8(sum, planes, offsets + 8));
+}
+
+LK_INLINE lk_bits add_32(lk_bits *sum, const char *planes, const uint16_t *offsets) {
+    lk_bits first = add_16(sum, planes, offsets);
+    return add_bits(&sum[4], first, add_16(sum, planes, offsets + 16));
+}
+
+/* T = the lane's count of 0 bits + twice its 1 bits in the probe's planes. T is at most 3 B / 2,
+ * so nothing carries out of the top plane. */
+LK_INLINE void find_total(const lk_plane *sheet, size_t part, const lk_probe *probe,
+                          size_t code_words, lk_bits total[LK_DISTANCE_PLANES]) {
+    LK_UNROLL
+    for (size_t place = 0; place < lk_count_planes(code_words); place++) {
+        total[place] = load_part(sheet + lk_code_bits(code_words) + place, part);
+    }
+    const char *planes = (const char *)sheet + part * sizeof(lk_bits);
+    for (size_t word = 0; word < code_words; word++) {
+        lk_bits carry = add_32(total + 1, planes, probe->plane_offsets + 32 * word);
+        LK_UNROLL
+        for (size_t place = 6; place < lk_count_planes(code_words); place++) {
+            lk_bits next = total[place] & carry;
+            total[place] ^= carry;
+            carry = next;
+        }
+    }
+}
+
+/* T >= limit just when T + ~limit + 1 carries out. */
+LK_INLINE lk_bits at_least(const lk_bits *total, const lk_bits *inverted_limit, size_t places) {
+    lk_bits carry = total[0] | inverted_limit[0];
+    LK_UNROLL
+    for (size_t place = 1; place < places; place++) {
+        carry = majority(carry, total[place], inverted_limit[place]);
+    }
+    return carry;
+}
+
+/* With m rare bits, the distance is B + m - T = ~T + (B + m + 1) if they are ones, else T - m. */
+LK_INLINE void store_distances(const lk_bits *total, size_t part, const lk_probe *probe,
+                               size_t code_words, lk_distances *distances) {
+    uint32_t addend = probe->ones_are_rare
+                          ? (uint32_t)lk_code_bits(code_words) + probe->rare_count + 1
+                          : 0 - probe->rare_count;
+    lk_bits invert = repeat_bit(probe->ones_are_rare, 0);
+    lk_bits carry = repeat(0);
+    LK_UNROLL
+    for (size_t place = 0; place < LK_DISTANCE_PLANES; place++) {
+        lk_bits sum = repeat(0);
+        if (place < lk_count_planes(code_words)) {
+            sum = total[place] ^ invert;
+            carry = add_bits(&sum, carry, repeat_bit(addend, place));
+        }
+        store_part(&distances->planes[place], part, sum);
+    }
+}
+
+/* The hardware's prefetcher cannot guess which half of a sheet a probe reads. */
+LK_INLINE void prefetch_sheet(const lk_plane *sheet, const lk_probe *probe, size_t code_words) {
+    LK_UNROLL
+    for (size_t i = 0; i < lk_code_bits(code_words) / 2; i++) {
+        __builtin_prefetch((const char *)sheet + probe->plane_offsets[i], 0, 2);
+    }
+    LK_UNROLL
+    for (size_t place = 0; place < lk_count_planes(code_words); place++) {
+        __builtin_prefetch(sheet + lk_code_bits(code_words) + place, 0, 2);
+    }
+}
+
+LK_INLINE size_t scan_sheets_of_width(const lk_plane *sheets, size_t stride, size_t count,
+                                      const lk_probe *probe, size_t code_words, uint32_t bound,
+                                      lk_plane *within, lk_distances *distances) {
+    /* A lane is within the bound if T >= limit when ones are rare, and if T < limit otherwise. */
+    uint32_t limit = probe->ones_are_rare
+                         ? (uint32_t)lk_code_bits(code_words) + probe->rare_count - bound
+                         : bound + probe->rare_count + 1;
+    lk_bits invert = repeat_bit(!probe->ones_are_rare, 0);
+    lk_bits inverted_limit[LK_DISTANCE_PLANES];
+    LK_UNROLL
+    for (size_t place = 0; place < lk_count_planes(code_words); place++) {
+        inverted_limit[place] = repeat_bit(~limit, place);
+    }
+    size_t prefetch_end = count > LK_CACHED_SHEETS ? count - LK_SHEETS_AHEAD : 0;
+
+    for (size_t number = 0; number < count; number++) {
+        const lk_plane *sheet = sheets + number * stride;
+        if (number < prefetch_end) {
+            prefetch_sheet(sheet + LK_SHEETS_AHEAD * stride, probe, code_words);
+        }
+        lk_bits totals[LK_PARTS][LK_DISTANCE_PLANES];
+        lk_bits hits[LK_PARTS];
+        lk_bits all_hits = repeat(0);
+        for (size_t part = 0; part < LK_PARTS; part++) {
+            find_total(sheet, part, probe, code_words, totals[part]);
+            hits[part] =
+                at_least(totals[part], inverted_limit, lk_count_planes(code_words)) ^ invert;
+            all_hits |= hits[part];
+        }
+        if (any(all_hits)) {
+            for (size_t part = 0; part < LK_PARTS; part++) {
+                store_part(within, part, hits[part]);
+                store_distances(totals[part], part, probe, code_words, distances);
+            }
+            return number;
+        }
+    }
+    return count;
+}
+
+static size_t scan_sheets(const lk_plane *sheets, size_t stride, size_t count,
+                          const lk_probe *probe, uint32_t bound, lk_plane *within,
+                          lk_distances *distances) {
+    if (probe->code_words == 1) {
+        return scan_sheets_of_width(sheets, stride, count, probe, 1, bound, within, distances);
+    }
+    return scan_sheets_of_width(sheets, stride, count, probe, LK_MAX_CODE_WORDS, bound, within,
+                                distances);
+}
+
+/* From the top plane down, lanes with a 1 drop out unless all have one. Which it will be cannot be
+ * predicted, so a mask chooses and not a branch. */
+static uint32_t take_nearest(const lk_distances *distances, lk_plane *remaining,
+                             lk_plane *nearest) {
+    lk_bits kept[LK_PARTS];
+    lk_bits all_kept = repeat(0);
+    LK_UNROLL
+    for (size_t part = 0; part < LK_PARTS; part++) {
+        kept[part] = load_part(remaining, part);
+        all_kept |= kept[part];
+    }
+    uint32_t least = UINT32_MAX;
+    if (any(all_kept)) {
+        least = 0;
+        for (size_t place = LK_DISTANCE_PLANES; place-- > 0;) {
+            const lk_plane *plane = &distances->planes[place];
+            lk_bits zeros = repeat(0);
+            LK_UNROLL
+            for (size_t part = 0; part < LK_PARTS; part++) {
+                zeros |= kept[part] & ~load_part(plane, part);
+            }
+            bool has_zero = any(zeros);
+            least = least << 1 | !has_zero;
+            LK_UNROLL
+            for (size_t part = 0; part < LK_PARTS; part++) {
+                kept[part] &= ~(load_part(plane, part) & repeat_bit(has_zero, 0));
+            }
+        }
+    }
+    LK_UNROLL
+    for (size_t part = 0; part < LK_PARTS; part++) {
+        store_part(remaining, part, load_part(remaining, part) ^ kept[part]);
+        store_part(nearest, part, kept[part]);
+    }
+    return least;
+}
+
+#endif
