@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# Installs system packages.
+
+have_apt() {
+    have apt-get && have dpkg-query
+}
+
+is_installed() {
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
+}
+
+# install_packages NAME... touches neither the network nor sudo when nothing is missing.
+install_packages() {
+    if ! have_apt; then
+        say "Without apt, you need your system's equivalents of these Debian packages: $*"
+        return
+    fi
+
+    local package missing=()
+    for package in "$@"; do
+        is_installed "$package" || missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+    if ((EUID == 0)); then
+        say "Installing ${missing[*]}"
+    elif have sudo; then
+        say "Installing, with sudo, ${missing[*]}"
+        apt=(sudo "${apt[@]}")
+    else
+        die "packages are missing, and so is sudo. As root, run: apt-get install ${missing[*]}"
+    fi
+    # One unreachable source fails the update, though the others may hold all that is needed.
+    "${apt[@]}" update >&2 || say "Some package lists could not be updated; trying with the rest"
+    "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >&2
+}
