@@ -1,0 +1,127 @@
+/* The least that a server on the gRPC core can do: receive each request, and send fixed bytes.
+ * One thread, one completion queue, one batch of operations a message. A signal ends it. */
+#include "grpc_core.h"
+
+#include <stdio.h>
+
+/* How many calls of each method can be open at once. The core queues any more. */
+enum { SLOTS = 256, METHODS = 3 };
+
+typedef struct method {
+    const char *path;
+    bool streams;
+    lk_bytes response;
+    void *handle;
+} method;
+
+typedef enum step { ACCEPTING, RECEIVING, FINISHING } step;
+
+typedef struct slot {
+    const method *method;
+    step step;
+    bool sent_headers;
+    int cancelled;
+    grpc_call *call;
+    gpr_timespec deadline;
+    grpc_metadata_array metadata;
+    grpc_byte_buffer *request;
+    grpc_byte_buffer *response;
+} slot;
+
+static void await_call(grpc_server *server, grpc_completion_queue *queue, slot *self) {
+    self->step = ACCEPTING;
+    self->sent_headers = false;
+    self->metadata.count = 0;
+    grpc_call_error error = grpc_server_request_registered_call(
+        server, self->method->handle, &self->call, &self->deadline, &self->metadata,
+        self->method->streams ? NULL : &self->request, queue, queue, self);
+    if (error != GRPC_CALL_OK)
+        bench_die("cannot accept calls: %s", grpc_call_error_to_string(error));
+}
+
+static void release(grpc_byte_buffer **message) {
+    grpc_byte_buffer_destroy(*message);
+    *message = NULL;
+}
+
+/* Answers the request in hand, if any, then reads on or ends the call. */
+static void advance(slot *self) {
+    grpc_op batch[4];
+    size_t count = 0;
+    bool reads_on = self->method->streams && (self->request || self->step == ACCEPTING);
+
+    if (!self->sent_headers && (self->request || !reads_on)) {
+        batch[count++] = (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA};
+        self->sent_headers = true;
+    }
+    if (self->request) {
+        release(&self->request);
+        self->response = bench_message(self->method->response);
+        batch[count++] =
+            (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = self->response};
+    }
+    if (reads_on) {
+        batch[count++] =
+            (grpc_op){.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &self->request};
+    } else {
+        batch[count++] = (grpc_op){.op = GRPC_OP_SEND_STATUS_FROM_SERVER};
+        batch[count++] = (grpc_op){.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
+                                   .data.recv_close_on_server.cancelled = &self->cancelled};
+    }
+    self->step = reads_on ? RECEIVING : FINISHING;
+    bench_start(self->call, batch, count, self);
+}
+
+static grpc_server *create_server(void) {
+    /* Whatever makes lookaliked's transport cheaper must be set here too. */
+    grpc_arg settings[] = {
+        bench_setting(GRPC_ARG_ALLOW_REUSEPORT, 0),
+        bench_setting(GRPC_ARG_ENABLE_CHANNELZ, 0),
+    };
+    grpc_channel_args arguments = {sizeof settings / sizeof *settings, settings};
+    return grpc_server_create(&arguments, NULL);
+}
+
+int main(int argc, char **argv) {
+    if (argc != 3)
+        bench_die("usage: bare_server RESPONSE_FILE BATCH_RESPONSE_FILE");
+    lk_bytes response = bench_read_file(argv[1]);
+    method methods[METHODS] = {
+        {"/lookalike.v1.Scorer/Score", false, response, NULL},
+        {"/lookalike.v1.Scorer/ScoreStream", true, response, NULL},
+        {"/lookalike.v1.Scorer/ScoreBatches", true, bench_read_file(argv[2]), NULL},
+    };
+
+    grpc_init();
+    grpc_server *server = create_server();
+    grpc_completion_queue *queue = grpc_completion_queue_create_for_next(NULL);
+    grpc_server_register_completion_queue(server, queue, NULL);
+    for (method *each = methods; each < methods + METHODS; each++)
+        each->handle = grpc_server_register_method(
+            server, each->path, NULL,
+            each->streams ? GRPC_SRM_PAYLOAD_NONE : GRPC_SRM_PAYLOAD_READ_INITIAL_BYTE_BUFFER, 0);
+    int port = grpc_server_add_http2_port(server, "127.0.0.1:0",
+                                          grpc_insecure_server_credentials_create());
+    if (port == 0)
+        bench_die("cannot listen on 127.0.0.1");
+    grpc_server_start(server);
+
+    slot *slots = bench_allocate(METHODS * SLOTS, sizeof *slots);
+    for (size_t index = 0; index < METHODS * SLOTS; index++) {
+        slots[index].method = &methods[index / SLOTS];
+        await_call(server, queue, &slots[index]);
+    }
+    fprintf(stderr, "gRPC core %s, listening on 127.0.0.1:%d\n", grpc_version_string(), port);
+
+    for (;;) {
+        slot *self =
+            grpc_completion_queue_next(queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL).tag;
+        release(&self->response);
+        if (self->step == FINISHING) {
+            grpc_call_unref(self->call);
+            await_call(server, queue, self);
+        } else {
+            advance(self);
+        }
+    }
+}

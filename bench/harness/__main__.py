@@ -1,0 +1,153 @@
+"""The command line of bench/run."""
+
+import argparse
+import dataclasses
+import json
+import os
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import grpc
+
+from . import machine
+from .benchmarks import (
+    allocations,
+    batch_cpu,
+    batching,
+    durable,
+    latency,
+    phash,
+    rss,
+    scale,
+    search,
+    transport,
+    writer,
+    wrong_matches,
+)
+from .errors import BenchError, Skipped
+from .library import kernel_level
+from .report import Table
+from .session import BUILD, Session
+
+BENCHMARKS: dict[str, Callable[[Session], list[Table]]] = {
+    "latency": latency.run,
+    "phash": phash.run,
+    "search": search.run,
+    "transport": transport.run,
+    "batch-cpu": batch_cpu.run,
+    "batching": batching.run,
+    "allocations": allocations.run,
+    "rss": rss.run,
+    "durable": durable.run,
+    "memory": scale.run_memory,
+    "start-up": scale.run_start_up,
+    "writer": writer.run,
+    "wrong-matches": wrong_matches.run,
+}
+
+
+def numbers(argument: str) -> tuple[int, ...]:
+    return tuple(map(int, argument.split(",")))
+
+
+def parse_arguments() -> argparse.Namespace:
+    cpus = sorted(os.sched_getaffinity(0))
+    listing = "\n".join(f"  {name:15}{run.__doc__}" for name, run in BENCHMARKS.items())
+    parser = argparse.ArgumentParser(
+        prog="bench/run",
+        description="Runs benchmarks, and prints Markdown. docs/performance.md gives the methods.",
+        epilog=f"benchmarks:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("names", nargs="*", default=["latency"], metavar="NAME", help="or all; default: latency")
+    add("--quick", action="store_true", help="small sizes: checks the harness, not the targets")
+    add("--references", type=Path, metavar="FILE", help="4096-byte thumbnails; default: seeded")
+    add("--queries", type=Path, metavar="FILE", help="the same, to score")
+    add("--rates", type=numbers, default=(1000, 2000, 4000), metavar="N,N", help="for latency")
+    add("--server-cpus", type=numbers, default=cpus[-1:], metavar="N,N", help="default: the last")
+    add("--load-cpus", type=numbers, metavar="N,N", help="default: the others")
+    add("--scratch", type=Path, default=BUILD, metavar="DIR", help="where temporary stores go")
+    arguments = parser.parse_args()
+
+    for name in set(arguments.names) - {*BENCHMARKS, "all"}:
+        parser.error(f"there is no benchmark {name}; choose from all, {', '.join(BENCHMARKS)}")
+    if "all" in arguments.names:
+        arguments.names = list(BENCHMARKS)
+    if min(arguments.rates) <= 0:
+        parser.error("rates must be positive")
+    others = set(cpus) - set(arguments.server_cpus)
+    arguments.load_cpus = arguments.load_cpus or others or cpus
+    if not {*arguments.server_cpus, *arguments.load_cpus} <= set(cpus):
+        parser.error(f"the usable CPUs are {machine.cpu_list(cpus)}")
+    return arguments
+
+
+def run_benchmark(session: Session, name: str) -> dict[str, object]:
+    print(f"==> Running {name}", file=sys.stderr)
+    start = time.perf_counter()
+    try:
+        tables = BENCHMARKS[name](session)
+    except Skipped as reason:
+        print(f"{name} was skipped: {reason}\n", flush=True)
+        return {"skipped": str(reason)}
+    except (BenchError, OSError, grpc.RpcError) as error:
+        print(f"**{name} failed:** {error}\n", flush=True)
+        return {"failed": str(error)}
+    seconds = time.perf_counter() - start
+    for table in tables:
+        print(table.markdown(), flush=True)
+    print(f"==> {name} took {seconds:.0f} s", file=sys.stderr)
+    return {"seconds": seconds, "tables": tables}
+
+
+def run_session(session: Session, names: list[str]) -> bool:
+    setting = machine.describe(session, kernel_level())
+    table = Table("Setting", ["what", "value"], [list(row) for row in setting.items()])
+    if session.quick:
+        table.notes.append("**A quick run: its sizes are not those that the targets are for.**")
+    print(table.markdown(), flush=True)
+
+    file = BUILD / "results" / time.strftime("%Y%m%d-%H%M%S.json")
+    file.parent.mkdir(exist_ok=True)
+    results: dict[str, dict[str, object]] = {}
+    for name in names:
+        results[name] = run_benchmark(session, name)
+        record = {"quick": session.quick, "setting": setting, "results": results}
+        file.write_text(json.dumps(record, indent=1, default=dataclasses.asdict))
+    print(f"==> Saved {file}", file=sys.stderr)
+    return not any("failed" in result for result in results.values())
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    # Unwinding is what stops the servers and removes their stores.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix="scratch-", dir=arguments.scratch) as scratch,
+            machine.running_on(arguments.load_cpus),
+        ):
+            session = Session(
+                quick=arguments.quick,
+                scratch=Path(scratch).resolve(),
+                server_cpus=frozenset(arguments.server_cpus),
+                load_cpus=frozenset(arguments.load_cpus),
+                references_file=arguments.references,
+                queries_file=arguments.queries,
+                rates=arguments.rates,
+            )
+            return 0 if run_session(session, arguments.names) else 1
+    except (BenchError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,71 @@
+"""Calls liblookalike in this process, through in_process.c."""
+
+import ctypes
+from ctypes import c_char_p, c_size_t, c_uint32, c_void_p
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import BenchError, require
+from .messages import MAX_PUT
+from .model import TOP_K
+from .pictures import ID_BYTES, Hashes, Strings, Thumbnails, hex_digits
+from .session import PROGRAMS
+
+
+@cache
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(str(PROGRAMS / "in_process.so"))
+    array = np.ctypeslib.ndpointer(flags="C_CONTIGUOUS")
+    loaded.bench_kernel_level.restype = c_char_p
+    loaded.bench_phash.argtypes = [array, c_size_t, array]
+    loaded.bench_open.restype = c_void_p
+    loaded.bench_close.argtypes = [c_void_p]
+    loaded.bench_put.argtypes = [c_void_p, array, array, c_size_t]
+    loaded.bench_put.restype = c_char_p
+    loaded.bench_search.argtypes = [c_void_p, array, c_size_t, c_size_t, c_uint32, array, array]
+    loaded.bench_search.restype = c_char_p
+    return loaded
+
+
+def kernel_level() -> str:
+    level: bytes | None = library().bench_kernel_level()
+    if level is None:
+        raise BenchError("LOOKALIKE_KERNELS names no kernel level")
+    return level.decode()
+
+
+def phash(thumbnails: Thumbnails) -> Hashes:
+    hashes = np.zeros(len(thumbnails), np.uint64)
+    library().bench_phash(thumbnails, len(thumbnails), hashes)
+    return hashes
+
+
+def check(problem: bytes | None) -> None:
+    if problem is not None:
+        raise BenchError(f"the engine failed: {problem.decode()}")
+
+
+class Engine:
+    """An engine in memory, with one worker."""
+
+    def __init__(self) -> None:
+        self._handle = library().bench_open()
+        require(self._handle is not None, "the engine did not open")
+
+    def close(self) -> None:
+        library().bench_close(self._handle)
+
+    def put(self, ids: Strings, hashes: Hashes) -> None:
+        for first in range(0, len(ids), MAX_PUT):
+            digits = hex_digits(hashes[first : first + MAX_PUT])
+            check(library().bench_put(self._handle, ids[first:], digits, len(digits)))
+
+    def search(self, queries: Strings, batch: int) -> tuple[Strings, NDArray[np.uint32]]:
+        """The ids and distances of each query's nearest references."""
+        count = len(queries)
+        ids = np.zeros((count, TOP_K, ID_BYTES), np.uint8)
+        distances = np.zeros((count, TOP_K), np.uint32)
+        check(library().bench_search(self._handle, queries, count, batch, TOP_K, ids, distances))
+        return ids, distances

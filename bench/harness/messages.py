@@ -1,0 +1,54 @@
+"""Requests, serialised before any clock starts, and responses, parsed after it has stopped."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from lookalike.v1 import lookalike_pb2 as pb
+
+from .pictures import Hashes, Strings, Thumbnails, hex_digits, text
+
+SCORE = "/lookalike.v1.Scorer/Score"
+SCORE_STREAM = "/lookalike.v1.Scorer/ScoreStream"
+SCORE_BATCHES = "/lookalike.v1.Scorer/ScoreBatches"
+PUT_REFERENCES = "/lookalike.v1.Collections/PutReferences"
+DELETE_REFERENCES = "/lookalike.v1.Collections/DeleteReferences"
+GET_COLLECTION = "/lookalike.v1.Collections/GetCollection"
+
+BATCH = 64
+MAX_PUT = 65536
+
+
+def short_name(method: str) -> str:
+    return method.rpartition("/")[2]
+
+
+def remember(name: Strings, thumbnail: Thumbnails) -> pb.ScoreRequest:
+    return pb.ScoreRequest(id=text(name), thumbnail=thumbnail.tobytes(), remember=True)
+
+
+def batches(requests: Sequence[pb.ScoreRequest]) -> list[bytes]:
+    return [
+        pb.ScoreBatchesRequest(requests=requests[first : first + BATCH]).SerializeToString()
+        for first in range(0, len(requests), BATCH)
+    ]
+
+
+def responses(method: str, replies: Iterable[bytes]) -> list[pb.ScoreResponse]:
+    if method != SCORE_BATCHES:
+        return [pb.ScoreResponse.FromString(reply) for reply in replies]
+    parsed = map(pb.ScoreBatchesResponse.FromString, replies)
+    return [response for batch in parsed for response in batch.responses]
+
+
+def puts(ids: Strings, hashes: Hashes) -> list[bytes]:
+    """PutReferences requests. Every reference has the same layout, so NumPy fills in a pattern."""
+    digits = hex_digits(hashes)
+    id_mark, hash_mark = "i" * ids.shape[1], "h" * digits.shape[1]
+    pattern = pb.PutReferencesRequest(references=[pb.Reference(id=id_mark, hash=hash_mark)])
+    layout = pattern.SerializeToString()
+    rows = np.tile(np.frombuffer(layout, np.uint8), (len(ids), 1))
+    for mark, values in ((id_mark, ids), (hash_mark, digits)):
+        start = layout.index(mark.encode())
+        rows[:, start : start + len(mark)] = values
+    return [rows[first : first + MAX_PUT].tobytes() for first in range(0, len(rows), MAX_PUT)]

@@ -1,0 +1,101 @@
+"""Results, as Markdown tables that also carry the figure of every run."""
+
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def interleave(runs: int, sides: Mapping[str, Callable[[], T]]) -> dict[str, list[T]]:
+    """Measures each side in turn, reversing the order each time so that drift favours none."""
+    results: dict[str, list[T]] = {name: [] for name in sides}
+    for run in range(runs):
+        for name in reversed(list(sides)) if run % 2 else sides:
+            results[name].append(sides[name]())
+    return results
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One quantity, measured in each of several runs."""
+
+    label: str
+    runs: Sequence[float]
+    unit: str
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.runs)
+
+    def __str__(self) -> str:
+        spread = f" ({number(min(self.runs))} to {number(max(self.runs))})"
+        return f"{self.label}: {number(self.median)} {self.unit}" + spread * (len(self.runs) > 1)
+
+
+@dataclass(frozen=True)
+class Target:
+    words: str
+    met: Callable[[float], bool]
+
+
+def at_least(bound: float) -> Target:
+    return Target(f"at least {bound:g}", lambda value: value >= bound)
+
+
+def at_most(bound: float) -> Target:
+    return Target(f"at most {bound:g}", lambda value: value <= bound)
+
+
+def under(bound: float) -> Target:
+    return Target(f"under {bound:g}", lambda value: value < bound)
+
+
+@dataclass
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: list[list[str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # Unrounded values, for the JSON file.
+    data: list[object] = field(default_factory=list)
+
+    def markdown(self) -> str:
+        def line(cells: Iterable[str]) -> str:
+            return "| " + " | ".join(cells) + " |"
+
+        lines = [f"### {self.title}", "", line(self.columns), "|" + "---|" * len(self.columns)]
+        lines += map(line, self.rows)
+        if self.notes:
+            lines += ["", *(f"- {note}" for note in self.notes)]
+        return "\n".join(lines) + "\n"
+
+
+class Scorecard(Table):
+    """A table whose rows are held against targets."""
+
+    def __init__(self, title: str) -> None:
+        super().__init__(title, ["case", "measured", "against", "ratio", "target", "result"])
+
+    def speed_up(self, case: str, ours: Figure, peer: Figure, target: Target) -> None:
+        """For costs: the ratio is how many times less ours is."""
+        self._add(case, ours, peer, peer.median / ours.median, target)
+
+    def ratio(self, case: str, ours: Figure, peer: Figure, target: Target | None) -> None:
+        self._add(case, ours, peer, ours.median / peer.median, target)
+
+    def absolute(self, case: str, ours: Figure, target: Target) -> None:
+        self._add(case, ours, None, ours.median, target)
+
+    def _add(
+        self, case: str, ours: Figure, peer: Figure | None, value: float, target: Target | None
+    ) -> None:
+        result = "" if target is None else "met" if target.met(value) else "**missed**"
+        comparison = [str(peer), number(value)] if peer else ["", ""]
+        self.rows.append([case, str(ours), *comparison, target.words if target else "", result])
+        self.data.append({"case": case, "measured": ours, "against": peer, "value": value})

@@ -1,0 +1,134 @@
+"""Starts servers on loopback, and reads what they use from the kernel."""
+
+import ctypes
+import os
+import queue
+import re
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
+
+from .client import Client
+from .errors import BenchError, require
+from .machine import field, pinned
+from .session import PROGRAMS, Session
+
+PATIENCE_SECONDS = 300
+
+
+class Log:
+    """A process's standard error, read at once so that the process never blocks on it."""
+
+    def __init__(self, process: subprocess.Popen[str]) -> None:
+        self.lines: list[str] = []
+        self._unread: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        threading.Thread(target=self._read, args=[process], daemon=True).start()
+
+    def _read(self, process: subprocess.Popen[str]) -> None:
+        for line in process.stderr or ():
+            self.lines.append(line)
+            self._unread.put(line)
+        self._unread.put(None)
+
+    def wait_for(self, pattern: str) -> str:
+        """The pattern's first group, from the next line that holds it."""
+        try:
+            while (line := self._unread.get(timeout=PATIENCE_SECONDS)) is not None:
+                if found := re.search(pattern, line):
+                    return found[1]
+        except queue.Empty:
+            pass
+        raise BenchError(f"the server never logged {pattern!r}. It said:\n{''.join(self.lines)}")
+
+
+class Server:
+    def __init__(self, process: subprocess.Popen[str], log: Log, started: float) -> None:
+        self._process = process
+        self._log = log
+        self._facts = Path("/proc") / str(process.pid)
+        self.address = log.wait_for(r"listening on (\S+)$")
+        self.start_up_seconds = time.perf_counter() - started
+        self.client = Client(self.address)
+
+    def cpu_seconds(self) -> float:
+        """User and system time of all its threads, living or not."""
+        clock = ctypes.c_int()
+        failed = ctypes.CDLL(None).clock_getcpuclockid(self._process.pid, ctypes.byref(clock))
+        require(not failed, "the server has gone")
+        return time.clock_gettime(clock.value)
+
+    def _memory(self, name: str) -> int:
+        return int(field(self._facts / "status", name).split()[0]) * 1024
+
+    def rss(self) -> int:
+        return self._memory("VmRSS")
+
+    def peak_rss(self) -> int:
+        return self._memory("VmHWM")
+
+    def reset_peak_rss(self) -> None:
+        (self._facts / "clear_refs").write_text("5")
+
+    def counters(self) -> dict[str, int]:
+        self._process.send_signal(signal.SIGUSR1)
+        line = self._log.wait_for(r"counters: (.*)")
+        return {name: int(value) for name, value in re.findall(r"(\w+)=(\d+) ", line)}
+
+
+@contextmanager
+def serve(
+    session: Session, command: Sequence[object], variables: Mapping[str, str] | None = None
+) -> Iterator[Server]:
+    # Any other of these variables would set a flag, such as the user's own data folder.
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("LOOKALIKE_") or name == "LOOKALIKE_KERNELS"
+    }
+    started = time.perf_counter()
+    process = subprocess.Popen(
+        pinned(session.server_cpus, *command),
+        env={**environment, **(variables or {})},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    log = Log(process)
+    try:
+        server = Server(process, log, started)
+        with closing(server.client):
+            yield server
+    finally:
+        process.terminate()
+        try:
+            process.wait(PATIENCE_SECONDS / 5)
+        except subprocess.TimeoutExpired:
+            process.kill()
+        if process.wait() not in (0, -signal.SIGTERM, -signal.SIGINT):
+            raise BenchError(f"the server ended with {process.returncode}:\n{''.join(log.lines)}")
+
+
+def lookaliked(
+    session: Session,
+    *flags: object,
+    store: Path | None = None,
+    program: str = "lookaliked",
+    variables: Mapping[str, str] | None = None,
+) -> AbstractContextManager[Server]:
+    """In memory, unless it is given a folder."""
+    storage = ["--data", store] if store else ["--memory"]
+    command = [PROGRAMS / program, "--listen", "127.0.0.1:0", *storage, *flags]
+    return serve(session, command, variables)
+
+
+def bare_server(
+    session: Session, response: bytes, batch_response: bytes
+) -> AbstractContextManager[Server]:
+    files = session.scratch / "response", session.scratch / "batch-response"
+    for file, content in zip(files, (response, batch_response), strict=True):
+        file.write_bytes(content)
+    return serve(session, [PROGRAMS / "bare_server", *files])
