@@ -14,3 +14,4 @@ target_include_directories(lookalike_private INTERFACE . include)
 
 add_subdirectory(base)
 add_subdirectory(kernels)
+add_subdirectory(store)

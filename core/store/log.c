@@ -1,0 +1,74 @@
+#include "store/log.h"
+
+#include "store/format.h"
+
+#include <time.h>
+
+/* About 4 MiB. The file is kept at up to twice that, because overwriting syncs faster than
+ * appending does. */
+enum { CHECKPOINT_FRAMES = 1000 };
+static const char size_limit[] = "PRAGMA journal_size_limit = 8388608";
+
+/* Long enough for a reader that lost its core to get it back. */
+enum { CHECKPOINT_ATTEMPTS = 100, PAUSE_NS = 200000 };
+
+static int note_commit(void *context, sqlite3 *connection, const char *name, int frame_count) {
+    (void)connection;
+    (void)name;
+    lk_log *log = context;
+    if (frame_count < log->frame_count) {
+        log->gave_up_at = 0;
+    }
+    log->frame_count = frame_count;
+    log->holds_failed_commit = false;
+    return SQLITE_OK;
+}
+
+int lk_log_attach(lk_log *log, sqlite3 *connection) {
+    *log = (lk_log){.connection = connection};
+    sqlite3_wal_hook(connection, note_commit, log);
+    /* Side files that outlive the process hold the space that opening on a full disk needs, and
+     * show that a missing database once existed. */
+    int persist = 1;
+    (void)sqlite3_file_control(connection, "main", SQLITE_FCNTL_PERSIST_WAL, &persist);
+    return lk_database_execute(connection, size_limit);
+}
+
+/* SQLite's own checkpoints never wait, so readers that always overlap would keep the log from
+ * starting afresh. This one waits for those that began before it; later ones do not hinder it. */
+static bool checkpoint(sqlite3 *connection) {
+    int result = SQLITE_BUSY;
+    sqlite3_busy_timeout(connection, 0);
+    for (int attempt = 0; attempt < CHECKPOINT_ATTEMPTS && result == SQLITE_BUSY; attempt++) {
+        if (attempt > 0) {
+            nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
+        }
+        result =
+            sqlite3_wal_checkpoint_v2(connection, "main", SQLITE_CHECKPOINT_RESTART, NULL, NULL);
+    }
+    sqlite3_busy_timeout(connection, LK_DATABASE_PATIENCE_MS);
+    return result == SQLITE_OK;
+}
+
+void lk_log_trim(lk_log *log) {
+    /* A backup reads for long, and must not cost every transaction the whole wait. */
+    if (log->frame_count - log->gave_up_at < CHECKPOINT_FRAMES) {
+        return;
+    }
+    if (checkpoint(log->connection)) {
+        log->frame_count = 0;
+    }
+    log->gave_up_at = log->frame_count;
+}
+
+/* A commit that fails in its sync has written all its frames. No connection sees them, but
+ * recovery after a crash would. Any other commit overwrites the first, which breaks the chain of
+ * checksums; this one changes nothing. The checkpoint lets a log that has no room to grow be
+ * written from its start. */
+void lk_log_erase_failed_commit(lk_log *log) {
+    if (log->holds_failed_commit) {
+        (void)lk_database_execute(log->connection, LK_SET_FORMAT_VERSION);
+        (void)sqlite3_wal_checkpoint_v2(log->connection, "main", SQLITE_CHECKPOINT_PASSIVE, NULL,
+                                        NULL);
+    }
+}
