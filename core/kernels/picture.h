@@ -20,6 +20,8 @@ enum {
     LK_BEST_QUALITY = 100,
     /* Once the steps between neighbours add up to this, the rest of a picture cannot matter. */
     LK_ENOUGH_STEPS = LK_STEPS_PER_QUALITY * LK_BEST_QUALITY,
+    /* Rows between looks at that total. Their steps fit in 16-bit lanes. */
+    LK_QUALITY_BAND = 8,
     /* (d * LK_STEP_SCALE) >> 16 equals d * 100 / 255 for every d up to 255. */
     LK_STEP_SCALE = 25701,
 };

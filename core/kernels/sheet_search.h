@@ -123,11 +123,11 @@ LK_INLINE void store_distances(const lk_bits *total, size_t part, const lk_probe
 LK_INLINE void prefetch_sheet(const lk_plane *sheet, const lk_probe *probe, size_t code_words) {
     LK_UNROLL
     for (size_t i = 0; i < lk_code_bits(code_words) / 2; i++) {
-        __builtin_prefetch((const char *)sheet + probe->plane_offsets[i], 0, 2);
+        __builtin_prefetch((const char *)sheet + probe->plane_offsets[i]);
     }
     LK_UNROLL
     for (size_t place = 0; place < lk_count_planes(code_words); place++) {
-        __builtin_prefetch(sheet + lk_code_bits(code_words) + place, 0, 2);
+        __builtin_prefetch(sheet + lk_code_bits(code_words) + place);
     }
 }
 

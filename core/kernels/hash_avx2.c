@@ -1,0 +1,173 @@
+/* pHash and quality with AVX2. The vector ports bound the speed: about 20 operations for each 8
+ * outputs of the resize, which takes half of the time. */
+#include "kernels/hash_avx2.h"
+
+#include "kernels/levels.h"
+
+#include <float.h>
+#include <immintrin.h>
+
+typedef __m256d lk_doubles;
+typedef int32_t lk_ints __attribute__((vector_size(32)));
+
+#include "kernels/dct_square.h"
+#include "kernels/resize_x86.h"
+#include "kernels/sorting.h"
+
+LK_INLINE lk_ints load_pairs(const uint8_t *pixels) {
+    return (lk_ints)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)pixels));
+}
+
+LK_INLINE lk_ints load_swapped_pairs(const uint8_t *pixels) {
+    const __m256i order =
+        _mm256_setr_epi8(1, -1, 0, -1, 3, -1, 2, -1, 5, -1, 4, -1, 7, -1, 6, -1, 9, -1, 8, -1, 11,
+                         -1, 10, -1, 13, -1, 12, -1, 15, -1, 14, -1);
+    __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)pixels));
+    return (lk_ints)_mm256_shuffle_epi8(twice, order);
+}
+
+LK_INLINE lk_ints swap_pairs(lk_ints pairs) {
+    const __m128i order = _mm_setr_epi8(2, 3, 0, 1, 6, 7, 4, 5, 10, 11, 8, 9, 14, 15, 12, 13);
+    return (lk_ints)_mm256_shuffle_epi8((__m256i)pairs, _mm256_broadcastsi128_si256(order));
+}
+
+LK_INLINE lk_ints multiply_pairs(lk_ints a, lk_ints b) {
+    return (lk_ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
+LK_INLINE lk_ints blend_pairs(lk_ints low, lk_ints high) {
+    return (lk_ints)_mm256_blend_epi16((__m256i)low, (__m256i)high, 0xaa);
+}
+
+LK_INLINE lk_ints clamp_pairs(lk_ints pairs, int32_t most) {
+    __m256i positive = _mm256_max_epi16((__m256i)pairs, _mm256_setzero_si256());
+    return (lk_ints)_mm256_min_epi16(positive, _mm256_set1_epi32(most));
+}
+
+LK_INLINE lk_doubles load_as_doubles(const int32_t *numbers) {
+    return _mm256_cvtepi32_pd(_mm_loadu_si128((const void *)numbers));
+}
+
+LK_INLINE void transpose(const lk_doubles rows[LK_DOUBLES], lk_doubles columns[LK_DOUBLES]) {
+    __m256d upper_even = _mm256_unpacklo_pd(rows[0], rows[1]);
+    __m256d upper_odd = _mm256_unpackhi_pd(rows[0], rows[1]);
+    __m256d lower_even = _mm256_unpacklo_pd(rows[2], rows[3]);
+    __m256d lower_odd = _mm256_unpackhi_pd(rows[2], rows[3]);
+    columns[0] = _mm256_permute2f128_pd(upper_even, lower_even, 0x20);
+    columns[1] = _mm256_permute2f128_pd(upper_odd, lower_odd, 0x20);
+    columns[2] = _mm256_permute2f128_pd(upper_even, lower_even, 0x31);
+    columns[3] = _mm256_permute2f128_pd(upper_odd, lower_odd, 0x31);
+}
+
+LK_INLINE lk_doubles lesser(lk_doubles a, lk_doubles b) {
+    return _mm256_min_pd(a, b);
+}
+
+LK_INLINE lk_doubles greater(lk_doubles a, lk_doubles b) {
+    return _mm256_max_pd(a, b);
+}
+
+LK_INLINE __m256d swap_neighbours(__m256d lanes) {
+    return _mm256_permute_pd(lanes, 0x5);
+}
+
+LK_INLINE __m256d reverse(__m256d lanes) {
+    return _mm256_permute4x64_pd(lanes, _MM_SHUFFLE(0, 1, 2, 3));
+}
+
+/* Returns the median in every lane. */
+LK_INLINE __m256d find_median(const double coefficients[LK_COEFFICIENTS]) {
+    __m256d rows[16];
+    LK_UNROLL
+    for (size_t i = 0; i < 16; i++) {
+        rows[i] = _mm256_loadu_pd(coefficients + 4 * i);
+    }
+    sort_16(rows);
+
+    /* Lanes 0 and 1 merge into one sorted run of 32, and so do lanes 2 and 3. */
+    LK_UNROLL
+    for (size_t i = 0; i < 8; i++) {
+        __m256d partner = swap_neighbours(rows[15 - i]);
+        __m256d least = lesser(rows[i], partner);
+        __m256d most = greater(rows[i], partner);
+        rows[i] = _mm256_unpacklo_pd(least, most);
+        rows[15 - i] = _mm256_unpackhi_pd(least, most);
+    }
+    sort_bitonic_16(rows);
+
+    /* Pairing one run with the reverse of the other parts the 32 least from the rest. */
+    __m256d below = _mm256_set1_pd(-DBL_MAX);
+    __m256d above = _mm256_set1_pd(DBL_MAX);
+    LK_UNROLL
+    for (size_t i = 0; i < 8; i++) {
+        __m256d partner = reverse(rows[15 - i]);
+        below = greater(below, lesser(rows[i], partner));
+        above = lesser(above, greater(rows[i], partner));
+    }
+    below = greater(below, swap_neighbours(below));
+    above = lesser(above, swap_neighbours(above));
+    return (greater(below, reverse(below)) + lesser(above, reverse(above))) * 0.5;
+}
+
+uint64_t lk_hash_of_coefficients_avx2(const double coefficients[LK_COEFFICIENTS]) {
+    __m256d limit = find_median(coefficients) + LK_MEDIAN_MARGIN;
+    uint64_t bits = 0;
+    LK_UNROLL
+    for (size_t i = 0; i < LK_COEFFICIENTS; i += 4) {
+        __m256d over = _mm256_cmp_pd(_mm256_loadu_pd(coefficients + i), limit, _CMP_GT_OQ);
+        bits |= (uint64_t)_mm256_movemask_pd(over) << i;
+    }
+    return lk_hash_of_bits(bits);
+}
+
+static uint64_t phash(const uint8_t *pixels) {
+    _Alignas(32) int32_t small[LK_SMALL_SIDE * LK_SMALL_SIDE];
+    _Alignas(32) double coefficients[LK_COEFFICIENTS];
+    resize(pixels, small);
+    find_coefficients(small, coefficients);
+    return lk_hash_of_coefficients_avx2(coefficients);
+}
+
+LK_INLINE __m256i differences(const uint8_t *first, const uint8_t *second) {
+    __m256i a = _mm256_loadu_si256((const void *)first);
+    __m256i b = _mm256_loadu_si256((const void *)second);
+    return _mm256_subs_epu8(a, b) | _mm256_subs_epu8(b, a);
+}
+
+LK_INLINE __m256i add_steps(__m256i steps, __m256i bytes) {
+    const __m256i scale = _mm256_set1_epi16(LK_STEP_SCALE);
+    __m256i low = _mm256_mulhi_epu16(_mm256_unpacklo_epi8(bytes, _mm256_setzero_si256()), scale);
+    __m256i high = _mm256_mulhi_epu16(_mm256_unpackhi_epi8(bytes, _mm256_setzero_si256()), scale);
+    return _mm256_add_epi16(steps, _mm256_add_epi16(low, high));
+}
+
+LK_INLINE uint32_t add_lanes(__m256i steps) {
+    __m256i wide = _mm256_madd_epi16(steps, _mm256_set1_epi16(1));
+    __m128i sum = _mm_add_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1));
+    sum = _mm_add_epi32(sum, _mm_srli_si128(sum, 8));
+    return (uint32_t)_mm_cvtsi128_si32(_mm_add_epi32(sum, _mm_srli_si128(sum, 4)));
+}
+
+static uint32_t quality(const uint8_t *pixels) {
+    /* The two halves of a row overlap by one step, so that no load leaves the picture. */
+    const __m256i all_but_first = _mm256_setr_epi64x(~0xffLL, -1, -1, -1);
+    uint32_t total = 0;
+    for (size_t top = 0; top < LK_SIDE && total < LK_ENOUGH_STEPS; top += LK_QUALITY_BAND) {
+        __m256i steps = _mm256_setzero_si256();
+        for (size_t y = top; y < top + LK_QUALITY_BAND; y++) {
+            const uint8_t *row = pixels + y * LK_SIDE;
+            const uint8_t *above = y > 0 ? row - LK_SIDE : row;
+            steps = add_steps(steps, differences(row, row + 1));
+            steps = add_steps(steps, differences(row + 31, row + 32) & all_but_first);
+            steps = add_steps(steps, differences(row, above));
+            steps = add_steps(steps, differences(row + 32, above + 32));
+        }
+        total += add_lanes(steps);
+    }
+    return lk_quality_of_steps(total);
+}
+
+void lk_use_hash_avx2(lk_kernels *kernels) {
+    kernels->phash = phash;
+    kernels->quality = quality;
+}

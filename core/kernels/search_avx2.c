@@ -1,0 +1,66 @@
+/* Search with AVX2, 256 lanes at a time. Five operations for each plane that is added bound the
+ * speed on cached sheets; on others, the memory does. */
+#include "kernels/levels.h"
+#include "kernels/row_search.h"
+
+#include <immintrin.h>
+
+typedef __m256i lk_bits;
+
+#include "kernels/sheet_search.h"
+
+LK_INLINE lk_bits repeat(uint64_t word) {
+    return _mm256_set1_epi64x((long long)word);
+}
+
+LK_INLINE bool any(lk_bits bits) {
+    return !_mm256_testz_si256(bits, bits);
+}
+
+LK_INLINE lk_bits majority(lk_bits a, lk_bits b, lk_bits c) {
+    return (b & c) | (a & (b ^ c));
+}
+
+LK_INLINE lk_bits add_bits(lk_bits *sum, lk_bits a, lk_bits b) {
+    lk_bits carry = majority(*sum, a, b);
+    *sum ^= a ^ b;
+    return carry;
+}
+
+/* One table gives 4 + a nibble's ones and the other 4 - its ones, so that the sum of absolute
+ * differences adds both nibbles of all 8 bytes at once. */
+LK_INLINE __m256i count_ones(__m256i words) {
+    const __m256i more =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(4, 5, 5, 6, 5, 6, 6, 7, 5, 6, 6, 7, 6, 7, 7, 8));
+    const __m256i fewer = _mm256_sub_epi8(_mm256_set1_epi8(8), more);
+    const __m256i nibble = _mm256_set1_epi8(0x0f);
+    return _mm256_sad_epu8(_mm256_shuffle_epi8(more, words & nibble),
+                           _mm256_shuffle_epi8(fewer, _mm256_srli_epi16(words, 4) & nibble));
+}
+
+/* Returns how many rows, in whole groups of 8, come before any that is within the bound. */
+LK_INLINE size_t skip_far_rows(const uint64_t *rows, size_t count, uint64_t code, uint32_t bound) {
+    __m256i limit = repeat((uint64_t)bound + 1);
+    size_t first = 0;
+    for (; first + 8 <= count; first += 8) {
+        __m256i least = _mm256_min_epu8(count_ones(load_bits(rows + first) ^ repeat(code)),
+                                        count_ones(load_bits(rows + first + 4) ^ repeat(code)));
+        if (_mm256_movemask_epi8(_mm256_cmpgt_epi64(limit, least)) != 0) {
+            break;
+        }
+    }
+    return first;
+}
+
+/* On wide or scattered rows, gathering the counts would cost what the vectors save on POPCNT. */
+static size_t scan_rows(const uint64_t *rows, size_t stride, size_t count, const uint64_t *code,
+                        size_t code_words, uint32_t bound, uint32_t *distance) {
+    size_t first = code_words == 1 && stride == 1 ? skip_far_rows(rows, count, *code, bound) : 0;
+    return scan_rows_from(rows, stride, first, count, code, code_words, bound, distance);
+}
+
+void lk_use_search_avx2(lk_kernels *kernels) {
+    kernels->scan_sheets = scan_sheets;
+    kernels->take_nearest = take_nearest;
+    kernels->scan_rows = scan_rows;
+}

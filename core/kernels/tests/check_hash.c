@@ -1,0 +1,125 @@
+/* Checks pHash and quality on generated pictures. */
+#include "check.h"
+#include "pictures.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SEEDS = 64 };
+
+/* The hashes are those of imagehash 4.3.2, and the qualities those of pdqhash 0.2.8. */
+static const struct known_answer {
+    lk_pattern pattern;
+    uint32_t seed;
+    uint64_t phash;
+    uint32_t quality;
+} known_answers[] = {
+    {LK_FLAT, 0, 0x0000000000000000, 0},
+    {LK_FLAT, 1, 0x8000000000000000, 0},
+    {LK_NOISE, 1, 0xcc34961d6abcda98, 100},
+    {LK_NOISE, 2, 0xa910734aeecf864e, 100},
+    {LK_GRAIN, 1, 0xf8f398c3f0a7c098, 0},
+    {LK_GRAIN, 2, 0x9b75278542b7ca43, 29},
+    {LK_EXTREMES, 1, 0xd19c60cde924b54f, 100},
+    {LK_EXTREMES, 2, 0xce2867c3319d3ad1, 100},
+    {LK_EXTREMES, 3, 0xa5c69b1536c22b8f, 100},
+    {LK_STRIPES_ACROSS, 1, 0x8080808080808080, 100},
+    {LK_STRIPES_ACROSS, 2, 0x8080008000800080, 100},
+    {LK_STRIPES_DOWN, 1, 0xff00000000000000, 100},
+    {LK_STRIPES_DOWN, 2, 0xd500000000000000, 100},
+    {LK_CHEQUERS, 1, 0xab82ab82abaaabaa, 100},
+    {LK_CHEQUERS, 2, 0x8055005500550055, 100},
+    {LK_SLOPE, 1, 0xa250f711f715ee05, 0},
+    {LK_SLOPE, 2, 0xaa7a817a857a857a, 0},
+    {LK_CLOUDS, 1, 0x90e787da9c604f6a, 100},
+    {LK_CLOUDS, 2, 0xfd99c2d2c2b910bc, 67},
+    {LK_CLOUDS, 3, 0x8b20be7356bb0d8c, 100},
+    {LK_MIRRORED, 1, 0xaa8020a2aa822828, 100},
+    {LK_MIRRORED, 2, 0x8a000800a000a000, 70},
+    {LK_DISC, 1, 0xa200880022008800, 53},
+    {LK_DISC, 2, 0xa0008a0028002200, 66},
+    {LK_DIAGONAL, 1, 0x9865658a9c6b1767, 100},
+    {LK_DIAGONAL, 2, 0xfdb9e5c3c1a010f8, 62},
+    {LK_SPECK, 1, 0x8ff0f00ff0e00ff0, 4},
+    {LK_SPECK, 2, 0xb323cccc3333cccc, 2},
+};
+
+static bool check_known_answers(const lk_kernels *kernels) {
+    for (size_t i = 0; i < sizeof known_answers / sizeof *known_answers; i++) {
+        const struct known_answer *known = &known_answers[i];
+        uint8_t pixels[LK_PICTURE_BYTES];
+        lk_draw_picture(known->pattern, known->seed, pixels);
+        uint64_t phash = kernels->phash(pixels);
+        uint32_t quality = kernels->quality(pixels);
+        if (phash != known->phash || quality != known->quality) {
+            return lk_mismatch("answer %zu: %016" PRIx64 " of quality %u, expected %016" PRIx64
+                               " of quality %u",
+                               i, phash, quality, known->phash, known->quality);
+        }
+    }
+    return true;
+}
+
+static bool same_phash(const lk_kernels *kernels, const uint8_t *pixels) {
+    lk_kernels plain;
+    lk_kernels_fill(&plain, LK_LEVEL_PLAIN);
+    uint64_t found = kernels->phash(pixels);
+    uint64_t expected = plain.phash(pixels);
+    return found == expected ||
+           lk_mismatch("pHash %016" PRIx64 ", expected %016" PRIx64, found, expected);
+}
+
+static bool defined_quality(const lk_kernels *kernels, const uint8_t *pixels) {
+    int steps = 0;
+    for (int line = 0; line < 64; line++) {
+        for (int i = 0; i < 63; i++) {
+            steps += abs((pixels[line * 64 + i] - pixels[line * 64 + i + 1]) * 100 / 255);
+            steps += abs((pixels[i * 64 + line] - pixels[(i + 1) * 64 + line]) * 100 / 255);
+        }
+    }
+    uint32_t expected = steps / 90 < 100 ? (uint32_t)(steps / 90) : 100;
+    uint32_t found = kernels->quality(pixels);
+    return found == expected || lk_mismatch("quality %u, expected %u", found, expected);
+}
+
+/* Each seed has another alignment, and the picture ends where its allocation does. */
+static bool check_patterns(const lk_kernels *kernels,
+                           bool (*check)(const lk_kernels *, const uint8_t *)) {
+    bool passed = true;
+    for (size_t seed = 0; passed && seed < SEEDS; seed++) {
+        uint8_t *memory = lk_allocate(seed + LK_PICTURE_BYTES);
+        for (lk_pattern pattern = LK_FLAT; passed && pattern < LK_PATTERN_COUNT; pattern++) {
+            lk_draw_picture(pattern, seed, memory + seed);
+            passed = check(kernels, memory + seed) ||
+                     lk_mismatch("on pattern %d, seed %zu", (int)pattern, seed);
+        }
+        free(memory);
+    }
+    return passed;
+}
+
+/* Exactly 90 steps of one size make the quality equal to that step's worth, so that the division
+ * hides no error: 21 lone pixels have 4 each, and two more on the border have 3. */
+static bool check_every_step(const lk_kernels *kernels) {
+    for (unsigned step = 0; step < 256; step++) {
+        uint8_t pixels[LK_PICTURE_BYTES] = {0};
+        for (unsigned i = 0; i < 21; i++) {
+            pixels[(1 + 3 * i) * 64 + 1 + (step + 7 * i) % 62] = (uint8_t)step;
+        }
+        pixels[64 * 3 - 1] = pixels[64 * 63 + 1 + step % 62] = (uint8_t)step;
+        if (!defined_quality(kernels, pixels)) {
+            return lk_mismatch("on steps of %u", step);
+        }
+    }
+    return true;
+}
+
+void lk_check_hash(const char *level, const lk_kernels *kernels) {
+    lk_report(level, "phash and quality give the known answers", check_known_answers(kernels));
+    if (strcmp(level, lk_level_name(LK_LEVEL_PLAIN)) != 0) {
+        lk_report(level, "phash equals the plain one", check_patterns(kernels, same_phash));
+    }
+    lk_report(level, "quality equals its definition",
+              check_patterns(kernels, defined_quality) && check_every_step(kernels));
+}

@@ -1,0 +1,263 @@
+/* Checks the search kernels against a model that counts bits one by one. The levels share their
+ * sheet code, so agreeing with the plain one would show too little. */
+#include "check.h"
+#include "codes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct references {
+    size_t code_words;
+    size_t sheet_count;
+    size_t stride;
+    uint64_t *codes;
+    lk_plane *sheets;
+    /* The model's distances from the present query. */
+    uint32_t *distances;
+} references;
+
+static references make_references(size_t code_words, size_t sheet_count, size_t gap,
+                                  uint64_t *state) {
+    size_t stride = lk_sheet_planes(code_words) + gap;
+    size_t size = (sheet_count * stride - gap) * sizeof(lk_plane);
+    references made = {
+        .code_words = code_words,
+        .sheet_count = sheet_count,
+        .stride = stride,
+        .codes = lk_make_codes(code_words, code_words, sheet_count * LK_LANES, state),
+        .sheets = memset(lk_allocate(size), 0xff, size),
+        .distances = lk_allocate(sheet_count * LK_LANES * sizeof(uint32_t)),
+    };
+    for (size_t i = 0; i < sheet_count; i++) {
+        lk_sheet_pack(made.sheets + i * stride, code_words, made.codes + i * LK_LANES * code_words,
+                      code_words, LK_LANES);
+    }
+    return made;
+}
+
+static void free_references(references *all) {
+    free(all->codes);
+    free(all->sheets);
+    free(all->distances);
+}
+
+static bool check_hit(const uint32_t *expected, uint32_t bound, const lk_plane *within,
+                      const lk_distances *distances) {
+    for (size_t lane = 0; lane < LK_LANES; lane++) {
+        uint32_t distance = lk_lane_number(distances->planes, LK_DISTANCE_PLANES, lane);
+        bool is_within = lk_lane_is_set(within, lane);
+        if (distance != expected[lane] || is_within != (expected[lane] <= bound)) {
+            return lk_mismatch("lane %zu is %s at distance %u; its distance is %u", lane,
+                               is_within ? "in" : "out", distance, expected[lane]);
+        }
+    }
+    return true;
+}
+
+/* Resumes after each hit, as a search does, until no sheet is left. */
+static bool check_scan(const lk_kernels *kernels, const references *all, const lk_probe *probe,
+                       uint32_t bound) {
+    for (size_t first = 0; first < all->sheet_count;) {
+        size_t position = first * LK_LANES;
+        while (position < all->sheet_count * LK_LANES && all->distances[position] > bound) {
+            position++;
+        }
+        lk_plane within;
+        lk_distances distances;
+        memset(&within, 0xff, sizeof within);
+        memset(&distances, 0xff, sizeof distances);
+        size_t found = first + kernels->scan_sheets(all->sheets + first * all->stride, all->stride,
+                                                    all->sheet_count - first, probe, bound, &within,
+                                                    &distances);
+        if (found != position / LK_LANES) {
+            return lk_mismatch("bound %u: sheet %zu, expected %zu", bound, found,
+                               position / LK_LANES);
+        }
+        if (found < all->sheet_count &&
+            !check_hit(all->distances + found * LK_LANES, bound, &within, &distances)) {
+            return lk_mismatch("bound %u: in sheet %zu", bound, found);
+        }
+        first = found + 1;
+    }
+    return true;
+}
+
+static bool check_query(const lk_kernels *kernels, references *all, const uint64_t *query,
+                        uint32_t loose_bound) {
+    uint32_t least = UINT32_MAX;
+    for (size_t i = 0; i < all->sheet_count * LK_LANES; i++) {
+        all->distances[i] =
+            lk_model_distance(query, all->codes + i * all->code_words, all->code_words);
+        least = all->distances[i] < least ? all->distances[i] : least;
+    }
+    lk_probe probe;
+    memset(&probe, 0xff, sizeof probe);
+    lk_probe_init(&probe, query, all->code_words);
+    lk_plane within;
+    lk_distances distances;
+    return kernels->scan_sheets(all->sheets, all->stride, 0, &probe, loose_bound, &within,
+                                &distances) == 0 &&
+           check_scan(kernels, all, &probe, 0) && check_scan(kernels, all, &probe, least) &&
+           check_scan(kernels, all, &probe, least > 0 ? least - 1 : 1) &&
+           check_scan(kernels, all, &probe, loose_bound);
+}
+
+/* For every number of ones: a random query, a reference, and that reference's opposite. */
+static bool check_every_weight(const lk_kernels *kernels, size_t code_words) {
+    uint64_t state = 1;
+    uint32_t bits = (uint32_t)code_words * 64;
+    references all = make_references(code_words, 2, 3, &state);
+    bool passed = true;
+    for (uint32_t ones = 0; passed && ones <= bits; ones++) {
+        uint64_t query[LK_MAX_CODE_WORDS];
+        uint64_t opposite[LK_MAX_CODE_WORDS];
+        lk_code_with_ones(query, code_words, ones, &state);
+        passed = check_query(kernels, &all, query, (uint32_t)(lk_random(&state) % bits));
+
+        uint64_t *planted = all.codes + lk_random(&state) % LK_LANES * code_words;
+        for (size_t word = 0; word < code_words; word++) {
+            opposite[word] = ~query[word];
+            planted[word] = query[word];
+        }
+        lk_sheet_pack(all.sheets, code_words, all.codes, code_words, LK_LANES);
+        passed = (passed && check_query(kernels, &all, query, bits) &&
+                  check_query(kernels, &all, opposite, bits - 1)) ||
+                 lk_mismatch("for a query with %u ones", ones);
+    }
+    free_references(&all);
+    return passed;
+}
+
+/* Enough sheets that the kernel prefetches, with the one match in the first, the last or between.
+ */
+static bool check_long_scan(const lk_kernels *kernels, size_t code_words) {
+    static const size_t homes[] = {0, 17, 37, 38, 39};
+    uint64_t state = 2;
+    references all = make_references(code_words, 40, 0, &state);
+    bool passed = true;
+    for (size_t i = 0; passed && i < sizeof homes / sizeof *homes; i++) {
+        size_t position = homes[i] * LK_LANES + lk_random(&state) % LK_LANES;
+        passed = check_query(kernels, &all, all.codes + position * code_words,
+                             (uint32_t)code_words * 20);
+    }
+    free_references(&all);
+    return passed;
+}
+
+static bool check_draining(const lk_kernels *kernels, const lk_distances *distances,
+                           lk_plane *remaining) {
+    uint32_t numbers[LK_LANES];
+    for (size_t lane = 0; lane < LK_LANES; lane++) {
+        numbers[lane] = lk_lane_is_set(remaining, lane)
+                            ? lk_lane_number(distances->planes, LK_DISTANCE_PLANES, lane)
+                            : UINT32_MAX;
+    }
+    for (;;) {
+        uint32_t least = UINT32_MAX;
+        for (size_t lane = 0; lane < LK_LANES; lane++) {
+            least = numbers[lane] < least ? numbers[lane] : least;
+        }
+        lk_plane nearest;
+        memset(&nearest, 0xff, sizeof nearest);
+        uint32_t found = kernels->take_nearest(distances, remaining, &nearest);
+        if (found != least) {
+            return lk_mismatch("distance %u, expected %u", found, least);
+        }
+        if (least == UINT32_MAX) {
+            return true;
+        }
+        for (size_t lane = 0; lane < LK_LANES; lane++) {
+            bool taken = numbers[lane] == least;
+            numbers[lane] = taken ? UINT32_MAX : numbers[lane];
+            if (lk_lane_is_set(&nearest, lane) != taken ||
+                lk_lane_is_set(remaining, lane) != (numbers[lane] != UINT32_MAX)) {
+                return lk_mismatch("lane %zu is misplaced at distance %u", lane, least);
+            }
+        }
+    }
+}
+
+static bool check_take_nearest(const lk_kernels *kernels) {
+    uint64_t state = 3;
+    for (size_t round = 0; round < 48; round++) {
+        /* Planes of all zeros or all ones make ties, and reach the distances 0 and 511. */
+        lk_distances distances;
+        for (size_t place = 0; place < LK_DISTANCE_PLANES; place++) {
+            uint64_t kind = round < 2 ? round : lk_random(&state) % (2 + round / 4);
+            for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
+                distances.planes[place].words[word] = kind < 2 ? 0 - kind : lk_random(&state);
+            }
+        }
+        lk_plane some;
+        lk_plane lone = {0};
+        lk_code_with_ones(some.words, LK_PLANE_WORDS, round % 4 ? round : LK_LANES, &state);
+        lone.words[round % LK_PLANE_WORDS] = (uint64_t)1 << lk_random(&state) % 64;
+        if (!check_draining(kernels, &distances, &some) ||
+            !check_draining(kernels, &distances, &lone)) {
+            return lk_mismatch("in round %zu", round);
+        }
+    }
+    return true;
+}
+
+static bool check_row_scan(const lk_kernels *kernels, const uint64_t *rows, size_t stride,
+                           size_t count, const uint64_t *query, size_t code_words, uint32_t bound) {
+    size_t first = 0;
+    for (size_t row = 0; row <= count; row++) {
+        uint32_t expected =
+            row < count ? lk_model_distance(query, rows + row * stride, code_words) : 0;
+        if (expected > bound) {
+            continue;
+        }
+        uint32_t distance = UINT32_MAX;
+        size_t found =
+            first + kernels->scan_rows(first < count ? rows + first * stride : rows, stride,
+                                       count - first, query, code_words, bound, &distance);
+        if (found != row || (row < count && distance != expected)) {
+            return lk_mismatch("of %zu rows at a stride of %zu, bound %u: row %zu at distance %u, "
+                               "expected row %zu at %u",
+                               count, stride, bound, found, distance, row, expected);
+        }
+        first = row + 1;
+    }
+    return true;
+}
+
+static bool check_rows(const lk_kernels *kernels, size_t code_words, size_t stride) {
+    uint64_t state = 4;
+    uint32_t bits = (uint32_t)code_words * 64;
+    bool passed = true;
+    for (size_t round = 0; passed && round <= bits; round++) {
+        size_t count = round % 64 == 0 ? LK_LANES : (round - 1) % 43;
+        uint64_t *rows = lk_make_codes(code_words, stride, count, &state);
+        uint64_t query[LK_MAX_CODE_WORDS];
+        lk_code_with_ones(query, code_words, round, &state);
+        /* One row lies a few bits from the query, exactly on a bound. */
+        uint32_t near = (uint32_t)(round % 5);
+        if (count > 0) {
+            uint64_t *planted = rows + lk_random(&state) % count * stride;
+            lk_code_with_ones(planted, code_words, near, &state);
+            for (size_t word = 0; word < code_words; word++) {
+                planted[word] ^= query[word];
+            }
+        }
+        const uint32_t bounds[] = {0, near, near + 1, bits * 7 / 16, bits - 1, bits};
+        for (size_t i = 0; passed && i < sizeof bounds / sizeof *bounds; i++) {
+            passed = check_row_scan(kernels, rows, stride, count, query, code_words, bounds[i]);
+        }
+        free(rows);
+    }
+    return passed;
+}
+
+void lk_check_search(const char *level, const lk_kernels *kernels) {
+    lk_report(level, "scan_sheets equals the model, 64 bits",
+              check_every_weight(kernels, 1) && check_long_scan(kernels, 1));
+    lk_report(level, "scan_sheets equals the model, 256 bits",
+              check_every_weight(kernels, 4) && check_long_scan(kernels, 4));
+    lk_report(level, "take_nearest equals the model", check_take_nearest(kernels));
+    lk_report(level, "scan_rows equals the model, 64 bits",
+              check_rows(kernels, 1, 1) && check_rows(kernels, 1, 3));
+    lk_report(level, "scan_rows equals the model, 256 bits",
+              check_rows(kernels, 4, 4) && check_rows(kernels, 4, 9));
+}

@@ -1,0 +1,210 @@
+/* Times each kernel at each level. A figure is the least of many short runs, since other work on
+ * the machine can only add to one. */
+#include "check.h"
+#include "pictures.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum {
+    RUNS = 40,
+    PICTURES = 16,
+    QUERIES = 64,
+    CACHED_SHEETS = 4,
+    SHEETS_A_CALL = 64,
+    /* A million references. */
+    SHEETS = 2048,
+};
+
+typedef struct workload {
+    const lk_kernels *kernels;
+    size_t code_words;
+    uint8_t pictures[PICTURES][LK_PICTURE_BYTES];
+    uint64_t queries[QUERIES][LK_MAX_CODE_WORDS];
+    lk_probe probes[QUERIES];
+    uint64_t rows[LK_LANES * LK_MAX_CODE_WORDS];
+    lk_plane *sheets;
+    size_t next_query;
+    lk_plane within;
+    lk_distances distances;
+} workload;
+
+/* Each job returns how many units of work it did. */
+typedef size_t job(workload *work);
+
+static size_t run_phash(workload *work) {
+    for (size_t i = 0; i < PICTURES; i++) {
+        work->kernels->phash(work->pictures[i]);
+    }
+    return PICTURES;
+}
+
+static size_t run_quality(workload *work) {
+    for (size_t i = 0; i < PICTURES; i++) {
+        work->kernels->quality(work->pictures[i]);
+    }
+    return PICTURES;
+}
+
+/* The bound of 0 rejects every sheet, as a search's bound rejects almost every one. */
+static size_t run_cached_sheets(workload *work) {
+    for (size_t i = 0; i < QUERIES; i++) {
+        work->kernels->scan_sheets(work->sheets, lk_sheet_planes(work->code_words), CACHED_SHEETS,
+                                   &work->probes[i], 0, &work->within, &work->distances);
+    }
+    return (size_t)QUERIES * CACHED_SHEETS;
+}
+
+static size_t run_streamed_sheets(workload *work) {
+    size_t stride = lk_sheet_planes(work->code_words);
+    const lk_probe *probe = &work->probes[work->next_query++ % QUERIES];
+    for (size_t first = 0; first < SHEETS; first += SHEETS_A_CALL) {
+        work->kernels->scan_sheets(work->sheets + first * stride, stride, SHEETS_A_CALL, probe, 0,
+                                   &work->within, &work->distances);
+    }
+    return SHEETS;
+}
+
+static size_t run_hits(workload *work) {
+    for (size_t i = 0; i < QUERIES; i++) {
+        work->kernels->scan_sheets(work->sheets, 0, 1, &work->probes[i],
+                                   (uint32_t)work->code_words * 64, &work->within,
+                                   &work->distances);
+    }
+    return QUERIES;
+}
+
+static size_t run_take_nearest(workload *work) {
+    enum { TAKES = 8 };
+    lk_plane remaining;
+    lk_plane nearest;
+    memset(&remaining, 0xff, sizeof remaining);
+    for (size_t i = 0; i < TAKES; i++) {
+        work->kernels->take_nearest(&work->distances, &remaining, &nearest);
+    }
+    return TAKES;
+}
+
+static size_t run_rows(workload *work) {
+    uint32_t distance = 0;
+    for (size_t i = 0; i < QUERIES; i++) {
+        work->kernels->scan_rows(work->rows, work->code_words, LK_LANES, work->queries[i],
+                                 work->code_words, 0, &distance);
+    }
+    return QUERIES;
+}
+
+static size_t run_probes(workload *work) {
+    for (size_t i = 0; i < QUERIES; i++) {
+        lk_probe_init(&work->probes[i], work->queries[i], work->code_words);
+    }
+    return QUERIES;
+}
+
+static size_t run_pack(workload *work) {
+    lk_sheet_pack(work->sheets, work->code_words, work->rows, work->code_words, LK_LANES);
+    return 1;
+}
+
+static size_t run_unpack(workload *work) {
+    lk_sheet_unpack(work->sheets, work->code_words, work->rows, work->code_words);
+    return 1;
+}
+
+static double nanoseconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
+static double least_time(workload *work, job *run) {
+    /* Long enough that reading the clock does not count. */
+    const double shortest_run = 200e3;
+    double least = 0;
+    size_t repeats = 1;
+    for (size_t done = 0; done < RUNS;) {
+        size_t units = 0;
+        double start = nanoseconds_now();
+        for (size_t i = 0; i < repeats; i++) {
+            units += run(work);
+        }
+        double elapsed = nanoseconds_now() - start;
+        if (elapsed < shortest_run) {
+            repeats *= 2;
+        } else if (done++ == 0 || elapsed / (double)units < least) {
+            least = elapsed / (double)units;
+        }
+    }
+    return least;
+}
+
+static void time_levels(workload *work, const char *name, job *run, lk_level highest) {
+    printf("  %-42s", name);
+    for (lk_level level = LK_LEVEL_PLAIN; level <= highest; level++) {
+        if (lk_level_available(level)) {
+            lk_kernels kernels;
+            lk_kernels_fill(&kernels, level);
+            work->kernels = &kernels;
+            printf("%10.1f", least_time(work, run));
+            work->kernels = NULL;
+        }
+    }
+    putchar('\n');
+}
+
+static void time_hash(workload *work) {
+    printf("a thumbnail\n");
+    for (size_t i = 0; i < PICTURES; i++) {
+        lk_draw_picture(LK_SLOPE, i, work->pictures[i]);
+    }
+    time_levels(work, "phash", run_phash, LK_LEVEL_AVX512);
+    time_levels(work, "quality, reading every row", run_quality, LK_LEVEL_AVX512);
+}
+
+static void time_search(workload *work, size_t code_words) {
+    printf("512 codes of %zu bits\n", code_words * 64);
+    uint64_t state = 5;
+    size_t stride = lk_sheet_planes(code_words);
+    work->code_words = code_words;
+    work->sheets = lk_allocate(SHEETS * stride * sizeof(lk_plane));
+    for (size_t sheet = 0; sheet < SHEETS; sheet++) {
+        for (size_t i = 0; i < LK_LANES * code_words; i++) {
+            work->rows[i] = lk_random(&state);
+        }
+        lk_sheet_pack(work->sheets + sheet * stride, code_words, work->rows, code_words, LK_LANES);
+    }
+    for (size_t i = 0; i < QUERIES; i++) {
+        for (size_t word = 0; word < code_words; word++) {
+            work->queries[i][word] = lk_random(&state);
+        }
+    }
+    run_probes(work);
+    time_levels(work, "scan_sheets, 4 cached sheets a call", run_cached_sheets, LK_LEVEL_AVX512);
+    time_levels(work, "scan_sheets, streaming a million codes", run_streamed_sheets,
+                LK_LEVEL_AVX512);
+    time_levels(work, "scan_sheets, one sheet with a hit", run_hits, LK_LEVEL_AVX512);
+    time_levels(work, "take_nearest", run_take_nearest, LK_LEVEL_AVX512);
+    time_levels(work, "scan_rows", run_rows, LK_LEVEL_AVX512);
+    time_levels(work, "lk_probe_init, one query", run_probes, LK_LEVEL_PLAIN);
+    time_levels(work, "lk_sheet_pack", run_pack, LK_LEVEL_PLAIN);
+    time_levels(work, "lk_sheet_unpack", run_unpack, LK_LEVEL_PLAIN);
+    free(work->sheets);
+}
+
+void lk_time_kernels(void) {
+    printf("\n%-44s", "nanoseconds for");
+    for (lk_level level = LK_LEVEL_PLAIN; level < LK_LEVEL_COUNT; level++) {
+        if (lk_level_available(level)) {
+            printf("%10s", lk_level_name(level));
+        }
+    }
+    putchar('\n');
+    workload *work = lk_allocate(sizeof *work);
+    time_hash(work);
+    time_search(work, 1);
+    time_search(work, LK_MAX_CODE_WORDS);
+    free(work);
+    putchar('\n');
+}
