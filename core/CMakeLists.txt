@@ -15,3 +15,25 @@ target_include_directories(lookalike_private INTERFACE . include)
 add_subdirectory(base)
 add_subdirectory(kernels)
 add_subdirectory(store)
+
+if(NOT LOOKALIKE_SANITIZE)
+  find_library(LOOKALIKE_CRYPTO_LIBRARY libcrypto.a)
+endif()
+find_library(LOOKALIKE_CRYPTO_LIBRARY crypto REQUIRED)
+find_path(LOOKALIKE_CRYPTO_HEADERS openssl/sha.h REQUIRED)
+
+add_library(lookalike_core STATIC
+  hash/algorithm.c hash/phash.c hash/signature.c
+  index/change.c index/compact.c index/expiry.c index/nearest.c index/part.c index/search.c
+  index/view.c
+  collection/changes.c collection/check.c collection/collection.c collection/edit.c
+  collection/ids.c collection/label.c collection/load.c collection/reader.c collection/reads.c
+  collection/remember.c collection/score.c collection/writes.c
+  pool/cpus.c pool/pool.c
+  engine/catalog.c engine/commit.c engine/decide.c engine/engine.c engine/janitor.c engine/job.c
+  engine/order.c engine/prepare.c engine/registry.c engine/stream.c)
+target_include_directories(lookalike_core PUBLIC include PRIVATE ${LOOKALIKE_CRYPTO_HEADERS})
+target_link_libraries(lookalike_core
+  PRIVATE lookalike_private lookalike_kernels lookalike_store lookalike_base
+          ${LOOKALIKE_CRYPTO_LIBRARY}
+  PUBLIC Threads::Threads)

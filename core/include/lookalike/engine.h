@@ -1,5 +1,6 @@
 /* An engine holds collections, and the threads that work on them. Work reaches it as jobs, in
- * streams: a stream's jobs are worked on at once, and answered as if one after another. */
+ * streams: a stream's jobs are worked on at once, and answered as if one after another. Creating,
+ * deleting and listing collections are the exception: wait for such a job before relying on it. */
 #ifndef LOOKALIKE_ENGINE_H
 #define LOOKALIKE_ENGINE_H
 
@@ -73,8 +74,9 @@ lk_request *lk_job_request(lk_job *job);
 /* The answer, from when the job is collected until it is cleared, submitted or destroyed. */
 const lk_result *lk_job_result(const lk_job *job);
 
-/* Zeroes the request, and frees buffers that an unusually large answer left. */
-void lk_job_clear(lk_job *job);
+/* Zeroes the request, and frees buffers that an unusually large answer left. Returns the bytes of
+ * memory that the job still holds. */
+size_t lk_job_clear(lk_job *job);
 
 /* The most memory that a job for this request can hold as the collection stands, the request's
  * own bytes aside. For callers that bound what they keep in flight. */

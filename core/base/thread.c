@@ -1,0 +1,14 @@
+#include <lookalike/thread.h>
+
+#include <string.h>
+
+bool lk_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                     lk_status *status) {
+    int error = pthread_create(thread, NULL, run, argument);
+    if (error != 0) {
+        return lk_fail(status, LK_RESOURCE_EXHAUSTED, "no_threads", "cannot start thread %s: %s",
+                       name, strerror(error));
+    }
+    (void)pthread_setname_np(*thread, name);
+    return true;
+}

@@ -1,0 +1,209 @@
+#include "collection/changes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static size_t insertion_count(const lk_changes *changes) {
+    return changes->insertions.size / sizeof(lk_insertion);
+}
+
+static size_t payload_count(const lk_changes *changes) {
+    return changes->payloads.size / sizeof(lk_new_payload);
+}
+
+static size_t removal_count(const lk_changes *changes) {
+    return changes->removals.size / sizeof(lk_removal);
+}
+
+lk_insertion *lk_changes_insertion(const lk_changes *changes, uint64_t position) {
+    lk_insertion *insertions = (lk_insertion *)changes->insertions.data;
+    if (insertion_count(changes) == 0) {
+        return NULL;
+    }
+    uint64_t offset = position - insertions[0].reference.position;
+    return offset < insertion_count(changes) ? &insertions[offset] : NULL;
+}
+
+void lk_changes_add_pending(lk_changes *changes) {
+    lk_collection *collection = changes->collection;
+    pthread_mutex_lock(&collection->pending_lock);
+    changes->older = collection->pending;
+    if (changes->older != NULL) {
+        changes->older->newer = changes;
+    }
+    collection->pending = changes;
+    pthread_mutex_unlock(&collection->pending_lock);
+}
+
+static void remove_pending(lk_changes *changes) {
+    lk_collection *collection = changes->collection;
+    pthread_mutex_lock(&collection->pending_lock);
+    *(changes->newer != NULL ? &changes->newer->older : &collection->pending) = changes->older;
+    if (changes->older != NULL) {
+        changes->older->newer = changes->newer;
+    }
+    pthread_mutex_unlock(&collection->pending_lock);
+}
+
+bool lk_changes_need_store(const lk_changes *changes) {
+    return changes->rules_changed || changes->insertions.size > 0 || changes->payloads.size > 0 ||
+           changes->removals.size > 0;
+}
+
+/* Only the committing thread writes the epoch, so it reads it without the lock. */
+bool lk_changes_are_void(const lk_changes *changes) {
+    return changes->epoch != changes->collection->epoch ||
+           atomic_load(&changes->collection->deleted);
+}
+
+static bool write_removals(const lk_changes *changes, lk_status *status) {
+    const lk_collection *collection = changes->collection;
+    const lk_removal *removals = (const lk_removal *)changes->removals.data;
+    size_t count = removal_count(changes);
+    for (size_t i = 0, run = 0; i < count; i += run) {
+        uint64_t first = removals[i].hint.position;
+        for (run = 1; i + run < count && removals[i + run].hint.position == first + run;) {
+            run++;
+        }
+        if (!lk_store_remove(collection->store, collection->key, first, run, status)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* No position is used twice, so writing kind by kind ends as the order of deciding would. */
+bool lk_changes_write(const lk_changes *changes, lk_status *status) {
+    const lk_collection *collection = changes->collection;
+    lk_stored_collection settings = lk_collection_settings(collection, &changes->state.rules);
+    if (changes->rules_changed && !lk_store_put_collection(collection->store, &settings, status)) {
+        return false;
+    }
+    const lk_insertion *insertions = (const lk_insertion *)changes->insertions.data;
+    for (size_t i = 0; i < insertion_count(changes); i++) {
+        if (!lk_store_insert(collection->store, collection->key, &insertions[i].reference,
+                             status)) {
+            return false;
+        }
+    }
+    const lk_new_payload *payloads = (const lk_new_payload *)changes->payloads.data;
+    for (size_t i = 0; i < payload_count(changes); i++) {
+        if (!lk_store_set_payload(collection->store, collection->key, payloads[i].position,
+                                  payloads[i].payload, status)) {
+            return false;
+        }
+    }
+    return write_removals(changes, status);
+}
+
+static void destroy(lk_changes *changes) {
+    lk_view_release(changes->state.view);
+    lk_buffer_release(&changes->insertions);
+    lk_buffer_release(&changes->payloads);
+    lk_buffer_release(&changes->removals);
+    lk_collection_release(changes->collection);
+    free(changes);
+}
+
+void lk_changes_discard(lk_changes *changes) {
+    if (changes == NULL) {
+        return;
+    }
+    const lk_insertion *insertions = (const lk_insertion *)changes->insertions.data;
+    for (size_t i = 0; i < insertion_count(changes); i++) {
+        if (insertions[i].hinted) {
+            lk_ids_remove(changes->collection->ids,
+                          (lk_id_hint){insertions[i].id_hash, insertions[i].reference.position});
+        }
+    }
+    destroy(changes);
+}
+
+void lk_changes_end(lk_changes *changes, bool committed) {
+    lk_collection *collection = changes->collection;
+    if (!committed) {
+        pthread_mutex_lock(&collection->published_lock);
+        collection->epoch += changes->epoch == collection->epoch;
+        pthread_mutex_unlock(&collection->published_lock);
+        remove_pending(changes);
+        lk_changes_discard(changes);
+        return;
+    }
+    lk_collection_publish(collection, &changes->state);
+    remove_pending(changes);
+    const lk_removal *removals = (const lk_removal *)changes->removals.data;
+    for (size_t i = 0; i < removal_count(changes); i++) {
+        if (removals[i].hinted) {
+            lk_ids_remove(collection->ids, removals[i].hint);
+        }
+    }
+    destroy(changes);
+}
+
+/* A search for one reference's details, from the newest changes to the oldest. */
+typedef struct lookup {
+    uint64_t position;
+    lk_details *details;
+    lk_buffer *payload;
+    bool has_payload;
+    bool out_of_memory;
+} lookup;
+
+static void take_payload(lookup *looking, lk_bytes payload) {
+    if (!looking->has_payload && looking->payload != NULL) {
+        looking->out_of_memory = !lk_buffer_append(looking->payload, payload.data, payload.size);
+    }
+    looking->has_payload = true;
+}
+
+static void look_in(const lk_changes *changes, lookup *looking) {
+    const lk_new_payload *payloads = (const lk_new_payload *)changes->payloads.data;
+    for (size_t i = payload_count(changes); !looking->has_payload && i-- > 0;) {
+        if (payloads[i].position == looking->position) {
+            take_payload(looking, payloads[i].payload);
+        }
+    }
+    const lk_insertion *insertion = lk_changes_insertion(changes, looking->position);
+    if (insertion == NULL) {
+        return;
+    }
+    const lk_stored_reference *reference = &insertion->reference;
+    lk_details *details = looking->details;
+    details->found = true;
+    details->leased = reference->lease_until_ms != 0 && !looking->has_payload;
+    details->has_digest = reference->digest.size != 0;
+    if (details->has_digest) {
+        memcpy(details->digest, reference->digest.data, LK_DIGEST_BYTES);
+    }
+    take_payload(looking, reference->payload);
+}
+
+bool lk_changes_read(lk_collection *collection, const lk_changes *newest, uint64_t position,
+                     lk_details *details, lk_buffer *payload, lk_status *status) {
+    *details = (lk_details){0};
+    lookup looking = {.position = position, .details = details, .payload = payload};
+    if (newest != NULL) {
+        look_in(newest, &looking);
+    }
+    pthread_mutex_lock(&collection->pending_lock);
+    for (const lk_changes *changes = collection->pending; changes != NULL && !details->found;
+         changes = changes->older) {
+        if (changes->epoch == collection->working_epoch) {
+            look_in(changes, &looking);
+        }
+    }
+    pthread_mutex_unlock(&collection->pending_lock);
+    if (looking.out_of_memory) {
+        return lk_fail_memory(status);
+    }
+    if (details->found) {
+        return true;
+    }
+    if (!lk_store_read(collection->store, collection->key, position, details,
+                       looking.has_payload ? NULL : payload, status)) {
+        return false;
+    }
+    details->found |= looking.has_payload;
+    details->leased &= !looking.has_payload;
+    return true;
+}

@@ -1,0 +1,98 @@
+#include "collection/check.h"
+
+#include "base/text.h"
+#include "collection/label.h"
+
+#include <inttypes.h>
+
+bool lk_check_id(lk_bytes id, bool required, lk_status *status) {
+    if (id.size == 0 && required) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_id",
+                       "id is empty; a reference needs an id of 1 to %d bytes", LK_MAX_ID_BYTES);
+    }
+    if (id.size > LK_MAX_ID_BYTES) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_id", "id is %zu bytes; the most is %d",
+                       id.size, LK_MAX_ID_BYTES);
+    }
+    for (size_t at = 0, length = 0; at < id.size; at += length) {
+        length = id.data[at] < 0x80 ? 1 : lk_utf8_length(id.data + at, id.size - at);
+        if (length == 0 || id.data[at] == 0) {
+            return lk_fail(status, LK_INVALID_ARGUMENT, "bad_id",
+                           "id %s at byte %zu; it must be UTF-8 text",
+                           length == 0 ? "is not UTF-8" : "holds a NUL", at + 1);
+        }
+    }
+    return true;
+}
+
+bool lk_check_payload(lk_bytes payload, lk_status *status) {
+    return payload.size <= LK_MAX_PAYLOAD_BYTES ||
+           lk_fail(status, LK_INVALID_ARGUMENT, "bad_payload",
+                   "payload is %zu bytes; the most is %d (64 KiB)", payload.size,
+                   LK_MAX_PAYLOAD_BYTES);
+}
+
+static bool is_name_character(uint8_t byte) {
+    uint8_t letter = byte | 0x20;
+    return (letter >= 'a' && letter <= 'z') || (byte >= '0' && byte <= '9') || byte == '.' ||
+           byte == '-' || byte == '_';
+}
+
+bool lk_check_name(lk_bytes name, lk_status *status) {
+    if (name.size == 0 || name.size > LK_MAX_NAME_BYTES) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_collection_name",
+                       "collection name is %zu bytes; it must be 1 to %d", name.size,
+                       LK_MAX_NAME_BYTES);
+    }
+    for (size_t at = 0; at < name.size; at++) {
+        if (!is_name_character(name.data[at])) {
+            return lk_fail(status, LK_INVALID_ARGUMENT, "bad_collection_name",
+                           "collection name \"%.*s\" has a bad character at byte %zu; use letters, "
+                           "digits, dots, hyphens and underscores",
+                           LK_EXCERPT(name), at + 1);
+        }
+    }
+    return true;
+}
+
+bool lk_check_score(const lk_score_request *request, lk_status *status) {
+    if (request->top_k > LK_MAX_TOP_K) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_top_k",
+                       "top_k is %" PRIu32 "; the most is %d", request->top_k, LK_MAX_TOP_K);
+    }
+    if (!request->remember && (request->payload.size > 0 || request->lease_ms > 0)) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "needs_remember",
+                       "%s is set without remember, so nothing would be stored",
+                       request->payload.size > 0 ? "payload" : "lease_ms");
+    }
+    if (request->exact && request->picture.form == LK_PICTURE_HASH) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "needs_bytes",
+                       "exact compares a picture's bytes, and a hash has none; send the picture");
+    }
+    return lk_check_id(request->id, request->remember, status) &&
+           lk_check_payload(request->payload, status);
+}
+
+bool lk_check_reference(const lk_reference *reference, lk_status *status) {
+    if (reference->sha256.size != 0 && reference->sha256.size != LK_DIGEST_BYTES) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_sha256",
+                       "sha256 is %zu bytes; it must be the digest's 32 bytes, not hex",
+                       reference->sha256.size);
+    }
+    if (reference->stored_at_ms >= LK_TIME_LIMIT_MS) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_time",
+                       "stored_at_ms is %" PRIu64
+                       ", which is past the year 3084; give milliseconds since the Unix epoch",
+                       reference->stored_at_ms);
+    }
+    return lk_check_id(reference->id, true, status) && lk_check_payload(reference->payload, status);
+}
+
+bool lk_check_threshold(const lk_settings *settings, const lk_algorithm *algorithm,
+                        uint32_t *threshold, lk_status *status) {
+    size_t bits = algorithm->shape.code_words * 64;
+    *threshold = settings->has_threshold ? settings->threshold : algorithm->default_threshold;
+    return *threshold <= bits || lk_fail(status, LK_INVALID_ARGUMENT, "bad_threshold",
+                                         "threshold is %" PRIu32 "; %s distances are 0 to %zu",
+                                         *threshold, algorithm->name, bits);
+}

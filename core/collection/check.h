@@ -1,0 +1,17 @@
+/* The rules for callers' fields. Each fails with LK_INVALID_ARGUMENT. */
+#ifndef LOOKALIKE_COLLECTION_CHECK_H
+#define LOOKALIKE_COLLECTION_CHECK_H
+
+#include "hash/algorithm.h"
+
+bool lk_check_id(lk_bytes id, bool required, lk_status *status);
+bool lk_check_payload(lk_bytes payload, lk_status *status);
+bool lk_check_name(lk_bytes name, lk_status *status);
+bool lk_check_score(const lk_score_request *request, lk_status *status);
+bool lk_check_reference(const lk_reference *reference, lk_status *status);
+
+/* Gives the threshold that the settings mean. */
+bool lk_check_threshold(const lk_settings *settings, const lk_algorithm *algorithm,
+                        uint32_t *threshold, lk_status *status);
+
+#endif

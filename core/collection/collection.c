@@ -1,0 +1,125 @@
+#include "collection/collection.h"
+
+#include "base/text.h"
+#include "hash/signature.h"
+#include "index/search.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+lk_collection *lk_collection_create(lk_store *store, const lk_stored_collection *settings,
+                                    lk_status *status) {
+    const lk_algorithm *algorithm = lk_algorithm_find(settings->algorithm, status);
+    if (algorithm == NULL) {
+        return NULL;
+    }
+    lk_collection *collection = calloc(1, sizeof *collection);
+    if (collection == NULL) {
+        lk_fail_memory(status);
+        return NULL;
+    }
+    atomic_init(&collection->holders, 1);
+    pthread_mutex_init(&collection->published_lock, NULL);
+    pthread_mutex_init(&collection->pending_lock, NULL);
+    pthread_mutex_init(&collection->queue.lock, NULL);
+    collection->store = store;
+    collection->algorithm = algorithm;
+    collection->decoding = (lk_decoding)settings->decoding;
+    collection->key = settings->key;
+    memcpy(collection->name_bytes, settings->name.data, settings->name.size);
+    collection->name = (lk_bytes){collection->name_bytes, settings->name.size};
+    collection->ids = lk_ids_create();
+    collection->working = (lk_state){
+        .view = lk_view_create(algorithm->shape),
+        .rules = {settings->threshold, settings->ttl_seconds, settings->max_references},
+        .due = LK_NEVER,
+    };
+    if (collection->ids == NULL || collection->working.view == NULL) {
+        lk_collection_release(collection);
+        lk_fail_memory(status);
+        return NULL;
+    }
+    lk_collection_publish(collection, &collection->working);
+    return collection;
+}
+
+lk_collection *lk_collection_retain(lk_collection *collection) {
+    atomic_fetch_add(&collection->holders, 1);
+    return collection;
+}
+
+void lk_collection_release(lk_collection *collection) {
+    if (collection == NULL || atomic_fetch_sub(&collection->holders, 1) != 1) {
+        return;
+    }
+    lk_view_release(collection->published.view);
+    lk_view_release(collection->working.view);
+    lk_ids_destroy(collection->ids);
+    pthread_mutex_destroy(&collection->published_lock);
+    pthread_mutex_destroy(&collection->pending_lock);
+    pthread_mutex_destroy(&collection->queue.lock);
+    free(collection);
+}
+
+lk_state lk_collection_pin(lk_collection *collection) {
+    pthread_mutex_lock(&collection->published_lock);
+    lk_state state = collection->published;
+    lk_view_retain(state.view);
+    pthread_mutex_unlock(&collection->published_lock);
+    return state;
+}
+
+void lk_collection_publish(lk_collection *collection, const lk_state *state) {
+    atomic_store(&collection->search_ns, lk_view_search_ns(state->view));
+    atomic_store(&collection->tidy_at_ms, lk_view_wants_compaction(state->view) ? 0 : state->due);
+    lk_view_retain(state->view);
+    pthread_mutex_lock(&collection->published_lock);
+    lk_view *replaced = collection->published.view;
+    collection->published = *state;
+    pthread_mutex_unlock(&collection->published_lock);
+    lk_view_release(replaced);
+}
+
+lk_stored_collection lk_collection_settings(const lk_collection *collection,
+                                            const lk_rules *rules) {
+    return (lk_stored_collection){
+        .key = collection->key,
+        .name = collection->name,
+        .algorithm = collection->algorithm->id,
+        .decoding = collection->decoding,
+        .algorithm_version = collection->algorithm->version,
+        .threshold = rules->threshold,
+        .ttl_seconds = rules->ttl_seconds,
+        .max_references = rules->max_references,
+    };
+}
+
+static void raise_to(atomic_size_t *greatest, size_t size) {
+    if (size > atomic_load_explicit(greatest, memory_order_relaxed)) {
+        atomic_store(greatest, size);
+    }
+}
+
+void lk_collection_note_payload(lk_collection *collection, size_t size) {
+    raise_to(&collection->largest_payload, size);
+}
+
+bool lk_collection_append(lk_collection *collection, lk_state *state,
+                          const lk_stored_reference *reference) {
+    const lk_algorithm *algorithm = collection->algorithm;
+    uint64_t signature[LK_MAX_SIGNATURE_WORDS];
+    uint8_t label[LK_MAX_LABEL_BYTES];
+    lk_signature_from_bytes(reference->signature.data, algorithm->signature_words, signature);
+    uint64_t due =
+        lk_due(reference->stored_at_ms, reference->lease_until_ms, state->rules.ttl_seconds);
+    state->due = due < state->due ? due : state->due;
+    raise_to(&collection->longest_id, reference->id.size);
+    lk_collection_note_payload(collection, reference->payload.size);
+    return lk_index_append(&state->view, reference->position, signature,
+                           lk_label_pack(algorithm, reference, label), due);
+}
+
+bool lk_fail_no_collection(lk_bytes name, lk_status *status) {
+    return lk_fail(status, LK_NOT_FOUND, "no_collection", "there is no collection named \"%.*s\"",
+                   LK_EXCERPT(name));
+}

@@ -1,0 +1,111 @@
+/* A named set of references: an index in memory, joined to rows in the store.
+ *
+ * It has two states. The published one is durable, and any thread may pin and read it. The working
+ * one is ahead of it by the changes that wait to be committed, and belongs to whichever thread is
+ * deciding (edit.h). */
+#ifndef LOOKALIKE_COLLECTION_COLLECTION_H
+#define LOOKALIKE_COLLECTION_COLLECTION_H
+
+#include "collection/ids.h"
+#include "collection/label.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+typedef struct lk_rules {
+    uint32_t threshold;
+    uint64_t ttl_seconds;
+    uint64_t max_references;
+} lk_rules;
+
+typedef struct lk_state {
+    lk_view *view;
+    lk_rules rules;
+    /* Counts the changes of rules. */
+    uint64_t rules_version;
+    /* Counts the changes other than appends. */
+    uint64_t revision;
+    /* No reference expires before this. */
+    uint64_t due;
+} lk_state;
+
+typedef struct lk_changes lk_changes;
+struct lk_job;
+
+typedef struct lk_collection {
+    atomic_size_t holders;
+    lk_store *store;
+    const lk_algorithm *algorithm;
+    lk_decoding decoding;
+    uint32_t key;
+    /* Tells it from an earlier collection of the same name. */
+    uint64_t serial;
+    lk_bytes name;
+    lk_ids *ids;
+
+    /* For estimates, without a lock. The sizes never fall. */
+    atomic_uint_least64_t search_ns;
+    atomic_size_t longest_id;
+    atomic_size_t largest_payload;
+    /* When expiry or compaction next has work. */
+    atomic_uint_least64_t tidy_at_ms;
+
+    /* Set while the store may be ahead of the published state. */
+    atomic_bool committing;
+    atomic_bool deleted;
+
+    pthread_mutex_t published_lock;
+    lk_state published;
+    /* Counts the commits that failed. Changes decided before the last of them are void. */
+    uint64_t epoch;
+
+    /* Changes that are decided and not yet committed, newest first. */
+    pthread_mutex_t pending_lock;
+    lk_changes *pending;
+
+    lk_state working;
+    uint64_t working_epoch;
+
+    /* The engine's: jobs that wait to be decided. */
+    struct {
+        pthread_mutex_t lock;
+        struct lk_job *first;
+        struct lk_job *last;
+        bool owned;
+        struct lk_collection *next_owned;
+    } queue;
+    /* The engine's: it has warned that wrong matches are likely. */
+    bool warned;
+
+    uint8_t name_bytes[LK_MAX_NAME_BYTES];
+} lk_collection;
+
+/* An empty collection with these settings. It is not written to the store. */
+lk_collection *lk_collection_create(lk_store *store, const lk_stored_collection *settings,
+                                    lk_status *status);
+
+/* Fills a new collection from the store. */
+bool lk_collection_load(lk_collection *collection, lk_status *status);
+
+lk_collection *lk_collection_retain(lk_collection *collection);
+void lk_collection_release(lk_collection *collection);
+
+/* The published state. The caller releases its view. */
+lk_state lk_collection_pin(lk_collection *collection);
+
+/* Retains the state's view. */
+void lk_collection_publish(lk_collection *collection, const lk_state *state);
+
+lk_stored_collection lk_collection_settings(const lk_collection *collection, const lk_rules *rules);
+
+/* Appends to a state's index alone, leaving the ids and the store to the caller. */
+bool lk_collection_append(lk_collection *collection, lk_state *state,
+                          const lk_stored_reference *reference);
+
+/* Raises `largest_payload`. Only the thread that may change the collection calls it. */
+void lk_collection_note_payload(lk_collection *collection, size_t size);
+
+/* Fails with LK_NOT_FOUND. */
+bool lk_fail_no_collection(lk_bytes name, lk_status *status);
+
+#endif

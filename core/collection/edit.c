@@ -1,0 +1,175 @@
+#include "collection/edit.h"
+
+#include <stdlib.h>
+
+enum { BLOCKS_TO_TIDY = 8 };
+
+static lk_state *working(const lk_edit *edit) {
+    return &edit->reader.collection->working;
+}
+
+static void set_state(lk_state *target, const lk_state *source) {
+    lk_view *replaced = target->view;
+    *target = *source;
+    lk_view_retain(target->view);
+    lk_view_release(replaced);
+}
+
+/* Keeps a cause that is already known. */
+static bool succeeded(lk_edit *edit, bool done) {
+    return done || (edit->failure.code == LK_OK && lk_fail_memory(&edit->failure));
+}
+
+bool lk_edit_begin(lk_edit *edit, lk_collection *collection, uint64_t now_ms) {
+    lk_changes *changes = calloc(1, sizeof *changes);
+    *edit = (lk_edit){.reader = {collection, &collection->working, now_ms, changes, false},
+                      .changes = changes};
+    if (changes == NULL) {
+        return lk_fail_memory(&edit->failure);
+    }
+    changes->collection = lk_collection_retain(collection);
+    pthread_mutex_lock(&collection->published_lock);
+    set_state(&edit->durable, &collection->published);
+    changes->epoch = collection->epoch;
+    pthread_mutex_unlock(&collection->published_lock);
+    if (collection->working_epoch != changes->epoch) {
+        collection->working_epoch = changes->epoch;
+        set_state(&collection->working, &edit->durable);
+    }
+    set_state(&edit->before, &collection->working);
+    return true;
+}
+
+static void release_states(lk_edit *edit) {
+    lk_view_release(edit->before.view);
+    lk_view_release(edit->durable.view);
+}
+
+lk_changes *lk_edit_finish(lk_edit *edit) {
+    lk_state *state = working(edit);
+    lk_changes *changes = edit->changes;
+    if (state->view == edit->durable.view && state->revision == edit->durable.revision) {
+        lk_changes_discard(changes);
+        changes = NULL;
+    } else {
+        state->due = lk_view_due(state->view);
+        set_state(&changes->state, state);
+        lk_changes_add_pending(changes);
+    }
+    release_states(edit);
+    return changes;
+}
+
+void lk_edit_abandon(lk_edit *edit) {
+    set_state(working(edit), &edit->before);
+    lk_changes_discard(edit->changes);
+    release_states(edit);
+}
+
+bool lk_edit_is_durable_before(const lk_edit *edit, uint64_t end) {
+    return working(edit)->revision == edit->durable.revision &&
+           end <= lk_view_end(edit->durable.view);
+}
+
+static bool record_removal(void *context, const lk_entry *entry) {
+    lk_edit *edit = context;
+    const lk_collection *collection = edit->reader.collection;
+    lk_bytes id = lk_label_unpack(collection->algorithm, entry).id;
+    lk_insertion *insertion = lk_changes_insertion(edit->changes, entry->position);
+    lk_removal removal = {{lk_ids_hash(collection->ids, id), entry->position}, insertion == NULL};
+    if (!lk_buffer_append(&edit->changes->removals, &removal, sizeof removal)) {
+        return false;
+    }
+    /* No reader will ever see this one. Left in, the hints of an id that one request repeats
+     * thousands of times would each be checked every time. */
+    if (insertion != NULL) {
+        lk_ids_remove(collection->ids, removal.hint);
+        insertion->hinted = false;
+    }
+    working(edit)->revision++;
+    return true;
+}
+
+bool lk_edit_remove(lk_edit *edit, const lk_entry *entry) {
+    return succeeded(edit, record_removal(edit, entry) &&
+                               lk_index_remove(&working(edit)->view, entry->position));
+}
+
+bool lk_edit_insert(lk_edit *edit, const lk_stored_reference *reference) {
+    lk_collection *collection = edit->reader.collection;
+    lk_entry replaced;
+    if (lk_reader_find(&edit->reader, reference->id, &replaced) &&
+        !lk_edit_remove(edit, &replaced)) {
+        return false;
+    }
+    lk_id_hint hint = {lk_ids_hash(collection->ids, reference->id),
+                       lk_view_end(collection->working.view)};
+    if (hint.position >= LK_STORE_POSITION_LIMIT) {
+        return lk_fail(&edit->failure, LK_RESOURCE_EXHAUSTED, "collection_worn_out",
+                       "the collection has had 2^43 references; export it into a new one");
+    }
+    lk_insertion *insertion = lk_buffer_extend(&edit->changes->insertions, sizeof *insertion);
+    if (insertion == NULL) {
+        return succeeded(edit, false);
+    }
+    *insertion = (lk_insertion){*reference, hint.hash, lk_ids_add(collection->ids, &hint, 1)};
+    insertion->reference.position = hint.position;
+    return succeeded(edit, insertion->hinted && lk_collection_append(collection, working(edit),
+                                                                     &insertion->reference));
+}
+
+bool lk_edit_set_payload(lk_edit *edit, const lk_entry *entry, lk_bytes payload) {
+    lk_new_payload change = {entry->position, payload};
+    working(edit)->revision++;
+    lk_collection_note_payload(edit->reader.collection, payload.size);
+    return succeeded(edit, lk_buffer_append(&edit->changes->payloads, &change, sizeof change) &&
+                               lk_index_mark(&working(edit)->view, entry->position));
+}
+
+static uint64_t due_of(void *context, const lk_entry *entry) {
+    return lk_reader_due(&((lk_edit *)context)->reader, entry);
+}
+
+static bool expire(lk_edit *edit, size_t block_limit) {
+    lk_state *state = working(edit);
+    bool done = lk_index_expire(&state->view, edit->reader.now_ms, block_limit, due_of,
+                                record_removal, edit);
+    state->due = lk_view_due(state->view);
+    return succeeded(edit, done);
+}
+
+bool lk_edit_trim(lk_edit *edit) {
+    lk_state *state = working(edit);
+    uint64_t most = state->rules.max_references;
+    lk_entry oldest = {0};
+    while (most != 0 && lk_view_count(state->view) > most) {
+        bool done = state->due <= edit->reader.now_ms
+                        ? expire(edit, 1)
+                        : lk_view_next(state->view, oldest.position, &oldest) &&
+                              lk_edit_remove(edit, &oldest);
+        if (!done) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool lk_edit_set_rules(lk_edit *edit, const lk_rules *rules) {
+    lk_state *state = working(edit);
+    if (rules->ttl_seconds != state->rules.ttl_seconds) {
+        /* A longer TTL must not bring back what has already expired. */
+        if (!expire(edit, SIZE_MAX) || !succeeded(edit, lk_index_reset_due(&state->view))) {
+            return false;
+        }
+        state->due = lk_view_due(state->view);
+    }
+    state->rules = *rules;
+    state->rules_version++;
+    state->revision++;
+    edit->changes->rules_changed = true;
+    return lk_edit_trim(edit);
+}
+
+bool lk_edit_tidy(lk_edit *edit) {
+    return expire(edit, BLOCKS_TO_TIDY) && succeeded(edit, lk_index_compact(&working(edit)->view));
+}

@@ -1,0 +1,51 @@
+/* One round of changes to a collection's working state. One thread at a time edits a collection.
+ *
+ * A function that returns false has run out of memory, or of positions, and has left the round
+ * half done: the caller must abandon it. */
+#ifndef LOOKALIKE_COLLECTION_EDIT_H
+#define LOOKALIKE_COLLECTION_EDIT_H
+
+#include "collection/changes.h"
+#include "collection/reader.h"
+
+typedef struct lk_edit {
+    /* Of the working state. */
+    lk_reader reader;
+    lk_changes *changes;
+    /* The working state when the round began. */
+    lk_state before;
+    /* The published state when the round began. */
+    lk_state durable;
+    /* Why the round must be abandoned, if it must. */
+    lk_status failure;
+} lk_edit;
+
+/* If this fails there is nothing to abandon. */
+bool lk_edit_begin(lk_edit *edit, lk_collection *collection, uint64_t now_ms);
+
+/* Ends the round. Returns its changes, to be committed after those of earlier rounds; or NULL if
+ * the working state is still the durable one. */
+lk_changes *lk_edit_finish(lk_edit *edit);
+
+/* Ends the round, and undoes it. */
+void lk_edit_abandon(lk_edit *edit);
+
+/* Whether an answer that rests on no reference at or after `end` is true of the durable state. */
+bool lk_edit_is_durable_before(const lk_edit *edit, uint64_t end);
+
+/* Adds a reference as the newest, in place of any with its id. Its position is ignored. */
+bool lk_edit_insert(lk_edit *edit, const lk_stored_reference *reference);
+
+bool lk_edit_remove(lk_edit *edit, const lk_entry *entry);
+
+bool lk_edit_set_payload(lk_edit *edit, const lk_entry *entry, lk_bytes payload);
+
+/* Brings the collection down to `max_references`: the expired go first, then the oldest. */
+bool lk_edit_trim(lk_edit *edit);
+
+bool lk_edit_set_rules(lk_edit *edit, const lk_rules *rules);
+
+/* Does a millisecond or so of removing expired references and giving back memory. */
+bool lk_edit_tidy(lk_edit *edit);
+
+#endif

@@ -1,0 +1,82 @@
+/* The layout: 6 bytes of time and flags; 6 of lease and 4 of fingerprint, where the flags say so;
+ * the rest of the signature; the id. It is never stored. */
+#include "collection/label.h"
+
+#include <endian.h>
+#include <string.h>
+
+enum { TIME_BYTES = 6, FLAG_BITS = 3, HAS_LEASE = 1, HAS_DIGEST = 2, HAS_PAYLOAD = 4 };
+
+static size_t code_bytes(const lk_algorithm *algorithm) {
+    return algorithm->shape.code_words * algorithm->shape.reference_codes * sizeof(uint64_t);
+}
+
+static uint8_t *put_time(uint8_t *at, uint64_t value) {
+    value = htole64(value);
+    memcpy(at, &value, TIME_BYTES);
+    return at + TIME_BYTES;
+}
+
+static uint64_t get_time(const uint8_t *at) {
+    uint32_t low = 0;
+    uint16_t high = 0;
+    memcpy(&low, at, sizeof low);
+    memcpy(&high, at + sizeof low, sizeof high);
+    return (uint64_t)le16toh(high) << 32 | le32toh(low);
+}
+
+uint32_t lk_fingerprint(const uint8_t *digest) {
+    uint32_t fingerprint = 0;
+    memcpy(&fingerprint, digest, sizeof fingerprint);
+    return fingerprint;
+}
+
+lk_bytes lk_label_pack(const lk_algorithm *algorithm, const lk_stored_reference *reference,
+                       uint8_t *space) {
+    uint64_t flags = (reference->lease_until_ms != 0 ? HAS_LEASE : 0U) |
+                     (reference->digest.size != 0 ? HAS_DIGEST : 0U) |
+                     (reference->payload.size != 0 ? HAS_PAYLOAD : 0U);
+    uint8_t *at = put_time(space, reference->stored_at_ms << FLAG_BITS | flags);
+    if (flags & HAS_LEASE) {
+        at = put_time(at, reference->lease_until_ms);
+    }
+    if (flags & HAS_DIGEST) {
+        at = mempcpy(at, reference->digest.data, sizeof(uint32_t));
+    }
+    size_t skipped = code_bytes(algorithm);
+    if (reference->signature.size > skipped) {
+        at = mempcpy(at, reference->signature.data + skipped, reference->signature.size - skipped);
+    }
+    at = mempcpy(at, reference->id.data, reference->id.size);
+    return (lk_bytes){space, (size_t)(at - space)};
+}
+
+lk_label lk_label_unpack(const lk_algorithm *algorithm, const lk_entry *entry) {
+    const uint8_t *at = entry->label.data;
+    uint64_t first = get_time(at);
+    at += TIME_BYTES;
+    lk_label label = {
+        .stored_at_ms = first >> FLAG_BITS,
+        .has_digest = (first & HAS_DIGEST) != 0,
+        .has_details = entry->marked || (first & (HAS_LEASE | HAS_DIGEST | HAS_PAYLOAD)) != 0,
+    };
+    if (first & HAS_LEASE) {
+        label.lease_until_ms = entry->marked ? 0 : get_time(at);
+        at += TIME_BYTES;
+    }
+    if (label.has_digest) {
+        label.fingerprint = lk_fingerprint(at);
+        at += sizeof label.fingerprint;
+    }
+    label.signature_rest =
+        (lk_bytes){at, algorithm->signature_words * sizeof(uint64_t) - code_bytes(algorithm)};
+    at += label.signature_rest.size;
+    label.id = (lk_bytes){at, entry->label.size - (size_t)(at - entry->label.data)};
+    return label;
+}
+
+uint64_t lk_due(uint64_t stored_at_ms, uint64_t lease_until_ms, uint64_t ttl_seconds) {
+    bool expires = ttl_seconds != 0 && ttl_seconds < LK_TIME_LIMIT_MS;
+    uint64_t due = expires ? stored_at_ms + ttl_seconds * 1000 : LK_NEVER;
+    return lease_until_ms != 0 && lease_until_ms < due ? lease_until_ms : due;
+}

@@ -1,0 +1,39 @@
+/* What a collection keeps in memory about a reference, packed into its label in the index. */
+#ifndef LOOKALIKE_COLLECTION_LABEL_H
+#define LOOKALIKE_COLLECTION_LABEL_H
+
+#include "hash/algorithm.h"
+#include "store/store.h"
+
+/* Labels hold times in 45 bits, which last until the year 3084. */
+#define LK_TIME_LIMIT_MS (UINT64_C(1) << 45)
+
+enum { LK_MAX_LABEL_BYTES = 16 + LK_MAX_SIGNATURE_WORDS * 8 + LK_MAX_ID_BYTES };
+
+typedef struct lk_label {
+    lk_bytes id;
+    uint64_t stored_at_ms;
+    /* 0 if there was no lease, or it has been ended. */
+    uint64_t lease_until_ms;
+    bool has_digest;
+    /* The start of the digest: enough to rule out other bytes without reading the store. */
+    uint32_t fingerprint;
+    /* The store holds a payload, a digest or a lease for it. */
+    bool has_details;
+    /* The stored form of the words that follow the signature's reference codes. */
+    lk_bytes signature_rest;
+} lk_label;
+
+uint32_t lk_fingerprint(const uint8_t *digest);
+
+/* `space` has room for LK_MAX_LABEL_BYTES. */
+lk_bytes lk_label_pack(const lk_algorithm *algorithm, const lk_stored_reference *reference,
+                       uint8_t *space);
+
+/* A marked entry is one whose payload has been set, which ends its lease. */
+lk_label lk_label_unpack(const lk_algorithm *algorithm, const lk_entry *entry);
+
+/* When a reference stops matching, or LK_NEVER. */
+uint64_t lk_due(uint64_t stored_at_ms, uint64_t lease_until_ms, uint64_t ttl_seconds);
+
+#endif

@@ -1,0 +1,115 @@
+#include "collection/reader.h"
+
+#include "base/text.h"
+#include "collection/changes.h"
+#include "hash/signature.h"
+
+#include <time.h>
+
+static uint64_t due_of(const lk_reader *reader, const lk_label *label) {
+    return lk_due(label->stored_at_ms, label->lease_until_ms, reader->state->rules.ttl_seconds);
+}
+
+uint64_t lk_reader_due(void *reader, const lk_entry *entry) {
+    lk_label label = lk_label_unpack(((lk_reader *)reader)->collection->algorithm, entry);
+    return due_of(reader, &label);
+}
+
+bool lk_reader_expired(const lk_reader *reader, const lk_label *label) {
+    return due_of(reader, label) <= reader->now_ms;
+}
+
+typedef struct id_search {
+    const lk_reader *reader;
+    lk_bytes id;
+    lk_entry *entry;
+} id_search;
+
+static bool has_id(void *context, uint64_t position) {
+    id_search *search = context;
+    const lk_reader *reader = search->reader;
+    return lk_view_find(reader->state->view, position, search->entry) &&
+           lk_bytes_equal(lk_label_unpack(reader->collection->algorithm, search->entry).id,
+                          search->id);
+}
+
+bool lk_reader_find(const lk_reader *reader, lk_bytes id, lk_entry *entry) {
+    lk_ids *ids = reader->collection->ids;
+    return lk_ids_find(ids, lk_ids_hash(ids, id), has_id, &(id_search){reader, id, entry});
+}
+
+bool lk_reader_require(const lk_reader *reader, lk_bytes id, lk_entry *entry, lk_status *status) {
+    if (lk_reader_find(reader, id, entry)) {
+        lk_label label = lk_label_unpack(reader->collection->algorithm, entry);
+        if (!lk_reader_expired(reader, &label)) {
+            return true;
+        }
+    }
+    return lk_fail(status, LK_NOT_FOUND, "no_reference",
+                   "there is no reference \"%.*s\": it was never stored, or was deleted, or its "
+                   "lease or TTL ran out",
+                   LK_EXCERPT(id));
+}
+
+bool lk_reader_superseded(const lk_reader *reader) {
+    lk_collection *collection = reader->collection;
+    pthread_mutex_lock(&collection->published_lock);
+    bool superseded = collection->published.view != reader->state->view;
+    pthread_mutex_unlock(&collection->published_lock);
+    return superseded;
+}
+
+/* A row can be missing because a commit has just removed it. That commit is already synced, and
+ * its state is about to be published. */
+static bool await_newer_state(const lk_reader *reader) {
+    for (;;) {
+        bool committing = atomic_load(&reader->collection->committing);
+        if (lk_reader_superseded(reader)) {
+            return true;
+        }
+        if (!committing) {
+            return false;
+        }
+        (void)nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+    }
+}
+
+bool lk_reader_details(lk_reader *reader, const lk_entry *entry, lk_details *details,
+                       lk_buffer *payload, lk_status *status) {
+    lk_collection *collection = reader->collection;
+    lk_label label = lk_label_unpack(collection->algorithm, entry);
+    *details = (lk_details){0};
+    if (!label.has_details) {
+        return true;
+    }
+    bool published = reader->changes == NULL;
+    if (published ? !lk_store_read(collection->store, collection->key, entry->position, details,
+                                   payload, status)
+                  : !lk_changes_read(collection, reader->changes, entry->position, details, payload,
+                                     status)) {
+        return false;
+    }
+    reader->outdated = !details->found && published && await_newer_state(reader);
+    /* After the read: by now the key may belong to another collection. */
+    if (atomic_load(&collection->deleted)) {
+        reader->outdated = false;
+        return lk_fail_no_collection(collection->name, status);
+    }
+    return details->found ||
+           lk_fail(status, LK_DATA_LOSS, "store_damaged",
+                   "the store has lost the row of reference \"%.*s\"", LK_EXCERPT(label.id));
+}
+
+void lk_reader_signature(const lk_reader *reader, const lk_entry *entry, uint64_t *signature) {
+    const lk_algorithm *algorithm = reader->collection->algorithm;
+    lk_bytes rest = lk_label_unpack(algorithm, entry).signature_rest;
+    size_t rest_words = rest.size / sizeof(uint64_t);
+    lk_view_codes(reader->state->view, entry->position, signature);
+    lk_signature_from_bytes(rest.data, rest_words,
+                            signature + algorithm->signature_words - rest_words);
+}
+
+uint64_t lk_reader_count(lk_reader *reader) {
+    const lk_view *view = reader->state->view;
+    return lk_view_count(view) - lk_view_count_due(view, reader->now_ms, lk_reader_due, reader);
+}

@@ -1,0 +1,118 @@
+#include "collection/operations.h"
+
+#include "hash/signature.h"
+
+/* A page stops at the first of these, so it stays far below the limit of a response. */
+enum { PAGE_REFERENCES = 4096, PAGE_BYTES = 1024 * 1024 };
+
+static bool add_reference(lk_reader *reader, const lk_entry *entry, lk_answer *answer) {
+    const lk_algorithm *algorithm = reader->collection->algorithm;
+    lk_label label = lk_label_unpack(algorithm, entry);
+    lk_reference *reference = lk_answer_item(answer, sizeof *reference);
+    if (reference == NULL) {
+        return false;
+    }
+    *reference =
+        (lk_reference){.picture.form = LK_PICTURE_HASH, .stored_at_ms = label.stored_at_ms};
+    size_t start = answer->text.size;
+    lk_details details;
+    if (!lk_reader_details(reader, entry, &details, &answer->text, &answer->result.status)) {
+        return false;
+    }
+    reference->payload.size = answer->text.size - start;
+    uint64_t signature[LK_MAX_SIGNATURE_WORDS];
+    uint8_t hex[LK_MAX_SIGNATURE_WORDS * 16];
+    lk_reader_signature(reader, entry, signature);
+    lk_signature_to_hex(signature, algorithm->signature_words, hex);
+    return lk_answer_write(answer, &reference->id, label.id) &&
+           lk_answer_write(answer, &reference->picture.bytes,
+                           (lk_bytes){hex, algorithm->signature_words * 16}) &&
+           lk_answer_write(answer, &reference->sha256,
+                           (lk_bytes){details.digest, details.has_digest ? LK_DIGEST_BYTES : 0});
+}
+
+static void finish_references(lk_answer *answer) {
+    lk_reference *references = (lk_reference *)answer->items.data;
+    answer->result.references = references;
+    answer->result.reference_count = answer->items.size / sizeof *references;
+    for (size_t i = 0; i < answer->result.reference_count; i++) {
+        lk_answer_claim(answer, &references[i].payload);
+        lk_answer_claim(answer, &references[i].id);
+        lk_answer_claim(answer, &references[i].picture.bytes);
+        lk_answer_claim(answer, &references[i].sha256);
+    }
+}
+
+static void get_reference(lk_reader *reader, lk_bytes id, lk_answer *answer) {
+    lk_entry entry;
+    if (!lk_reader_require(reader, id, &entry, &answer->result.status)) {
+        /* A newer state may have replaced the reference, and taken its hint out of the ids. */
+        reader->outdated = reader->changes == NULL && lk_reader_superseded(reader);
+    } else if (add_reference(reader, &entry, answer)) {
+        finish_references(answer);
+    }
+}
+
+static void export_page(lk_reader *reader, lk_cursor cursor, lk_answer *answer) {
+    const lk_collection *collection = reader->collection;
+    if (cursor.collection != 0 && cursor.collection != collection->serial) {
+        lk_fail(&answer->result.status, LK_NOT_FOUND, "no_collection",
+                "the collection was deleted during the export");
+        return;
+    }
+    cursor.collection = collection->serial;
+    lk_entry entry;
+    while (answer->items.size < PAGE_REFERENCES * sizeof(lk_reference) &&
+           answer->text.size < PAGE_BYTES &&
+           lk_view_next(reader->state->view, cursor.position, &entry)) {
+        if (lk_reader_due(reader, &entry) > reader->now_ms &&
+            !add_reference(reader, &entry, answer)) {
+            /* What has been read so far stands, so a busy writer cannot hold an export up. */
+            if (reader->outdated && answer->items.size > sizeof(lk_reference)) {
+                answer->items.size -= sizeof(lk_reference);
+                answer->result.status.code = LK_OK;
+                reader->outdated = false;
+                break;
+            }
+            return;
+        }
+        cursor.position = entry.position + 1;
+    }
+    answer->result.cursor = cursor;
+    finish_references(answer);
+}
+
+bool lk_summaries_add(lk_reader *reader, lk_answer *answer) {
+    const lk_collection *collection = reader->collection;
+    const lk_rules *rules = &reader->state->rules;
+    lk_collection_summary *summary = lk_answer_item(answer, sizeof *summary);
+    if (summary == NULL) {
+        return false;
+    }
+    summary->settings =
+        (lk_settings){collection->algorithm->id, collection->decoding, rules->threshold, true,
+                      rules->ttl_seconds,        rules->max_references};
+    summary->reference_count = lk_reader_count(reader);
+    return lk_answer_write(answer, &summary->name, collection->name);
+}
+
+void lk_summaries_finish(lk_answer *answer) {
+    lk_collection_summary *summaries = (lk_collection_summary *)answer->items.data;
+    answer->result.collections = summaries;
+    answer->result.collection_count = answer->items.size / sizeof *summaries;
+    for (size_t i = 0; i < answer->result.collection_count; i++) {
+        lk_answer_claim(answer, &summaries[i].name);
+    }
+}
+
+void lk_operation_read(lk_reader *reader, const lk_request *request, lk_answer *answer) {
+    lk_answer_reset(answer);
+    answer->result.status.code = LK_OK;
+    if (request->operation == LK_GET_REFERENCE) {
+        get_reference(reader, request->get.id, answer);
+    } else if (request->operation == LK_EXPORT_REFERENCES) {
+        export_page(reader, request->page, answer);
+    } else if (lk_summaries_add(reader, answer)) {
+        lk_summaries_finish(answer);
+    }
+}

@@ -1,0 +1,231 @@
+#include "collection/score.h"
+
+#include "collection/check.h"
+#include "hash/signature.h"
+
+#include <lookalike/engine.h>
+
+#include <string.h>
+
+bool lk_scoring_begin(lk_scoring *scoring, const lk_algorithm *algorithm,
+                      const lk_score_request *request, lk_answer *answer, lk_buffer *scratch) {
+    lk_status *status = &answer->result.status;
+    if (!lk_check_score(request, status)) {
+        return false;
+    }
+    size_t limit = request->top_k != 0 ? request->top_k : LK_DEFAULT_TOP_K;
+    size_t words = algorithm->signature_words;
+    size_t code_words = algorithm->query_codes != NULL
+                            ? algorithm->shape.query_codes * algorithm->shape.code_words
+                            : 0;
+    scratch->size = 0;
+    uint64_t *space = lk_buffer_extend(scratch, (2 * words + code_words + limit) * sizeof *space);
+    if (space == NULL) {
+        return lk_fail_memory(status);
+    }
+    uint64_t *codes = space + 2 * words;
+    *scoring = (lk_scoring){
+        .request = request,
+        .answer = answer,
+        .query = {.codes = code_words ? codes : space,
+                  .limit = limit,
+                  .context = scoring,
+                  .nearest = codes + code_words},
+        .signature = space,
+        .stored_signature = (uint8_t *)(space + words),
+    };
+    if (!lk_signature_of(algorithm, request->picture, space, &scoring->quality, status)) {
+        return false;
+    }
+    if (algorithm->query_codes != NULL) {
+        algorithm->query_codes(scoring->signature, codes);
+    }
+    return true;
+}
+
+lk_bytes lk_scoring_digest(lk_scoring *scoring) {
+    if (scoring->request->picture.form == LK_PICTURE_HASH) {
+        return (lk_bytes){0};
+    }
+    if (!scoring->has_digest) {
+        lk_digest(scoring->request->picture.bytes, scoring->digest);
+        scoring->has_digest = true;
+    }
+    return (lk_bytes){scoring->digest, LK_DIGEST_BYTES};
+}
+
+static bool has_same_digest(lk_scoring *scoring, const lk_details *details) {
+    return details->has_digest &&
+           lk_bytes_equal(lk_scoring_digest(scoring), (lk_bytes){details->digest, LK_DIGEST_BYTES});
+}
+
+static bool accept(void *context, const lk_entry *entry) {
+    lk_scoring *scoring = context;
+    lk_reader *reader = scoring->reader;
+    lk_label label = lk_label_unpack(reader->collection->algorithm, entry);
+    if (lk_reader_expired(reader, &label)) {
+        scoring->passed_lease |= label.lease_until_ms != 0;
+        return false;
+    }
+    if (!scoring->request->exact) {
+        return true;
+    }
+    if (scoring->incomplete || !label.has_digest ||
+        label.fingerprint != lk_fingerprint(lk_scoring_digest(scoring).data)) {
+        return false;
+    }
+    lk_details details;
+    scoring->incomplete =
+        !lk_reader_details(reader, entry, &details, NULL, &scoring->answer->result.status);
+    return !scoring->incomplete && has_same_digest(scoring, &details);
+}
+
+/* Readies the query for the reader's state, which it will then have covered. */
+static void aim(lk_scoring *scoring, lk_reader *reader) {
+    const lk_score_request *request = scoring->request;
+    const lk_state *state = reader->state;
+    scoring->threshold = request->has_max_distance ? request->max_distance : state->rules.threshold;
+    bool bounded = request->has_max_distance || request->remember;
+    scoring->query.radius = request->exact ? 0 : bounded ? scoring->threshold : UINT32_MAX;
+    /* Reading labels costs a cache miss for each candidate, so do it only when one can fail. */
+    scoring->query.accept = request->exact || state->due <= reader->now_ms ? accept : NULL;
+    scoring->reader = reader;
+    scoring->searched_end = lk_view_end(state->view);
+    scoring->rules_version = state->rules_version;
+}
+
+void lk_scorings_search(lk_reader *reader, lk_scoring *const *scorings, size_t count) {
+    lk_query *queries[LK_MAX_BATCH];
+    for (size_t i = 0; i < count; i++) {
+        lk_scoring *scoring = scorings[i];
+        aim(scoring, reader);
+        scoring->query.count = 0;
+        scoring->passed_lease = false;
+        scoring->incomplete = false;
+        scoring->answer->result.status.code = LK_OK;
+        queries[i] = &scoring->query;
+    }
+    lk_view_search(reader->state->view, 0, queries, count);
+}
+
+/* Returns false if the list was full and has lost some: others might now belong in it. */
+static bool drop_dead(lk_query *query, const lk_reader *reader) {
+    size_t kept = 0;
+    for (size_t i = 0; i < query->count; i++) {
+        lk_entry entry;
+        if (lk_view_find(reader->state->view, lk_neighbour_position(query->nearest[i]), &entry)) {
+            lk_label label = lk_label_unpack(reader->collection->algorithm, &entry);
+            query->nearest[kept] = query->nearest[i];
+            kept += !lk_reader_expired(reader, &label);
+        }
+    }
+    bool whole = kept == query->count || query->count < query->limit;
+    query->count = kept;
+    return whole;
+}
+
+void lk_scoring_catch_up(lk_scoring *scoring, lk_reader *reader) {
+    if (scoring->passed_lease || scoring->incomplete ||
+        scoring->rules_version != reader->state->rules_version ||
+        !drop_dead(&scoring->query, reader)) {
+        lk_scorings_search(reader, &scoring, 1);
+        return;
+    }
+    uint64_t from = scoring->searched_end;
+    lk_query *query = &scoring->query;
+    aim(scoring, reader);
+    lk_view_search(reader->state->view, from, &query, 1);
+}
+
+static bool add_details(lk_scoring *scoring, lk_reader *reader, const lk_entry *entry,
+                        lk_match *match) {
+    lk_answer *answer = scoring->answer;
+    size_t start = answer->text.size;
+    lk_details details;
+    if (!lk_reader_details(reader, entry, &details, &answer->text, &answer->result.status)) {
+        return false;
+    }
+    match->payload.size = answer->text.size - start;
+    match->pending = details.leased;
+    match->identical = match->distance == 0 && has_same_digest(scoring, &details);
+    return true;
+}
+
+static bool add_match(lk_scoring *scoring, lk_reader *reader, lk_neighbour neighbour) {
+    lk_answer *answer = scoring->answer;
+    lk_match *match = lk_answer_item(answer, sizeof *match);
+    if (match == NULL) {
+        return false;
+    }
+    *match = (lk_match){.distance = lk_neighbour_distance(neighbour)};
+    lk_entry entry;
+    lk_view_find(reader->state->view, lk_neighbour_position(neighbour), &entry);
+    bool detailed = scoring->request->with_details && match->distance <= scoring->threshold &&
+                    answer->result.score.verdict != LK_VERDICT_FEATURELESS;
+    if (!lk_answer_write(answer, &match->id,
+                         lk_label_unpack(reader->collection->algorithm, &entry).id) ||
+        (detailed && !add_details(scoring, reader, &entry, match))) {
+        return false;
+    }
+    return answer->text.size <= LK_MAX_ANSWER_BYTES ||
+           lk_fail(&answer->result.status, LK_RESOURCE_EXHAUSTED, "response_too_large",
+                   "the ids and payloads of the matches come to more than 4 MiB; lower top_k");
+}
+
+static lk_verdict verdict_of(const lk_scoring *scoring) {
+    if (scoring->quality < LK_LEAST_QUALITY && !scoring->request->exact) {
+        return LK_VERDICT_FEATURELESS;
+    }
+    const lk_query *query = &scoring->query;
+    return query->count > 0 && lk_neighbour_distance(query->nearest[0]) <= scoring->threshold
+               ? LK_VERDICT_DUPLICATE
+               : LK_VERDICT_NEW;
+}
+
+bool lk_scoring_answer(lk_scoring *scoring, lk_reader *reader) {
+    lk_answer *answer = scoring->answer;
+    lk_score_result *result = &answer->result.score;
+    if (scoring->incomplete) {
+        return false;
+    }
+    size_t words = reader->collection->algorithm->signature_words;
+    *result = (lk_score_result){.hash = {NULL, words * 16},
+                                .quality = scoring->quality,
+                                .verdict = verdict_of(scoring),
+                                .match_count = scoring->query.count};
+    lk_answer_reset(answer);
+    uint8_t *hex = lk_buffer_extend(&answer->text, result->hash.size);
+    if (hex == NULL) {
+        return lk_fail_memory(&answer->result.status);
+    }
+    lk_signature_to_hex(scoring->signature, words, hex);
+    for (size_t i = 0; i < result->match_count; i++) {
+        if (!add_match(scoring, reader, scoring->query.nearest[i])) {
+            return false;
+        }
+    }
+    lk_match *matches = (lk_match *)answer->items.data;
+    lk_answer_claim(answer, &result->hash);
+    for (size_t i = 0; i < result->match_count; i++) {
+        lk_answer_claim(answer, &matches[i].id);
+        lk_answer_claim(answer, &matches[i].payload);
+    }
+    result->matches = matches;
+    return true;
+}
+
+void lk_scoring_anticipate(lk_scoring *scoring, const lk_reader *reader) {
+    const lk_score_request *request = scoring->request;
+    const lk_query *query = &scoring->query;
+    bool needed = request->remember && verdict_of(scoring) == LK_VERDICT_NEW;
+    if (query->count > 0 && lk_neighbour_distance(query->nearest[0]) == 0) {
+        lk_entry entry;
+        lk_view_find(reader->state->view, lk_neighbour_position(query->nearest[0]), &entry);
+        lk_label label = lk_label_unpack(reader->collection->algorithm, &entry);
+        bool retry = request->remember && lk_bytes_equal(label.id, request->id);
+        needed = label.has_digest && (request->with_details || retry);
+    }
+    if (needed) {
+        (void)lk_scoring_digest(scoring);
+    }
+}

@@ -1,0 +1,213 @@
+/* Loading, creating, deleting and listing collections. */
+#include "base/text.h"
+#include "collection/check.h"
+#include "collection/operations.h"
+#include "engine/engine.h"
+
+#include <inttypes.h>
+
+static bool describe(lk_engine *engine, lk_collection *collection, lk_answer *answer) {
+    lk_state state = lk_collection_pin(collection);
+    lk_reader reader = {collection, &state, lk_engine_now(engine), NULL, false};
+    bool added = lk_summaries_add(&reader, answer);
+    lk_view_release(state.view);
+    return added;
+}
+
+void lk_catalog_list(lk_engine *engine, lk_answer *answer) {
+    lk_answer_reset(answer);
+    lk_collection *collection = lk_registry_next(&engine->registry, (lk_bytes){0});
+    while (collection != NULL) {
+        lk_collection *next = describe(engine, collection, answer)
+                                  ? lk_registry_next(&engine->registry, collection->name)
+                                  : NULL;
+        lk_collection_release(collection);
+        collection = next;
+    }
+    if (answer->result.status.code == LK_OK) {
+        lk_summaries_finish(answer);
+    }
+}
+
+void lk_catalog_check_size(lk_engine *engine, lk_collection *collection, const lk_state *state) {
+    uint64_t count = lk_view_count(state->view);
+    double expected = (double)count * collection->algorithm->pair_chance(state->rules.threshold);
+    if (expected > 0.01 && !collection->warned) {
+        lk_engine_warn(engine,
+                       "collection \"%.*s\" has %" PRIu64 " references at threshold %" PRIu32
+                       ": more than 1%% of new pictures will match a wrong one. Lower the "
+                       "threshold, split the collection, or score with exact",
+                       LK_EXCERPT(collection->name), count, state->rules.threshold);
+    }
+    collection->warned = expected > (collection->warned ? 0.005 : 0.01);
+}
+
+static bool fill_defaults(lk_bytes name, const lk_settings *settings, lk_stored_collection *filled,
+                          lk_status *status) {
+    const lk_algorithm *algorithm = lk_algorithm_find(settings->algorithm, status);
+    if (algorithm == NULL) {
+        return false;
+    }
+    if (settings->decoding > LK_DECODING_COMPATIBLE) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_decoding",
+                       "decoding %d is unknown; use DECODING_DISPLAYED or DECODING_COMPATIBLE",
+                       (int)settings->decoding);
+    }
+    *filled = (lk_stored_collection){
+        .name = name,
+        .algorithm = algorithm->id,
+        .decoding = settings->decoding != 0 ? settings->decoding : LK_DECODING_DISPLAYED,
+        .algorithm_version = algorithm->version,
+        .ttl_seconds = settings->ttl_seconds,
+        .max_references = settings->max_references,
+    };
+    return lk_check_threshold(settings, algorithm, &filled->threshold, status);
+}
+
+static lk_collection *make(lk_engine *engine, lk_bytes name, const lk_settings *settings,
+                           lk_status *status) {
+    lk_stored_collection filled = {0};
+    return fill_defaults(name, settings, &filled, status) &&
+                   lk_registry_reserve(&engine->registry, &filled.key, status)
+               ? lk_collection_create(engine->store, &filled, status)
+               : NULL;
+}
+
+/* Either may be NULL. Whatever happens, it takes over the caller's hold on `added`. */
+static bool exchange(lk_engine *engine, lk_collection *dropped, lk_collection *added,
+                     lk_status *status) {
+    lk_store *store = engine->store;
+    bool done = lk_store_begin(store, status);
+    if (dropped != NULL) {
+        atomic_store(&dropped->committing, true);
+        done = done && lk_store_drop_collection(store, dropped->key, status);
+    }
+    if (added != NULL) {
+        lk_stored_collection settings = lk_collection_settings(added, &added->working.rules);
+        done = done && lk_store_put_collection(store, &settings, status);
+    }
+    done = done && lk_store_commit(store, status);
+    if (!done) {
+        lk_store_rollback(store);
+        lk_collection_release(added);
+    } else if (added != NULL) {
+        lk_registry_add(&engine->registry, added);
+    } else if (dropped != NULL) {
+        lk_registry_remove(&engine->registry, dropped->name);
+    }
+    if (dropped != NULL) {
+        atomic_store(&dropped->deleted, done);
+        atomic_store(&dropped->committing, false);
+    }
+    return done;
+}
+
+static bool require_same_settings(lk_collection *existing, const lk_settings *settings,
+                                  lk_status *status) {
+    lk_stored_collection wanted = {0};
+    if (!fill_defaults(existing->name, settings, &wanted, status)) {
+        return false;
+    }
+    lk_state state = lk_collection_pin(existing);
+    lk_view_release(state.view);
+    lk_stored_collection held = lk_collection_settings(existing, &state.rules);
+    const char *differs = wanted.algorithm != held.algorithm             ? "algorithm"
+                          : wanted.decoding != held.decoding             ? "decoding"
+                          : wanted.threshold != held.threshold           ? "threshold"
+                          : wanted.ttl_seconds != held.ttl_seconds       ? "ttl_seconds"
+                          : wanted.max_references != held.max_references ? "max_references"
+                                                                         : NULL;
+    return differs == NULL || lk_fail(status, LK_ALREADY_EXISTS, "collection_exists",
+                                      "collection \"%.*s\" already exists, with another %s",
+                                      LK_EXCERPT(existing->name), differs);
+}
+
+static void create(lk_engine *engine, lk_job *job, lk_collection *existing) {
+    lk_status *status = lk_job_status(job);
+    lk_answer_reset(&job->answer);
+    if (existing != NULL) {
+        if (!require_same_settings(existing, &job->request.settings, status) ||
+            !describe(engine, existing, &job->answer)) {
+            return;
+        }
+    } else {
+        lk_collection *added = make(engine, job->name, &job->request.settings, status);
+        if (added == NULL || !describe(engine, added, &job->answer)) {
+            lk_collection_release(added);
+            return;
+        }
+        if (!exchange(engine, NULL, added, status)) {
+            return;
+        }
+    }
+    lk_summaries_finish(&job->answer);
+}
+
+static bool is_default(const lk_engine *engine, lk_bytes name) {
+    return lk_bytes_equal(name, lk_engine_name(engine, (lk_bytes){0}));
+}
+
+/* Puts an empty default collection in place of `dropped`, which may be NULL. */
+static bool renew_default(lk_engine *engine, lk_collection *dropped, lk_status *status) {
+    lk_collection *added =
+        make(engine, lk_bytes_of(LK_DEFAULT_COLLECTION), &(lk_settings){0}, status);
+    return added != NULL && exchange(engine, dropped, added, status);
+}
+
+void lk_catalog_change(lk_engine *engine, lk_job *job) {
+    lk_status *status = lk_job_status(job);
+    lk_collection *existing = lk_registry_find(&engine->registry, job->name);
+    if (job->request.operation == LK_CREATE_COLLECTION) {
+        create(engine, job, existing);
+    } else if (existing == NULL) {
+        lk_fail_no_collection(job->name, status);
+    } else if (is_default(engine, job->name)) {
+        (void)renew_default(engine, existing, status);
+    } else {
+        (void)exchange(engine, existing, NULL, status);
+    }
+    lk_collection_release(existing);
+}
+
+static bool check_stored(const lk_stored_collection *stored, lk_status *status) {
+    if (!lk_check_name(stored->name, status) || stored->key >= LK_STORE_KEY_LIMIT) {
+        return lk_fail(status, LK_DATA_LOSS, "store_damaged",
+                       "the store is damaged: collection %" PRIu32
+                       " has no valid name. Restore a backup",
+                       stored->key);
+    }
+    const lk_algorithm *algorithm = lk_algorithm_find(stored->algorithm, status);
+    return (algorithm != NULL && algorithm->version == stored->algorithm_version) ||
+           lk_fail(
+               status, LK_FAILED_PRECONDITION, "newer_algorithm",
+               "collection \"%.*s\" uses version %" PRIu32 " of algorithm %" PRIu32
+               ", which this build does not have. Use the release that wrote it, or a later one",
+               LK_EXCERPT(stored->name), stored->algorithm_version, stored->algorithm);
+}
+
+static bool load(void *context, const lk_stored_collection *stored, lk_status *status) {
+    lk_engine *engine = context;
+    uint32_t free_key = 0;
+    if (!check_stored(stored, status) ||
+        !lk_registry_reserve(&engine->registry, &free_key, status)) {
+        return false;
+    }
+    lk_collection *collection = lk_collection_create(engine->store, stored, status);
+    if (collection == NULL || !lk_collection_load(collection, status)) {
+        lk_collection_release(collection);
+        return false;
+    }
+    lk_catalog_check_size(engine, collection, &collection->working);
+    lk_registry_add(&engine->registry, collection);
+    return true;
+}
+
+bool lk_catalog_load(lk_engine *engine, lk_status *status) {
+    if (!lk_store_load_collections(engine->store, load, engine, status)) {
+        return false;
+    }
+    lk_collection *found = lk_registry_find(&engine->registry, lk_bytes_of(LK_DEFAULT_COLLECTION));
+    bool missing = found == NULL && !engine->options.no_default_collection;
+    lk_collection_release(found);
+    return !missing || renew_default(engine, NULL, status);
+}

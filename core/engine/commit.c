@@ -1,0 +1,166 @@
+/* The one thread that writes. It takes all the rounds decided since its last sync, so the slower
+ * the disk, the larger the groups. */
+#include "engine/engine.h"
+#include <lookalike/thread.h>
+
+#include <stdlib.h>
+
+struct lk_committer {
+    lk_engine *engine;
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t work_arrived;
+    lk_job *first;
+    lk_job *last;
+    bool stopping;
+    /* Why the last failed commit failed, for the rounds that were decided on top of it. */
+    lk_status failure;
+    bool failing;
+};
+
+void lk_committer_enqueue(lk_committer *committer, lk_job *first, lk_changes *changes) {
+    first->changes = changes;
+    first->next_round = NULL;
+    pthread_mutex_lock(&committer->lock);
+    *(committer->first != NULL ? &committer->last->next_round : &committer->first) = first;
+    committer->last = first;
+    pthread_mutex_unlock(&committer->lock);
+    pthread_cond_signal(&committer->work_arrived);
+}
+
+static void report(lk_committer *committer, bool committed) {
+    if (!committed && !committer->failing) {
+        lk_engine_warn(committer->engine, "writes are being refused: %s",
+                       committer->failure.message);
+    } else if (committed && committer->failing) {
+        lk_engine_warn(committer->engine, "writes are succeeding again");
+    }
+    committer->failing = !committed;
+}
+
+static bool write_rounds(lk_committer *committer, lk_job *first, const lk_job *end) {
+    lk_store *store = committer->engine->store;
+    lk_status *status = &committer->failure;
+    bool begun = false;
+    bool sound = true;
+    for (lk_job *round = first; sound && round != end; round = round->next_round) {
+        const lk_changes *changes = round->changes;
+        if (lk_changes_are_void(changes) || !lk_changes_need_store(changes)) {
+            continue;
+        }
+        atomic_store(&changes->collection->committing, true);
+        sound = (begun || lk_store_begin(store, status)) && lk_changes_write(changes, status);
+        begun = true;
+    }
+    if (!begun) {
+        return true;
+    }
+    sound = sound && lk_store_commit(store, status);
+    if (!sound) {
+        lk_store_rollback(store);
+    }
+    atomic_fetch_add(&committer->engine->commits, sound);
+    report(committer, sound);
+    return sound;
+}
+
+static bool changed_something(const lk_job *job) {
+    const lk_score_result *score = &job->answer.result.score;
+    return job->request.operation == LK_SCORE ? score->remembered && !score->replayed
+                                              : job->writes && !job->tidies;
+}
+
+static void end_round(lk_committer *committer, lk_job *round, bool committed) {
+    lk_collection *collection = round->collection;
+    committed = committed && !lk_changes_are_void(round->changes);
+    if (committed) {
+        lk_catalog_check_size(committer->engine, collection, &round->changes->state);
+    }
+    lk_changes_end(round->changes, committed);
+    uint64_t writes = 0;
+    for (lk_job *job = round; job != NULL; job = job->next) {
+        if (committed) {
+            writes += !lk_job_failed(job) && changed_something(job);
+        } else if (atomic_load(&collection->deleted)) {
+            lk_fail_no_collection(collection->name, lk_job_status(job));
+        } else {
+            *lk_job_status(job) = committer->failure;
+        }
+    }
+    atomic_fetch_add(&committer->engine->writes, writes);
+}
+
+/* Commits the rounds up to the next change to the list of collections, and returns that. */
+static lk_job *commit_group(lk_committer *committer, lk_job *first) {
+    lk_job *end = first;
+    while (end != NULL && end->changes != NULL) {
+        end = end->next_round;
+    }
+    bool committed = write_rounds(committer, first, end);
+    for (lk_job *round = first; round != end; round = round->next_round) {
+        end_round(committer, round, committed);
+    }
+    while (first != end) {
+        lk_job *round = first;
+        first = round->next_round;
+        atomic_store(&round->collection->committing, false);
+        lk_jobs_finish(round);
+    }
+    return end;
+}
+
+static void *run(void *argument) {
+    lk_committer *committer = argument;
+    for (;;) {
+        pthread_mutex_lock(&committer->lock);
+        while (committer->first == NULL && !committer->stopping) {
+            pthread_cond_wait(&committer->work_arrived, &committer->lock);
+        }
+        lk_job *round = committer->first;
+        committer->first = NULL;
+        pthread_mutex_unlock(&committer->lock);
+        if (round == NULL) {
+            return NULL;
+        }
+        while ((round = commit_group(committer, round)) != NULL) {
+            lk_job *job = round;
+            round = job->next_round;
+            lk_catalog_change(committer->engine, job);
+            lk_jobs_finish(job);
+        }
+    }
+}
+
+static void destroy(lk_committer *committer) {
+    pthread_cond_destroy(&committer->work_arrived);
+    pthread_mutex_destroy(&committer->lock);
+    free(committer);
+}
+
+lk_committer *lk_committer_start(lk_engine *engine, lk_status *status) {
+    lk_committer *committer = calloc(1, sizeof *committer);
+    if (committer == NULL) {
+        lk_fail_memory(status);
+        return NULL;
+    }
+    committer->engine = engine;
+    pthread_mutex_init(&committer->lock, NULL);
+    pthread_cond_init(&committer->work_arrived, NULL);
+    if (!lk_thread_start(&committer->thread, "lk-store", run, committer, status)) {
+        destroy(committer);
+        return NULL;
+    }
+    return committer;
+}
+
+void lk_committer_stop(lk_committer *committer) {
+    if (committer == NULL) {
+        return;
+    }
+    pthread_mutex_lock(&committer->lock);
+    committer->stopping = true;
+    pthread_mutex_unlock(&committer->lock);
+    pthread_cond_signal(&committer->work_arrived);
+    pthread_join(committer->thread, NULL);
+    destroy(committer);
+}

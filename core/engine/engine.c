@@ -1,0 +1,99 @@
+#include "engine/engine.h"
+
+#include <lookalike/clock.h>
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static size_t or_default(size_t value, size_t fallback) {
+    return value != 0 ? value : fallback;
+}
+
+static bool start(lk_engine *engine, lk_status *status) {
+    lk_engine_options *options = &engine->options;
+    options->workers = or_default(options->workers, lk_usable_cpus());
+    options->batch_limit = or_default(options->batch_limit, LK_MAX_BATCH);
+    options->queue_jobs = or_default(options->queue_jobs, 65536);
+    options->queue_bytes = or_default(options->queue_bytes, (size_t)256 << 20);
+    if (options->workers > LK_MAX_WORKERS || options->batch_limit > LK_MAX_BATCH) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_option",
+                       "workers is %zu and batch_limit is %zu; the most are %d and %d",
+                       options->workers, options->batch_limit, LK_MAX_WORKERS, LK_MAX_BATCH);
+    }
+    engine->store = lk_store_open(options->folder, status);
+    options->folder = NULL;
+    if (engine->store == NULL || !lk_catalog_load(engine, status)) {
+        return false;
+    }
+    lk_pool_options pool = {options->workers,     options->batch_limit, options->queue_jobs,
+                            options->queue_bytes, lk_prepare,           engine};
+    engine->committer = lk_committer_start(engine, status);
+    engine->pool = engine->committer != NULL ? lk_pool_create(&pool, status) : NULL;
+    engine->janitor = engine->pool != NULL ? lk_janitor_start(engine, status) : NULL;
+    return engine->janitor != NULL;
+}
+
+lk_engine *lk_engine_open(const lk_engine_options *options, lk_status *status) {
+    lk_engine *engine = calloc(1, sizeof *engine);
+    if (engine == NULL) {
+        lk_fail_memory(status);
+        return NULL;
+    }
+    engine->options = *options;
+    if (!lk_registry_init(&engine->registry, status) || !start(engine, status)) {
+        lk_engine_close(engine);
+        return NULL;
+    }
+    return engine;
+}
+
+void lk_engine_close(lk_engine *engine) {
+    if (engine == NULL) {
+        return;
+    }
+    lk_janitor_stop(engine->janitor);
+    lk_pool_destroy(engine->pool);
+    lk_committer_stop(engine->committer);
+    lk_registry_release(&engine->registry);
+    lk_store_close(engine->store);
+    free(engine);
+}
+
+lk_counters lk_engine_counters(const lk_engine *engine) {
+    lk_counters counters = {.writes = atomic_load(&engine->writes),
+                            .commits = atomic_load(&engine->commits)};
+    lk_pool_count(engine->pool, &counters);
+    return counters;
+}
+
+uint64_t lk_engine_worker_jobs(const lk_engine *engine, size_t worker) {
+    return lk_pool_worker_tasks(engine->pool, worker);
+}
+
+uint64_t lk_engine_now(lk_engine *engine) {
+    const lk_engine_options *options = &engine->options;
+    uint64_t now = options->now_ms != NULL ? options->now_ms(options->context) : lk_unix_ms();
+    uint64_t latest = atomic_load(&engine->latest_ms);
+    while (latest < now && !atomic_compare_exchange_weak(&engine->latest_ms, &latest, now)) {
+    }
+    return latest > now ? latest : now;
+}
+
+lk_bytes lk_engine_name(const lk_engine *engine, lk_bytes name) {
+    return name.size > 0 || engine->options.no_default_collection
+               ? name
+               : lk_bytes_of(LK_DEFAULT_COLLECTION);
+}
+
+void lk_engine_warn(const lk_engine *engine, const char *format, ...) {
+    if (engine->options.warn == NULL) {
+        return;
+    }
+    char message[512];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    engine->options.warn(engine->options.context, message);
+}

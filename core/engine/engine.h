@@ -1,0 +1,89 @@
+/* The stages that a job passes through: prepare, order, decide, commit, reply. */
+#ifndef LOOKALIKE_ENGINE_ENGINE_H
+#define LOOKALIKE_ENGINE_ENGINE_H
+
+#include "engine/job.h"
+#include "engine/registry.h"
+
+#define LK_DEFAULT_COLLECTION "default"
+
+typedef struct lk_committer lk_committer;
+typedef struct lk_janitor lk_janitor;
+
+struct lk_engine {
+    lk_engine_options options;
+    lk_store *store;
+    lk_registry registry;
+    lk_pool *pool;
+    lk_committer *committer;
+    lk_janitor *janitor;
+    atomic_uint_least64_t latest_ms;
+    /* Ordered jobs that are not yet done. Bounding them bounds every queue after the pool's, and
+     * leaves the pool to reads when the disk stalls. */
+    atomic_size_t ordered_jobs;
+    atomic_size_t ordered_bytes;
+    atomic_uint_least64_t writes;
+    atomic_uint_least64_t commits;
+};
+
+/* Never runs backwards, so that what has expired stays so. */
+uint64_t lk_engine_now(lk_engine *engine);
+
+/* The collection that a request's name means. Empty if it names none. */
+lk_bytes lk_engine_name(const lk_engine *engine, lk_bytes name);
+
+__attribute__((format(printf, 2, 3))) void lk_engine_warn(const lk_engine *engine,
+                                                          const char *format, ...);
+
+/* ---- Prepare ---- */
+
+/* The pool's function. The batch goes on through every stage that this thread can give it. */
+void lk_prepare(void *engine, lk_task *const *tasks, size_t count);
+
+/* ---- Order, and reply ---- */
+
+/* Fails the job if its stream was cancelled or is past its deadline. */
+bool lk_job_drop_if_unwanted(lk_job *job);
+
+/* Passes on each job whose turn has come. Returns the collections whose queues this thread has
+ * come to own, linked by `next_owned`. */
+lk_collection *lk_jobs_prepared(lk_task *const *tasks, size_t count);
+
+/* Completes a list of released jobs. The caller may not touch them afterwards. */
+void lk_jobs_finish(lk_job *first);
+
+/* ---- Decide ---- */
+
+/* Queues a job. If no thread owned the queue, the caller now does, and it is added to `owned`. */
+void lk_decide_enqueue(lk_job *job, lk_collection **owned);
+
+/* Drains the queues, and gives them up. */
+void lk_decide_all(lk_engine *engine, lk_collection *owned);
+
+/* ---- Commit ---- */
+
+lk_committer *lk_committer_start(lk_engine *engine, lk_status *status);
+void lk_committer_stop(lk_committer *committer);
+
+/* Takes a round: a list of jobs, and the changes that they wait for. With NULL changes it is one
+ * job that creates or deletes a collection. */
+void lk_committer_enqueue(lk_committer *committer, lk_job *first, lk_changes *changes);
+
+/* ---- The list of collections ---- */
+
+bool lk_catalog_load(lk_engine *engine, lk_status *status);
+
+/* Creates or deletes a collection, in a transaction of its own. */
+void lk_catalog_change(lk_engine *engine, lk_job *job);
+
+void lk_catalog_list(lk_engine *engine, lk_answer *answer);
+
+/* Warns once when a collection has grown to where wrong matches are likely. */
+void lk_catalog_check_size(lk_engine *engine, lk_collection *collection, const lk_state *state);
+
+/* ---- Expiry and compaction ---- */
+
+lk_janitor *lk_janitor_start(lk_engine *engine, lk_status *status);
+void lk_janitor_stop(lk_janitor *janitor);
+
+#endif

@@ -1,0 +1,182 @@
+#include "engine/job.h"
+
+#include "collection/check.h"
+#include "engine/engine.h"
+
+#include <stdlib.h>
+
+enum {
+    /* Room for a thousand matches with ordinary ids. */
+    KEPT_BUFFER_BYTES = 128 * 1024,
+    JOB_NS = 500,
+    STORE_READ_NS = 10000,
+    /* For each byte of a put: hashing, and the SHA-256. */
+    PUT_BYTE_NS = 3,
+    SLOW_NS = 2000000,
+};
+
+lk_job *lk_job_create(void) {
+    return calloc(1, sizeof(lk_job));
+}
+
+static void release_buffers(lk_job *job, size_t kept_bytes) {
+    lk_buffer *buffers[] = {&job->scratch, &job->answer.items, &job->answer.text};
+    for (size_t i = 0; i < sizeof buffers / sizeof(lk_buffer *); i++) {
+        if (buffers[i]->capacity > kept_bytes) {
+            lk_buffer_release(buffers[i]);
+        }
+    }
+}
+
+void lk_job_destroy(lk_job *job) {
+    if (job != NULL) {
+        release_buffers(job, 0);
+        free(job);
+    }
+}
+
+lk_request *lk_job_request(lk_job *job) {
+    return &job->request;
+}
+
+const lk_result *lk_job_result(const lk_job *job) {
+    return &job->answer.result;
+}
+
+size_t lk_job_clear(lk_job *job) {
+    job->request = (lk_request){.score = {.top_k = 0}};
+    release_buffers(job, KEPT_BUFFER_BYTES);
+    return sizeof *job + job->scratch.capacity + job->answer.items.capacity +
+           job->answer.text.capacity;
+}
+
+static size_t greater(size_t left, size_t right) {
+    return left > right ? left : right;
+}
+
+size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request) {
+    if (request->operation != LK_SCORE) {
+        return LK_MAX_ANSWER_BYTES;
+    }
+    const lk_score_request *score = &request->score;
+    size_t id_bytes = score->id.size;
+    size_t payload_bytes = score->payload.size;
+    lk_collection *collection =
+        lk_registry_find(&engine->registry, lk_engine_name(engine, request->collection));
+    if (collection != NULL) {
+        id_bytes = greater(id_bytes, atomic_load(&collection->longest_id));
+        payload_bytes = greater(payload_bytes, atomic_load(&collection->largest_payload));
+        lk_collection_release(collection);
+    }
+    size_t matches =
+        score->top_k == 0 || score->top_k > LK_MAX_TOP_K ? LK_DEFAULT_TOP_K : score->top_k;
+    size_t text = matches * (id_bytes + (score->with_details ? payload_bytes : 0));
+    return sizeof(lk_job) + matches * (sizeof(lk_match) + sizeof(lk_neighbour)) +
+           (text < LK_MAX_ANSWER_BYTES ? text : LK_MAX_ANSWER_BYTES);
+}
+
+static bool writes(const lk_request *request) {
+    switch (request->operation) {
+    case LK_SCORE:
+        return request->score.remember;
+    case LK_GET_REFERENCE:
+    case LK_EXPORT_REFERENCES:
+    case LK_GET_COLLECTION:
+    case LK_LIST_COLLECTIONS:
+        return false;
+    default:
+        return true;
+    }
+}
+
+static void estimate_score(lk_job *job) {
+    enum { MATCH_NS = 150 };
+    const lk_score_request *score = &job->request.score;
+    job->task.bytes = score->id.size + score->picture.bytes.size + score->payload.size;
+    job->task.cost_ns += atomic_load_explicit(&job->collection->search_ns, memory_order_relaxed) +
+                         (score->top_k <= LK_MAX_TOP_K ? score->top_k * MATCH_NS : 0);
+    if (score->picture.form == LK_PICTURE_THUMBNAIL) {
+        job->task.cost_ns += job->collection->algorithm->thumbnail_ns;
+    }
+    if (score->with_details || score->exact || score->remember) {
+        job->task.cost_ns += STORE_READ_NS;
+    }
+}
+
+static void estimate(lk_job *job) {
+    const lk_request *request = &job->request;
+    lk_task *task = &job->task;
+    switch (request->operation) {
+    case LK_SCORE:
+        estimate_score(job);
+        return;
+    case LK_PUT_REFERENCES:
+        for (size_t i = 0; i < request->put.count && i < LK_MAX_PUT_REFERENCES; i++) {
+            const lk_reference *reference = &request->put.references[i];
+            task->bytes += sizeof *reference + reference->id.size + reference->payload.size +
+                           reference->picture.bytes.size;
+        }
+        task->cost_ns += task->bytes * PUT_BYTE_NS;
+        break;
+    case LK_DELETE_REFERENCES:
+        for (size_t i = 0; i < request->remove.count && i < LK_MAX_DELETE_IDS; i++) {
+            task->bytes += sizeof(lk_bytes) + request->remove.ids[i].size;
+        }
+        task->cost_ns += task->bytes;
+        break;
+    case LK_SET_PAYLOAD:
+        task->bytes = request->set_payload.id.size + request->set_payload.payload.size;
+        break;
+    case LK_EXPORT_REFERENCES:
+        task->cost_ns = SLOW_NS;
+        break;
+    default:
+        task->cost_ns += STORE_READ_NS;
+    }
+    task->lane = task->cost_ns >= SLOW_NS ? LK_LANE_SLOW : task->lane;
+}
+
+static bool find_collection(lk_job *job, lk_engine *engine, const lk_job *previous) {
+    lk_status *status = lk_job_status(job);
+    lk_operation operation = job->request.operation;
+    if (operation == LK_LIST_COLLECTIONS) {
+        return true;
+    }
+    if (job->name.size == 0) {
+        return lk_fail(
+            status, LK_INVALID_ARGUMENT, "bad_collection_name",
+            "the collection name is empty, and there is no default collection; name one");
+    }
+    if (operation == LK_CREATE_COLLECTION || operation == LK_DELETE_COLLECTION) {
+        return lk_check_name(job->name, status);
+    }
+    job->collection = previous != NULL && previous->collection != NULL &&
+                              lk_bytes_equal(previous->name, job->name)
+                          ? lk_collection_retain(previous->collection)
+                          : lk_registry_find(&engine->registry, job->name);
+    return job->collection != NULL || lk_fail_no_collection(job->name, status);
+}
+
+void lk_job_admit(lk_job *job, lk_engine *engine, const lk_job *previous, bool bulk) {
+    job->answer.result = (lk_result){0};
+    job->task = (lk_task){.lane = bulk ? LK_LANE_BULK : LK_LANE_SINGLE, .cost_ns = JOB_NS};
+    job->stage = LK_STAGE_QUEUED;
+    job->next_in_stream = NULL;
+    job->collection = NULL;
+    job->name = lk_engine_name(engine, job->request.collection);
+    job->writes = false;
+    job->ordered = false;
+    if (job->request.operation > LK_DELETE_COLLECTION) {
+        lk_fail(lk_job_status(job), LK_INVALID_ARGUMENT, "bad_operation", "operation %d is unknown",
+                (int)job->request.operation);
+    } else if (find_collection(job, engine, previous)) {
+        job->writes = job->tidies || writes(&job->request);
+        estimate(job);
+    }
+}
+
+bool lk_job_is_plain(const lk_job *job) {
+    const lk_request *request = &job->request;
+    return lk_job_failed(job) || (!job->ordered && request->operation == LK_SCORE &&
+                                  !request->score.with_details && !request->score.exact);
+}

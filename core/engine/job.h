@@ -1,0 +1,62 @@
+#ifndef LOOKALIKE_ENGINE_JOB_H
+#define LOOKALIKE_ENGINE_JOB_H
+
+#include "collection/score.h"
+#include "pool/pool.h"
+
+typedef enum lk_stage {
+    LK_STAGE_QUEUED,
+    /* Waits for the jobs before it in its stream to be prepared. */
+    LK_STAGE_PREPARED,
+    /* Is being decided or committed. */
+    LK_STAGE_RELEASED,
+    LK_STAGE_DONE,
+} lk_stage;
+
+struct lk_job {
+    /* First, so that the pool's task is the job. */
+    lk_task task;
+    lk_request request;
+
+    lk_stream *stream;
+    /* The stream's lock guards these two. */
+    lk_job *next_in_stream;
+    lk_stage stage;
+
+    /* Held until the job is done. NULL if the job is about the list of collections. */
+    lk_collection *collection;
+    /* The request's collection name, with the default filled in. */
+    lk_bytes name;
+    bool writes;
+    /* It must be decided: it writes, or follows a write of its stream that is not yet answered. */
+    bool ordered;
+    /* The janitor's job, which asks for expiry and compaction in place of its request. */
+    bool tidies;
+
+    /* In a collection's queue, and then in a round that waits to be committed. */
+    lk_job *next;
+    /* The first job of a round stands for it in the commit queue. */
+    lk_job *next_round;
+    lk_changes *changes;
+
+    lk_scoring scoring;
+    lk_buffer scratch;
+    lk_answer answer;
+};
+
+static inline lk_status *lk_job_status(lk_job *job) {
+    return &job->answer.result.status;
+}
+
+static inline bool lk_job_failed(const lk_job *job) {
+    return job->answer.result.status.code != LK_OK;
+}
+
+/* Finds the job's collection, and what the job is likely to cost. A failure goes to its result.
+ * `previous`, if not NULL, is a job that still holds its collection. */
+void lk_job_admit(lk_job *job, lk_engine *engine, const lk_job *previous, bool bulk);
+
+/* Whether it needs only memory, and no turn. */
+bool lk_job_is_plain(const lk_job *job);
+
+#endif

@@ -1,0 +1,91 @@
+/* What any worker can do for a job, in parallel with all others: check, hash and search. */
+#include "collection/operations.h"
+#include "engine/engine.h"
+
+static bool is_scoring(const lk_job *job) {
+    return job->request.operation == LK_SCORE && !lk_job_failed(job);
+}
+
+/* Reads the published state, and a newer one for as long as that proves to be behind the store. */
+static void read_alone(lk_engine *engine, lk_job *job) {
+    for (bool outdated = true; outdated;) {
+        lk_state state = lk_collection_pin(job->collection);
+        lk_reader reader = {job->collection, &state, lk_engine_now(engine), NULL, false};
+        if (job->request.operation == LK_SCORE) {
+            lk_scoring *scoring = &job->scoring;
+            lk_scorings_search(&reader, &scoring, 1);
+            (void)lk_scoring_answer(scoring, &reader);
+        } else {
+            lk_operation_read(&reader, &job->request, &job->answer);
+        }
+        lk_view_release(state.view);
+        outdated = reader.outdated;
+    }
+}
+
+static void begin(lk_engine *engine, lk_job *job) {
+    const lk_request *request = &job->request;
+    if (lk_job_failed(job) || lk_job_drop_if_unwanted(job)) {
+        return;
+    }
+    if (request->operation == LK_SCORE) {
+        (void)lk_scoring_begin(&job->scoring, job->collection->algorithm, &request->score,
+                               &job->answer, &job->scratch);
+    } else if (request->operation == LK_LIST_COLLECTIONS) {
+        lk_catalog_list(engine, &job->answer);
+    } else if (job->collection != NULL &&
+               lk_operation_prepare(job->collection, request, &job->answer, &job->scratch) &&
+               !job->ordered) {
+        read_alone(engine, job);
+    }
+}
+
+static void score_together(lk_engine *engine, lk_job *const *jobs, size_t count) {
+    lk_state state = lk_collection_pin(jobs[0]->collection);
+    lk_reader reader = {jobs[0]->collection, &state, lk_engine_now(engine), NULL, false};
+    lk_scoring *scorings[LK_MAX_BATCH];
+    for (size_t i = 0; i < count; i++) {
+        scorings[i] = &jobs[i]->scoring;
+    }
+    lk_scorings_search(&reader, scorings, count);
+    for (size_t i = 0; i < count; i++) {
+        reader.outdated = false;
+        if (jobs[i]->ordered) {
+            /* If the search was incomplete, deciding makes it again. */
+            lk_job_status(jobs[i])->code = LK_OK;
+            lk_scoring_anticipate(scorings[i], &reader);
+        } else if (!lk_scoring_answer(scorings[i], &reader) &&
+                   (reader.outdated || scorings[i]->incomplete)) {
+            read_alone(engine, jobs[i]);
+        }
+    }
+    lk_view_release(state.view);
+}
+
+void lk_prepare(void *engine, lk_task *const *tasks, size_t count) {
+    lk_job *unscored[LK_MAX_BATCH];
+    size_t unscored_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        lk_job *job = (lk_job *)tasks[i];
+        begin(engine, job);
+        if (is_scoring(job)) {
+            unscored[unscored_count++] = job;
+        }
+    }
+    while (unscored_count > 0) {
+        const lk_collection *collection = unscored[0]->collection;
+        lk_job *group[LK_MAX_BATCH];
+        size_t group_count = 0;
+        size_t left = 0;
+        for (size_t i = 0; i < unscored_count; i++) {
+            if (unscored[i]->collection == collection) {
+                group[group_count++] = unscored[i];
+            } else {
+                unscored[left++] = unscored[i];
+            }
+        }
+        score_together(engine, group, group_count);
+        unscored_count = left;
+    }
+    lk_decide_all(engine, lk_jobs_prepared(tasks, count));
+}

@@ -1,0 +1,170 @@
+/* The owner's side of a stream. */
+#include "engine/stream.h"
+
+#include <errno.h>
+#include <semaphore.h>
+#include <stdlib.h>
+
+enum {
+    JOBS_AT_ONCE = 128,
+    /* Handing work to a worker and taking it back costs two wake-ups: some 20 us of CPU. */
+    INLINE_NS = 50000,
+};
+
+lk_stream *lk_stream_create(lk_engine *engine, lk_status *status) {
+    lk_stream *stream = calloc(1, sizeof *stream);
+    if (stream == NULL) {
+        lk_fail_memory(status);
+        return NULL;
+    }
+    stream->engine = engine;
+    pthread_mutex_init(&stream->lock, NULL);
+    return stream;
+}
+
+void lk_stream_destroy(lk_stream *stream) {
+    if (stream != NULL) {
+        pthread_mutex_destroy(&stream->lock);
+        free(stream);
+    }
+}
+
+void lk_stream_begin(lk_stream *stream, const lk_stream_options *options) {
+    stream->options = *options;
+    atomic_store_explicit(&stream->cancelled, false, memory_order_relaxed);
+}
+
+void lk_stream_cancel(lk_stream *stream) {
+    atomic_store(&stream->cancelled, true);
+}
+
+static bool reserve_turn(lk_engine *engine, const lk_job *job) {
+    size_t jobs = atomic_fetch_add(&engine->ordered_jobs, 1);
+    size_t bytes = atomic_fetch_add(&engine->ordered_bytes, job->task.bytes) + job->task.bytes;
+    return jobs == 0 || (jobs < engine->options.queue_jobs && bytes <= engine->options.queue_bytes);
+}
+
+void lk_stream_settle(lk_stream *stream, lk_job *job) {
+    stream->unanswered_writes -= job->writes;
+    if (job->ordered) {
+        atomic_fetch_sub(&stream->engine->ordered_jobs, 1);
+        atomic_fetch_sub(&stream->engine->ordered_bytes, job->task.bytes);
+    }
+    job->stage = LK_STAGE_DONE;
+}
+
+/* Adds jobs to the stream until one finds no room to be decided. Returns how many. */
+static size_t link_jobs(lk_stream *stream, lk_job *const *jobs, size_t count) {
+    size_t linked = 0;
+    pthread_mutex_lock(&stream->lock);
+    for (; linked < count; linked++) {
+        lk_job *job = jobs[linked];
+        job->stream = stream;
+        job->ordered = job->writes || (job->collection != NULL && stream->unanswered_writes > 0);
+        stream->unanswered_writes += job->writes;
+        if (job->ordered && !reserve_turn(stream->engine, job)) {
+            lk_stream_settle(stream, job);
+            break;
+        }
+        *(stream->first != NULL ? &stream->last->next_in_stream : &stream->first) = job;
+        stream->last = job;
+        stream->turn = stream->turn != NULL ? stream->turn : job;
+    }
+    pthread_mutex_unlock(&stream->lock);
+    return linked;
+}
+
+/* Takes back the stream's last jobs, which the pool had no room for. */
+static void unlink_jobs(lk_stream *stream, lk_job *const *jobs, size_t count) {
+    pthread_mutex_lock(&stream->lock);
+    lk_job **link = &stream->first;
+    for (stream->last = NULL; *link != jobs[0]; link = &stream->last->next_in_stream) {
+        stream->last = *link;
+    }
+    *link = NULL;
+    stream->turn = stream->turn != jobs[0] ? stream->turn : NULL;
+    for (size_t i = 0; i < count; i++) {
+        lk_stream_settle(stream, jobs[i]);
+    }
+    pthread_mutex_unlock(&stream->lock);
+}
+
+static bool should_run_here(const lk_stream *stream, lk_job *const *jobs, size_t count) {
+    uint64_t cost = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (stream->owner_waits ? jobs[i]->ordered : !lk_job_is_plain(jobs[i])) {
+            return false;
+        }
+        cost += jobs[i]->task.cost_ns;
+    }
+    return stream->owner_waits || cost <= INLINE_NS;
+}
+
+static size_t submit_some(lk_stream *stream, lk_job *const *jobs, size_t count, bool may_run) {
+    lk_engine *engine = stream->engine;
+    lk_task *tasks[JOBS_AT_ONCE];
+    for (size_t i = 0; i < count; i++) {
+        lk_job_admit(jobs[i], engine, i > 0 ? jobs[i - 1] : NULL, stream->options.bulk);
+        tasks[i] = &jobs[i]->task;
+    }
+    size_t linked = link_jobs(stream, jobs, count);
+    size_t accepted = linked;
+    if (may_run && should_run_here(stream, jobs, linked)) {
+        lk_pool_run_here(engine->pool, tasks, linked);
+    } else {
+        accepted = lk_pool_submit(engine->pool, tasks, linked);
+    }
+    if (accepted < linked) {
+        unlink_jobs(stream, jobs + accepted, linked - accepted);
+    }
+    for (size_t i = accepted; i < count; i++) {
+        lk_collection_release(jobs[i]->collection);
+    }
+    return accepted;
+}
+
+size_t lk_stream_submit(lk_stream *stream, lk_job *const *jobs, size_t count, lk_status *refusal) {
+    size_t accepted = 0;
+    while (accepted < count) {
+        size_t offered = count - accepted < JOBS_AT_ONCE ? count - accepted : JOBS_AT_ONCE;
+        size_t taken = submit_some(stream, jobs + accepted, offered, offered == count);
+        accepted += taken;
+        if (taken < offered) {
+            lk_fail(refusal, LK_UNAVAILABLE, "overloaded", "the queue is full; try again shortly");
+            break;
+        }
+    }
+    return accepted;
+}
+
+size_t lk_stream_collect(lk_stream *stream) {
+    size_t count = 0;
+    pthread_mutex_lock(&stream->lock);
+    for (; stream->first != NULL && stream->first->stage == LK_STAGE_DONE; count++) {
+        stream->first = stream->first->next_in_stream;
+    }
+    stream->announced = false;
+    pthread_mutex_unlock(&stream->lock);
+    return count;
+}
+
+static void post(void *semaphore) {
+    sem_post(semaphore);
+}
+
+bool lk_engine_run(lk_engine *engine, lk_job *job) {
+    sem_t done;
+    sem_init(&done, 0, 0);
+    lk_stream stream = {
+        .engine = engine, .options = {.ready = post, .context = &done}, .owner_waits = true};
+    pthread_mutex_init(&stream.lock, NULL);
+    if (lk_stream_submit(&stream, &job, 1, lk_job_status(job)) == 1) {
+        while (sem_wait(&done) != 0 && errno == EINTR) {
+        }
+        lk_stream_collect(&stream);
+    }
+    job->stream = NULL;
+    pthread_mutex_destroy(&stream.lock);
+    sem_destroy(&done);
+    return !lk_job_failed(job);
+}

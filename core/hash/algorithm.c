@@ -1,0 +1,21 @@
+#include "hash/algorithm.h"
+
+static const lk_algorithm *const ALGORITHMS[] = {&lk_phash_algorithm};
+
+const lk_algorithm *lk_algorithm_find(uint32_t id, lk_status *status) {
+    id = id != 0 ? id : LK_ALGORITHM_PHASH;
+    for (size_t i = 0; i < sizeof ALGORITHMS / sizeof(const lk_algorithm *); i++) {
+        if (ALGORITHMS[i]->id == id) {
+            return ALGORITHMS[i];
+        }
+    }
+    if (id == LK_ALGORITHM_PDQ || id == LK_ALGORITHM_ROBUST) {
+        lk_fail(status, LK_UNIMPLEMENTED, "unimplemented",
+                "the %s algorithm is not implemented; use ALGORITHM_PHASH",
+                id == LK_ALGORITHM_PDQ ? "PDQ" : "robust");
+    } else {
+        lk_fail(status, LK_INVALID_ARGUMENT, "bad_algorithm",
+                "algorithm %d is unknown; use ALGORITHM_PHASH", (int)id);
+    }
+    return NULL;
+}

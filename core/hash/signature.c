@@ -1,0 +1,95 @@
+#include "hash/signature.h"
+
+#include <lookalike/hash.h>
+
+/* The EVP interface that replaces these calls allocates for each digest, and can fail. */
+#define OPENSSL_API_COMPAT 10101
+#include <openssl/sha.h>
+
+#include <endian.h>
+#include <string.h>
+
+static int digit_value(uint8_t digit) {
+    if (digit >= '0' && digit <= '9') {
+        return digit - '0';
+    }
+    digit |= 0x20;
+    return digit >= 'a' && digit <= 'f' ? digit - 'a' + 10 : -1;
+}
+
+static bool parse_hex(const lk_algorithm *algorithm, lk_bytes hex, uint64_t *signature,
+                      lk_status *status) {
+    size_t digits = algorithm->signature_words * 16;
+    if (hex.size != digits) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_hash",
+                       "hash is %zu characters; a %s hash is %zu hex digits", hex.size,
+                       algorithm->name, digits);
+    }
+    memset(signature, 0, digits / 2);
+    for (size_t i = 0; i < digits; i++) {
+        int value = digit_value(hex.data[i]);
+        if (value < 0) {
+            return lk_fail(status, LK_INVALID_ARGUMENT, "bad_hash",
+                           "hash has '%c' at character %zu; it must be %zu hex digits",
+                           hex.data[i] ? hex.data[i] : '?', i + 1, digits);
+        }
+        signature[i / 16] = signature[i / 16] << 4 | (uint64_t)value;
+    }
+    return true;
+}
+
+bool lk_signature_of(const lk_algorithm *algorithm, lk_picture picture, uint64_t *signature,
+                     uint32_t *quality, lk_status *status) {
+    switch (picture.form) {
+    case LK_PICTURE_THUMBNAIL:
+        if (picture.bytes.size != LK_THUMBNAIL_BYTES) {
+            return lk_fail(status, LK_INVALID_ARGUMENT, "bad_thumbnail",
+                           "thumbnail is %zu bytes; it must be 4096 (64 x 64 grey, a byte a pixel)",
+                           picture.bytes.size);
+        }
+        algorithm->reduce_thumbnail(picture.bytes.data, signature);
+        if (quality != NULL) {
+            *quality = lk_quality(picture.bytes.data);
+        }
+        return true;
+    case LK_PICTURE_HASH:
+        if (quality != NULL) {
+            *quality = 100;
+        }
+        return parse_hex(algorithm, picture.bytes, signature, status);
+    case LK_PICTURE_IMAGE:
+        return lk_fail(status, LK_UNIMPLEMENTED, "unimplemented",
+                       "image files are not implemented; send a 64 x 64 grey thumbnail or a hash");
+    default:
+        return lk_fail(status, LK_INVALID_ARGUMENT, "no_picture",
+                       "there is no picture; set thumbnail or hash");
+    }
+}
+
+void lk_signature_to_hex(const uint64_t *signature, size_t words, uint8_t *hex) {
+    for (size_t i = 0; i < words * 16; i++) {
+        hex[i] = (uint8_t) "0123456789abcdef"[signature[i / 16] >> (60 - i % 16 * 4) & 15];
+    }
+}
+
+void lk_signature_to_bytes(const uint64_t *signature, size_t words, uint8_t *bytes) {
+    for (size_t i = 0; i < words; i++) {
+        uint64_t word = htobe64(signature[i]);
+        memcpy(bytes + i * sizeof word, &word, sizeof word);
+    }
+}
+
+void lk_signature_from_bytes(const uint8_t *bytes, size_t words, uint64_t *signature) {
+    for (size_t i = 0; i < words; i++) {
+        uint64_t word = 0;
+        memcpy(&word, bytes + i * sizeof word, sizeof word);
+        signature[i] = be64toh(word);
+    }
+}
+
+void lk_digest(lk_bytes bytes, uint8_t *digest) {
+    SHA256_CTX context;
+    SHA256_Init(&context);
+    SHA256_Update(&context, bytes.data, bytes.size);
+    SHA256_Final(digest, &context);
+}

@@ -1,0 +1,12 @@
+#ifndef LOOKALIKE_THREAD_H
+#define LOOKALIKE_THREAD_H
+
+#include <lookalike/status.h>
+
+#include <pthread.h>
+
+/* Starts a thread that shows in profilers as `name`, of at most 15 characters. */
+bool lk_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                     lk_status *status);
+
+#endif

@@ -1,0 +1,97 @@
+/* Codes in order of age, in views that never change.
+ *
+ * Each reference has a position, which rises with age and is never altered; its codes; and a label
+ * of its owner's bytes, which a search does not touch until the codes have matched. One thread
+ * changes an index. Any number may read the views that it hands out, and neither waits. */
+#ifndef LOOKALIKE_INDEX_INDEX_H
+#define LOOKALIKE_INDEX_INDEX_H
+
+#include <lookalike/bytes.h>
+
+#define LK_NEVER UINT64_MAX
+
+enum { LK_MAX_QUERY_CODES = 64 };
+
+/* The distance from a query to a reference is the least over all pairs of their codes. */
+typedef struct lk_shape {
+    /* 1 for 64 bits, 4 for 256. */
+    size_t code_words;
+    size_t reference_codes;
+    size_t query_codes;
+} lk_shape;
+
+typedef struct lk_view lk_view;
+
+/* A live reference. The label lasts as long as the view that it was read from. */
+typedef struct lk_entry {
+    uint64_t position;
+    lk_bytes label;
+    /* The one thing about a reference that can change: see lk_index_mark. */
+    bool marked;
+} lk_entry;
+
+/* When a reference expires, or LK_NEVER. */
+typedef uint64_t lk_due_function(void *context, const lk_entry *entry);
+
+/* ---- Reading ---- */
+
+/* An empty view, or NULL when out of memory. */
+lk_view *lk_view_create(lk_shape shape);
+lk_view *lk_view_retain(lk_view *view);
+void lk_view_release(lk_view *view);
+
+uint64_t lk_view_count(const lk_view *view);
+
+/* One more than the greatest position that was ever appended. */
+uint64_t lk_view_end(const lk_view *view);
+
+bool lk_view_find(const lk_view *view, uint64_t position, lk_entry *entry);
+
+/* Finds the first live reference at or after `position`. */
+bool lk_view_next(const lk_view *view, uint64_t position, lk_entry *entry);
+
+/* Visits every live reference, oldest first, until `visit` returns false. */
+bool lk_view_visit(const lk_view *view, bool (*visit)(void *context, const lk_entry *entry),
+                   void *context);
+
+/* Copies out the codes of the live reference at `position`. */
+void lk_view_codes(const lk_view *view, uint64_t position, uint64_t *codes);
+
+/* No reference expires before this. It may be too early, until lk_index_expire has looked. */
+uint64_t lk_view_due(const lk_view *view);
+
+uint64_t lk_view_count_due(const lk_view *view, uint64_t now, lk_due_function *due_of,
+                           void *context);
+
+/* Whether lk_index_compact would find work. */
+bool lk_view_wants_compaction(const lk_view *view);
+
+/* ---- Changing ---- */
+
+/* An index is its holder's pointer to a view. To publish it, retain the view: a change copies
+ * whatever another holder can see. To undo changes, put back a view retained before them; no view
+ * made since may then be read again.
+ *
+ * The functions below return false when out of memory, and may then have done part of the work. */
+
+/* `position` is at least lk_view_end. `due` is when the reference expires. */
+bool lk_index_append(lk_view **index, uint64_t position, const uint64_t *codes, lk_bytes label,
+                     uint64_t due);
+
+/* These two take the position of a live reference. */
+bool lk_index_remove(lk_view **index, uint64_t position);
+bool lk_index_mark(lk_view **index, uint64_t position);
+
+/* Removes references that are due, looking at up to `block_limit` blocks of 512. It calls
+ * `removing` for each first, and fails if that does. */
+bool lk_index_expire(lk_view **index, uint64_t now, size_t block_limit, lk_due_function *due_of,
+                     bool (*removing)(void *context, const lk_entry *entry), void *context);
+
+/* Call it when references may have become due earlier than was said. */
+bool lk_index_reset_due(lk_view **index);
+
+/* Does one bounded step of giving back the memory of removed references, and of joining short
+ * segments. What a view holds is the same afterwards. */
+bool lk_index_compact(lk_view **index);
+
+#endif

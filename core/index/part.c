@@ -1,0 +1,215 @@
+#include "index/part.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static size_t round_to_planes(size_t bytes) {
+    return (bytes + sizeof(lk_plane) - 1) / sizeof(lk_plane) * sizeof(lk_plane);
+}
+
+/* One allocation, left untouched so that the unused end of it need not be resident. */
+static lk_segment *create_segment(const lk_shape *shape, uint64_t first_position, size_t capacity,
+                                  size_t label_capacity) {
+    size_t header_bytes = round_to_planes(sizeof(lk_segment));
+    size_t planes =
+        lk_blocks_for(capacity) * shape->reference_codes * lk_sheet_planes(shape->code_words);
+    size_t column_bytes = (2 * capacity + 1) * sizeof(uint32_t);
+    size_t size = header_bytes + planes * sizeof(lk_plane) + column_bytes + label_capacity;
+    lk_segment *segment = aligned_alloc(sizeof(lk_plane), round_to_planes(size));
+    if (segment == NULL) {
+        return NULL;
+    }
+    atomic_init(&segment->holders, 1);
+    segment->first_position = first_position;
+    segment->capacity = capacity;
+    segment->label_capacity = label_capacity;
+    segment->sheets = (lk_plane *)((uint8_t *)segment + header_bytes);
+    segment->offsets = (uint32_t *)(segment->sheets + planes);
+    segment->label_starts = segment->offsets + capacity;
+    segment->labels = (uint8_t *)(segment->label_starts + capacity + 1);
+    segment->label_starts[0] = 0;
+    return segment;
+}
+
+/* The blocks that are in use, and the rows, are left for the caller to fill. */
+static lk_part *allocate_part(const lk_shape *shape, size_t blocks, bool open) {
+    size_t bitmap_words = blocks * LK_PLANE_WORDS;
+    size_t words = 2 * bitmap_words + blocks + (open ? LK_LANES * lk_row_words(shape) : 0);
+    lk_part *part = malloc(sizeof *part + words * sizeof(uint64_t));
+    if (part == NULL) {
+        return NULL;
+    }
+    memset(part, 0, sizeof *part);
+    atomic_init(&part->holders, 1);
+    part->due = LK_NEVER;
+    part->live = part->storage;
+    part->marked = part->live + bitmap_words;
+    part->block_due = part->marked + bitmap_words;
+    part->rows = open ? part->block_due + blocks : NULL;
+    return part;
+}
+
+lk_part *lk_part_create(const lk_shape *shape, uint64_t first_position, size_t capacity,
+                        size_t label_capacity) {
+    lk_part *part = allocate_part(shape, lk_blocks_for(capacity), true);
+    if (part == NULL) {
+        return NULL;
+    }
+    part->segment = create_segment(shape, first_position, capacity, label_capacity);
+    if (part->segment == NULL) {
+        free(part);
+        return NULL;
+    }
+    return part;
+}
+
+void lk_part_release(lk_part *part) {
+    if (part == NULL || atomic_fetch_sub(&part->holders, 1) != 1) {
+        return;
+    }
+    if (atomic_fetch_sub(&part->segment->holders, 1) == 1) {
+        free(part->segment);
+    }
+    free(part);
+}
+
+static lk_part *copy_part(const lk_part *part, const lk_shape *shape, bool open) {
+    size_t blocks = lk_blocks_for(part->count);
+    lk_part *copy =
+        allocate_part(shape, open ? lk_blocks_for(part->segment->capacity) : blocks, open);
+    if (copy == NULL) {
+        return NULL;
+    }
+    atomic_fetch_add(&part->segment->holders, 1);
+    copy->segment = part->segment;
+    copy->count = part->count;
+    copy->live_count = part->live_count;
+    copy->sealed_count = part->sealed_count;
+    copy->due = part->due;
+    memcpy(copy->live, part->live, blocks * sizeof(lk_plane));
+    memcpy(copy->marked, part->marked, blocks * sizeof(lk_plane));
+    memcpy(copy->block_due, part->block_due, blocks * sizeof(uint64_t));
+    if (open) {
+        size_t row_count = part->count - part->sealed_count;
+        memcpy(copy->rows, part->rows, row_count * lk_row_words(shape) * sizeof(uint64_t));
+    }
+    return copy;
+}
+
+bool lk_part_unshare(lk_part **part, const lk_shape *shape) {
+    if (atomic_load(&(*part)->holders) == 1) {
+        return true;
+    }
+    lk_part *copy = copy_part(*part, shape, (*part)->rows != NULL);
+    if (copy == NULL) {
+        return false;
+    }
+    lk_part_release(*part);
+    *part = copy;
+    return true;
+}
+
+lk_plane *lk_part_sheet(const lk_part *part, const lk_shape *shape, size_t block, size_t code) {
+    return part->segment->sheets +
+           (block * shape->reference_codes + code) * lk_sheet_planes(shape->code_words);
+}
+
+/* Older versions go on reading these slots from their own copies of the rows. */
+static void seal_rows(lk_part *part, const lk_shape *shape, const uint64_t *rows) {
+    for (size_t code = 0; code < shape->reference_codes; code++) {
+        lk_sheet_pack(lk_part_sheet(part, shape, part->sealed_count / LK_LANES, code),
+                      shape->code_words, rows + code * shape->code_words, lk_row_words(shape),
+                      part->count - part->sealed_count);
+    }
+    part->sealed_count = part->count;
+}
+
+bool lk_part_close(lk_part **part, const lk_shape *shape) {
+    lk_part *closed = copy_part(*part, shape, false);
+    if (closed == NULL) {
+        return false;
+    }
+    if (closed->sealed_count < closed->count) {
+        seal_rows(closed, shape, (*part)->rows);
+    }
+    lk_part_release(*part);
+    *part = closed;
+    return true;
+}
+
+bool lk_part_has_room(const lk_part *part, uint64_t position, size_t label_size) {
+    const lk_segment *segment = part->segment;
+    return part->rows != NULL && part->count < segment->capacity &&
+           position - segment->first_position <= UINT32_MAX &&
+           label_size <= segment->label_capacity - lk_part_label_bytes(part);
+}
+
+void lk_part_append(lk_part *part, const lk_shape *shape, const lk_entry *entry,
+                    const uint64_t *codes, uint64_t due) {
+    lk_segment *segment = part->segment;
+    size_t slot = part->count++;
+    size_t block = slot / LK_LANES;
+    if (slot % LK_LANES == 0) {
+        memset(part->live + block * LK_PLANE_WORDS, 0, sizeof(lk_plane));
+        memset(part->marked + block * LK_PLANE_WORDS, 0, sizeof(lk_plane));
+        part->block_due[block] = LK_NEVER;
+    }
+    segment->offsets[slot] = (uint32_t)(entry->position - segment->first_position);
+    if (entry->label.size > 0) {
+        memcpy(segment->labels + segment->label_starts[slot], entry->label.data, entry->label.size);
+    }
+    segment->label_starts[slot + 1] = segment->label_starts[slot] + (uint32_t)entry->label.size;
+
+    lk_set_bit(part->live, slot);
+    part->live_count++;
+    if (entry->marked) {
+        lk_set_bit(part->marked, slot);
+    }
+    part->block_due[block] = due < part->block_due[block] ? due : part->block_due[block];
+    part->due = due < part->due ? due : part->due;
+
+    size_t row_words = lk_row_words(shape);
+    memcpy(part->rows + (slot % LK_LANES) * row_words, codes, row_words * sizeof(uint64_t));
+    if (part->count % LK_LANES == 0) {
+        seal_rows(part, shape, part->rows);
+    }
+}
+
+void lk_part_remove(lk_part *part, size_t slot) {
+    part->live[slot / 64] &= ~(UINT64_C(1) << (slot % 64));
+    part->live_count--;
+}
+
+size_t lk_part_seek(const lk_part *part, uint64_t position) {
+    const lk_segment *segment = part->segment;
+    if (position <= segment->first_position) {
+        return 0;
+    }
+    uint64_t offset = position - segment->first_position;
+    if (offset < part->count && segment->offsets[offset] == offset) {
+        return (size_t)offset;
+    }
+    size_t low = 0;
+    size_t high = part->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (segment->offsets[middle] < offset) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+size_t lk_part_next_live(const lk_part *part, size_t slot, size_t end) {
+    while (slot < end) {
+        uint64_t rest = part->live[slot / 64] >> (slot % 64);
+        if (rest != 0) {
+            slot += (size_t)__builtin_ctzll(rest);
+            break;
+        }
+        slot += 64 - slot % 64;
+    }
+    return slot < end ? slot : end;
+}

@@ -1,0 +1,47 @@
+/* Exact search of a view. */
+#ifndef LOOKALIKE_INDEX_SEARCH_H
+#define LOOKALIKE_INDEX_SEARCH_H
+
+#include "index/index.h"
+
+/* A distance and a position in one number, so that the nearer is less, and of two equally near,
+ * the earlier. */
+typedef uint64_t lk_neighbour;
+
+enum { LK_POSITION_BITS = 48 };
+
+static inline lk_neighbour lk_neighbour_of(uint32_t distance, uint64_t position) {
+    return (uint64_t)distance << LK_POSITION_BITS | position;
+}
+
+static inline uint32_t lk_neighbour_distance(lk_neighbour neighbour) {
+    return (uint32_t)(neighbour >> LK_POSITION_BITS);
+}
+
+static inline uint64_t lk_neighbour_position(lk_neighbour neighbour) {
+    return neighbour & ((UINT64_C(1) << LK_POSITION_BITS) - 1);
+}
+
+/* Asks for the `limit` nearest references that are at most `radius` away. */
+typedef struct lk_query {
+    const uint64_t *codes;
+    uint32_t radius;
+    /* At least 1. */
+    size_t limit;
+    /* If not NULL, it is asked about each reference that would otherwise be kept. */
+    bool (*accept)(void *context, const lk_entry *entry);
+    void *context;
+    /* Room for `limit`, nearest first. Those that it holds on entry came from a search of earlier
+     * positions, which this one carries on. */
+    lk_neighbour *nearest;
+    size_t count;
+} lk_query;
+
+/* Searches the references from position `from` on, for all the queries in one pass. Any number of
+ * threads may search at once. Does not allocate. */
+void lk_view_search(const lk_view *view, uint64_t from, lk_query *const *queries, size_t count);
+
+/* About how long one query of a batch takes. */
+uint64_t lk_view_search_ns(const lk_view *view);
+
+#endif

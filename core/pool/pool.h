@@ -1,0 +1,51 @@
+/* Workers that take tasks in batches.
+ *
+ * A free worker takes its share of what is queued, and never waits for more: an idle pool runs a
+ * task alone and at once, and batches grow by themselves under load. */
+#ifndef LOOKALIKE_POOL_POOL_H
+#define LOOKALIKE_POOL_POOL_H
+
+#include <lookalike/engine.h>
+
+/* Lanes are served in turn. Tasks of the slow lane never hold every worker, unless there is one. */
+typedef enum lk_lane { LK_LANE_SINGLE, LK_LANE_BULK, LK_LANE_SLOW, LK_LANE_COUNT } lk_lane;
+
+/* The caller embeds a task in its own work, and fills in the first three fields. */
+typedef struct lk_task {
+    lk_lane lane;
+    uint64_t cost_ns;
+    size_t bytes;
+    uint64_t arrival_ns;
+    struct lk_task *next;
+} lk_task;
+
+typedef struct lk_pool_options {
+    size_t workers;
+    /* 1 to LK_MAX_BATCH. */
+    size_t batch_limit;
+    /* What each lane holds. An empty lane takes a task of any size. */
+    size_t lane_tasks;
+    size_t lane_bytes;
+    /* Gets each accepted task once. The pool does not touch a task after handing it over. */
+    void (*run)(void *context, lk_task *const *tasks, size_t count);
+    void *context;
+} lk_pool_options;
+
+typedef struct lk_pool lk_pool;
+
+lk_pool *lk_pool_create(const lk_pool_options *options, lk_status *status);
+
+/* Runs what is queued, then stops the workers. Accepts NULL. */
+void lk_pool_destroy(lk_pool *pool);
+
+/* Queues tasks, from the first on, until one finds its lane full. Returns how many. */
+size_t lk_pool_submit(lk_pool *pool, lk_task *const *tasks, size_t count);
+
+/* Runs tasks on the calling thread, in batches of the same limits. */
+void lk_pool_run_here(lk_pool *pool, lk_task *const *tasks, size_t count);
+
+/* Fills in the counters that are the pool's. */
+void lk_pool_count(const lk_pool *pool, lk_counters *counters);
+uint64_t lk_pool_worker_tasks(const lk_pool *pool, size_t worker);
+
+#endif
