@@ -8,6 +8,7 @@ option(LOOKALIKE_BENCH "Build the programs that bench/run uses" OFF)
 
 add_subdirectory(core)
 if(LOOKALIKE_SERVICE)
+  include(cmake/Grpc.cmake)
   add_subdirectory(proto)
   add_subdirectory(service)
 endif()

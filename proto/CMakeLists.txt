@@ -1,0 +1,43 @@
+find_program(LOOKALIKE_PROTOC protoc REQUIRED)
+find_program(LOOKALIKE_PROTOC_C protoc-gen-c REQUIRED)
+find_path(LOOKALIKE_GRPC_PROTO grpc/reflection/v1/reflection.proto REQUIRED
+          PATH_SUFFIXES share/grpc-proto DOC "gRPC's own .proto files (Debian: grpc-proto)")
+
+add_library(lookalike_proto STATIC)
+target_include_directories(lookalike_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(lookalike_proto PUBLIC lookalike_protobuf_c)
+target_compile_options(lookalike_proto PRIVATE -w)
+
+# protobuf-c cuts a string at an embedded NUL without a word, and checks no UTF-8. Bytes are the
+# same on the wire and keep their length, so the C code is generated with every string as bytes,
+# and the server checks them itself.
+function(generate_c root path)
+  set(copy ${CMAKE_CURRENT_BINARY_DIR}/${path}.proto)
+  file(READ ${root}/${path}.proto text)
+  string(REGEX REPLACE "([ \t])string( +[a-z_0-9]+ *=)" "\\1bytes\\2" text "${text}")
+  file(GENERATE OUTPUT ${copy} CONTENT "${text}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${root}/${path}.proto)
+  add_custom_command(
+    OUTPUT ${path}.pb-c.c ${path}.pb-c.h
+    COMMAND ${LOOKALIKE_PROTOC} --plugin=${LOOKALIKE_PROTOC_C} --c_out=. -I. ${path}.proto
+    DEPENDS ${copy})
+  target_sources(lookalike_proto PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${path}.pb-c.c)
+endfunction()
+
+generate_c(${CMAKE_CURRENT_SOURCE_DIR} lookalike/v1/lookalike)
+generate_c(${PROJECT_SOURCE_DIR}/service/grpc outline)
+generate_c(${LOOKALIKE_GRPC_PROTO} grpc/health/v1/health)
+# v1alpha is the same on the wire.
+generate_c(${LOOKALIKE_GRPC_PROTO} grpc/reflection/v1/reflection)
+
+# What reflection serves: the files as they are written, comments included.
+add_custom_command(
+  OUTPUT descriptors.inc
+  COMMAND ${LOOKALIKE_PROTOC} --descriptor_set_out=descriptors.bin --include_source_info
+          -I${CMAKE_CURRENT_SOURCE_DIR} -I${LOOKALIKE_GRPC_PROTO} lookalike/v1/lookalike.proto
+          grpc/health/v1/health.proto grpc/reflection/v1/reflection.proto
+          grpc/reflection/v1alpha/reflection.proto
+  COMMAND ${CMAKE_COMMAND} -DINPUT=descriptors.bin -DOUTPUT=descriptors.inc
+          -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
+  DEPENDS lookalike/v1/lookalike.proto)
+target_sources(lookalike_proto PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/descriptors.inc)

@@ -1,0 +1,12 @@
+add_library(lookalike_service STATIC
+  log.c options.c
+  session/arena.c session/blocks.c session/output.c session/session.c session/workspace.c
+  handlers/collections.c handlers/references.c handlers/score.c
+  grpc/call.c grpc/health.c grpc/listen.c grpc/loop.c grpc/methods.c grpc/reflection.c
+  grpc/server.c grpc/transfer.c)
+target_include_directories(lookalike_service PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_definitions(lookalike_service PUBLIC LOOKALIKE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(lookalike_service PUBLIC lookalike_core lookalike_proto lookalike_grpc)
+
+add_executable(lookaliked main.c)
+target_link_libraries(lookaliked PRIVATE lookalike_service)

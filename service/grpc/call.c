@@ -1,0 +1,208 @@
+#include "service/grpc/call.h"
+
+#include <lookalike/clock.h>
+
+#include <stdlib.h>
+
+/* With this many in hand, waiting for more would only leave the workers idle. */
+enum { JOBS_WORTH_SUBMITTING = 32 };
+
+lk_call *lk_call_create(lk_loop *loop) {
+    lk_call *call = calloc(1, sizeof *call);
+    if (call == NULL || !lk_session_init(&call->session, &loop->workspace)) {
+        free(call);
+        return NULL;
+    }
+    call->loop = loop;
+    for (size_t step = 0; step < LK_STEP_COUNT; step++) {
+        call->tags[step] = (lk_tag){call, (lk_step)step};
+    }
+    grpc_metadata_array_init(&call->metadata);
+    return call;
+}
+
+void lk_call_destroy(lk_call *call) {
+    grpc_metadata_array_destroy(&call->metadata);
+    lk_session_release(&call->session);
+    free(call);
+}
+
+static lk_method_kind kind_of(const lk_call *call) {
+    return call->method != NULL ? call->method->kind : LK_UNARY;
+}
+
+static void on_ready(void *context) {
+    lk_call *call = context;
+    if (pthread_equal(pthread_self(), call->loop->self)) {
+        call->progress.ready = true;
+    } else {
+        lk_call_wake(call);
+    }
+}
+
+static uint64_t deadline_ns(gpr_timespec deadline) {
+    enum { YEAR_SECONDS = 366 * 24 * 3600 };
+    if (gpr_time_cmp(deadline, gpr_inf_future(deadline.clock_type)) == 0) {
+        return 0;
+    }
+    gpr_timespec left = gpr_time_sub(deadline, gpr_now(deadline.clock_type));
+    if (left.tv_sec > YEAR_SECONDS) {
+        return 0;
+    }
+    return lk_monotonic_ns() +
+           (left.tv_sec >= 0 ? (uint64_t)left.tv_sec * 1000000000U + (uint64_t)left.tv_nsec : 0);
+}
+
+static void refuse_unknown_method(lk_call *call) {
+    size_t length = GRPC_SLICE_LENGTH(call->details.method);
+    lk_session_begin(&call->session, NULL, &(lk_stream_options){0});
+    lk_fail(&call->session.output.failure, LK_UNIMPLEMENTED, "unknown_method",
+            "there is no method %.*s", (int)(length < 200 ? length : 200),
+            (const char *)GRPC_SLICE_START_PTR(call->details.method));
+    grpc_call_details_destroy(&call->details);
+    call->progress.input_ended = true;
+}
+
+static void on_accepted(lk_call *call) {
+    lk_loop_add(call);
+    if (call->method == NULL) {
+        refuse_unknown_method(call);
+        return;
+    }
+    lk_method_kind kind = call->method->kind;
+    lk_session_begin(&call->session, call->method->handler,
+                     &(lk_stream_options){.bulk = kind != LK_UNARY,
+                                          .deadline_ns = deadline_ns(call->deadline),
+                                          .ready = on_ready,
+                                          .context = call});
+    if (kind == LK_DUPLEX) {
+        return;
+    }
+    call->progress.input_ended = true;
+    if (call->incoming != NULL) {
+        lk_call_take_incoming(call);
+    } else {
+        lk_fail(&call->session.output.failure, LK_INVALID_ARGUMENT, "no_request",
+                "the call ended without a request message");
+    }
+}
+
+static void break_off(lk_call *call) {
+    call->progress.broken = true;
+    lk_session_abandon(&call->session);
+}
+
+static void receive_if_wanted(lk_call *call) {
+    const lk_progress *progress = &call->progress;
+    if (!progress->receiving && !progress->input_ended && !progress->sent_status &&
+        !call->loop->draining && lk_session_wants_input(&call->session)) {
+        lk_call_start_receive(call);
+    }
+}
+
+/* Returns whether more may be about to arrive, so that it pays to wait before moving on. */
+static bool on_received(lk_call *call) {
+    call->progress.receiving = false;
+    if (call->incoming == NULL) {
+        call->progress.input_ended = true;
+        return false;
+    }
+    lk_call_take_incoming(call);
+    receive_if_wanted(call);
+    return call->progress.receiving && call->session.unasked_jobs < JOBS_WORTH_SUBMITTING;
+}
+
+void lk_call_step(lk_call *call, lk_step step, bool succeeded) {
+    switch (step) {
+    case LK_ACCEPTED:
+        on_accepted(call);
+        break;
+    case LK_RECEIVED:
+        if (on_received(call)) {
+            lk_loop_defer(call);
+            return;
+        }
+        break;
+    case LK_SENT:
+        call->progress.sending = false;
+        grpc_byte_buffer_destroy(call->outgoing);
+        call->outgoing = NULL;
+        if (!succeeded) {
+            break_off(call);
+        }
+        break;
+    case LK_CLOSED:
+        call->progress.awaiting_close = false;
+        break_off(call);
+        break;
+    default:
+        (void)atomic_load(&call->wakings);
+        lk_session_collect(&call->session);
+    }
+    lk_call_advance(call);
+}
+
+/* A stream that is cut short must not look complete. One that the client has ended is answered. */
+static void end_if_draining(lk_call *call) {
+    lk_output *output = &call->session.output;
+    bool watching = kind_of(call) == LK_WATCH;
+    if (!call->loop->draining || output->failure.code != LK_OK ||
+        !lk_session_is_answered(&call->session) || (call->progress.input_ended && !watching)) {
+        return;
+    }
+    if (watching) {
+        lk_health_write_draining(output);
+    }
+    lk_fail(&output->failure, LK_UNAVAILABLE, "shutting_down",
+            "the server is shutting down; requests that have no response were not acted on");
+}
+
+static void send_if_due(lk_call *call) {
+    const lk_progress *progress = &call->progress;
+    const lk_output *output = &call->session.output;
+    if (progress->sending || progress->sent_status || progress->broken) {
+        return;
+    }
+    bool complete = output->failure.code != LK_OK ||
+                    (progress->input_ended && lk_session_is_answered(&call->session) &&
+                     kind_of(call) != LK_WATCH);
+    if (output->first != NULL || complete) {
+        lk_call_start_send(call,
+                           complete && (output->first == NULL || output->first->next == NULL));
+    }
+}
+
+static void retire_if_over(lk_call *call) {
+    const lk_progress *progress = &call->progress;
+    if ((!progress->sent_status && !progress->broken) || progress->receiving || progress->sending ||
+        progress->awaiting_close || call->deferred || call->stalled ||
+        lk_session_is_busy(&call->session)) {
+        return;
+    }
+    lk_session_end(&call->session);
+    grpc_call_unref(call->handle);
+    lk_loop_retire(call);
+}
+
+void lk_call_advance(lk_call *call) {
+    lk_progress *progress = &call->progress;
+    lk_session *session = &call->session;
+    lk_session_advance(session);
+    while (progress->ready) {
+        progress->ready = false;
+        lk_session_collect(session);
+        lk_session_advance(session);
+    }
+    end_if_draining(call);
+    send_if_due(call);
+    receive_if_wanted(call);
+    /* A call that was answered on the spot has asked along with its status. Any other asks now, to
+     * hear of a cancellation while its jobs are still queued. */
+    if (!progress->asked_for_close) {
+        lk_call_start_await_close(call);
+    }
+    if (lk_session_is_stalled(session) && !progress->sending) {
+        lk_loop_stall(call);
+    }
+    retire_if_over(call);
+}

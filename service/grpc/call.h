@@ -1,0 +1,100 @@
+/* The one state machine that serves every method. Only its loop's thread touches a call. */
+#ifndef LOOKALIKE_SERVICE_GRPC_CALL_H
+#define LOOKALIKE_SERVICE_GRPC_CALL_H
+
+#include "service/grpc/loop.h"
+#include "service/session/session.h"
+
+/* What the completion queue can say of a call. One of each may be outstanding, and they complete in
+ * any order. */
+typedef enum lk_step {
+    LK_ACCEPTED,
+    LK_RECEIVED,
+    LK_SENT,
+    /* The call is over: it was cancelled, or its status has gone. */
+    LK_CLOSED,
+    /* A worker has finished jobs of it. */
+    LK_WOKEN,
+    LK_STEP_COUNT,
+} lk_step;
+
+typedef struct lk_tag {
+    lk_call *call;
+    lk_step step;
+} lk_tag;
+
+typedef struct lk_progress {
+    bool receiving;
+    bool sending;
+    bool awaiting_close;
+    bool asked_for_close;
+    bool sent_headers;
+    bool sent_status;
+    bool input_ended;
+    /* The client has gone, or the deadline has passed. */
+    bool broken;
+    /* The engine said `ready` on this thread. */
+    bool ready;
+} lk_progress;
+
+struct lk_call {
+    lk_loop *loop;
+    /* NULL for an unknown method. */
+    const lk_method *method;
+    lk_tag tags[LK_STEP_COUNT];
+    lk_progress progress;
+    /* Orders a worker's last look at the call before this thread's next, in a way that a race
+     * detector can see: it cannot see into the completion queue. */
+    atomic_uint wakings;
+
+    /* The core fills these. */
+    grpc_call *handle;
+    gpr_timespec deadline;
+    grpc_metadata_array metadata;
+    grpc_call_details details;
+    grpc_byte_buffer *incoming;
+    int cancelled;
+
+    /* The core reads these until LK_SENT. */
+    grpc_byte_buffer *outgoing;
+    grpc_metadata reason;
+    grpc_slice message;
+
+    /* The loop's lists. */
+    lk_call *previous;
+    lk_call *next;
+    lk_call *next_deferred;
+    lk_call *next_stalled;
+    bool deferred;
+    bool stalled;
+    bool owes_post;
+
+    lk_session session;
+};
+
+lk_call *lk_call_create(lk_loop *loop);
+void lk_call_destroy(lk_call *call);
+
+/* Asks the core for the next call of a method. */
+void lk_call_await(lk_call *call, const lk_method *method);
+
+void lk_call_step(lk_call *call, lk_step step, bool succeeded);
+
+/* Does all that the call's state allows. It may retire the call. */
+void lk_call_advance(lk_call *call);
+
+/* ---- Operations on the core ---- */
+
+void lk_call_start_receive(lk_call *call);
+void lk_call_start_await_close(lk_call *call);
+
+/* Sends the first reply, if there is one; and with it the status, if `finishing`. */
+void lk_call_start_send(lk_call *call, bool finishing);
+
+/* Hands `incoming` to the session, and frees it. */
+void lk_call_take_incoming(lk_call *call);
+
+/* Any thread may call it. */
+void lk_call_wake(lk_call *call);
+
+#endif

@@ -1,0 +1,23 @@
+/* All that differs between versions of the gRPC core. Include this in place of its headers. */
+#ifndef LOOKALIKE_SERVICE_GRPC_COMPAT_H
+#define LOOKALIKE_SERVICE_GRPC_COMPAT_H
+
+#include <grpc/byte_buffer.h>
+#include <grpc/grpc.h>
+#include <grpc/support/time.h>
+
+#if __has_include(<grpc/credentials.h>)
+#include <grpc/credentials.h>
+#else
+#include <grpc/grpc_security.h>
+#endif
+
+/* The flag for a reply that another is about to follow, which lets both share a system call.
+ * Cores later than 1.51 can hold such a write for good. */
+#if LOOKALIKE_GRPC_ABI <= 29
+#define LK_WRITE_MORE_FOLLOWS GRPC_WRITE_BUFFER_HINT
+#else
+#define LK_WRITE_MORE_FOLLOWS 0U
+#endif
+
+#endif

@@ -1,0 +1,186 @@
+#include "service/grpc/call.h"
+
+#include <lookalike/clock.h>
+
+#include <malloc.h>
+#include <stdlib.h>
+
+enum {
+    /* Calls beyond those that are waited for queue inside the core, which costs more. */
+    WAITING_SCORE_CALLS = 32,
+    WAITING_OTHER_CALLS = 2,
+    MOST_SPARE_CALLS = 4096,
+    /* A queue that never empties must not keep deferred streams waiting. */
+    EVENTS_BETWEEN_FLUSHES = 64,
+    RETRY_MS = 2,
+    /* Spare memory beyond this goes back to the system when the thread has been idle a while. */
+    IDLE_SPARE_BYTES = 4 * 1024 * 1024,
+    IDLE_MS = 5000,
+};
+
+static lk_call *take_call(lk_loop *loop) {
+    lk_call *call = loop->spare;
+    if (call == NULL) {
+        return lk_call_create(loop);
+    }
+    loop->spare = call->next;
+    loop->spare_count--;
+    return call;
+}
+
+/* `method` is NULL for unknown methods. */
+static bool await_call(lk_loop *loop, const lk_method *method) {
+    lk_call *call = take_call(loop);
+    if (call != NULL) {
+        atomic_fetch_add(&loop->call_count, 1);
+        lk_call_await(call, method);
+    }
+    return call != NULL;
+}
+
+bool lk_loop_listen(lk_loop *loop, lk_status *status) {
+    for (size_t i = 0; i <= LK_METHOD_COUNT; i++) {
+        size_t count = i == 0 ? WAITING_SCORE_CALLS : WAITING_OTHER_CALLS;
+        while (count-- > 0) {
+            if (!await_call(loop, i < LK_METHOD_COUNT ? &lk_methods[i] : NULL)) {
+                return lk_fail_memory(status);
+            }
+        }
+    }
+    return true;
+}
+
+void lk_loop_add(lk_call *call) {
+    lk_loop *loop = call->loop;
+    call->previous = NULL;
+    call->next = loop->running;
+    if (call->next != NULL) {
+        call->next->previous = call;
+    }
+    loop->running = call;
+    /* Without memory for a successor, this call takes up the post again when it ends. */
+    call->owes_post = !await_call(loop, call->method);
+}
+
+static void keep_or_destroy(lk_call *call) {
+    lk_loop *loop = call->loop;
+    if (loop->spare_count < MOST_SPARE_CALLS) {
+        call->next = loop->spare;
+        loop->spare = call;
+        loop->spare_count++;
+    } else {
+        lk_call_destroy(call);
+    }
+    atomic_fetch_sub(&loop->call_count, 1);
+}
+
+void lk_loop_retire(lk_call *call) {
+    *(call->previous != NULL ? &call->previous->next : &call->loop->running) = call->next;
+    if (call->next != NULL) {
+        call->next->previous = call->previous;
+    }
+    if (call->owes_post) {
+        lk_call_await(call, call->method);
+    } else {
+        keep_or_destroy(call);
+    }
+}
+
+void lk_loop_defer(lk_call *call) {
+    if (!call->deferred) {
+        call->deferred = true;
+        call->next_deferred = call->loop->deferred;
+        call->loop->deferred = call;
+    }
+}
+
+void lk_loop_stall(lk_call *call) {
+    if (!call->stalled) {
+        call->stalled = true;
+        call->next_stalled = call->loop->stalled;
+        call->loop->stalled = call;
+    }
+}
+
+static void flush_deferred(lk_loop *loop) {
+    while (loop->deferred != NULL) {
+        lk_call *call = loop->deferred;
+        loop->deferred = call->next_deferred;
+        call->deferred = false;
+        lk_call_advance(call);
+    }
+}
+
+/* Deferring turns the list over, so those that have waited longest go first. */
+static void retry_stalled(lk_loop *loop) {
+    for (; loop->stalled != NULL; loop->stalled = loop->stalled->next_stalled) {
+        loop->stalled->stalled = false;
+        lk_loop_defer(loop->stalled);
+    }
+}
+
+/* The core fails the calls that are waited for when it shuts down, which is how a loop hears. */
+static void stop_waiting(lk_call *call) {
+    lk_loop *loop = call->loop;
+    if (!loop->draining) {
+        loop->draining = true;
+        for (lk_call *running = loop->running; running != NULL; running = running->next) {
+            lk_loop_defer(running);
+        }
+    }
+    keep_or_destroy(call);
+}
+
+static gpr_timespec after_ms(int64_t milliseconds) {
+    return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                        gpr_time_from_millis(milliseconds, GPR_TIMESPAN));
+}
+
+static gpr_timespec wait_until(const lk_loop *loop) {
+    if (loop->deferred != NULL) {
+        return gpr_inf_past(GPR_CLOCK_MONOTONIC);
+    }
+    if (loop->stalled != NULL) {
+        return after_ms(RETRY_MS);
+    }
+    return lk_workspace_spare_bytes(&loop->workspace) > IDLE_SPARE_BYTES
+               ? after_ms(IDLE_MS)
+               : gpr_inf_future(GPR_CLOCK_MONOTONIC);
+}
+
+void *lk_loop_run(void *argument) {
+    lk_loop *loop = argument;
+    loop->self = pthread_self();
+    uint64_t retry_at_ns = 0;
+    for (size_t events = 0;;) {
+        bool idle = loop->deferred == NULL && loop->stalled == NULL;
+        grpc_event event = grpc_completion_queue_next(loop->queue, wait_until(loop), NULL);
+        const lk_tag *tag = event.tag;
+        if (event.type == GRPC_QUEUE_SHUTDOWN) {
+            return NULL;
+        }
+        if (event.type == GRPC_QUEUE_TIMEOUT && idle) {
+            lk_workspace_trim(&loop->workspace);
+            (void)malloc_trim(0);
+        } else if (event.type == GRPC_OP_COMPLETE && tag->step == LK_ACCEPTED && !event.success) {
+            stop_waiting(tag->call);
+        } else if (event.type == GRPC_OP_COMPLETE) {
+            lk_call_step(tag->call, tag->step, event.success != 0);
+        }
+        if (loop->stalled != NULL && lk_monotonic_ns() >= retry_at_ns) {
+            retry_at_ns = lk_monotonic_ns() + RETRY_MS * UINT64_C(1000000);
+            retry_stalled(loop);
+        }
+        events = loop->deferred != NULL ? events + 1 : 0;
+        if (event.type == GRPC_QUEUE_TIMEOUT || events >= EVENTS_BETWEEN_FLUSHES) {
+            flush_deferred(loop);
+        }
+    }
+}
+
+void lk_loop_release(lk_loop *loop) {
+    while (loop->spare != NULL) {
+        lk_call_destroy(take_call(loop));
+    }
+    lk_workspace_trim(&loop->workspace);
+}

@@ -1,0 +1,52 @@
+/* A network thread: one completion queue, and the calls that it accepted. */
+#ifndef LOOKALIKE_SERVICE_GRPC_LOOP_H
+#define LOOKALIKE_SERVICE_GRPC_LOOP_H
+
+#include "service/grpc/compat.h"
+#include "service/grpc/methods.h"
+
+#include <pthread.h>
+
+typedef struct lk_call lk_call;
+
+typedef struct lk_loop {
+    grpc_server *server;
+    /* The core's handle for each of lk_methods. */
+    void *const *registered;
+    grpc_completion_queue *queue;
+    lk_workspace workspace;
+    pthread_t thread;
+    /* The same, as the thread itself saw it before it touched any call. */
+    pthread_t self;
+
+    /* Calls that are running or waiting to be accepted. Other threads watch it fall to 0. */
+    atomic_size_t call_count;
+    bool draining;
+    lk_call *running;
+    lk_call *spare;
+    size_t spare_count;
+    /* Streams to move on once the queue is empty, so that what arrived together is scored and
+     * answered together. */
+    lk_call *deferred;
+    /* Streams that the engine had no room for, to be tried again shortly. */
+    lk_call *stalled;
+} lk_loop;
+
+/* Makes ready to accept calls of every method, and of unknown ones. */
+bool lk_loop_listen(lk_loop *loop, lk_status *status);
+
+/* The thread's function. It returns when the queue has been shut down. */
+void *lk_loop_run(void *loop);
+
+/* Frees what a stopped loop holds, apart from its queue. */
+void lk_loop_release(lk_loop *loop);
+
+/* For calls: puts one on a list, unless it is there already. */
+void lk_loop_defer(lk_call *call);
+void lk_loop_stall(lk_call *call);
+
+/* For calls: one has been accepted, or has nothing left outstanding. */
+void lk_loop_add(lk_call *call);
+void lk_loop_retire(lk_call *call);
+
+#endif

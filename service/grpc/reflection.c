@@ -1,0 +1,193 @@
+/* Server reflection, v1 and v1alpha. No file that it serves imports another or has extensions. */
+#include "service/grpc/methods.h"
+
+#include "grpc/reflection/v1/reflection.pb-c.h"
+#include "outline.pb-c.h"
+
+#include <string.h>
+
+typedef Grpc__Reflection__V1__ServerReflectionRequest request_message;
+typedef Grpc__Reflection__V1__ServerReflectionResponse response_message;
+
+static const uint8_t DESCRIPTORS[] = {
+#include "descriptors.inc"
+};
+
+/* Whether the symbol is `name` or lies within it. `rest` is then what follows the dot. */
+static bool enter(lk_bytes symbol, ProtobufCBinaryData name, lk_bytes *rest) {
+    if (symbol.size < name.len || symbol.size == 0 ||
+        memcmp(symbol.data, name.data, name.len) != 0) {
+        return false;
+    }
+    size_t skipped = symbol.size > name.len ? name.len + 1 : name.len;
+    *rest = (lk_bytes){symbol.data + skipped, symbol.size - skipped};
+    return symbol.size == name.len || (symbol.data[name.len] == '.' && rest->size > 0);
+}
+
+static bool is_member(lk_bytes symbol, Outline__Member *const *members, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (lk_bytes_equal(symbol, lk_from_wire(members[i]->name))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_in_groups(lk_bytes symbol, Outline__Group *const *groups, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        lk_bytes rest;
+        if (enter(symbol, groups[i]->name, &rest)) {
+            return rest.size == 0 || is_member(rest, groups[i]->members, groups[i]->n_members);
+        }
+    }
+    return false;
+}
+
+static bool is_in_types(lk_bytes symbol, Outline__Type *const *types, size_t count) {
+    for (size_t i = 0; i < count;) {
+        const Outline__Type *type = types[i++];
+        lk_bytes rest;
+        if (!enter(symbol, type->name, &rest)) {
+            continue;
+        }
+        if (rest.size == 0 || is_member(rest, type->fields, type->n_fields) ||
+            is_in_groups(rest, type->enums, type->n_enums)) {
+            return true;
+        }
+        symbol = rest;
+        types = type->messages;
+        count = type->n_messages;
+        i = 0;
+    }
+    return false;
+}
+
+static bool declares(const Outline__File *file, lk_bytes symbol) {
+    lk_bytes rest;
+    return enter(symbol, file->package, &rest) &&
+           (is_in_types(rest, file->messages, file->n_messages) ||
+            is_in_groups(rest, file->enums, file->n_enums) ||
+            is_in_groups(rest, file->services, file->n_services));
+}
+
+static ProtobufCBinaryData *find_file(lk_arena *arena, ProtobufCBinaryData wanted, bool by_name) {
+    const Outline__FileSet *set = (Outline__FileSet *)lk_arena_unpack(
+        arena, &outline__file_set__descriptor, (lk_bytes){DESCRIPTORS, sizeof DESCRIPTORS});
+    for (size_t i = 0; set != NULL && i < set->n_files; i++) {
+        const Outline__File *file = (Outline__File *)lk_arena_unpack(
+            arena, &outline__file__descriptor, lk_from_wire(set->files[i]));
+        if (file != NULL &&
+            (by_name ? lk_bytes_equal(lk_from_wire(file->name), lk_from_wire(wanted))
+                     : declares(file, lk_from_wire(wanted)))) {
+            return &set->files[i];
+        }
+    }
+    return NULL;
+}
+
+static void write_response(response_message *response, lk_output *output) {
+    if (!lk_output_add(output, &response->base)) {
+        lk_fail(&output->failure, LK_RESOURCE_EXHAUSTED, "response_too_large",
+                "the reflection request is too large to be echoed");
+    }
+}
+
+static void send_error(response_message response, lk_code code, const char *message,
+                       lk_output *output) {
+    Grpc__Reflection__V1__ErrorResponse error = GRPC__REFLECTION__V1__ERROR_RESPONSE__INIT;
+    error.error_code = lk_wire_code(code);
+    error.error_message = lk_to_wire(lk_bytes_of(message));
+    response.message_response_case =
+        GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__MESSAGE_RESPONSE_ERROR_RESPONSE;
+    response.error_response = &error;
+    write_response(&response, output);
+}
+
+static void send_services(response_message response, lk_output *output) {
+    Grpc__Reflection__V1__ServiceResponse services[LK_METHOD_COUNT];
+    Grpc__Reflection__V1__ServiceResponse *pointers[LK_METHOD_COUNT];
+    Grpc__Reflection__V1__ListServiceResponse list =
+        GRPC__REFLECTION__V1__LIST_SERVICE_RESPONSE__INIT;
+    list.service = pointers;
+    for (size_t i = 0; i < LK_METHOD_COUNT; i++) {
+        lk_bytes name = lk_method_service(&lk_methods[i]);
+        if (i == 0 || !lk_bytes_equal(name, lk_method_service(&lk_methods[i - 1]))) {
+            grpc__reflection__v1__service_response__init(&services[i]);
+            services[i].name = lk_to_wire(name);
+            pointers[list.n_service++] = &services[i];
+        }
+    }
+    response.message_response_case =
+        GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__MESSAGE_RESPONSE_LIST_SERVICES_RESPONSE;
+    response.list_services_response = &list;
+    write_response(&response, output);
+}
+
+static void send_file(response_message response, ProtobufCBinaryData *file, lk_output *output) {
+    if (file == NULL) {
+        send_error(response, LK_NOT_FOUND, "no file has that name or declares it", output);
+        return;
+    }
+    Grpc__Reflection__V1__FileDescriptorResponse files =
+        GRPC__REFLECTION__V1__FILE_DESCRIPTOR_RESPONSE__INIT;
+    files.n_file_descriptor_proto = 1;
+    files.file_descriptor_proto = file;
+    response.message_response_case =
+        GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__MESSAGE_RESPONSE_FILE_DESCRIPTOR_RESPONSE;
+    response.file_descriptor_response = &files;
+    write_response(&response, output);
+}
+
+static void send_no_extensions(response_message response, lk_arena *arena, ProtobufCBinaryData type,
+                               lk_output *output) {
+    if (find_file(arena, type, false) == NULL) {
+        send_error(response, LK_NOT_FOUND, "there is no such type", output);
+        return;
+    }
+    Grpc__Reflection__V1__ExtensionNumberResponse numbers =
+        GRPC__REFLECTION__V1__EXTENSION_NUMBER_RESPONSE__INIT;
+    numbers.base_type_name = type;
+    response.message_response_case =
+        GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__MESSAGE_RESPONSE_ALL_EXTENSION_NUMBERS_RESPONSE;
+    response.all_extension_numbers_response = &numbers;
+    write_response(&response, output);
+}
+
+static void reflect(lk_exchange *exchange, const lk_workspace *workspace, lk_output *output) {
+    (void)workspace;
+    const request_message *request = exchange->message;
+    lk_arena *arena = &exchange->arena;
+    response_message response = GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__INIT;
+    response.valid_host = request->host;
+    response.original_request = (request_message *)request;
+    switch (request->message_request_case) {
+    case GRPC__REFLECTION__V1__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_LIST_SERVICES:
+        send_services(response, output);
+        break;
+    case GRPC__REFLECTION__V1__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_FILE_BY_FILENAME:
+        send_file(response, find_file(arena, request->file_by_filename, true), output);
+        break;
+    case GRPC__REFLECTION__V1__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_FILE_CONTAINING_SYMBOL:
+        send_file(response, find_file(arena, request->file_containing_symbol, false), output);
+        break;
+    case GRPC__REFLECTION__V1__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_FILE_CONTAINING_EXTENSION:
+        send_error(response, LK_NOT_FOUND, "there are no extensions", output);
+        break;
+    case GRPC__REFLECTION__V1__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_ALL_EXTENSION_NUMBERS_OF_TYPE:
+        send_no_extensions(response, arena, request->all_extension_numbers_of_type, output);
+        break;
+    default:
+        send_error(response, LK_INVALID_ARGUMENT, "the request asks for nothing", output);
+    }
+    if (arena->out_of_memory || arena->over_limit) {
+        lk_output_clear(output);
+        lk_fail_memory(&output->failure);
+    }
+}
+
+const lk_handler lk_reflection_handler = {
+    .request_type = &grpc__reflection__v1__server_reflection_request__descriptor,
+    .extra_bytes = 16 * sizeof DESCRIPTORS,
+    .open = lk_open_without_jobs,
+    .close = reflect,
+};

@@ -1,0 +1,154 @@
+/* A call's operations on the gRPC core. */
+#include "service/grpc/call.h"
+#include "service/log.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The core refuses an operation only when the state machine has gone wrong. */
+static void require_started(grpc_call_error error) {
+    if (error != GRPC_CALL_OK) {
+        lk_log("the gRPC core refused an operation: %s", grpc_call_error_to_string(error));
+        abort();
+    }
+}
+
+static void start(lk_call *call, const grpc_op *operations, size_t count, lk_step step) {
+    require_started(
+        grpc_call_start_batch(call->handle, operations, count, &call->tags[step], NULL));
+}
+
+void lk_call_await(lk_call *call, const lk_method *method) {
+    const lk_loop *loop = call->loop;
+    void *tag = &call->tags[LK_ACCEPTED];
+    call->method = method;
+    call->progress = (lk_progress){0};
+    call->metadata.count = 0;
+    call->incoming = NULL;
+    if (method == NULL) {
+        grpc_call_details_init(&call->details);
+        require_started(grpc_server_request_call(loop->server, &call->handle, &call->details,
+                                                 &call->metadata, loop->queue, loop->queue, tag));
+        return;
+    }
+    require_started(grpc_server_request_registered_call(
+        loop->server, loop->registered[method - lk_methods], &call->handle, &call->deadline,
+        &call->metadata, method->kind == LK_DUPLEX ? NULL : &call->incoming, loop->queue,
+        loop->queue, tag));
+}
+
+void lk_call_start_receive(lk_call *call) {
+    grpc_op receive = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&call->incoming}};
+    call->progress.receiving = true;
+    start(call, &receive, 1, LK_RECEIVED);
+}
+
+static grpc_op close_operation(lk_call *call) {
+    call->progress.asked_for_close = true;
+    return (grpc_op){.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
+                     .data.recv_close_on_server = {&call->cancelled}};
+}
+
+void lk_call_start_await_close(lk_call *call) {
+    grpc_op close = close_operation(call);
+    call->progress.awaiting_close = true;
+    start(call, &close, 1, LK_CLOSED);
+}
+
+static grpc_op reply_operation(lk_call *call, bool more_follows) {
+    lk_output *output = &call->session.output;
+    grpc_slice slice =
+        grpc_slice_from_copied_buffer((const char *)output->first->bytes, output->first->used);
+    call->outgoing = grpc_raw_byte_buffer_create(&slice, 1);
+    grpc_slice_unref(slice);
+    lk_output_drop_first(output);
+    return (grpc_op){.op = GRPC_OP_SEND_MESSAGE,
+                     .flags = more_follows ? LK_WRITE_MORE_FOLLOWS : 0,
+                     .data.send_message = {call->outgoing}};
+}
+
+static grpc_op status_operation(lk_call *call) {
+    const lk_status *failure = &call->session.output.failure;
+    grpc_op operation = {.op = GRPC_OP_SEND_STATUS_FROM_SERVER};
+    if (failure->code != LK_OK) {
+        call->reason = (grpc_metadata){.key = grpc_slice_from_static_string("lookalike-reason"),
+                                       .value = grpc_slice_from_static_string(failure->reason)};
+        call->message = grpc_slice_from_static_string(failure->message);
+        operation.data.send_status_from_server = (struct grpc_op_send_status_from_server){
+            1, &call->reason, (grpc_status_code)lk_wire_code(failure->code), &call->message};
+    }
+    return operation;
+}
+
+void lk_call_start_send(lk_call *call, bool finishing) {
+    lk_progress *progress = &call->progress;
+    const lk_block *reply = call->session.output.first;
+    grpc_op operations[4];
+    size_t count = 0;
+    if (!progress->sent_headers) {
+        operations[count++] = (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA};
+    }
+    if (reply != NULL) {
+        /* Held back with the headers, it would never be reported as sent. */
+        operations[count++] = reply_operation(call, progress->sent_headers && reply->next != NULL);
+    }
+    if (finishing) {
+        operations[count++] = status_operation(call);
+    }
+    if (finishing && !progress->asked_for_close) {
+        operations[count++] = close_operation(call);
+    }
+    progress->sent_headers = true;
+    progress->sent_status = finishing;
+    progress->sending = true;
+    start(call, operations, count, LK_SENT);
+}
+
+static void receive_slices(lk_session *session, const grpc_slice_buffer *slices) {
+    if (slices->count == 1) {
+        lk_session_receive(session,
+                           (lk_bytes){GRPC_SLICE_START_PTR(slices->slices[0]), slices->length});
+        return;
+    }
+    lk_block *whole = lk_blocks_take(&session->workspace->blocks, slices->length);
+    if (whole == NULL) {
+        lk_status status;
+        lk_fail_memory(&status);
+        lk_session_refuse(session, &status);
+        return;
+    }
+    for (size_t i = 0; i < slices->count; i++) {
+        size_t size = GRPC_SLICE_LENGTH(slices->slices[i]);
+        memcpy(whole->bytes + whole->used, GRPC_SLICE_START_PTR(slices->slices[i]), size);
+        whole->used += size;
+    }
+    lk_session_receive(session, (lk_bytes){whole->bytes, whole->used});
+    lk_blocks_give(&session->workspace->blocks, whole);
+}
+
+void lk_call_take_incoming(lk_call *call) {
+    const grpc_slice_buffer *slices = &call->incoming->data.raw.slice_buffer;
+    lk_status status;
+    if (call->incoming->data.raw.compression != GRPC_COMPRESS_NONE) {
+        lk_fail(&status, LK_UNIMPLEMENTED, "compressed",
+                "the request is compressed; send it uncompressed");
+        lk_session_refuse(&call->session, &status);
+    } else if (slices->length > LK_MAX_REQUEST_BYTES) {
+        lk_fail(&status, LK_RESOURCE_EXHAUSTED, "request_too_large",
+                "the request is %zu bytes; the most is %d (64 MiB)", slices->length,
+                LK_MAX_REQUEST_BYTES);
+        lk_session_refuse(&call->session, &status);
+    } else {
+        receive_slices(&call->session, slices);
+    }
+    grpc_byte_buffer_destroy(call->incoming);
+    call->incoming = NULL;
+}
+
+/* An empty batch completes at once. */
+void lk_call_wake(lk_call *call) {
+    grpc_call *handle = call->handle;
+    void *tag = &call->tags[LK_WOKEN];
+    atomic_fetch_add(&call->wakings, 1);
+    require_started(grpc_call_start_batch(handle, NULL, 0, tag, NULL));
+}

@@ -1,0 +1,176 @@
+#include "service/handlers/handlers.h"
+
+#include "lookalike/v1/lookalike.pb-c.h"
+
+enum { MAX_BATCH_REQUESTS = 4096 };
+
+/* lk_output_add or lk_output_add_item. */
+typedef bool writer(lk_output *output, const ProtobufCMessage *message);
+
+static lk_picture picture_of(const Lookalike__V1__ScoreRequest *message) {
+    switch (message->picture_case) {
+    case LOOKALIKE__V1__SCORE_REQUEST__PICTURE_THUMBNAIL:
+        return (lk_picture){LK_PICTURE_THUMBNAIL, lk_from_wire(message->thumbnail)};
+    case LOOKALIKE__V1__SCORE_REQUEST__PICTURE_IMAGE:
+        return (lk_picture){LK_PICTURE_IMAGE, lk_from_wire(message->image)};
+    case LOOKALIKE__V1__SCORE_REQUEST__PICTURE_HASH:
+        return (lk_picture){LK_PICTURE_HASH, lk_from_wire(message->hash)};
+    default:
+        return (lk_picture){LK_PICTURE_NONE, {NULL, 0}};
+    }
+}
+
+static void convert(const Lookalike__V1__ScoreRequest *message, lk_request *request) {
+    request->operation = LK_SCORE;
+    request->collection = lk_from_wire(message->collection);
+    request->score = (lk_score_request){
+        .id = lk_from_wire(message->id),
+        .picture = picture_of(message),
+        .top_k = message->top_k,
+        .max_distance = message->max_distance,
+        .has_max_distance =
+            message->radius_case == LOOKALIKE__V1__SCORE_REQUEST__RADIUS_MAX_DISTANCE,
+        .remember = message->remember,
+        .with_details = message->with_details,
+        .exact = message->exact,
+        .lease_ms = message->lease_ms,
+        .payload = lk_from_wire(message->payload),
+    };
+}
+
+static bool write_result(const Lookalike__V1__ScoreRequest *request, const lk_score_result *result,
+                         writer *write, lk_output *output, lk_status *status) {
+    Lookalike__V1__Match matches[LK_MAX_TOP_K];
+    Lookalike__V1__Match *pointers[LK_MAX_TOP_K];
+    for (size_t i = 0; i < result->match_count; i++) {
+        const lk_match *match = &result->matches[i];
+        matches[i] = (Lookalike__V1__Match)LOOKALIKE__V1__MATCH__INIT;
+        matches[i].id = lk_to_wire(match->id);
+        matches[i].distance = match->distance;
+        matches[i].payload = lk_to_wire(match->payload);
+        matches[i].identical = match->identical;
+        matches[i].pending = match->pending;
+        pointers[i] = &matches[i];
+    }
+    Lookalike__V1__ScoreResponse response = LOOKALIKE__V1__SCORE_RESPONSE__INIT;
+    response.id = request->id;
+    response.hash = lk_to_wire(result->hash);
+    response.quality = result->quality;
+    response.verdict = (Lookalike__V1__Verdict)result->verdict;
+    response.n_matches = result->match_count;
+    response.matches = pointers;
+    response.remembered = result->remembered;
+    response.replayed = result->replayed;
+    return write(output, &response.base) ||
+           lk_fail(status, LK_RESOURCE_EXHAUSTED, "response_too_large",
+                   "the response would be more than 4 MiB; lower top_k");
+}
+
+/* An id that is not text is left out: a client would refuse the whole reply over it. */
+static void write_error(const Lookalike__V1__ScoreRequest *request, const lk_status *status,
+                        writer *write, lk_output *output) {
+    Lookalike__V1__Error error = LOOKALIKE__V1__ERROR__INIT;
+    error.code = lk_wire_code(status->code);
+    error.message = lk_to_wire(lk_bytes_of(status->message));
+    error.reason = lk_to_wire(lk_bytes_of(status->reason));
+    Lookalike__V1__ScoreResponse response = LOOKALIKE__V1__SCORE_RESPONSE__INIT;
+    response.error = &error;
+    if (request != NULL && request->id.len <= LK_MAX_RESPONSE_BYTES / 2 &&
+        lk_bytes_are_text(lk_from_wire(request->id))) {
+        response.id = request->id;
+    }
+    (void)write(output, &response.base);
+}
+
+static void write_either(const Lookalike__V1__ScoreRequest *request, const lk_result *result,
+                         writer *write, lk_output *output) {
+    lk_status status;
+    if (result->status.code != LK_OK) {
+        write_error(request, &result->status, write, output);
+    } else if (!write_result(request, &result->score, write, output, &status)) {
+        write_error(request, &status, write, output);
+    }
+}
+
+static void ask_one(const lk_exchange *exchange, size_t index, lk_request *request) {
+    (void)index;
+    convert(exchange->message, request);
+}
+
+static void answer_unary(lk_exchange *exchange, size_t index, const lk_result *result,
+                         lk_output *output) {
+    (void)index;
+    (void)write_result(exchange->message, &result->score, lk_output_add, output, &output->failure);
+}
+
+const lk_handler lk_score_handler = {
+    .request_type = &lookalike__v1__score_request__descriptor,
+    .ask = ask_one,
+    .answer = answer_unary,
+};
+
+static void answer_streamed(lk_exchange *exchange, size_t index, const lk_result *result,
+                            lk_output *output) {
+    (void)index;
+    write_either(exchange->message, result, lk_output_add, output);
+}
+
+static void close_streamed(lk_exchange *exchange, const lk_workspace *workspace,
+                           lk_output *output) {
+    (void)workspace;
+    if (exchange->refusal != NULL) {
+        write_error(NULL, exchange->refusal, lk_output_add, output);
+    }
+}
+
+const lk_handler lk_score_stream_handler = {
+    .request_type = &lookalike__v1__score_request__descriptor,
+    .survives_errors = true,
+    .ask = ask_one,
+    .answer = answer_streamed,
+    .close = close_streamed,
+};
+
+static bool open_batch(lk_exchange *exchange, lk_status *status) {
+    const Lookalike__V1__ScoreBatchesRequest *batch = exchange->message;
+    exchange->job_count = batch->n_requests;
+    return batch->n_requests <= MAX_BATCH_REQUESTS ||
+           lk_fail(status, LK_INVALID_ARGUMENT, "too_many_requests",
+                   "the message has %zu requests; the most is %d", batch->n_requests,
+                   MAX_BATCH_REQUESTS);
+}
+
+static void ask_of_batch(const lk_exchange *exchange, size_t index, lk_request *request) {
+    const Lookalike__V1__ScoreBatchesRequest *batch = exchange->message;
+    convert(batch->requests[index], request);
+}
+
+static void answer_of_batch(lk_exchange *exchange, size_t index, const lk_result *result,
+                            lk_output *output) {
+    const Lookalike__V1__ScoreBatchesRequest *batch = exchange->message;
+    write_either(batch->requests[index], result, lk_output_add_item, output);
+}
+
+/* Clients pair responses with requests by counting, so each request that can be read gets one. */
+static void close_batch(lk_exchange *exchange, const lk_workspace *workspace, lk_output *output) {
+    (void)workspace;
+    const Lookalike__V1__ScoreBatchesRequest *batch = exchange->message;
+    if (exchange->refusal != NULL && batch == NULL) {
+        write_error(NULL, exchange->refusal, lk_output_add_item, output);
+    }
+    for (size_t i = 0; exchange->refusal != NULL && batch != NULL && i < batch->n_requests; i++) {
+        write_error(batch->requests[i], exchange->refusal, lk_output_add_item, output);
+    }
+    lk_output_end_list(output);
+}
+
+const lk_handler lk_score_batches_handler = {
+    .request_type = &lookalike__v1__score_batches_request__descriptor,
+    .extra_bytes = (size_t)16 << 20,
+    .too_many = "the message has too many requests; the most is 4096",
+    .survives_errors = true,
+    .open = open_batch,
+    .ask = ask_of_batch,
+    .answer = answer_of_batch,
+    .close = close_batch,
+};

@@ -1,0 +1,32 @@
+/* The server's flags, and the environment variables that stand for them. */
+#ifndef LOOKALIKE_SERVICE_OPTIONS_H
+#define LOOKALIKE_SERVICE_OPTIONS_H
+
+#include <lookalike/status.h>
+
+#include <limits.h>
+#include <stddef.h>
+#include <stdio.h>
+
+/* With every default filled in. */
+typedef struct lk_options {
+    const char *listen;
+    /* NULL with `memory`. */
+    const char *data;
+    bool memory;
+    bool no_default_collection;
+    const char *http;
+    size_t workers;
+    size_t network_threads;
+    size_t batch_limit;
+    const char *backup;
+    bool help;
+    bool version;
+    char default_data[PATH_MAX];
+} lk_options;
+
+bool lk_options_parse(lk_options *options, int count, char *const *arguments, lk_status *status);
+
+void lk_options_print_help(FILE *file);
+
+#endif

@@ -1,0 +1,43 @@
+#include "service/session/arena.h"
+
+enum { ALIGNMENT = sizeof(uint64_t) };
+
+void *lk_arena_take(lk_arena *arena, size_t size) {
+    size = (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    lk_block *block = arena->first;
+    if (block == NULL || block->capacity - block->used < size) {
+        if (arena->held_bytes + size > arena->most_bytes) {
+            arena->over_limit = true;
+            return NULL;
+        }
+        /* A large piece gets a block of its own, behind the one that is being filled. */
+        bool apart = block != NULL && size > arena->block_bytes / 4;
+        lk_block **link = apart ? &block->next : &arena->first;
+        block = lk_blocks_take(arena->blocks,
+                               apart || size > arena->block_bytes ? size : arena->block_bytes);
+        if (block == NULL) {
+            arena->out_of_memory = true;
+            return NULL;
+        }
+        block->next = *link;
+        *link = block;
+        arena->held_bytes += block->capacity;
+    }
+    block->used += size;
+    return block->bytes + block->used - size;
+}
+
+static void *allocate(void *arena, size_t size) {
+    return lk_arena_take(arena, size);
+}
+
+static void keep(void *arena, void *memory) {
+    (void)arena;
+    (void)memory;
+}
+
+ProtobufCMessage *lk_arena_unpack(lk_arena *arena, const ProtobufCMessageDescriptor *type,
+                                  lk_bytes bytes) {
+    ProtobufCAllocator allocator = {allocate, keep, arena};
+    return protobuf_c_message_unpack(type, &allocator, bytes.size, bytes.data);
+}

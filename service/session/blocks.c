@@ -1,0 +1,61 @@
+#include "service/session/blocks.h"
+
+#include <stdlib.h>
+
+enum { LEAST_BYTES = 256, MOST_SPARE_BYTES = 96 * 1024 * 1024 };
+
+/* Four classes to each doubling, so at most a fifth of a block is wasted. */
+static size_t capacity_of(size_t size_class) {
+    return ((size_t)LEAST_BYTES / 4 * (4 + size_class % 4)) << (size_class / 4);
+}
+
+static size_t class_of(size_t size) {
+    if (size <= LEAST_BYTES) {
+        return 0;
+    }
+    size_t doublings = (size_t)(63 - __builtin_clzll((size - 1) / LEAST_BYTES));
+    return 4 * doublings + ((size - 1) >> doublings) / (LEAST_BYTES / 4) - 3;
+}
+
+lk_block *lk_blocks_take(lk_blocks *blocks, size_t size) {
+    size_t size_class = class_of(size);
+    if (size_class >= LK_BLOCK_CLASSES) {
+        return NULL;
+    }
+    lk_block *block = blocks->spare[size_class];
+    if (block != NULL) {
+        blocks->spare[size_class] = block->next;
+        blocks->spare_bytes -= block->capacity;
+    } else {
+        block = malloc(sizeof *block + capacity_of(size_class));
+    }
+    if (block != NULL) {
+        *block = (lk_block){.capacity = capacity_of(size_class), .size_class = size_class};
+    }
+    return block;
+}
+
+void lk_blocks_give(lk_blocks *blocks, lk_block *first) {
+    while (first != NULL) {
+        lk_block *block = first;
+        first = block->next;
+        if (blocks->spare_bytes + block->capacity > MOST_SPARE_BYTES) {
+            free(block);
+            continue;
+        }
+        block->next = blocks->spare[block->size_class];
+        blocks->spare[block->size_class] = block;
+        blocks->spare_bytes += block->capacity;
+    }
+}
+
+void lk_blocks_trim(lk_blocks *blocks) {
+    for (size_t i = 0; i < LK_BLOCK_CLASSES; i++) {
+        while (blocks->spare[i] != NULL) {
+            lk_block *block = blocks->spare[i];
+            blocks->spare[i] = block->next;
+            free(block);
+        }
+    }
+    blocks->spare_bytes = 0;
+}

@@ -1,0 +1,33 @@
+/* Memory that one thread takes and gives back, so that steady traffic allocates none. */
+#ifndef LOOKALIKE_SERVICE_SESSION_BLOCKS_H
+#define LOOKALIKE_SERVICE_SESSION_BLOCKS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { LK_BLOCK_CLASSES = 96 };
+
+typedef struct lk_block {
+    struct lk_block *next;
+    size_t capacity;
+    size_t used;
+    size_t size_class;
+    _Alignas(max_align_t) uint8_t bytes[];
+} lk_block;
+
+/* Zeroed, it is empty. */
+typedef struct lk_blocks {
+    lk_block *spare[LK_BLOCK_CLASSES];
+    size_t spare_bytes;
+} lk_blocks;
+
+/* An unused block with room for `size` bytes, or NULL. */
+lk_block *lk_blocks_take(lk_blocks *blocks, size_t size);
+
+/* Gives back a block and those that follow it. Accepts NULL. */
+void lk_blocks_give(lk_blocks *blocks, lk_block *first);
+
+/* Frees the spare blocks. */
+void lk_blocks_trim(lk_blocks *blocks);
+
+#endif

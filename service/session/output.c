@@ -1,0 +1,118 @@
+#include "service/session/output.h"
+
+#include <string.h>
+
+enum { FIRST_LIST_BYTES = 8 * 1024, ITEM_PREFIX_BYTES = 5, FIELD_1_WITH_LENGTH = 0x0a };
+
+static lk_block *take(lk_output *output, size_t size) {
+    if (output->failure.code != LK_OK) {
+        return NULL;
+    }
+    lk_block *block = lk_blocks_take(output->blocks, size);
+    if (block == NULL) {
+        lk_fail_memory(&output->failure);
+    }
+    return block;
+}
+
+static void enqueue(lk_output *output, lk_block *reply) {
+    *(output->first != NULL ? &output->last->next : &output->first) = reply;
+    output->last = reply;
+    output->held_bytes += reply->capacity;
+}
+
+bool lk_output_add(lk_output *output, const ProtobufCMessage *message) {
+    size_t size = protobuf_c_message_get_packed_size(message);
+    if (size > LK_MAX_RESPONSE_BYTES) {
+        return false;
+    }
+    lk_block *reply = take(output, size);
+    if (reply != NULL) {
+        reply->used = protobuf_c_message_pack(message, reply->bytes);
+        enqueue(output, reply);
+    }
+    return true;
+}
+
+static bool make_room_in_list(lk_output *output, size_t size) {
+    lk_block *list = output->list;
+    size_t used = list != NULL ? list->used : 0;
+    if (list != NULL && list->capacity - used >= size) {
+        return true;
+    }
+    size_t wanted = 2 * used + size;
+    lk_block *larger = take(output, wanted > FIRST_LIST_BYTES ? wanted : FIRST_LIST_BYTES);
+    if (larger == NULL) {
+        return false;
+    }
+    if (list != NULL) {
+        memcpy(larger->bytes, list->bytes, used);
+        lk_blocks_give(output->blocks, list);
+    }
+    larger->used = used;
+    output->list = larger;
+    return true;
+}
+
+bool lk_output_add_item(lk_output *output, const ProtobufCMessage *item) {
+    size_t size = protobuf_c_message_get_packed_size(item);
+    if (size > LK_MAX_RESPONSE_BYTES) {
+        return false;
+    }
+    if (output->list != NULL && output->list->used + size > LK_MAX_RESPONSE_BYTES) {
+        lk_output_end_list(output);
+    }
+    if (!make_room_in_list(output, ITEM_PREFIX_BYTES + size)) {
+        return true;
+    }
+    uint8_t *at = output->list->bytes + output->list->used;
+    *at++ = FIELD_1_WITH_LENGTH;
+    for (; size >= 0x80; size >>= 7) {
+        *at++ = (uint8_t)(size | 0x80);
+    }
+    *at++ = (uint8_t)size;
+    at += protobuf_c_message_pack(item, at);
+    output->list->used = (size_t)(at - output->list->bytes);
+    return true;
+}
+
+void lk_output_end_list(lk_output *output) {
+    lk_block *list = output->list != NULL ? output->list : take(output, 0);
+    output->list = NULL;
+    if (list != NULL) {
+        enqueue(output, list);
+    }
+}
+
+void lk_output_drop_first(lk_output *output) {
+    lk_block *reply = output->first;
+    output->first = reply->next;
+    output->held_bytes -= reply->capacity;
+    reply->next = NULL;
+    lk_blocks_give(output->blocks, reply);
+}
+
+void lk_output_clear(lk_output *output) {
+    lk_blocks_give(output->blocks, output->first);
+    lk_blocks_give(output->blocks, output->list);
+    output->first = NULL;
+    output->list = NULL;
+    output->held_bytes = 0;
+}
+
+int32_t lk_wire_code(lk_code code) {
+    static const int32_t CODES[] = {
+        [LK_OK] = 0,
+        [LK_CANCELLED] = 1,
+        [LK_INVALID_ARGUMENT] = 3,
+        [LK_DEADLINE_EXCEEDED] = 4,
+        [LK_NOT_FOUND] = 5,
+        [LK_ALREADY_EXISTS] = 6,
+        [LK_RESOURCE_EXHAUSTED] = 8,
+        [LK_FAILED_PRECONDITION] = 9,
+        [LK_UNIMPLEMENTED] = 12,
+        [LK_UNAVAILABLE] = 14,
+        [LK_DATA_LOSS] = 15,
+    };
+    return CODES[code];
+}

@@ -1,0 +1,44 @@
+/* The replies of one call that wait to be sent, and how the call is to end. */
+#ifndef LOOKALIKE_SERVICE_SESSION_OUTPUT_H
+#define LOOKALIKE_SERVICE_SESSION_OUTPUT_H
+
+#include "service/session/blocks.h"
+
+#include <lookalike/status.h>
+
+#include <protobuf-c/protobuf-c.h>
+
+/* Under the 4 MiB that stock clients accept, with room to wrap it in a list. */
+enum { LK_MAX_RESPONSE_BYTES = 4 * 1024 * 1024 - 16 };
+
+typedef struct lk_output {
+    lk_blocks *blocks;
+    /* A packed message in each. */
+    lk_block *first;
+    lk_block *last;
+    /* A list that is still being added to. */
+    lk_block *list;
+    size_t held_bytes;
+    /* Once it is set, nothing more is added, and the call ends with it after what is waiting. */
+    lk_status failure;
+} lk_output;
+
+/* These two return false, and do nothing, if the message is too large to send. */
+bool lk_output_add(lk_output *output, const ProtobufCMessage *message);
+
+/* Adds an item to a reply whose field 1 is a list of them. A reply that is full is ended, and
+ * another begun. */
+bool lk_output_add_item(lk_output *output, const ProtobufCMessage *item);
+
+/* Ends that reply, even if it has no items. */
+void lk_output_end_list(lk_output *output);
+
+/* Forgets the first reply. */
+void lk_output_drop_first(lk_output *output);
+
+void lk_output_clear(lk_output *output);
+
+/* The gRPC status code. */
+int32_t lk_wire_code(lk_code code);
+
+#endif

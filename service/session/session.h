@@ -1,0 +1,74 @@
+/* One call's messages on their way through the engine. Many are worked on at once, and their
+ * replies keep their order. A door feeds it messages and takes its output, on one thread. */
+#ifndef LOOKALIKE_SERVICE_SESSION_SESSION_H
+#define LOOKALIKE_SERVICE_SESSION_SESSION_H
+
+#include "service/session/handler.h"
+
+enum { LK_MAX_REQUEST_BYTES = 64 * 1024 * 1024 };
+
+typedef struct lk_session {
+    lk_workspace *workspace;
+    lk_stream *stream;
+    const lk_handler *handler;
+    /* When the engine is full, a bulk session waits, and any other fails. */
+    bool bulk;
+    /* No one will read its output. */
+    bool abandoned;
+
+    lk_exchange *first;
+    lk_exchange *last;
+    /* No exchange before this one has jobs left to submit. */
+    lk_exchange *asking;
+    size_t request_bytes;
+    size_t unasked_jobs;
+
+    /* The jobs that were submitted and are not yet answered, in order. */
+    lk_slot *first_slot;
+    lk_slot *last_slot;
+    size_t slot_count;
+    size_t slot_bytes;
+    /* How many of them have been collected. */
+    size_t finished;
+
+    lk_output output;
+} lk_session;
+
+/* A session is made once and used for one call after another. Zero it first. */
+bool lk_session_init(lk_session *session, lk_workspace *workspace);
+void lk_session_release(lk_session *session);
+
+void lk_session_begin(lk_session *session, const lk_handler *handler,
+                      const lk_stream_options *options);
+
+/* Whether there is room for another message. Not reading is what holds a client back. */
+bool lk_session_wants_input(const lk_session *session);
+
+/* Copies what it needs of the message. */
+void lk_session_receive(lk_session *session, lk_bytes message);
+
+/* Takes the place of a message that the door could not read. */
+void lk_session_refuse(lk_session *session, const lk_status *status);
+
+/* Call it once for each `ready` of the stream. */
+void lk_session_collect(lk_session *session);
+
+/* Writes the replies that are due, and submits the jobs that there is room for. */
+void lk_session_advance(lk_session *session);
+
+/* Whether it has jobs that the engine had no room for, and no `ready` is coming to move it on. */
+bool lk_session_is_stalled(const lk_session *session);
+
+/* Whether the engine has jobs of it. It cannot end until they are collected. */
+bool lk_session_is_busy(const lk_session *session);
+
+/* Whether every message has had all its replies written. */
+bool lk_session_is_answered(const lk_session *session);
+
+/* Cancels its jobs. */
+void lk_session_abandon(lk_session *session);
+
+/* Gives back all that it holds. It must not be busy. */
+void lk_session_end(lk_session *session);
+
+#endif
