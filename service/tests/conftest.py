@@ -1,0 +1,85 @@
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import ROOT, pictures  # noqa: E402
+from support.server import Launcher  # noqa: E402
+from support.wire import PATIENCE, pb  # noqa: E402
+
+
+@pytest.fixture
+def launcher(tmp_path):
+    with Launcher(tmp_path) as launcher:
+        yield launcher
+
+
+@pytest.fixture(scope="module")
+def module_launcher(tmp_path_factory):
+    with Launcher(tmp_path_factory.mktemp("module")) as launcher:
+        yield launcher
+
+
+@pytest.fixture
+def server(launcher):
+    return launcher.in_memory()
+
+
+@pytest.fixture(params=["in_memory", "on_disk"])
+def client(request, launcher):
+    """Runs the test with and without a store."""
+    return getattr(launcher, request.param)().client
+
+
+@dataclass
+class LargeCollection:
+    """So many hashes that the server hands each search to a worker. Ids are positions."""
+
+    hashes: np.ndarray
+    messages: list
+
+    def load(self, client):
+        client.create("large")
+        for message in self.messages:
+            client.collections.PutReferences(message, timeout=PATIENCE)
+
+
+@pytest.fixture(scope="session")
+def large():
+    count, per_message = 1 << 18, 1 << 16
+    hashes = np.frombuffer(pictures.noise("large", 8 * count), "<u8")
+    messages = [pb.PutReferencesRequest(collection="large") for _ in range(count // per_message)]
+    for position, hash in enumerate(hashes.tolist()):
+        messages[position // per_message].references.add(id=str(position), hash=f"{hash:016x}")
+    return LargeCollection(hashes, messages)
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    folder = Path(os.environ.get("LOOKALIKE_TEST_DATA", ROOT.parent / "shared/data"))
+    if not (folder / "thumbnails").is_dir():
+        pytest.skip(f"no test data in {folder}; LOOKALIKE_TEST_DATA names another folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def grpcurl():
+    if not shutil.which("grpcurl"):
+        give_up = pytest.fail if os.environ.get("LOOKALIKE_REQUIRE_GRPCURL") else pytest.skip
+        give_up("grpcurl is not installed")
+
+    def run(*arguments, input=None):
+        command = ["grpcurl", "-plaintext", *arguments]
+        result = subprocess.run(
+            command, input=input, capture_output=True, text=True, timeout=PATIENCE, check=False
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run

@@ -1,0 +1,119 @@
+"""A stock grpcio client, with a deadline on every call."""
+
+import queue
+
+import grpc
+
+from support.wire import PATIENCE, pb, services
+
+STREAMING_CALLS = ["ScoreStream", "ScoreBatches"]
+SCORING_CALLS = ["Score", *STREAMING_CALLS]
+
+
+def in_messages(requests, size):
+    """Groups requests for ScoreBatches, taking no more of them than it must."""
+    group = []
+    for request in requests:
+        group.append(request)
+        if len(group) == size:
+            yield pb.ScoreBatchesRequest(requests=group)
+            group = []
+    if group:
+        yield pb.ScoreBatchesRequest(requests=group)
+
+
+class Client:
+    """Has a connection of its own."""
+
+    def __init__(self, address, options=()):
+        own = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+        self.channel = grpc.insecure_channel(address, [*own, *options])
+        self.scorer = services.ScorerStub(self.channel)
+        self.collections = services.CollectionsStub(self.channel)
+
+    def close(self):
+        self.channel.close()
+
+    def score(self, **fields):
+        return self.scorer.Score(pb.ScoreRequest(**fields), timeout=PATIENCE)
+
+    def responses(self, call, requests, per_message=64):
+        """Sends through any scoring call. The streaming ones send ahead of what is read."""
+        if call == "Score":
+            return (self.scorer.Score(request, timeout=PATIENCE) for request in requests)
+        if call == "ScoreStream":
+            return self.scorer.ScoreStream(iter(requests), timeout=PATIENCE)
+        replies = self.scorer.ScoreBatches(in_messages(requests, per_message), timeout=PATIENCE)
+        return (response for reply in replies for response in reply.responses)
+
+    def score_all(self, call, requests, per_message=64):
+        return list(self.responses(call, requests, per_message))
+
+    def create(self, name, **settings):
+        request = pb.Collection(name=name, **settings)
+        return self.collections.CreateCollection(request, timeout=PATIENCE)
+
+    def update(self, name, **settings):
+        request = pb.Collection(name=name, **settings)
+        return self.collections.UpdateCollection(request, timeout=PATIENCE)
+
+    def describe(self, name=""):
+        return self.collections.GetCollection(pb.GetCollectionRequest(name=name), timeout=PATIENCE)
+
+    def count(self, name=""):
+        return self.describe(name).reference_count
+
+    def list_collections(self):
+        request = pb.ListCollectionsRequest()
+        return list(self.collections.ListCollections(request, timeout=PATIENCE).collections)
+
+    def drop(self, name):
+        self.collections.DeleteCollection(pb.DeleteCollectionRequest(name=name), timeout=PATIENCE)
+
+    def put(self, references, collection=""):
+        request = pb.PutReferencesRequest(collection=collection, references=references)
+        return self.collections.PutReferences(request, timeout=PATIENCE).reference_count
+
+    def put_one(self, collection="", **fields):
+        return self.put([pb.Reference(**fields)], collection)
+
+    def get(self, id, collection=""):
+        request = pb.GetReferenceRequest(collection=collection, id=id)
+        return self.collections.GetReference(request, timeout=PATIENCE)
+
+    def set_payload(self, id, payload, collection=""):
+        request = pb.SetPayloadRequest(collection=collection, id=id, payload=payload)
+        self.collections.SetPayload(request, timeout=PATIENCE)
+
+    def delete(self, ids, collection=""):
+        request = pb.DeleteReferencesRequest(collection=collection, ids=ids)
+        return self.collections.DeleteReferences(request, timeout=PATIENCE).deleted_count
+
+    def export_pages(self, collection=""):
+        request = pb.ExportReferencesRequest(collection=collection)
+        return self.collections.ExportReferences(request, timeout=PATIENCE)
+
+    def export(self, collection=""):
+        return [item for page in self.export_pages(collection) for item in page.references]
+
+    def ids(self, collection=""):
+        return [reference.id for reference in self.export(collection)]
+
+
+class Conversation:
+    """A stream that stays open between messages."""
+
+    def __init__(self, method):
+        self._outbox = queue.SimpleQueue()
+        self.call = method(iter(self._outbox.get, None), timeout=PATIENCE)
+
+    def ask(self, message):
+        self._outbox.put(message)
+        return next(self.call)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._outbox.put(None)
+        self.call.cancel()

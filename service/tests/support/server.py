@@ -1,0 +1,192 @@
+"""Starts and stops lookaliked, and fails the test if it ends badly."""
+
+import os
+import re
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+from support import ROOT
+from support.client import Client
+from support.wire import PATIENCE
+
+# Apart from every status that the server itself uses.
+SANITIZER_EXIT = 66
+SANITIZER_OPTIONS = {
+    "ASAN_OPTIONS": f"exitcode={SANITIZER_EXIT}:detect_leaks=1:detect_stack_use_after_return=1",
+    "UBSAN_OPTIONS": f"exitcode={SANITIZER_EXIT}:print_stacktrace=1",
+    "TSAN_OPTIONS": f"exitcode={SANITIZER_EXIT}:halt_on_error=1:atexit_sleep_ms=0"
+    f":suppressions='{ROOT / 'service/tests/tsan.supp'}'",
+}
+SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|runtime error:")
+
+
+def program():
+    path = Path(os.environ.get("LOOKALIKED", ROOT / "build/bin/lookaliked")).resolve()
+    assert path.is_file(), f"{path} is missing: run scripts/test, or set LOOKALIKED"
+    return path
+
+
+def is_sanitized():
+    return re.search(rb"__[at]san_init", program().read_bytes()) is not None
+
+
+class Server:
+    def __init__(self, flags, environment, folder):
+        # The log is a pipe because tests limit the size of the files that the server may write.
+        self.process = subprocess.Popen(
+            [program(), *map(str, flags)],
+            env=environment,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+        )
+        self.address = None
+        self.judged = False
+        self._clients = []
+        self._lines = []
+        self._log_ended = False
+        self._log_changed = threading.Condition()
+        self._reader = threading.Thread(target=self._read_log, daemon=True)
+        self._reader.start()
+
+    def _read_log(self):
+        with self.process.stderr as lines:
+            for line in lines:
+                with self._log_changed:
+                    self._lines.append(line)
+                    self._log_changed.notify_all()
+        with self._log_changed:
+            self._log_ended = True
+            self._log_changed.notify_all()
+
+    @property
+    def log(self):
+        return "".join(self._lines)
+
+    def wait_for_log(self, pattern, first_line=0):
+        def search():
+            return re.search(pattern, "".join(self._lines[first_line:]), re.MULTILINE)
+
+        with self._log_changed:
+            self._log_changed.wait_for(lambda: search() or self._log_ended, PATIENCE)
+        assert search(), f"the server never logged {pattern!r}:\n{self.log}"
+        return search()
+
+    def wait_until_ready(self):
+        self.address = self.wait_for_log(r"listening on (.+)$")[1]
+        self.client = self.connect()
+
+    def connect(self, options=()):
+        self._clients.append(Client(self.address, options))
+        return self._clients[-1]
+
+    def counters(self):
+        seen = len(self._lines)
+        self.process.send_signal(signal.SIGUSR1)
+        line = self.wait_for_log(r"counters: (.+)$", seen)[1]
+        values = dict(pair.split("=") for pair in line.split())
+        workers = [int(count) for count in values.pop("worker_jobs").split(",")]
+        return {name: int(value) for name, value in values.items()} | {"worker_jobs": workers}
+
+    def resident_bytes(self):
+        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
+    def stop(self, by=signal.SIGTERM):
+        """Signals while the clients are still connected."""
+        self.process.send_signal(by)
+        self.expect_exit(-by if by == signal.SIGKILL else 0)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def expect_exit(self, expected):
+        self.judged = True
+        try:
+            status = self.process.wait(PATIENCE)
+        except subprocess.TimeoutExpired:
+            status = "a hang"
+        finally:
+            self.process.kill()
+            self.process.wait()
+            self._reader.join()
+            self.disconnect()
+        assert not SANITIZER_REPORT.search(self.log), self.log
+        assert status == expected, f"the server ended with {status}:\n{self.log}"
+
+    def disconnect(self):
+        while self._clients:
+            self._clients.pop().close()
+
+
+class Launcher:
+    """Confines servers to one folder, and sees that none outlives its test."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.data = folder / "data"
+        self._servers = []
+
+    def _environment(self, extra):
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith("LOOKALIKE_")
+        }
+        confined = {
+            "HOME": self.folder / "home",
+            "XDG_DATA_HOME": self.folder / "xdg",
+            "LOOKALIKE_LISTEN": "127.0.0.1:0",
+            "GRPC_VERBOSITY": "ERROR",
+        }
+        merged = inherited | SANITIZER_OPTIONS | confined | (extra or {})
+        return {name: str(value) for name, value in merged.items() if value is not None}
+
+    def start(self, *flags, env=None):
+        """A value of None in `env` unsets the variable."""
+        server = Server(flags, self._environment(env), self.folder)
+        self._servers.append(server)
+        server.wait_until_ready()
+        return server
+
+    def in_memory(self, *flags, env=None):
+        return self.start("--memory", *flags, env=env)
+
+    def on_disk(self, *flags, env=None):
+        """Each call within a test opens the same store."""
+        return self.start("--data", self.data, *flags, env=env)
+
+    def run(self, *flags, env=None):
+        """For a command that ends by itself."""
+        result = subprocess.run(
+            [program(), *map(str, flags)],
+            env=self._environment(env),
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=PATIENCE,
+            check=False,
+        )
+        assert not SANITIZER_REPORT.search(result.stderr), result.stderr
+        return result
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        problems = []
+        for server in self._servers:
+            if not server.judged:
+                server.disconnect()
+                try:
+                    server.stop()
+                except AssertionError as problem:
+                    problems.append(str(problem))
+                else:
+                    # pytest shows this beside a test that failed.
+                    print(server.log)
+        assert not problems, "\n".join(problems)

@@ -1,0 +1,43 @@
+"""Every version must open the stores in fixtures/, which are therefore never made again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.make_fixture import LAPSED, as_json
+from support.pictures import BLANK, near_copy, picture
+from support.wire import nearest, pb
+
+
+@pytest.fixture(params=["format-1"])
+def fixture(request, launcher):
+    folder = Path(__file__).parent / "fixtures" / request.param
+    shutil.copytree(folder / "data", launcher.data)
+    return json.loads((folder / "contents.json").read_text())
+
+
+def test_a_copy_opens_whole_and_opens_again(launcher, fixture):
+    for _ in range(2):
+        server = launcher.on_disk()
+        assert as_json(server.client) == fixture
+        server.stop()
+
+
+@pytest.mark.usefixtures("fixture")
+def test_its_pictures_are_still_recognised_and_it_takes_writes(launcher):
+    client = launcher.on_disk().client
+
+    def score(thumbnail, **fields):
+        return client.score(collection="gateway", thumbnail=thumbnail, **fields)
+
+    assert score(picture(2), with_details=True).matches[0] == pb.Match(
+        id="upload-2", payload=bytes(range(256)) * 4, identical=True
+    )
+    assert score(near_copy(picture(3), 0)).verdict == pb.VERDICT_DUPLICATE
+    assert nearest(score(BLANK, exact=True)) == [("blank", 0)]
+    assert score(picture(5), id="upload-5", remember=True).replayed
+    for id, thumbnail in (("upload-4", picture(4)), ("lapsed", LAPSED)):
+        response = score(thumbnail, id=id, remember=True)
+        assert (response.remembered, response.replayed) == (True, False)
