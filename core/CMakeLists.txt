@@ -37,3 +37,8 @@ target_link_libraries(lookalike_core
   PRIVATE lookalike_private lookalike_kernels lookalike_store lookalike_base
           ${LOOKALIKE_CRYPTO_LIBRARY}
   PUBLIC Threads::Threads)
+
+if(LOOKALIKE_TESTS)
+  add_subdirectory(index/tests)
+  add_subdirectory(pool/tests)
+endif()

@@ -1,0 +1,5 @@
+lookalike_test(index test_index.c model.c LIBRARIES lookalike_core lookalike_private)
+foreach(level plain avx2)
+  add_test(NAME index_${level} COMMAND test_index)
+  set_tests_properties(index_${level} PROPERTIES ENVIRONMENT LOOKALIKE_KERNELS=${level})
+endforeach()

@@ -1,0 +1,159 @@
+#include "index/tests/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_QUERIES = 80, MOST_NEAREST = 1000 };
+
+uint64_t next_random(uint64_t *seed) {
+    uint64_t mixed = *seed += UINT64_C(0x9e3779b97f4a7c15);
+    mixed = (mixed ^ mixed >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    mixed = (mixed ^ mixed >> 27) * UINT64_C(0x94d049bb133111eb);
+    return mixed ^ mixed >> 31;
+}
+
+void random_codes(uint64_t *seed, size_t code_words, size_t count, uint64_t *codes) {
+    for (uint64_t *code = codes; code < codes + count * code_words; code += code_words) {
+        uint64_t cluster = next_random(seed) % 24;
+        uint64_t centre = cluster < 12 ? cluster : next_random(seed);
+        for (size_t word = 0; word < code_words; word++) {
+            code[word] = cluster == 0 ? 0 : cluster == 1 ? UINT64_MAX : next_random(&centre);
+        }
+        for (uint64_t flips = next_random(seed) % 6; flips > 0; flips--) {
+            uint64_t bit = next_random(seed) % (code_words * 64);
+            code[bit / 64] ^= UINT64_C(1) << bit % 64;
+        }
+    }
+}
+
+lk_bytes label_of(const model_reference *reference, uint8_t *space) {
+    uint64_t position = reference->position;
+    size_t filling = position / 700 % 3 == 2 ? position % (MOST_LABEL_BYTES - 8) : position % 9;
+    memcpy(space, &reference->due, sizeof reference->due);
+    memset(space + sizeof reference->due, (uint8_t)position, filling);
+    return (lk_bytes){space, sizeof reference->due + filling};
+}
+
+uint64_t due_in_label(void *context, const lk_entry *entry) {
+    (void)context;
+    uint64_t due = 0;
+    memcpy(&due, entry->label.data, sizeof due);
+    return due;
+}
+
+model model_copy(const model *source, size_t capacity) {
+    model copy = *source;
+    copy.references = malloc((capacity + 1) * sizeof *copy.references);
+    if (copy.references == NULL) {
+        abort();
+    }
+    for (size_t i = 0; i < source->count; i++) {
+        copy.references[i] = source->references[i];
+    }
+    return copy;
+}
+
+static bool holds_reference(const lk_view *view, const model *expected,
+                            const model_reference *reference, uint64_t after_last_live) {
+    lk_entry found;
+    lk_entry next;
+    uint8_t label[MOST_LABEL_BYTES];
+    uint64_t codes[MOST_WORDS];
+    if (!lk_view_find(view, reference->position, &found) ||
+        !lk_view_next(view, after_last_live, &next)) {
+        return false;
+    }
+    lk_view_codes(view, reference->position, codes);
+    size_t words = expected->shape.code_words * expected->shape.reference_codes;
+    return next.position == reference->position && found.marked == reference->marked &&
+           lk_bytes_equal(found.label, label_of(reference, label)) &&
+           memcmp(codes, reference->codes, words * sizeof *codes) == 0 &&
+           lk_view_due(view) <= reference->due;
+}
+
+bool holds_the_same(const lk_view *view, const model *expected) {
+    uint64_t live_count = 0;
+    uint64_t after_last_live = 0;
+    lk_entry entry;
+    for (size_t i = 0; i < expected->count; i++) {
+        const model_reference *reference = &expected->references[i];
+        if (reference->live ? !holds_reference(view, expected, reference, after_last_live)
+                            : lk_view_find(view, reference->position, &entry)) {
+            return false;
+        }
+        live_count += reference->live;
+        after_last_live = reference->live ? reference->position + 1 : after_last_live;
+    }
+    return lk_view_count(view) == live_count && !lk_view_next(view, after_last_live, &entry);
+}
+
+static uint32_t distance_between(const lk_shape *shape, const uint64_t *query,
+                                 const uint64_t *reference) {
+    uint32_t least = UINT32_MAX;
+    for (size_t pair = 0; pair < shape->query_codes * shape->reference_codes; pair++) {
+        const uint64_t *left = query + pair % shape->query_codes * shape->code_words;
+        const uint64_t *right = reference + pair / shape->query_codes * shape->code_words;
+        uint32_t distance = 0;
+        for (size_t word = 0; word < shape->code_words; word++) {
+            distance += (uint32_t)__builtin_popcountll(left[word] ^ right[word]);
+        }
+        least = distance < least ? distance : least;
+    }
+    return least;
+}
+
+static bool accept_some(void *context, const lk_entry *entry) {
+    (void)context;
+    return entry->position % 3 != 0;
+}
+
+/* Keeps a sorted list by insertion. References come oldest first, so a tie stays behind. */
+static bool is_right(const lk_query *query, const model *expected, uint64_t from) {
+    lk_neighbour nearest[MOST_NEAREST + 1];
+    size_t count = 0;
+    for (size_t i = 0; i < expected->count; i++) {
+        const model_reference *reference = &expected->references[i];
+        if (!reference->live || reference->position < from ||
+            (query->accept != NULL && reference->position % 3 == 0)) {
+            continue;
+        }
+        uint32_t distance = distance_between(&expected->shape, query->codes, reference->codes);
+        if (distance > query->radius) {
+            continue;
+        }
+        size_t at = count;
+        for (; at > 0 && lk_neighbour_distance(nearest[at - 1]) > distance; at--) {
+            nearest[at] = nearest[at - 1];
+        }
+        nearest[at] = lk_neighbour_of(distance, reference->position);
+        count += count < query->limit;
+    }
+    return count == query->count && memcmp(nearest, query->nearest, count * sizeof *nearest) == 0;
+}
+
+bool finds_the_same(const lk_view *view, const model *expected, uint64_t *seed, size_t count) {
+    static const size_t LIMITS[] = {1, 1, 2, 5, 5, 5, 40, MOST_NEAREST};
+    static const uint32_t RADII[] = {0, 1, 3, 6, 26, 110, 256, UINT32_MAX, UINT32_MAX};
+    uint64_t codes[MOST_QUERIES][MOST_WORDS];
+    lk_query queries[MOST_QUERIES];
+    lk_query *pointers[MOST_QUERIES];
+    lk_neighbour *nearest = malloc(count * MOST_NEAREST * sizeof *nearest);
+    for (size_t i = 0; i < count; i++) {
+        random_codes(seed, expected->shape.code_words, expected->shape.query_codes, codes[i]);
+        queries[i] = (lk_query){.codes = codes[i], .nearest = nearest + i * MOST_NEAREST};
+        queries[i].radius = RADII[next_random(seed) % 9];
+        queries[i].limit = LIMITS[next_random(seed) % 8];
+        queries[i].accept = next_random(seed) % 4 == 0 ? accept_some : NULL;
+        pointers[i] = &queries[i];
+    }
+    uint64_t from = expected->count > 0 && next_random(seed) % 3 == 0
+                        ? expected->references[next_random(seed) % expected->count].position
+                        : 0;
+    lk_view_search(view, from, pointers, count);
+    bool right = true;
+    for (size_t i = 0; i < count; i++) {
+        right = right && is_right(&queries[i], expected, from);
+    }
+    free(nearest);
+    return right;
+}

@@ -1,0 +1,40 @@
+/* An index as a plain list, searched by brute force. */
+#ifndef LOOKALIKE_INDEX_TESTS_MODEL_H
+#define LOOKALIKE_INDEX_TESTS_MODEL_H
+
+#include "index/search.h"
+
+enum { MOST_WORDS = 16, MOST_LABEL_BYTES = 300 };
+
+typedef struct model_reference {
+    uint64_t position;
+    uint64_t codes[MOST_WORDS];
+    uint64_t due;
+    bool live;
+    bool marked;
+} model_reference;
+
+typedef struct model {
+    lk_shape shape;
+    model_reference *references;
+    size_t count;
+} model;
+
+uint64_t next_random(uint64_t *seed);
+
+/* Codes lie in a few clusters, so that ties and near matches are common. */
+void random_codes(uint64_t *seed, size_t code_words, size_t count, uint64_t *codes);
+
+/* A label holds the time when its reference is due, and a filling whose length varies. */
+lk_bytes label_of(const model_reference *reference, uint8_t *space);
+uint64_t due_in_label(void *context, const lk_entry *entry);
+
+model model_copy(const model *source, size_t capacity);
+
+/* Whether the view holds what the model does, by every way of reading it. */
+bool holds_the_same(const lk_view *view, const model *expected);
+
+/* Whether a batch of random queries finds in the view what it finds in the model. */
+bool finds_the_same(const lk_view *view, const model *expected, uint64_t *seed, size_t queries);
+
+#endif
