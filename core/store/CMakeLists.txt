@@ -16,3 +16,7 @@ add_library(lookalike_store STATIC
   memory.c readers.c record_map.c store.c)
 target_link_libraries(lookalike_store PRIVATE lookalike_private lookalike_base lookalike_sqlite
                                               Threads::Threads)
+
+if(LOOKALIKE_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -24,6 +24,21 @@ static int note_commit(void *context, sqlite3 *connection, const char *name, int
     return SQLITE_OK;
 }
 
+/* A process that was killed between writing a commit and syncing it leaves it readable, and callers
+ * are about to be told that what it holds is stored. */
+static int sync_recovered_frames(sqlite3 *connection) {
+    sqlite3_file *file = NULL;
+    sqlite3_int64 size = 0;
+    int result = sqlite3_file_control(connection, "main", SQLITE_FCNTL_JOURNAL_POINTER, &file);
+    if (result == SQLITE_OK && file->pMethods != NULL) {
+        result = file->pMethods->xFileSize(file, &size);
+    }
+    if (result == SQLITE_OK && size > 0) {
+        result = file->pMethods->xSync(file, SQLITE_SYNC_FULL);
+    }
+    return result;
+}
+
 int lk_log_attach(lk_log *log, sqlite3 *connection) {
     *log = (lk_log){.connection = connection};
     sqlite3_wal_hook(connection, note_commit, log);
@@ -31,7 +46,8 @@ int lk_log_attach(lk_log *log, sqlite3 *connection) {
      * show that a missing database once existed. */
     int persist = 1;
     (void)sqlite3_file_control(connection, "main", SQLITE_FCNTL_PERSIST_WAL, &persist);
-    return lk_database_execute(connection, size_limit);
+    int result = lk_database_execute(connection, size_limit);
+    return result == SQLITE_OK ? sync_recovered_frames(connection) : result;
 }
 
 /* SQLite's own checkpoints never wait, so readers that always overlap would keep the log from

@@ -1,0 +1,12 @@
+add_library(lookalike_faulty_disk STATIC faulty_disk.c faulty_vfs.c unsynced.c)
+target_link_libraries(lookalike_faulty_disk PUBLIC lookalike_private
+                                            PRIVATE lookalike_sqlite Threads::Threads)
+
+add_library(lookalike_store_testing STATIC model.c scratch.c)
+target_link_libraries(lookalike_store_testing PUBLIC lookalike_store lookalike_base
+                      lookalike_faulty_disk lookalike_sqlite Threads::Threads)
+
+foreach(subject allocation backup behaviour concurrency faults refusals)
+  lookalike_test(store_${subject} test_${subject}.c LIBRARIES lookalike_store_testing)
+endforeach()
+target_link_options(test_store_allocation PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)

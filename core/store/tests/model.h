@@ -1,0 +1,43 @@
+/* What a store should hold, and seeded transactions that change both. */
+#ifndef LOOKALIKE_STORE_TESTS_MODEL_H
+#define LOOKALIKE_STORE_TESTS_MODEL_H
+
+#include "store/store.h"
+
+enum { LK_MODEL_COLLECTIONS = 3, LK_MODEL_POSITIONS = 48 };
+
+/* Contents are made from seeds. A seed of 0 means that the thing is absent. */
+typedef struct lk_model_reference {
+    uint32_t seed;
+    uint32_t payload_seed;
+    bool has_digest;
+    bool leased;
+    /* Whether lk_store_read promises to find it. */
+    bool promised;
+} lk_model_reference;
+
+typedef struct lk_model_collection {
+    uint32_t seed;
+    lk_model_reference references[LK_MODEL_POSITIONS];
+} lk_model_collection;
+
+/* Zeroed, it is an empty store. */
+typedef struct lk_model {
+    lk_model_collection collections[LK_MODEL_COLLECTIONS];
+} lk_model;
+
+/* Begins a transaction and makes the writes that `seed` stands for, in the model and, unless it is
+ * NULL, in the store. */
+bool lk_model_write(lk_model *model, lk_store *store, uint64_t seed, lk_status *status);
+
+/* lk_model_write and a commit, or a rollback if either fails. */
+bool lk_model_commit(lk_model *model, lk_store *store, uint64_t seed, lk_status *status);
+
+/* False on a difference, with the reason "differs", or with the store's own failure. */
+bool lk_model_matches_reads(const lk_model *model, lk_store *store, lk_status *status);
+bool lk_model_matches_load(const lk_model *model, lk_store *store, lk_status *status);
+
+/* Both of those. */
+bool lk_model_matches(const lk_model *model, lk_store *store, lk_status *status);
+
+#endif

@@ -1,0 +1,194 @@
+/* What both backends promise when nothing goes wrong. */
+#include "store/tests/scratch.h"
+
+#include <malloc.h>
+#include <sys/stat.h>
+
+static const char *const folders[] = {NULL, DATA};
+enum { BACKEND_COUNT = 2 };
+
+static void random_transactions_follow_the_model(void **state) {
+    (void)state;
+    lk_status status = {0};
+    for (size_t backend = 0; backend < BACKEND_COUNT; backend++) {
+        const char *folder = folders[backend];
+        lk_store *store = lk_open_or_fail(folder);
+        lk_model model = {0};
+        for (uint64_t seed = 0; seed < 300; seed++) {
+            lk_model next = model;
+            ASSERT_DONE(lk_model_write(&next, store, seed, &status));
+            ASSERT_DONE(lk_model_matches_reads(&model, store, &status));
+            if (seed % 5 == 0) {
+                lk_store_rollback(store);
+            } else if (folder != NULL && seed % 17 == 0) {
+                lk_store_close(store);
+                store = lk_open_or_fail(folder);
+            } else {
+                ASSERT_DONE(lk_store_commit(store, &status));
+                model = next;
+            }
+            ASSERT_DONE(lk_model_matches_reads(&model, store, &status));
+            ASSERT_DONE(lk_model_matches_load(folder ? &model : &(lk_model){0}, store, &status));
+        }
+        lk_store_close(store);
+    }
+}
+
+static void a_read_appends_the_payload_or_skips_it(void **state) {
+    (void)state;
+    lk_status status = {0};
+    for (size_t backend = 0; backend < BACKEND_COUNT; backend++) {
+        lk_store *store = lk_open_or_fail(folders[backend]);
+        ASSERT_DONE(lk_commit_run(store, 'a', 2, 3, &status));
+        lk_details details;
+        lk_buffer payload = {0};
+        ASSERT_DONE(lk_store_read(store, 1, 'a', &details, &payload, &status));
+        ASSERT_DONE(lk_store_read(store, 1, 'b', &details, &payload, &status));
+        assert_int_equal(payload.size, 6);
+        assert_memory_equal(payload.data, "aaabbb", 6);
+        ASSERT_DONE(lk_store_read(store, 1, 'a', &details, NULL, &status));
+        assert_true(details.found && details.has_digest && details.digest[31] == 'a');
+        lk_buffer_release(&payload);
+        lk_store_close(store);
+    }
+}
+
+static void a_bad_write_spoils_its_transaction(void **state) {
+    (void)state;
+    static const uint8_t bytes[4097];
+    const lk_stored_reference good = {.id = {bytes, 1}, .signature = {bytes, 8}};
+    lk_stored_reference bad[] = {good, good, good, good, good};
+    bad[0].position = LK_STORE_POSITION_LIMIT;
+    bad[1].id.size = 0;
+    bad[2].id.size = sizeof bytes;
+    bad[3].signature.size = 0;
+    bad[4].digest = (lk_bytes){bytes, LK_DIGEST_BYTES - 1};
+    lk_status status = {0};
+    for (size_t backend = 0; backend < BACKEND_COUNT; backend++) {
+        lk_store *store = lk_open_or_fail(folders[backend]);
+        for (size_t index = 0; index < sizeof bad / sizeof *bad; index++) {
+            ASSERT_DONE(lk_model_write(&(lk_model){0}, store, index, &status));
+            assert_false(lk_store_insert(store, 2, &bad[index], &status));
+            assert_string_equal(status.reason, "store_limit");
+            assert_false(lk_store_commit(store, &status));
+            assert_string_equal(status.reason, "no_transaction");
+            lk_store_rollback(store);
+        }
+        ASSERT_DONE(lk_store_begin(store, &status));
+        assert_false(lk_store_remove(store, 0, LK_STORE_POSITION_LIMIT - 1, 2, &status));
+        ASSERT_DONE(lk_store_begin(store, &status));
+        assert_false(lk_store_drop_collection(store, LK_STORE_KEY_LIMIT, &status));
+        lk_store_rollback(store);
+        ASSERT_DONE(lk_model_matches(&(lk_model){0}, store, &status));
+        lk_store_close(store);
+    }
+}
+
+static void remove_run(lk_store *store, uint64_t first, uint64_t count) {
+    lk_status status = {0};
+    ASSERT_DONE(lk_store_begin(store, &status) &&
+                lk_store_remove(store, 1, first, count, &status) &&
+                lk_store_commit(store, &status));
+}
+
+static void records_survive_growing_and_shrinking(void **state) {
+    (void)state;
+    enum { COUNT = 20000, KEPT = 100 };
+    lk_status status = {0};
+    for (size_t backend = 0; backend < BACKEND_COUNT; backend++) {
+        lk_store *store = lk_open_or_fail(folders[backend]);
+        ASSERT_DONE(lk_commit_run(store, 0, COUNT, 0, &status));
+        remove_run(store, KEPT, COUNT / 2 - KEPT);
+        remove_run(store, COUNT / 2 + KEPT, UINT32_MAX);
+        for (uint64_t position = 0; position < COUNT; position++) {
+            lk_details details;
+            ASSERT_DONE(lk_store_read(store, 1, position, &details, NULL, &status));
+            assert_int_equal(details.found, position % (COUNT / 2) < KEPT);
+        }
+        lk_store_close(store);
+    }
+}
+
+static size_t heap_in_use(void) {
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
+static void removal_gives_memory_back(void **state) {
+    (void)state;
+    enum { COUNT = 100000 };
+    lk_status status = {0};
+    lk_store *store = lk_open_or_fail(NULL);
+    size_t empty = heap_in_use();
+    ASSERT_DONE(lk_commit_run(store, 0, COUNT, 0, &status));
+    size_t full = heap_in_use();
+    remove_run(store, 0, COUNT);
+    size_t emptied = heap_in_use();
+    lk_store_close(store);
+    /* A sanitizer's allocator does not report to mallinfo2. */
+    if (full == empty) {
+        skip();
+    }
+    assert_true(emptied < empty + (full - empty) / 50);
+}
+
+static void removal_frees_disk_space_for_reuse(void **state) {
+    (void)state;
+    enum { COUNT = 2000 };
+    lk_status status = {0};
+    int64_t first_size = 0;
+    for (uint64_t round = 0; round < 6; round++) {
+        lk_store *store = lk_open_or_fail(DATA);
+        remove_run(store, 0, round * COUNT);
+        ASSERT_DONE(lk_commit_run(store, round * COUNT, COUNT, 300, &status));
+        lk_store_close(store);
+        first_size = round == 0 ? lk_file_size(DATABASE) : first_size;
+    }
+    assert_true(lk_file_size(DATABASE) < first_size + first_size / 10);
+}
+
+static bool refuse_reference(void *context, const lk_stored_reference *reference,
+                             lk_status *status) {
+    (void)reference;
+    ++*(int *)context;
+    return lk_fail(status, LK_CANCELLED, "visitor", "enough");
+}
+
+static void a_failing_visitor_ends_the_load(void **state) {
+    (void)state;
+    lk_status status = {0};
+    lk_store *store = lk_open_or_fail(DATA);
+    ASSERT_DONE(lk_commit_run(store, 0, 5, 0, &status));
+    int visits = 0;
+    assert_false(lk_store_load_references(store, 1, refuse_reference, &visits, &status));
+    lk_assert_status(&status, LK_CANCELLED, "visitor", "enough");
+    assert_int_equal(visits, 1);
+    lk_store_close(store);
+}
+
+static void folders_and_files_are_private(void **state) {
+    (void)state;
+    /* SQLite would take this relative path for a URI. */
+    lk_store_close(lk_open_or_fail("file:a//b?c/"));
+    struct stat facts;
+    assert_int_equal(stat("file:a", &facts), 0);
+    assert_int_equal(facts.st_mode & 0777, 0700);
+    assert_int_equal(stat("file:a/b?c", &facts), 0);
+    assert_int_equal(facts.st_mode & 0777, 0700);
+    assert_int_equal(stat("file:a/b?c/lookalike.db-wal", &facts), 0);
+    assert_int_equal(facts.st_mode & 0777, 0600);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SCRATCH_TEST(random_transactions_follow_the_model),
+        SCRATCH_TEST(a_read_appends_the_payload_or_skips_it),
+        SCRATCH_TEST(a_bad_write_spoils_its_transaction),
+        SCRATCH_TEST(records_survive_growing_and_shrinking),
+        SCRATCH_TEST(removal_gives_memory_back),
+        SCRATCH_TEST(removal_frees_disk_space_for_reuse),
+        SCRATCH_TEST(a_failing_visitor_ends_the_load),
+        SCRATCH_TEST(folders_and_files_are_private),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
