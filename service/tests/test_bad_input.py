@@ -57,7 +57,11 @@ BAD_SCORES = {
     "lease without remember": (score(hash=HASH, lease_ms=1), INVALID, "lease_ms"),
     "exact with a hash": (score(hash=HASH, exact=True), INVALID, "exact"),
     "unknown collection": (score(hash=HASH, collection="nowhere"), Code.NOT_FOUND, "nowhere"),
-    "collection with a NUL": (score(hash=HASH, collection="default\0x"), Code.NOT_FOUND, "collection"),
+    "collection with a NUL": (
+        score(hash=HASH, collection="default\0x"),
+        Code.NOT_FOUND,
+        "collection",
+    ),
     "collection that is not UTF-8": (GOOD + field(2, b"\xff"), Code.NOT_FOUND, "collection"),
     "image": (score(image=b"\x89PNG\r\n\x1a\n"), Code.UNIMPLEMENTED, "image"),
     **{

@@ -32,6 +32,11 @@ def is_sanitized():
     return re.search(rb"__[at]san_init", program().read_bytes()) is not None
 
 
+def check_for_reports(log):
+    if SANITIZER_REPORT.search(log):
+        raise AssertionError(f"a sanitizer reported:\n{log}")
+
+
 class Server:
     def __init__(self, flags, environment, folder):
         # The log is a pipe because tests limit the size of the files that the server may write.
@@ -115,7 +120,7 @@ class Server:
             self.process.wait()
             self._reader.join()
             self.disconnect()
-        assert not SANITIZER_REPORT.search(self.log), self.log
+        check_for_reports(self.log)
         assert status == expected, f"the server ended with {status}:\n{self.log}"
 
     def disconnect(self):
@@ -171,7 +176,7 @@ class Launcher:
             timeout=PATIENCE,
             check=False,
         )
-        assert not SANITIZER_REPORT.search(result.stderr), result.stderr
+        check_for_reports(result.stderr)
         return result
 
     def __enter__(self):
