@@ -10,7 +10,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support import ROOT, pictures  # noqa: E402
-from support.server import Launcher  # noqa: E402
+from support.server import Launcher, is_sanitized  # noqa: E402
 from support.wire import PATIENCE, pb  # noqa: E402
 
 
@@ -39,7 +39,7 @@ def client(request, launcher):
 
 @dataclass
 class LargeCollection:
-    """So many hashes that the server hands each search to a worker. Ids are positions."""
+    """Random hashes, whose ids are their positions."""
 
     hashes: np.ndarray
     messages: list
@@ -52,7 +52,8 @@ class LargeCollection:
 
 @pytest.fixture(scope="session")
 def large():
-    count, per_message = 1 << 18, 1 << 16
+    # Under a sanitizer, a million would take most of a minute to load.
+    count, per_message = 1 << (16 if is_sanitized() else 20), 1 << 16
     hashes = np.frombuffer(pictures.noise("large", 8 * count), "<u8")
     messages = [pb.PutReferencesRequest(collection="large") for _ in range(count // per_message)]
     for position, hash in enumerate(hashes.tolist()):

@@ -17,7 +17,7 @@ import pytest
 from support import ROOT, pictures
 from support.client import STREAMING_CALLS, in_messages
 from support.pictures import picture, some_hash
-from support.wire import PATIENCE, Code, nearest, pb
+from support.wire import PATIENCE, SLOW_TOP_K, Code, nearest, pb
 
 CLIENTS = 4
 THUMBNAIL = picture(0)
@@ -54,7 +54,7 @@ def any_request(chance):
     return chance.choice(
         [
             pb.ScoreRequest(thumbnail=THUMBNAIL),
-            pb.ScoreRequest(collection="large", hash=hash),
+            pb.ScoreRequest(collection="large", hash=hash, top_k=SLOW_TOP_K),
             pb.ScoreRequest(collection="written", id=hash, hash=hash, remember=True, payload=b"p"),
             pb.ScoreRequest(collection="written", hash=hash, with_details=True, max_distance=64),
             pb.ScoreRequest(hash="bad"),

@@ -37,11 +37,13 @@ def test_thumbnails_agree_with_imagehash_and_brute_force(launcher, level):
 
 @pytest.mark.parametrize("level", kernels.LEVELS)
 def test_a_large_collection_agrees_with_brute_force(launcher, large, level):
-    client = kernels.start_at(launcher, level).client
+    server = kernels.start_at(launcher, level)
+    client = server.client
     large.load(client)
+    inline_jobs = server.counters()["inline_jobs"]
     requests, expected = [], []
     for n, (top_k, radius) in enumerate([(1, 64), (5, 0), (5, 3), (50, 17), (1000, 64)] * 4):
-        hash = flip(f"{large.hashes[n * 13_000]:016x}", n % 4)
+        hash = flip(f"{large.hashes[n * len(large.hashes) // 20]:016x}", n % 4)
         requests.append(
             pb.ScoreRequest(collection="large", hash=hash, top_k=top_k, max_distance=radius)
         )
@@ -49,6 +51,8 @@ def test_a_large_collection_agrees_with_brute_force(launcher, large, level):
         expected.append([(str(position), distance) for position, distance in found])
     for call in SCORING_CALLS:
         assert [nearest(response) for response in client.score_all(call, requests)] == expected
+    if len(large.hashes) >= 1_000_000:
+        assert server.counters()["inline_jobs"] == inline_jobs, "a long scan held up the network"
 
 
 def test_an_empty_collection_finds_nothing(server):

@@ -11,6 +11,8 @@ Code = grpc.StatusCode
 # Seconds. Reaching it is a failure, so it is generous.
 PATIENCE = 90
 MIB = 1 << 20
+# So many matches that the server hands the job to a worker, however small the collection.
+SLOW_TOP_K = 400
 
 
 class Failure:
