@@ -35,8 +35,9 @@ static void await_call(grpc_server *server, grpc_completion_queue *queue, slot *
     grpc_call_error error = grpc_server_request_registered_call(
         server, self->method->handle, &self->call, &self->deadline, &self->metadata,
         self->method->streams ? NULL : &self->request, queue, queue, self);
-    if (error != GRPC_CALL_OK)
+    if (error != GRPC_CALL_OK) {
         bench_die("cannot accept calls: %s", grpc_call_error_to_string(error));
+    }
 }
 
 static void release(grpc_byte_buffer **message) {
@@ -76,6 +77,8 @@ static grpc_server *create_server(void) {
     /* Whatever makes lookaliked's transport cheaper must be set here too. */
     grpc_arg settings[] = {
         bench_setting(GRPC_ARG_ALLOW_REUSEPORT, 0),
+        bench_setting(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0),
+        bench_setting(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
         bench_setting(GRPC_ARG_ENABLE_CHANNELZ, 0),
     };
     grpc_channel_args arguments = {sizeof settings / sizeof *settings, settings};
@@ -83,8 +86,9 @@ static grpc_server *create_server(void) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3)
+    if (argc != 3) {
         bench_die("usage: bare_server RESPONSE_FILE BATCH_RESPONSE_FILE");
+    }
     lk_bytes response = bench_read_file(argv[1]);
     method methods[METHODS] = {
         {"/lookalike.v1.Scorer/Score", false, response, NULL},
@@ -96,14 +100,16 @@ int main(int argc, char **argv) {
     grpc_server *server = create_server();
     grpc_completion_queue *queue = grpc_completion_queue_create_for_next(NULL);
     grpc_server_register_completion_queue(server, queue, NULL);
-    for (method *each = methods; each < methods + METHODS; each++)
+    for (method *each = methods; each < methods + METHODS; each++) {
         each->handle = grpc_server_register_method(
             server, each->path, NULL,
             each->streams ? GRPC_SRM_PAYLOAD_NONE : GRPC_SRM_PAYLOAD_READ_INITIAL_BYTE_BUFFER, 0);
+    }
     int port = grpc_server_add_http2_port(server, "127.0.0.1:0",
                                           grpc_insecure_server_credentials_create());
-    if (port == 0)
+    if (port == 0) {
         bench_die("cannot listen on 127.0.0.1");
+    }
     grpc_server_start(server);
 
     slot *slots = bench_allocate(METHODS * SLOTS, sizeof *slots);

@@ -14,8 +14,9 @@ __attribute__((constructor)) static void map_count(void) {
     const char *path = getenv("ALLOCATION_COUNT_FILE");
     int file = path ? open(path, O_RDWR) : -1;
     allocations = mmap(NULL, sizeof *allocations, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (allocations == MAP_FAILED)
+    if (allocations == MAP_FAILED) {
         bench_die("ALLOCATION_COUNT_FILE must name a writable file of 8 bytes");
+    }
     close(file);
 }
 

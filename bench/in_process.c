@@ -42,8 +42,9 @@ const char *bench_kernel_level(void) {
 }
 
 void bench_phash(const uint8_t *thumbnails, size_t count, uint64_t *hashes) {
-    for (size_t index = 0; index < count; index++)
+    for (size_t index = 0; index < count; index++) {
         hashes[index] = lk_phash(thumbnails + index * LK_THUMBNAIL_BYTES);
+    }
 }
 
 static void wake(void *context) {
@@ -53,8 +54,9 @@ static void wake(void *context) {
 
 searcher *bench_open(void) {
     searcher *self = calloc(1, sizeof *self);
-    if (!self)
+    if (!self) {
         return NULL;
+    }
     sem_init(&self->ready, 0, 0);
     self->engine = lk_engine_open(&(lk_engine_options){.workers = 1}, &self->status);
     self->stream = self->engine ? lk_stream_create(self->engine, &self->status) : NULL;
@@ -73,8 +75,9 @@ searcher *bench_open(void) {
 }
 
 void bench_close(searcher *self) {
-    for (size_t index = 0; index < LK_MAX_BATCH && self->jobs[index]; index++)
+    for (size_t index = 0; index < LK_MAX_BATCH && self->jobs[index]; index++) {
         lk_job_destroy(self->jobs[index]);
+    }
     lk_stream_destroy(self->stream);
     lk_engine_close(self->engine);
     sem_destroy(&self->ready);
@@ -87,8 +90,9 @@ static lk_picture hash_at(const uint8_t *hashes, size_t index) {
 
 const char *bench_put(searcher *self, const uint8_t *ids, const uint8_t *hashes, size_t count) {
     lk_reference *references = calloc(count, sizeof *references);
-    if (!references)
+    if (!references) {
         return "out of memory";
+    }
     for (size_t index = 0; index < count; index++) {
         references[index].id = (lk_bytes){ids + index * ID_BYTES, ID_BYTES};
         references[index].picture = hash_at(hashes, index);
@@ -102,26 +106,32 @@ const char *bench_put(searcher *self, const uint8_t *ids, const uint8_t *hashes,
 }
 
 static const char *run_jobs(searcher *self, size_t count) {
-    if (count == 1)
+    if (count == 1) {
         return lk_engine_run(self->engine, self->jobs[0])
                    ? NULL
                    : lk_job_result(self->jobs[0])->status.message;
+    }
     size_t accepted = lk_stream_submit(self->stream, self->jobs, count, &self->status);
-    for (size_t done = 0; done < accepted;)
-        if (sem_wait(&self->ready) == 0)
+    for (size_t done = 0; done < accepted;) {
+        if (sem_wait(&self->ready) == 0) {
             done += lk_stream_collect(self->stream);
+        }
+    }
     return accepted == count ? NULL : self->status.message;
 }
 
 static const char *append_answer(answers *out, const lk_result *result) {
-    if (result->status.code != LK_OK)
+    if (result->status.code != LK_OK) {
         return result->status.message;
-    if (result->score.match_count != out->top_k)
+    }
+    if (result->score.match_count != out->top_k) {
         return "a query got the wrong number of matches";
+    }
     for (size_t rank = 0; rank < out->top_k; rank++) {
         const lk_match *match = &result->score.matches[rank];
-        if (match->id.size != ID_BYTES)
+        if (match->id.size != ID_BYTES) {
             return "a match has an id that was never stored";
+        }
         memcpy(out->ids, match->id.data, ID_BYTES);
         out->ids += ID_BYTES;
         *out->distances++ = match->distance;
@@ -131,8 +141,9 @@ static const char *append_answer(answers *out, const lk_result *result) {
 
 const char *bench_search(searcher *self, const uint8_t *hashes, size_t count, size_t batch,
                          uint32_t top_k, uint8_t *ids, uint32_t *distances) {
-    if (batch == 0 || batch > LK_MAX_BATCH || count % batch != 0)
+    if (batch == 0 || batch > LK_MAX_BATCH || count % batch != 0) {
         return "the queries must fill whole batches of at most LK_MAX_BATCH";
+    }
     answers out = {top_k, ids, distances};
     const char *problem = NULL;
     for (size_t first = 0; first < count && !problem; first += batch) {
@@ -144,8 +155,9 @@ const char *bench_search(searcher *self, const uint8_t *hashes, size_t count, si
             request->score.top_k = top_k;
         }
         problem = run_jobs(self, batch);
-        for (size_t index = 0; index < batch && !problem; index++)
+        for (size_t index = 0; index < batch && !problem; index++) {
             problem = append_answer(&out, lk_job_result(self->jobs[index]));
+        }
     }
     return problem;
 }

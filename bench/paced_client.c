@@ -64,15 +64,17 @@ static grpc_channel *open_channel(const char *address, grpc_completion_queue *qu
     while ((state = grpc_channel_check_connectivity_state(channel, 1)) != GRPC_CHANNEL_READY) {
         grpc_channel_watch_connectivity_state(channel, state, deadline, queue, NULL);
         if (state == GRPC_CHANNEL_TRANSIENT_FAILURE ||
-            !grpc_completion_queue_next(queue, deadline, NULL).success)
+            !grpc_completion_queue_next(queue, deadline, NULL).success) {
             bench_die("cannot connect to %s", address);
+        }
     }
     return channel;
 }
 
 static lk_bytes take(load *self, size_t size) {
-    if (size > self->script.size - self->script_offset)
+    if (size > self->script.size - self->script_offset) {
         bench_die("the script is cut short");
+    }
     lk_bytes bytes = {self->script.data + self->script_offset, size};
     self->script_offset = (self->script_offset + size) % self->script.size;
     return bytes;
@@ -145,8 +147,9 @@ static void print_call(const exchange *each) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 6)
+    if (argc != 6) {
         bench_die("usage: paced_client ADDRESS CONNECTIONS CALLS_A_SECOND CALLS SCRIPT_FILE");
+    }
     grpc_init();
     load self = {
         .queue = grpc_completion_queue_create_for_next(NULL),
@@ -157,21 +160,25 @@ int main(int argc, char **argv) {
     };
     self.exchanges = bench_allocate(self.count, sizeof *self.exchanges);
     self.channels = bench_allocate(self.channel_count, sizeof(grpc_channel *));
-    for (size_t index = 0; index < self.channel_count; index++)
+    for (size_t index = 0; index < self.channel_count; index++) {
         self.channels[index] = open_channel(argv[1], self.queue);
+    }
 
     pthread_t sender;
-    if (pthread_create(&sender, NULL, send_calls, &self) != 0)
+    if (pthread_create(&sender, NULL, send_calls, &self) != 0) {
         bench_die("cannot start a thread");
+    }
     for (size_t done = 0; done < self.count; done++) {
         grpc_event event = grpc_completion_queue_next(self.queue, patience(), NULL);
-        if (event.type != GRPC_OP_COMPLETE)
+        if (event.type != GRPC_OP_COMPLETE) {
             bench_die("no answer came for %d seconds", PATIENCE_SECONDS);
+        }
         finish_call(event.tag);
     }
     pthread_join(sender, NULL);
 
-    for (size_t index = 0; index < self.count; index++)
+    for (size_t index = 0; index < self.count; index++) {
         print_call(&self.exchanges[index]);
+    }
     exit(fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
 }

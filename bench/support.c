@@ -22,21 +22,24 @@ void bench_die(const char *format, ...) {
 
 void *bench_allocate(size_t count, size_t size) {
     void *memory = calloc(count, size);
-    if (!memory)
+    if (!memory) {
         bench_die("out of memory");
+    }
     return memory;
 }
 
 lk_bytes bench_read_file(const char *path) {
     struct stat facts;
     int file = open(path, O_RDONLY);
-    if (file < 0 || fstat(file, &facts) != 0)
+    if (file < 0 || fstat(file, &facts) != 0) {
         bench_die("cannot open %s: %s", path, strerror(errno));
+    }
     size_t size = (size_t)facts.st_size;
     /* Populated, so that no page fault falls inside a measurement. */
     void *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
-    if (data == MAP_FAILED)
+    if (data == MAP_FAILED) {
         bench_die("cannot read %s: %s", path, strerror(errno));
+    }
     close(file);
     return (lk_bytes){data, size};
 }
@@ -44,7 +47,8 @@ lk_bytes bench_read_file(const char *path) {
 size_t bench_positive_number(const char *text) {
     char *end;
     long value = strtol(text, &end, 10);
-    if (value <= 0 || *end != '\0')
+    if (value <= 0 || *end != '\0') {
         bench_die("%s is not a positive number", text);
+    }
     return (size_t)value;
 }

@@ -65,7 +65,7 @@ def describe(session: Session, kernels: str) -> dict[str, str]:
         "server": f"{first_line(PROGRAMS / 'lookaliked', '--version')}, commit {commit}",
         "kernels": kernels,
         "compiler": first_line(compiler, "--version"),
-        "gRPC core": first_line("pkg-config", "--modversion", "grpc"),
+        "gRPC C interface (29 is gRPC 1.51)": first_line("pkg-config", "--modversion", "grpc"),
         "SQLite": first_line("pkg-config", "--modversion", "sqlite3"),
         "Python": ", ".join(
             [platform.python_version(), *(f"{name} {version(name)}" for name in packages)]

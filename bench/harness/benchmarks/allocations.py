@@ -11,13 +11,14 @@ from ..session import Session
 from ..workload import METHODS, picture_workload
 
 RATE = 4000
-WARM_UP_RUNS = 2
+# Pools grow until the most calls that will ever be open at once have been.
+WARM_UP_RUNS = 8
 
 
 def run(session: Session) -> list[Table]:
     """Heap allocations a thumbnail, in the steady state"""
     workload = picture_workload(session)
-    passes = max(session.size(4096, 1024) // len(workload.queries), 1)
+    passes = max(session.size(4096, 512) // len(workload.queries), 1)
     count = passes * len(workload.queries)
     counter = session.scratch / "allocations"
     counter.write_bytes(bytes(8))

@@ -1,6 +1,7 @@
 """Whether a client that writes shows in the tail of one that only reads."""
 
 import itertools
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -65,6 +66,7 @@ def run(session: Session) -> list[Table]:
     skipped = int(MARGIN_SECONDS * READ_RATE)
     write_pairs = int((seconds + 2 * MARGIN_SECONDS) * WRITE_RATE)
     write_latencies: list[int] = []
+    server_busy: dict[bool, list[float]] = {True: [], False: []}
 
     def writes() -> Iterator[tuple[str, bytes]]:
         ids, thumbnails = random_ids(random, write_pairs), noise(random, write_pairs)
@@ -80,8 +82,11 @@ def run(session: Session) -> list[Table]:
             paced.script(session, writes() if with_writer else ()) as changes,
             ThreadPoolExecutor() as pool,
         ):
+            start, start_cpu = time.perf_counter(), server.cpu_seconds()
             written = with_writer and pool.submit(send, changes, 2 * WRITE_RATE, 2 * write_pairs, 1)
             read = send(reads, READ_RATE, skipped + seconds * READ_RATE, paced.CONNECTIONS)
+        cpu = server.cpu_seconds() - start_cpu
+        server_busy[with_writer].append(100 * cpu / (time.perf_counter() - start))
         if written:
             calls = paced.parse(written.result())
             check_writes(calls.replies)
@@ -115,6 +120,8 @@ def run(session: Session) -> list[Table]:
         f"{len(pooled['alone']):,} reads a side at {READ_RATE:,} a second, none of which failed, "
         f"on {len(workload.ids) + len(filler.ids):,} references.",
         f"p99.9 run by run, {'; '.join(map(str, by_run))}.",
+        f"Server CPU, {Figure('with the writer', server_busy[True], '% of a core')}; "
+        f"{Figure('alone', server_busy[False], '% of a core')}.",
         f"The writer's own calls: p50 {number(percentile_ms(write_latencies, 50))} ms, p99 "
         f"{number(percentile_ms(write_latencies, 99))} ms.",
     ]

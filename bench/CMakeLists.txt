@@ -1,0 +1,36 @@
+if(NOT LOOKALIKE_SERVICE)
+  message(FATAL_ERROR "LOOKALIKE_BENCH needs LOOKALIKE_SERVICE")
+endif()
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(bench_sqlite REQUIRED QUIET IMPORTED_TARGET sqlite3)
+
+add_library(bench_support STATIC support.c)
+target_link_libraries(bench_support PUBLIC lookalike_core)
+
+add_executable(bare_server bare_server.c)
+target_link_libraries(bare_server PRIVATE bench_support lookalike_grpc)
+
+add_executable(paced_client paced_client.c)
+target_link_libraries(paced_client PRIVATE bench_support lookalike_grpc Threads::Threads)
+
+add_executable(bare_select bare_select.c)
+target_link_libraries(bare_select PRIVATE bench_support PkgConfig::bench_sqlite)
+
+add_library(in_process MODULE in_process.c)
+target_link_libraries(in_process PRIVATE lookalike_core)
+# Or the libcrypto inside it would bind to the one that Python has loaded.
+target_link_options(in_process PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(in_process PROPERTIES
+                      PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+
+# --wrap reaches every object that is linked in, and no shared library. Shared gRPC comes first, so
+# that nothing is taken from its archives and its allocations go uncounted.
+pkg_check_modules(bench_shared_grpc REQUIRED QUIET IMPORTED_TARGET grpc)
+add_executable(lookaliked_counted ${PROJECT_SOURCE_DIR}/service/main.c count_allocations.c)
+target_link_libraries(lookaliked_counted PRIVATE
+                      PkgConfig::bench_shared_grpc lookalike_service bench_support)
+target_link_options(lookaliked_counted PRIVATE LINKER:--no-as-needed)
+foreach(allocator malloc calloc realloc aligned_alloc posix_memalign strdup)
+  target_link_options(lookaliked_counted PRIVATE LINKER:--wrap=${allocator})
+endforeach()
