@@ -22,6 +22,13 @@ static inline void lk_answer_reset(lk_answer *answer) {
     answer->claimed = 0;
 }
 
+/* For work that is about to be tried again, or whose failure turned out not to matter. */
+static inline void lk_answer_forget_failure(lk_answer *answer) {
+    answer->result.status.code = LK_OK;
+    answer->result.status.reason = NULL;
+    answer->result.status.message[0] = '\0';
+}
+
 static inline bool lk_answer_write(lk_answer *answer, lk_bytes *field, lk_bytes bytes) {
     *field = (lk_bytes){NULL, bytes.size};
     return lk_buffer_append(&answer->text, bytes.data, bytes.size) ||

@@ -70,7 +70,7 @@ static void export_page(lk_reader *reader, lk_cursor cursor, lk_answer *answer) 
             /* What has been read so far stands, so a busy writer cannot hold an export up. */
             if (reader->outdated && answer->items.size > sizeof(lk_reference)) {
                 answer->items.size -= sizeof(lk_reference);
-                answer->result.status.code = LK_OK;
+                lk_answer_forget_failure(answer);
                 reader->outdated = false;
                 break;
             }
@@ -107,7 +107,7 @@ void lk_summaries_finish(lk_answer *answer) {
 
 void lk_operation_read(lk_reader *reader, const lk_request *request, lk_answer *answer) {
     lk_answer_reset(answer);
-    answer->result.status.code = LK_OK;
+    lk_answer_forget_failure(answer);
     if (request->operation == LK_GET_REFERENCE) {
         get_reference(reader, request->get.id, answer);
     } else if (request->operation == LK_EXPORT_REFERENCES) {

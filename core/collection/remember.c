@@ -30,7 +30,7 @@ static bool require_same_picture(lk_scoring *scoring, lk_reader *reader, const l
 static void replay(lk_scoring *scoring, lk_reader *reader, const lk_entry *stored) {
     scoring->query.count = 0;
     scoring->incomplete = false;
-    scoring->answer->result.status.code = LK_OK;
+    lk_answer_forget_failure(scoring->answer);
     if (require_same_picture(scoring, reader, stored) && lk_scoring_answer(scoring, reader)) {
         lk_score_result *result = &scoring->answer->result.score;
         result->verdict = LK_VERDICT_NEW;

@@ -102,7 +102,7 @@ void lk_scorings_search(lk_reader *reader, lk_scoring *const *scorings, size_t c
         scoring->query.count = 0;
         scoring->passed_lease = false;
         scoring->incomplete = false;
-        scoring->answer->result.status.code = LK_OK;
+        lk_answer_forget_failure(scoring->answer);
         queries[i] = &scoring->query;
     }
     lk_view_search(reader->state->view, 0, queries, count);

@@ -52,7 +52,7 @@ static void score_together(lk_engine *engine, lk_job *const *jobs, size_t count)
         reader.outdated = false;
         if (jobs[i]->ordered) {
             /* If the search was incomplete, deciding makes it again. */
-            lk_job_status(jobs[i])->code = LK_OK;
+            lk_answer_forget_failure(&jobs[i]->answer);
             lk_scoring_anticipate(scorings[i], &reader);
         } else if (!lk_scoring_answer(scorings[i], &reader) &&
                    (reader.outdated || scorings[i]->incomplete)) {
