@@ -8,8 +8,8 @@
 #include <stdlib.h>
 
 /* Writes touch the two ends of a collection and loading reads each page once, so a larger cache
- * buys nothing. Zeroing freed pages, which some builds do, would copy a dropped collection's
- * whole size through the log. */
+ * buys nothing. Zeroing freed pages, which some builds do, would copy every removed payload's
+ * pages through the log. */
 static const char settings[] = "PRAGMA synchronous = FULL;"
                                "PRAGMA fullfsync = ON;"
                                "PRAGMA cache_size = -512;"

@@ -10,12 +10,20 @@ static bool fail_load(lk_disk *disk, int result, lk_status *status) {
     return lk_disk_fail(disk, result, "load", disk->path.text, status);
 }
 
-static bool fail_row(lk_disk *disk, const char *table, sqlite3_stmt *row, lk_status *status) {
+static bool fail_row(const lk_disk *disk, const char *table, sqlite3_stmt *row, lk_status *status) {
     char symptom[80];
     (void)snprintf(symptom, sizeof symptom, "%s %" PRId64 " is malformed", table,
                    (int64_t)sqlite3_column_int64(row, 0));
-    disk->trusted = false;
     return lk_fail_damaged(status, disk->path.text, symptom);
+}
+
+/* What a visitor finds damaged or too new is left as it is, too. */
+static bool end_load(lk_disk *disk, sqlite3_stmt *rows, bool loaded, const lk_status *status) {
+    sqlite3_finalize(rows);
+    if (!loaded && (status->code == LK_DATA_LOSS || status->code == LK_FAILED_PRECONDITION)) {
+        disk->trusted = false;
+    }
+    return loaded;
 }
 
 static bool column_small_number(sqlite3_stmt *row, int column, uint32_t *number) {
@@ -53,8 +61,7 @@ bool lk_disk_load_collections(void *state, lk_collection_visitor *visit, void *c
                                                     : fail_row(disk, "collection", rows, status);
     }
     going = going && (result == SQLITE_DONE || fail_load(disk, result, status));
-    sqlite3_finalize(rows);
-    return going;
+    return end_load(disk, rows, going, status);
 }
 
 /* `base` is the number of position 0, and `least` the lowest position that may come next. */
@@ -96,6 +103,5 @@ bool lk_disk_load_references(void *state, uint32_t key, lk_reference_visitor *vi
                     : fail_row(disk, "reference", rows, status);
     }
     going = going && (result == SQLITE_DONE || fail_load(disk, result, status));
-    sqlite3_finalize(rows);
-    return going;
+    return end_load(disk, rows, going, status);
 }

@@ -5,12 +5,12 @@ static const char *const statement_text[LK_WRITE_STATEMENT_COUNT] = {
     [LK_WRITE_BEGIN] = "BEGIN IMMEDIATE",
     [LK_WRITE_COMMIT] = "COMMIT",
     [LK_WRITE_ROLLBACK] = "ROLLBACK",
-    [LK_WRITE_PUT_COLLECTION] = "REPLACE INTO collection (key, name, algorithm, decoding,"
-                                " algorithm_version, threshold, ttl_seconds, max_references)"
-                                " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+    [LK_WRITE_PUT_COLLECTION] = ("REPLACE INTO collection (key, name, algorithm, decoding,"
+                                 " algorithm_version, threshold, ttl_seconds, max_references)"
+                                 " VALUES (?, ?, ?, ?, ?, ?, ?, ?)"),
     [LK_WRITE_FORGET_COLLECTION] = "DELETE FROM collection WHERE key = ?",
-    [LK_WRITE_INSERT] = "INSERT INTO reference (number, id, signature, stored_at_ms,"
-                        " lease_until_ms, digest, payload_size) VALUES (?, ?, ?, ?, ?, ?, ?)",
+    [LK_WRITE_INSERT] = ("INSERT INTO reference (number, id, signature, stored_at_ms,"
+                         " lease_until_ms, digest, payload_size) VALUES (?, ?, ?, ?, ?, ?, ?)"),
     [LK_WRITE_REMOVE_REFERENCES] = "DELETE FROM reference WHERE number BETWEEN ? AND ?",
     [LK_WRITE_END_LEASE] =
         "UPDATE reference SET lease_until_ms = 0, payload_size = ?2 WHERE number = ?1",
@@ -66,9 +66,7 @@ static bool put_payload(lk_disk *disk, uint64_t number, lk_bytes payload, lk_sta
 bool lk_disk_begin(void *state, lk_status *status) {
     lk_disk *disk = state;
     /* Here and not after the commit, whose answers need not wait for it. */
-    if (disk->trusted) {
-        lk_log_trim(&disk->log);
-    }
+    lk_log_trim(&disk->log);
     return run(disk, disk->statements[LK_WRITE_BEGIN], status);
 }
 
@@ -145,7 +143,7 @@ void lk_disk_rollback(void *state) {
         sqlite3_step(disk->statements[LK_WRITE_ROLLBACK]);
         sqlite3_reset(disk->statements[LK_WRITE_ROLLBACK]);
     }
-    if (disk->trusted && sqlite3_get_autocommit(disk->connection)) {
+    if (sqlite3_get_autocommit(disk->connection)) {
         lk_log_erase_failed_commit(&disk->log);
     }
 }

@@ -12,6 +12,8 @@
 #include <string.h>
 
 enum {
+    LEAST_PAGE_BYTES = 512,
+
     HEADER_BYTES = 100,
     HEADER_PAGE_SIZE = 16,
     HEADER_PAGE_COUNT = 28,
@@ -97,7 +99,7 @@ static bool survey_database(const char *path, int64_t size, survey *found, lk_st
     }
     uint32_t page_size = word_at(header + HEADER_PAGE_SIZE) >> 16;
     page_size = page_size == 1 ? 65536 : page_size;
-    if (memcmp(header, magic, sizeof magic) != 0 || page_size < 512 ||
+    if (memcmp(header, magic, sizeof magic) != 0 || page_size < LEAST_PAGE_BYTES ||
         (page_size & (page_size - 1)) != 0) {
         return lk_fail_damaged(status, path, "it is not an SQLite database");
     }
@@ -192,7 +194,7 @@ bool lk_inspect(const lk_folder *folder, bool *exists, lk_status *status) {
         return log_size < 0 ||
                lk_fail_damaged(status, path, "it is missing, though " LK_LOG_NAME " is there");
     }
-    survey found = {0};
+    survey found = {.page_size = LEAST_PAGE_BYTES};
     return survey_database(path, size, &found, status) &&
            (log_size <= LOG_HEADER_BYTES || survey_log(folder, &found, status)) &&
            lk_format_check_version(path, found.version, status) &&

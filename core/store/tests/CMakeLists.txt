@@ -6,6 +6,16 @@ add_library(lookalike_store_testing STATIC model.c scratch.c)
 target_link_libraries(lookalike_store_testing PUBLIC lookalike_store lookalike_base
                       lookalike_faulty_disk lookalike_sqlite Threads::Threads)
 
+# Sanitized builds are slow, so their sweeps take a sample of what a plain build's take.
+if(LOOKALIKE_SANITIZE MATCHES thread)
+  set(stride 11)
+elseif(LOOKALIKE_SANITIZE)
+  set(stride 3)
+else()
+  set(stride 1)
+endif()
+target_compile_definitions(lookalike_store_testing PUBLIC LK_SWEEP_STRIDE=${stride})
+
 foreach(subject allocation backup behaviour concurrency faults refusals)
   lookalike_test(store_${subject} test_${subject}.c LIBRARIES lookalike_store_testing)
 endforeach()

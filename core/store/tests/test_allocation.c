@@ -89,7 +89,7 @@ static bool run_script(const char *folder, lk_store **store, lk_model *model, lk
 
 /* SQLite makes thousands of allocations here, so only some of those are failed. */
 static int64_t stride(void) {
-    return failing_sqlite ? 5 : 1;
+    return failing_sqlite ? 5 * LK_SWEEP_STRIDE : 1;
 }
 
 static void sweep(const char *folder) {

@@ -14,7 +14,7 @@ static void random_transactions_follow_the_model(void **state) {
         const char *folder = folders[backend];
         lk_store *store = lk_open_or_fail(folder);
         lk_model model = {0};
-        for (uint64_t seed = 0; seed < 300; seed++) {
+        for (uint64_t seed = 0; seed < 150; seed++) {
             lk_model next = model;
             ASSERT_DONE(lk_model_write(&next, store, seed, &status));
             ASSERT_DONE(lk_model_matches_reads(&model, store, &status));

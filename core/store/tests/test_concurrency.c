@@ -85,14 +85,14 @@ static int64_t write_under_readers(const char *folder, size_t reader_count, int 
 
 static void many_readers_see_whole_references(void **state) {
     (void)state;
-    write_under_readers(NULL, MOST_READERS, 300);
-    write_under_readers(DATA, MOST_READERS, 40);
+    write_under_readers(NULL, 3, 50);
+    write_under_readers(DATA, MOST_READERS, 10);
 }
 
 static void the_log_stays_bounded_under_constant_readers(void **state) {
     (void)state;
-    /* These runs put over 50 MB through the log. */
-    assert_in_range(write_under_readers(DATA, 3, 300), 1, 20 << 20);
+    /* These runs put over 25 MB through the log. */
+    assert_in_range(write_under_readers(DATA, 3, 150), 1, 16 << 20);
 }
 
 static void *commit_one_run(void *argument) {

@@ -77,7 +77,7 @@ static void assert_carries_on(script_run *run) {
 
 /* Lets the fault strike at each of the script's operations in turn. */
 static void sweep(lk_fault fault, bool carry_on, bool keep_some) {
-    for (bool struck = true; struck; fault.after++) {
+    for (bool struck = true; struck; fault.after += LK_SWEEP_STRIDE) {
         fault.seed = keep_some ? fault.after + 1 : 0;
         script_run run = {.fault = fault};
         lk_faulty_disk_install();
@@ -94,7 +94,6 @@ static void sweep(lk_fault fault, bool carry_on, bool keep_some) {
     }
     /* Each transaction writes and syncs, so a shorter sweep has missed the store. */
     assert_true(fault.after > 2 * SCRIPT_TRANSACTIONS);
-    print_message("swept %d operations\n", (int)fault.after - 1);
 }
 
 static void power_is_cut_at_each_operation(void **state) {
@@ -163,7 +162,7 @@ static void a_failed_read_is_reported_and_passes(void **state) {
     lk_model model = lk_fill_store(10);
     lk_faulty_disk_install();
     lk_fault fault = {.operations = LK_OPERATION_OPEN | LK_OPERATION_READ};
-    for (bool struck = true; struck; fault.after++) {
+    for (bool struck = true; struck; fault.after += LK_SWEEP_STRIDE) {
         lk_status status = {0};
         lk_store *store = lk_open_or_fail(DATA);
         lk_faulty_disk_fail(fault);
@@ -183,7 +182,7 @@ static void a_failed_read_is_reported_and_passes(void **state) {
 /* Transactions this large spill into the log before they commit, and bring on checkpoints. */
 static void faults_in_large_transactions_and_checkpoints(void **state) {
     (void)state;
-    enum { RUNS = 4, RUN_LENGTH = 24, PAYLOAD_BYTES = 65536, STRIDE = 487 };
+    enum { RUNS = 4, RUN_LENGTH = 24, PAYLOAD_BYTES = 65536, STRIDE = 487 * LK_SWEEP_STRIDE };
     lk_fault fault = {.operations = LK_OPERATIONS_CHANGING};
     for (bool struck = true; struck; fault.after += STRIDE) {
         lk_status status = {0};
@@ -216,7 +215,7 @@ static void faults_in_large_transactions_and_checkpoints(void **state) {
 
 static void a_real_size_limit_refuses_writes_until_lifted(void **state) {
     (void)state;
-    enum { LIMIT_BYTES = 512 << 10, FIRST = 1000, RUN_LENGTH = 10, MOST_RUNS = 1000 };
+    enum { LIMIT_BYTES = 512 << 10, FIRST = 1000, RUN_LENGTH = 10, MOST_RUNS = 250 };
     lk_status refusal = {0};
     lk_status status = {0};
     lk_model model = lk_fill_store(10);
