@@ -1,0 +1,75 @@
+#include "engine/tests/pictures.h"
+
+#include "store/tests/random.h"
+
+#include <lookalike/hash.h>
+
+#include <openssl/sha.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SIDE = 64, TILE = 8, WORD_DIGITS = 16 };
+
+uint64_t lk_random_word(uint64_t *state) {
+    uint64_t high = lk_random_below(state, UINT32_MAX);
+    return high << 32 | lk_random_below(state, UINT32_MAX);
+}
+
+lk_picture lk_thumbnail(lk_arena *arena, size_t subject, size_t copy) {
+    uint8_t *pixels = lk_arena_take(arena, LK_THUMBNAIL_BYTES);
+    uint64_t random = subject;
+    for (size_t top = 0; top < SIDE; top += TILE) {
+        uint8_t row[SIDE];
+        for (size_t left = 0; left < SIDE; left += TILE) {
+            memset(row + left, (int)lk_random_below(&random, 256), TILE);
+        }
+        for (size_t y = top; y < top + TILE; y++) {
+            memcpy(pixels + y * SIDE, row, SIDE);
+        }
+    }
+    pixels[copy % LK_THUMBNAIL_BYTES] ^= 1;
+    return (lk_picture){LK_PICTURE_THUMBNAIL, {pixels, LK_THUMBNAIL_BYTES}};
+}
+
+lk_picture lk_featureless_thumbnail(lk_arena *arena, size_t copy) {
+    uint8_t *pixels = memset(lk_arena_take(arena, LK_THUMBNAIL_BYTES), 200, LK_THUMBNAIL_BYTES);
+    pixels[copy % LK_THUMBNAIL_BYTES] ^= 1;
+    return (lk_picture){LK_PICTURE_THUMBNAIL, {pixels, LK_THUMBNAIL_BYTES}};
+}
+
+lk_picture lk_hash_picture(lk_arena *arena, const uint64_t *signature, size_t words) {
+    char *hex = lk_arena_take(arena, words * WORD_DIGITS + 1);
+    for (size_t i = 0; i < words; i++) {
+        uint64_t rest = signature[i];
+        for (size_t digit = WORD_DIGITS; digit-- > 0; rest /= 16) {
+            hex[i * WORD_DIGITS + digit] = "0123456789abcdef"[rest % 16];
+        }
+    }
+    return (lk_picture){LK_PICTURE_HASH, lk_bytes_of(hex)};
+}
+
+lk_picture lk_random_hash(lk_arena *arena, size_t subject) {
+    uint64_t random = subject;
+    uint64_t word = lk_random_word(&random);
+    return lk_hash_picture(arena, &word, 1);
+}
+
+void lk_picture_signature(const lk_algorithm *algorithm, lk_picture picture, uint64_t *signature) {
+    if (picture.form == LK_PICTURE_THUMBNAIL) {
+        algorithm->reduce_thumbnail(picture.bytes.data, signature);
+        return;
+    }
+    for (size_t i = 0; i < algorithm->signature_words; i++) {
+        char digits[WORD_DIGITS + 1] = {0};
+        memcpy(digits, picture.bytes.data + i * WORD_DIGITS, WORD_DIGITS);
+        signature[i] = strtoull(digits, NULL, 16);
+    }
+}
+
+lk_bytes lk_picture_sha256(lk_arena *arena, lk_picture picture) {
+    if (picture.form == LK_PICTURE_HASH) {
+        return (lk_bytes){0};
+    }
+    uint8_t *digest = lk_arena_take(arena, SHA256_DIGEST_LENGTH);
+    return (lk_bytes){SHA256(picture.bytes.data, picture.bytes.size, digest), SHA256_DIGEST_LENGTH};
+}

@@ -1,0 +1,103 @@
+/* The engine's own janitor gives back the memory and the rows of references that are gone. */
+#include "engine/tests/allocator.h"
+#include "engine/tests/harness.h"
+
+#include <time.h>
+
+/* In full, more than the largest segment holds. One in SPARED outlives the others. */
+enum { REFERENCES = 35000 / LK_THRIFT, SPARED = 50, KEPT = REFERENCES / SPARED, TTL_SECONDS = 60 };
+
+typedef struct collection {
+    lk_harness *harness;
+    lk_reference *references;
+    lk_bytes *doomed;
+    int64_t empty_bytes;
+    int64_t full_bytes;
+} collection;
+
+static collection fill(lk_harness *harness) {
+    lk_arena *arena = &harness->arena;
+    collection filled = {harness, lk_arena_take(arena, REFERENCES * sizeof(lk_reference)),
+                         lk_arena_take(arena, REFERENCES * sizeof(lk_bytes)), 0, 0};
+    for (size_t i = 0, doomed = 0; i < REFERENCES; i++) {
+        lk_reference *reference = &filled.references[i];
+        reference->id = lk_arena_name(arena, "reference-", i);
+        reference->picture = lk_random_hash(arena, i);
+        reference->payload = i % 10 < 2 ? reference->id : (lk_bytes){0};
+        if (i % SPARED == 0) {
+            reference->stored_at_ms = harness->now_ms + 1;
+        } else {
+            filled.doomed[doomed++] = reference->id;
+        }
+    }
+    lk_harness_start(harness);
+    lk_run(harness, lk_update((lk_settings){.ttl_seconds = TTL_SECONDS}));
+    filled.empty_bytes = lk_allocator_live_bytes();
+    assert_int_equal(lk_run(harness, lk_put(filled.references, REFERENCES))->count, REFERENCES);
+    (void)lk_job_clear(harness->job);
+    filled.full_bytes = lk_allocator_live_bytes();
+    assert_true(filled.full_bytes - filled.empty_bytes > REFERENCES * 30);
+    return filled;
+}
+
+static bool is_reclaimed(const collection *filled, int64_t rows) {
+    lk_harness *harness = filled->harness;
+    int64_t held = lk_allocator_live_bytes() - filled->empty_bytes;
+    return held < (filled->full_bytes - filled->empty_bytes) / 5 &&
+           (harness->options.folder == NULL ||
+            (lk_query_store(harness, "SELECT count(*) FROM reference") == rows &&
+             lk_query_store(harness, "SELECT count(*) FROM payload") == rows));
+}
+
+static void await_reclaiming(const collection *filled, int64_t rows) {
+    assert_int_equal(lk_count(filled->harness), rows);
+    time_t deadline = time(NULL) + LK_PATIENCE_SECONDS;
+    while (!is_reclaimed(filled, rows)) {
+        assert_true(time(NULL) < deadline);
+        nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
+    }
+}
+
+static void assert_spared_are_whole(const collection *filled) {
+    const lk_result *page = lk_run(filled->harness, lk_export((lk_cursor){0}));
+    assert_int_equal(page->reference_count, KEPT);
+    for (size_t i = 0; i < KEPT; i++) {
+        const lk_reference *spared = &filled->references[i * SPARED];
+        assert_true(lk_bytes_equal(page->references[i].id, spared->id));
+        assert_true(lk_bytes_equal(page->references[i].picture.bytes, spared->picture.bytes));
+        assert_true(lk_bytes_equal(page->references[i].payload, spared->payload));
+    }
+}
+
+static void deleted_references_are_given_back(void **state) {
+    collection filled = fill(*state);
+    lk_run(filled.harness, lk_delete(filled.doomed, REFERENCES - KEPT));
+    await_reclaiming(&filled, KEPT);
+    assert_spared_are_whole(&filled);
+}
+
+static void expired_references_are_given_back(void **state) {
+    collection filled = fill(*state);
+    filled.harness->now_ms += TTL_SECONDS * 1000;
+    await_reclaiming(&filled, KEPT);
+    assert_spared_are_whole(&filled);
+}
+
+static void a_deleted_collection_is_given_back(void **state) {
+    collection filled = fill(*state);
+    lk_run(filled.harness, lk_bare(LK_DELETE_COLLECTION));
+    await_reclaiming(&filled, 0);
+}
+
+int main(void) {
+    lk_allocator_install();
+    const struct CMUnitTest tests[] = {
+        MEMORY_TEST(deleted_references_are_given_back),
+        DISK_TEST(deleted_references_are_given_back),
+        MEMORY_TEST(expired_references_are_given_back),
+        DISK_TEST(expired_references_are_given_back),
+        MEMORY_TEST(a_deleted_collection_is_given_back),
+        DISK_TEST(a_deleted_collection_is_given_back),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

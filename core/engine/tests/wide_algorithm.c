@@ -1,0 +1,53 @@
+/* Stands in for LK_ALGORITHM_ROBUST, with every feature that pHash lacks: 256-bit codes, several
+ * of them on both sides, and signature words that are not reference codes. */
+#include "hash/algorithm.h"
+
+#include <lookalike/hash.h>
+
+#include <string.h>
+
+enum { CODE_WORDS = 4, SIGNATURE_WORDS = 3 * CODE_WORDS + 1 };
+
+static void reduce_thumbnail(const uint8_t *pixels, uint64_t *signature) {
+    for (size_t word = 0; word < SIGNATURE_WORDS; word++) {
+        uint64_t bits = 0;
+        for (size_t bit = word * 64; bit < (word + 1) * 64; bit++) {
+            bits = bits << 1 | (pixels[bit * 331 % LK_THUMBNAIL_BYTES] >
+                                pixels[(bit * 1013 + 77) % LK_THUMBNAIL_BYTES]);
+        }
+        signature[word] = bits;
+    }
+}
+
+/* The first reference code, the complement of the second, and a code that no reference has. */
+static void query_codes(const uint64_t *signature, uint64_t *codes) {
+    memcpy(codes, signature, sizeof *codes * 3 * CODE_WORDS);
+    for (size_t i = 0; i < CODE_WORDS; i++) {
+        codes[CODE_WORDS + i] = ~codes[CODE_WORDS + i];
+    }
+}
+
+static double pair_chance(uint32_t threshold) {
+    (void)threshold;
+    return 0;
+}
+
+static const lk_algorithm wide_algorithm = {
+    .id = LK_ALGORITHM_ROBUST,
+    .name = "wide",
+    .version = 7,
+    .signature_words = SIGNATURE_WORDS,
+    .shape = {.code_words = CODE_WORDS, .reference_codes = 2, .query_codes = 3},
+    .default_threshold = 9,
+    .thumbnail_ns = 2000,
+    .reduce_thumbnail = reduce_thumbnail,
+    .query_codes = query_codes,
+    .pair_chance = pair_chance,
+};
+
+const lk_algorithm *__real_lk_algorithm_find(uint32_t id, lk_status *status);
+const lk_algorithm *__wrap_lk_algorithm_find(uint32_t id, lk_status *status);
+
+const lk_algorithm *__wrap_lk_algorithm_find(uint32_t id, lk_status *status) {
+    return id == wide_algorithm.id ? &wide_algorithm : __real_lk_algorithm_find(id, status);
+}

@@ -1,0 +1,226 @@
+#include "engine/tests/workload.h"
+
+#include "engine/tests/requests.h"
+#include "store/tests/random.h"
+
+enum { BUSY_IDS = 48, ALL_IDS = 6000, SUBJECTS = 60, COPIES = 3, LARGE_BATCH = 700 };
+
+static uint32_t below(lk_workload *workload, uint32_t limit) {
+    return lk_random_below(&workload->random, limit);
+}
+
+static bool one_in(lk_workload *workload, uint32_t odds) {
+    return below(workload, odds) == 0;
+}
+
+/* A few are long, which ends a segment early. */
+static lk_bytes id_of(lk_workload *workload, uint32_t number) {
+    return number % 499 == 7 ? lk_arena_repeat(&workload->arena, (char)('a' + number / 499),
+                                               LK_MAX_ID_BYTES - number / 499)
+                             : lk_arena_name(&workload->arena, "id-", number);
+}
+
+static lk_bytes any_id(lk_workload *workload) {
+    return id_of(workload, below(workload, one_in(workload, 3) ? ALL_IDS : BUSY_IDS));
+}
+
+static lk_bytes any_payload(lk_workload *workload) {
+    if (one_in(workload, 2)) {
+        return (lk_bytes){0};
+    }
+    return one_in(workload, 80) ? lk_arena_repeat(&workload->arena, 'p', LK_MAX_PAYLOAD_BYTES)
+                                : lk_arena_name(&workload->arena, "", below(workload, 1000000));
+}
+
+static lk_picture any_thumbnail(lk_workload *workload) {
+    size_t copy = below(workload, COPIES);
+    return one_in(workload, 8) ? lk_featureless_thumbnail(&workload->arena, copy)
+                               : lk_thumbnail(&workload->arena, below(workload, SUBJECTS), copy);
+}
+
+/* Each code is one of a few, or its complement, with some bits changed. Any code of a query can
+ * then be near any code of a reference. */
+static lk_picture any_hash(lk_workload *workload, const lk_algorithm *algorithm, uint32_t kinds) {
+    uint64_t signature[LK_MAX_SIGNATURE_WORDS] = {0};
+    uint64_t kind = 0;
+    uint64_t complement = 0;
+    for (size_t word = 0; word < algorithm->signature_words; word++) {
+        if (word % algorithm->shape.code_words == 0) {
+            kind = below(workload, kinds);
+            complement = one_in(workload, 2) ? UINT64_MAX : 0;
+        }
+        signature[word] = lk_random_word(&kind) ^ complement;
+        uint32_t most_flips = algorithm->shape.code_words == 1 ? 7 : 3;
+        for (uint32_t flips = below(workload, most_flips); flips > 0; flips--) {
+            signature[word] ^= UINT64_C(1) << below(workload, 64);
+        }
+    }
+    return lk_hash_picture(&workload->arena, signature, algorithm->signature_words);
+}
+
+static lk_picture any_picture(lk_workload *workload, const lk_algorithm *algorithm) {
+    if (one_in(workload, 2)) {
+        return any_thumbnail(workload);
+    }
+    return any_hash(workload, algorithm, one_in(workload, 3) ? UINT32_MAX : SUBJECTS);
+}
+
+/* From well in the past to a little in the future, as an import may bring. */
+static uint64_t any_time(lk_workload *workload) {
+    return one_in(workload, 4) ? workload->model->now_ms + 5000 - 500 * below(workload, 100) : 0;
+}
+
+static lk_reference any_reference(lk_workload *workload, const lk_algorithm *algorithm) {
+    lk_reference reference = {.id = any_id(workload)};
+    reference.picture = any_picture(workload, algorithm);
+    reference.payload = any_payload(workload);
+    reference.stored_at_ms = any_time(workload);
+    if (reference.picture.form == LK_PICTURE_THUMBNAIL && one_in(workload, 2)) {
+        reference.sha256 = lk_picture_sha256(&workload->arena, reference.picture);
+        if (!one_in(workload, 4)) {
+            uint64_t signature[LK_MAX_SIGNATURE_WORDS];
+            lk_picture_signature(algorithm, reference.picture, signature);
+            reference.picture =
+                lk_hash_picture(&workload->arena, signature, algorithm->signature_words);
+        }
+    }
+    return reference;
+}
+
+static lk_request small_put(lk_workload *workload, const lk_algorithm *algorithm) {
+    size_t count = below(workload, 7);
+    lk_reference *references = lk_arena_take(&workload->arena, count * sizeof *references);
+    for (size_t i = 0; i < count; i++) {
+        references[i] = any_reference(workload, algorithm);
+        if (i > 0 && one_in(workload, 5)) {
+            references[i].id = one_in(workload, 6) ? (lk_bytes){0} : references[0].id;
+        }
+    }
+    return lk_put(references, count);
+}
+
+static lk_request large_put(lk_workload *workload, const lk_algorithm *algorithm) {
+    uint32_t count = LARGE_BATCH / 2 + below(workload, LARGE_BATCH / 2);
+    uint32_t first = below(workload, ALL_IDS - count);
+    lk_reference *references = lk_arena_take(&workload->arena, count * sizeof *references);
+    for (uint32_t i = 0; i < count; i++) {
+        references[i].id = id_of(workload, first + i);
+        references[i].picture = any_hash(workload, algorithm, 20 * SUBJECTS);
+        references[i].stored_at_ms = any_time(workload);
+    }
+    return lk_put(references, count);
+}
+
+static lk_request any_delete(lk_workload *workload) {
+    bool large = one_in(workload, 25);
+    uint32_t count = large ? LARGE_BATCH : below(workload, 4);
+    uint32_t first = below(workload, ALL_IDS - count);
+    lk_bytes *ids = lk_arena_take(&workload->arena, count * sizeof *ids);
+    for (uint32_t i = 0; i < count; i++) {
+        ids[i] = large ? id_of(workload, first + i) : any_id(workload);
+    }
+    return lk_delete(ids, count);
+}
+
+static lk_request any_score(lk_workload *workload, const lk_algorithm *algorithm, bool remember) {
+    lk_score_request score = {.picture = any_picture(workload, algorithm), .remember = remember};
+    score.id = any_id(workload);
+    score.top_k = one_in(workload, 60) ? LK_MAX_TOP_K : below(workload, 8);
+    score.has_max_distance = one_in(workload, 3);
+    score.max_distance = below(workload, one_in(workload, 8) ? 300 : 12);
+    /* A thousand of the largest payloads would not fit in an answer. */
+    score.with_details = one_in(workload, 2) && score.top_k < LK_MAX_TOP_K;
+    score.exact = score.picture.form == LK_PICTURE_THUMBNAIL && one_in(workload, 3);
+    if (remember) {
+        score.payload = any_payload(workload);
+        score.lease_ms = one_in(workload, 2) ? 500 * below(workload, 8) : 0;
+    }
+    return lk_score(score);
+}
+
+static lk_settings any_settings(lk_workload *workload, bool large) {
+    lk_settings settings = {.has_threshold = one_in(workload, 2)};
+    settings.threshold = below(workload, 12);
+    settings.ttl_seconds = one_in(workload, 2) ? (large ? 20 : 1) + below(workload, 30) : 0;
+    settings.max_references = one_in(workload, 3) ? (large ? 1500 : 1) + below(workload, 30) : 0;
+    settings.decoding = one_in(workload, 6) ? 1 + below(workload, 2) : 0;
+    return settings;
+}
+
+static const char *any_small_name(lk_workload *workload) {
+    static const char *const names[] = {"", "default", "Small", "small.2"};
+    return names[below(workload, sizeof names / sizeof names[0])];
+}
+
+static lk_request request_for(lk_workload *workload, const lk_algorithm *algorithm, bool large) {
+    uint32_t choice = below(workload, 100);
+    if (choice < 55) {
+        return any_score(workload, algorithm, choice < 30);
+    }
+    if (choice < 68) {
+        return large && one_in(workload, 9) ? large_put(workload, algorithm)
+                                            : small_put(workload, algorithm);
+    }
+    if (choice < 76) {
+        return any_delete(workload);
+    }
+    if (choice < 94) {
+        lk_bytes id = any_id(workload);
+        return choice < 86 ? lk_set_payload(id, any_payload(workload)) : lk_get(id);
+    }
+    if (choice < 97) {
+        return lk_update(any_settings(workload, large));
+    }
+    return lk_bare(choice < 99 ? LK_GET_COLLECTION : LK_EXPORT_REFERENCES);
+}
+
+/* What a caller does next: it retries, attaches its result, or finds the picture's details. */
+static lk_request follow_up(lk_workload *workload) {
+    lk_request request = workload->last_remember;
+    uint32_t choice = below(workload, 3);
+    if (choice == 0) {
+        request = lk_set_payload(request.score.id, any_payload(workload));
+    } else if (choice == 1) {
+        request = lk_score((lk_score_request){
+            .picture = request.score.picture, .exact = request.score.exact, .with_details = true});
+    }
+    request.collection = workload->last_remember.collection;
+    return request;
+}
+
+lk_request lk_workload_request(lk_workload *workload) {
+    if (workload->last_remember.score.remember && one_in(workload, 6)) {
+        return follow_up(workload);
+    }
+    bool large = one_in(workload, 2);
+    const char *name = large ? LK_LARGE_COLLECTION : any_small_name(workload);
+    const lk_model_collection *collection = lk_model_find(workload->model, lk_bytes_of(name));
+    const lk_algorithm *algorithm = collection ? collection->algorithm : &lk_phash_algorithm;
+    lk_request request = lk_in(name, request_for(workload, algorithm, large));
+    if (request.operation == LK_SCORE && request.score.remember) {
+        workload->last_remember = request;
+    }
+    return request;
+}
+
+lk_request lk_workload_large_put(lk_workload *workload) {
+    const lk_model_collection *large =
+        lk_model_find(workload->model, lk_bytes_of(LK_LARGE_COLLECTION));
+    return lk_in(LK_LARGE_COLLECTION, large_put(workload, large->algorithm));
+}
+
+lk_request lk_workload_catalog_request(lk_workload *workload) {
+    const char *name = any_small_name(workload);
+    uint32_t choice = below(workload, 8);
+    if (choice < 2) {
+        return lk_in(name, lk_bare(choice == 0 ? LK_DELETE_COLLECTION : LK_LIST_COLLECTIONS));
+    }
+    lk_settings settings = one_in(workload, 2) ? any_settings(workload, false) : (lk_settings){0};
+    settings.algorithm = workload->algorithm;
+    return lk_in(name, lk_create(settings));
+}
+
+void lk_workload_release(lk_workload *workload) {
+    lk_arena_release(&workload->arena);
+    workload->last_remember = lk_score((lk_score_request){0});
+}
