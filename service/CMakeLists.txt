@@ -1,6 +1,7 @@
 add_library(lookalike_service STATIC
   log.c options.c
-  session/arena.c session/blocks.c session/output.c session/session.c session/workspace.c
+  session/arena.c session/blocks.c session/exchange.c session/output.c session/session.c
+  session/workspace.c
   handlers/collections.c handlers/references.c handlers/score.c
   grpc/call.c grpc/health.c grpc/listen.c grpc/loop.c grpc/methods.c grpc/reflection.c
   grpc/server.c grpc/transfer.c)

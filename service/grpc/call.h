@@ -91,7 +91,7 @@ void lk_call_start_await_close(lk_call *call);
 /* Sends the first reply, if there is one; and with it the status, if `finishing`. */
 void lk_call_start_send(lk_call *call, bool finishing);
 
-/* Hands `incoming` to the session, and frees it. */
+/* Hands `incoming` to the session. */
 void lk_call_take_incoming(lk_call *call);
 
 /* Any thread may call it. */

@@ -41,7 +41,9 @@ static bool check_port(const lk_listener *listener, lk_status *status) {
     char *port = strrchr(text, ':');
     if (port == NULL || port == text || port[1] == '\0' ||
         strspn(port + 1, "0123456789") != strlen(port + 1) || strtoul(port + 1, NULL, 10) > 65535) {
-        return refuse(listener, "give HOST:PORT, with a port from 0 to 65535, or unix:PATH",
+        return refuse(listener,
+                      "give HOST:PORT, as in 127.0.0.1:50051 or 0.0.0.0:50051, with a port up to "
+                      "65535; or unix:PATH",
                       status);
     }
     if (host[0] == '[' && port[-1] == ']') {

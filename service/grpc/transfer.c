@@ -104,45 +104,42 @@ void lk_call_start_send(lk_call *call, bool finishing) {
     start(call, operations, count, LK_SENT);
 }
 
-static void receive_slices(lk_session *session, const grpc_slice_buffer *slices) {
-    if (slices->count == 1) {
-        lk_session_receive(session,
-                           (lk_bytes){GRPC_SLICE_START_PTR(slices->slices[0]), slices->length});
-        return;
-    }
-    lk_block *whole = lk_blocks_take(&session->workspace->blocks, slices->length);
-    if (whole == NULL) {
-        lk_status status;
-        lk_fail_memory(&status);
-        lk_session_refuse(session, &status);
-        return;
-    }
+static void copy_slices(void *buffer, uint8_t *destination) {
+    const grpc_slice_buffer *slices = &((grpc_byte_buffer *)buffer)->data.raw.slice_buffer;
     for (size_t i = 0; i < slices->count; i++) {
-        size_t size = GRPC_SLICE_LENGTH(slices->slices[i]);
-        memcpy(whole->bytes + whole->used, GRPC_SLICE_START_PTR(slices->slices[i]), size);
-        whole->used += size;
+        destination = mempcpy(destination, GRPC_SLICE_START_PTR(slices->slices[i]),
+                              GRPC_SLICE_LENGTH(slices->slices[i]));
     }
-    lk_session_receive(session, (lk_bytes){whole->bytes, whole->used});
-    lk_blocks_give(&session->workspace->blocks, whole);
+}
+
+static void release_slices(void *buffer) {
+    grpc_byte_buffer_destroy(buffer);
+}
+
+static bool check_message(const grpc_byte_buffer *buffer, lk_status *status) {
+    size_t size = buffer->data.raw.slice_buffer.length;
+    if (buffer->data.raw.compression != GRPC_COMPRESS_NONE) {
+        return lk_fail(status, LK_UNIMPLEMENTED, "unimplemented",
+                       "the request is compressed; send it uncompressed");
+    }
+    return size <= LK_MAX_REQUEST_BYTES ||
+           lk_fail(status, LK_RESOURCE_EXHAUSTED, "request_too_large",
+                   "the request is %zu bytes; the most is %d (64 MiB)", size, LK_MAX_REQUEST_BYTES);
 }
 
 void lk_call_take_incoming(lk_call *call) {
-    const grpc_slice_buffer *slices = &call->incoming->data.raw.slice_buffer;
-    lk_status status;
-    if (call->incoming->data.raw.compression != GRPC_COMPRESS_NONE) {
-        lk_fail(&status, LK_UNIMPLEMENTED, "compressed",
-                "the request is compressed; send it uncompressed");
-        lk_session_refuse(&call->session, &status);
-    } else if (slices->length > LK_MAX_REQUEST_BYTES) {
-        lk_fail(&status, LK_RESOURCE_EXHAUSTED, "request_too_large",
-                "the request is %zu bytes; the most is %d (64 MiB)", slices->length,
-                LK_MAX_REQUEST_BYTES);
-        lk_session_refuse(&call->session, &status);
-    } else {
-        receive_slices(&call->session, slices);
-    }
-    grpc_byte_buffer_destroy(call->incoming);
+    grpc_byte_buffer *buffer = call->incoming;
+    const grpc_slice_buffer *slices = &buffer->data.raw.slice_buffer;
     call->incoming = NULL;
+    lk_status status;
+    if (!check_message(buffer, &status)) {
+        grpc_byte_buffer_destroy(buffer);
+        lk_session_refuse(&call->session, &status);
+        return;
+    }
+    const uint8_t *bytes = slices->count == 1 ? GRPC_SLICE_START_PTR(slices->slices[0]) : NULL;
+    lk_session_receive(&call->session,
+                       (lk_parcel){slices->length, bytes, copy_slices, release_slices, buffer});
 }
 
 /* An empty batch completes at once. */

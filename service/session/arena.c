@@ -27,6 +27,15 @@ void *lk_arena_take(lk_arena *arena, size_t size) {
     return block->bytes + block->used - size;
 }
 
+void lk_arena_adopt(lk_arena *arena, const lk_arena *other) {
+    lk_block **end = &arena->first;
+    while (*end != NULL) {
+        end = &(*end)->next;
+    }
+    *end = other->first;
+    arena->held_bytes += other->held_bytes;
+}
+
 static void *allocate(void *arena, size_t size) {
     return lk_arena_take(arena, size);
 }

@@ -23,6 +23,9 @@ typedef struct lk_arena {
 /* NULL if it is over its limit or out of memory. */
 void *lk_arena_take(lk_arena *arena, size_t size);
 
+/* Takes over the memory of another arena, which must not be used again. */
+void lk_arena_adopt(lk_arena *arena, const lk_arena *other);
+
 /* NULL for the same reasons, or if the bytes are not such a message. */
 ProtobufCMessage *lk_arena_unpack(lk_arena *arena, const ProtobufCMessageDescriptor *type,
                                   lk_bytes bytes);

@@ -11,6 +11,10 @@
 typedef struct lk_exchange {
     struct lk_exchange *next;
     lk_arena arena;
+    /* What it counts for in its session's window. */
+    size_t charged_bytes;
+    /* Set until a worker has unpacked a large message. */
+    struct lk_unpacking *unpacking;
     /* NULL if it could not be read. */
     const void *message;
     /* Why the message as a whole is refused; NULL if it is not. It then has no jobs. */

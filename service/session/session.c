@@ -9,9 +9,7 @@ enum {
     /* Past this, the client is not reading. */
     WINDOW_OUTPUT_BYTES = 256 * 1024,
     JOBS_AT_ONCE = 128,
-    /* Room for an exchange and a message's own struct, beside its bytes. */
-    EXCHANGE_BYTES = 768,
-    LARGEST_ARENA_BLOCK = 256 * 1024,
+
 };
 
 bool lk_session_init(lk_session *session, lk_workspace *workspace) {
@@ -49,73 +47,24 @@ bool lk_session_wants_input(const lk_session *session) {
            session->slot_bytes < WINDOW_ANSWER_BYTES;
 }
 
-static lk_exchange *create_exchange(lk_session *session, size_t message_size) {
-    size_t block_bytes = message_size + message_size / 16 + EXCHANGE_BYTES;
-    lk_arena arena = {
-        .blocks = &session->workspace->blocks,
-        .block_bytes = block_bytes < LARGEST_ARENA_BLOCK ? block_bytes : LARGEST_ARENA_BLOCK,
-        .most_bytes = 2 * message_size + 2 * LARGEST_ARENA_BLOCK + session->handler->extra_bytes};
-    lk_exchange *exchange = lk_arena_take(&arena, sizeof *exchange);
+static void enqueue(lk_session *session, lk_exchange *exchange) {
     if (exchange == NULL) {
         lk_fail_memory(&session->output.failure);
-        return NULL;
-    }
-    *exchange = (lk_exchange){.arena = arena};
-    return exchange;
-}
-
-static void enqueue(lk_session *session, lk_exchange *exchange, const lk_status *refusal) {
-    if (refusal != NULL) {
-        exchange->arena.most_bytes = SIZE_MAX;
-        lk_status *copy = lk_arena_take(&exchange->arena, sizeof *copy);
-        if (copy == NULL) {
-            lk_fail_memory(&session->output.failure);
-        } else {
-            *copy = *refusal;
-        }
-        exchange->refusal = copy;
-        exchange->job_count = 0;
+        return;
     }
     *(session->first != NULL ? &session->last->next : &session->first) = exchange;
     session->last = exchange;
     session->asking = session->asking != NULL ? session->asking : exchange;
-    session->request_bytes += exchange->arena.held_bytes;
+    session->request_bytes += exchange->charged_bytes;
     session->unasked_jobs += exchange->job_count;
 }
 
 void lk_session_refuse(lk_session *session, const lk_status *status) {
-    lk_exchange *exchange = create_exchange(session, 0);
-    if (exchange != NULL) {
-        enqueue(session, exchange, status);
-    }
+    enqueue(session, lk_exchange_refuse(&session->workspace->blocks, status));
 }
 
-static bool open_exchange(const lk_handler *handler, lk_exchange *exchange, lk_bytes message,
-                          lk_status *status) {
-    exchange->message = lk_arena_unpack(&exchange->arena, handler->request_type, message);
-    exchange->job_count = 1;
-    if (exchange->message != NULL) {
-        return handler->open == NULL || handler->open(exchange, status);
-    }
-    if (exchange->arena.out_of_memory) {
-        return lk_fail_memory(status);
-    }
-    if (exchange->arena.over_limit) {
-        return lk_fail(status, LK_INVALID_ARGUMENT, "too_many_fields", "%s",
-                       handler->too_many != NULL ? handler->too_many
-                                                 : "the request has far more fields than its type");
-    }
-    return lk_fail(status, LK_INVALID_ARGUMENT, "bad_protobuf",
-                   "the request is not a valid protobuf %s", handler->request_type->name);
-}
-
-void lk_session_receive(lk_session *session, lk_bytes message) {
-    lk_exchange *exchange = create_exchange(session, message.size);
-    if (exchange != NULL) {
-        lk_status status;
-        bool opened = open_exchange(session->handler, exchange, message, &status);
-        enqueue(session, exchange, opened ? NULL : &status);
-    }
+void lk_session_receive(lk_session *session, lk_parcel message) {
+    enqueue(session, lk_exchange_open(&session->workspace->blocks, session->handler, message));
 }
 
 void lk_session_collect(lk_session *session) {
@@ -131,13 +80,13 @@ static void drop_first_slot(lk_session *session) {
     lk_workspace_give_slot(session->workspace, slot);
 }
 
-static void drop_first_exchange(lk_session *session, size_t held_bytes) {
+static void drop_first_exchange(lk_session *session) {
     lk_exchange *exchange = session->first;
     session->first = exchange->next;
     session->asking = session->asking != exchange ? session->asking : exchange->next;
-    session->request_bytes -= held_bytes;
+    session->request_bytes -= exchange->charged_bytes;
     session->unasked_jobs -= exchange->job_count - exchange->asked;
-    lk_blocks_give(&session->workspace->blocks, exchange->arena.first);
+    lk_exchange_destroy(exchange);
 }
 
 static void answer_job(lk_session *session, lk_exchange *exchange) {
@@ -156,14 +105,27 @@ static void answer_job(lk_session *session, lk_exchange *exchange) {
     }
 }
 
+static void finish_unpacking(lk_session *session, lk_exchange *exchange) {
+    const lk_status *status = &lk_job_result(session->first_slot->job)->status;
+    if (status->code != LK_OK) {
+        session->output.failure = *status;
+    } else {
+        session->request_bytes -= exchange->charged_bytes;
+        lk_exchange_finish_unpack(exchange);
+        session->request_bytes += exchange->charged_bytes;
+        session->unasked_jobs += exchange->job_count;
+    }
+    drop_first_slot(session);
+}
+
 static void close_exchange(lk_session *session, lk_exchange *exchange) {
-    size_t held_bytes = exchange->arena.held_bytes;
+
     if (exchange->refusal != NULL && !session->handler->survives_errors) {
         session->output.failure = *exchange->refusal;
     } else if (session->handler->close != NULL) {
         session->handler->close(exchange, session->workspace, &session->output);
     }
-    drop_first_exchange(session, held_bytes);
+    drop_first_exchange(session);
 }
 
 static void write_replies(lk_session *session) {
@@ -171,10 +133,12 @@ static void write_replies(lk_session *session) {
         lk_exchange *exchange = session->first;
         if (exchange->answered == exchange->job_count) {
             close_exchange(session, exchange);
-        } else if (session->finished > 0) {
-            answer_job(session, exchange);
-        } else {
+        } else if (session->finished == 0) {
             break;
+        } else if (exchange->unpacking != NULL) {
+            finish_unpacking(session, exchange);
+        } else {
+            answer_job(session, exchange);
         }
     }
 }
@@ -201,10 +165,18 @@ static size_t gather(lk_session *session, lk_slot **slots) {
                 return count;
             }
             lk_request *request = lk_job_request(slot->job);
-            session->handler->ask(exchange, index, request);
+            if (exchange->unpacking != NULL) {
+                lk_exchange_ask_unpack(exchange, request);
+            } else {
+                session->handler->ask(exchange, index, request);
+            }
             slot->bytes = session->bulk ? lk_engine_answer_bytes(workspace->engine, request) : 0;
             bytes += slot->bytes;
             slots[count++] = slot;
+        }
+        /* Its real jobs must go before those of later messages. */
+        if (exchange->unpacking != NULL) {
+            break;
         }
     }
     return count;
@@ -280,7 +252,7 @@ void lk_session_end(lk_session *session) {
         drop_first_slot(session);
     }
     while (session->first != NULL) {
-        drop_first_exchange(session, session->first->arena.held_bytes);
+        drop_first_exchange(session);
     }
     lk_output_clear(&session->output);
 }

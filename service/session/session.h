@@ -3,7 +3,7 @@
 #ifndef LOOKALIKE_SERVICE_SESSION_SESSION_H
 #define LOOKALIKE_SERVICE_SESSION_SESSION_H
 
-#include "service/session/handler.h"
+#include "service/session/exchange.h"
 
 enum { LK_MAX_REQUEST_BYTES = 64 * 1024 * 1024 };
 
@@ -44,8 +44,8 @@ void lk_session_begin(lk_session *session, const lk_handler *handler,
 /* Whether there is room for another message. Not reading is what holds a client back. */
 bool lk_session_wants_input(const lk_session *session);
 
-/* Copies what it needs of the message. */
-void lk_session_receive(lk_session *session, lk_bytes message);
+/* Takes over the message. */
+void lk_session_receive(lk_session *session, lk_parcel message);
 
 /* Takes the place of a message that the door could not read. */
 void lk_session_refuse(lk_session *session, const lk_status *status);

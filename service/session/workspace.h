@@ -12,7 +12,7 @@
 typedef struct lk_slot {
     lk_job *job;
     struct lk_slot *next;
-    /* In flight, the most that it may come to hold; spare, what it holds. */
+    /* In flight, what it is expected to hold; spare, what it holds. */
     size_t bytes;
 } lk_slot;
 

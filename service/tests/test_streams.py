@@ -104,3 +104,22 @@ def test_an_open_stream_sees_what_other_calls_have_stored(client):
         assert nearest(stream.ask(request)) == [("a", 0)]
         client.delete(["a"])
         assert nearest(stream.ask(request)) == []
+
+
+def test_messages_that_workers_unpack_keep_their_place(client):
+    def batch(first, count):
+        numbers = range(first, first + count)
+        payload = bytes(20_000)
+        return pb.ScoreBatchesRequest(
+            requests=[
+                pb.ScoreRequest(id=str(n), hash=some_hash(n // 2), remember=True, payload=payload)
+                for n in numbers
+            ]
+        )
+
+    sizes = [1, 100, 100, 1, 1, 151, 2]
+    messages = [batch(sum(sizes[:at]), size) for at, size in enumerate(sizes)]
+    replies = list(client.scorer.ScoreBatches(iter(messages), timeout=PATIENCE))
+    assert [len(reply.responses) for reply in replies] == sizes
+    answers = [(one.id, one.remembered) for reply in replies for one in reply.responses]
+    assert answers == [(str(n), n % 2 == 0) for n in range(sum(sizes))]
