@@ -31,7 +31,7 @@ add_library(lookalike_core STATIC
   collection/remember.c collection/score.c collection/writes.c
   pool/cpus.c pool/pool.c
   engine/catalog.c engine/commit.c engine/decide.c engine/engine.c engine/janitor.c engine/job.c
-  engine/order.c engine/prepare.c engine/registry.c engine/stream.c)
+  engine/order.c engine/prepare.c engine/registry.c engine/remains.c engine/stream.c)
 target_include_directories(lookalike_core PUBLIC include PRIVATE ${LOOKALIKE_CRYPTO_HEADERS})
 target_link_libraries(lookalike_core
   PRIVATE lookalike_private lookalike_kernels lookalike_store lookalike_base

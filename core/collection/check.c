@@ -47,9 +47,9 @@ bool lk_check_name(lk_bytes name, lk_status *status) {
     for (size_t at = 0; at < name.size; at++) {
         if (!is_name_character(name.data[at])) {
             return lk_fail(status, LK_INVALID_ARGUMENT, "bad_collection_name",
-                           "collection name \"%.*s\" has a bad character at byte %zu; use letters, "
-                           "digits, dots, hyphens and underscores",
-                           LK_EXCERPT(name), at + 1);
+                           "collection name has '%c' at byte %zu; use letters, digits, dots, "
+                           "hyphens and underscores",
+                           name.data[at] ? name.data[at] : '?', at + 1);
         }
     }
     return true;

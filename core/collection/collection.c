@@ -102,6 +102,13 @@ static void raise_to(atomic_size_t *greatest, size_t size) {
 
 void lk_collection_note_payload(lk_collection *collection, size_t size) {
     raise_to(&collection->largest_payload, size);
+    collection->payload_count++;
+    collection->payload_bytes += size;
+    if (collection->payload_bytes > 0) {
+        atomic_store_explicit(&collection->mean_payload,
+                              collection->payload_bytes / collection->payload_count,
+                              memory_order_relaxed);
+    }
 }
 
 bool lk_collection_append(lk_collection *collection, lk_state *state,
@@ -116,7 +123,8 @@ bool lk_collection_append(lk_collection *collection, lk_state *state,
     raise_to(&collection->longest_id, reference->id.size);
     lk_collection_note_payload(collection, reference->payload.size);
     return lk_index_append(&state->view, reference->position, signature,
-                           lk_label_pack(algorithm, reference, label), due);
+                           lk_label_pack(algorithm, reference, label),
+                           (lk_lifetime){reference->stored_at_ms, due});
 }
 
 bool lk_fail_no_collection(lk_bytes name, lk_status *status) {

@@ -43,10 +43,11 @@ typedef struct lk_collection {
     lk_bytes name;
     lk_ids *ids;
 
-    /* For estimates, without a lock. The sizes never fall. */
+    /* For estimates, without a lock. The greatest sizes never fall. */
     atomic_uint_least64_t search_ns;
     atomic_size_t longest_id;
     atomic_size_t largest_payload;
+    atomic_size_t mean_payload;
     /* When expiry or compaction next has work. */
     atomic_uint_least64_t tidy_at_ms;
 
@@ -65,6 +66,11 @@ typedef struct lk_collection {
 
     lk_state working;
     uint64_t working_epoch;
+    /* Of every payload that was stored, empty ones included. */
+    uint64_t payload_count;
+    uint64_t payload_bytes;
+    /* References inserted or removed for which no tidying has been done yet. */
+    size_t untidied;
 
     /* The engine's: jobs that wait to be decided. */
     struct {
@@ -102,7 +108,7 @@ lk_stored_collection lk_collection_settings(const lk_collection *collection, con
 bool lk_collection_append(lk_collection *collection, lk_state *state,
                           const lk_stored_reference *reference);
 
-/* Raises `largest_payload`. Only the thread that may change the collection calls it. */
+/* Updates the estimates. Only the thread that may change the collection calls it. */
 void lk_collection_note_payload(lk_collection *collection, size_t size);
 
 /* Fails with LK_NOT_FOUND. */

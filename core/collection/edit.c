@@ -2,7 +2,11 @@
 
 #include <stdlib.h>
 
-enum { BLOCKS_TO_TIDY = 8 };
+enum {
+    BLOCKS_TO_TIDY = 8,
+    /* A step expires a block, and frees at least a quarter of one. */
+    CHANGES_PER_STEP = 128,
+};
 
 static lk_state *working(const lk_edit *edit) {
     return &edit->reader.collection->working;
@@ -172,4 +176,22 @@ bool lk_edit_set_rules(lk_edit *edit, const lk_rules *rules) {
 
 bool lk_edit_tidy(lk_edit *edit) {
     return expire(edit, BLOCKS_TO_TIDY) && succeeded(edit, lk_index_compact(&working(edit)->view));
+}
+
+bool lk_edit_keep_up(lk_edit *edit) {
+    lk_collection *collection = edit->reader.collection;
+    lk_state *state = working(edit);
+    collection->untidied += edit->changes->insertions.size / sizeof(lk_insertion) +
+                            edit->changes->removals.size / sizeof(lk_removal);
+    size_t steps = collection->untidied / CHANGES_PER_STEP;
+    collection->untidied %= CHANGES_PER_STEP;
+    for (; steps > 0; steps--) {
+        if (state->due > edit->reader.now_ms && !lk_view_wants_compaction(state->view)) {
+            break;
+        }
+        if (!expire(edit, 1) || !succeeded(edit, lk_index_compact(&state->view))) {
+            return false;
+        }
+    }
+    return true;
 }

@@ -48,4 +48,7 @@ bool lk_edit_set_rules(lk_edit *edit, const lk_rules *rules);
 /* Does a millisecond or so of removing expired references and giving back memory. */
 bool lk_edit_tidy(lk_edit *edit);
 
+/* Tidies in proportion to what the round has changed, so that no rate of writes can outrun it. */
+bool lk_edit_keep_up(lk_edit *edit);
+
 #endif

@@ -89,6 +89,8 @@ static void aim(lk_scoring *scoring, lk_reader *reader) {
     scoring->query.radius = request->exact ? 0 : bounded ? scoring->threshold : UINT32_MAX;
     /* Reading labels costs a cache miss for each candidate, so do it only when one can fail. */
     scoring->query.accept = request->exact || state->due <= reader->now_ms ? accept : NULL;
+    uint64_t ttl_ms = lk_due(0, 0, state->rules.ttl_seconds);
+    scoring->query.stored_since = ttl_ms <= reader->now_ms ? reader->now_ms - ttl_ms + 1 : 0;
     scoring->reader = reader;
     scoring->searched_end = lk_view_end(state->view);
     scoring->rules_version = state->rules_version;

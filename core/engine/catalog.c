@@ -3,6 +3,7 @@
 #include "collection/check.h"
 #include "collection/operations.h"
 #include "engine/engine.h"
+#include "engine/remains.h"
 
 #include <inttypes.h>
 
@@ -77,10 +78,11 @@ static lk_collection *make(lk_engine *engine, lk_bytes name, const lk_settings *
 static bool exchange(lk_engine *engine, lk_collection *dropped, lk_collection *added,
                      lk_status *status) {
     lk_store *store = engine->store;
+    lk_remains *remains = NULL;
     bool done = lk_store_begin(store, status);
     if (dropped != NULL) {
         atomic_store(&dropped->committing, true);
-        done = done && lk_store_drop_collection(store, dropped->key, status);
+        done = done && lk_remains_write(dropped, &remains, status);
     }
     if (added != NULL) {
         lk_stored_collection settings = lk_collection_settings(added, &added->working.rules);
@@ -90,10 +92,14 @@ static bool exchange(lk_engine *engine, lk_collection *dropped, lk_collection *a
     if (!done) {
         lk_store_rollback(store);
         lk_collection_release(added);
+        lk_remains_destroy(remains);
     } else if (added != NULL) {
         lk_registry_add(&engine->registry, added);
     } else if (dropped != NULL) {
         lk_registry_remove(&engine->registry, dropped->name);
+    }
+    if (done && remains != NULL) {
+        lk_remains_keep(engine, remains);
     }
     if (dropped != NULL) {
         atomic_store(&dropped->deleted, done);
@@ -156,6 +162,10 @@ static bool renew_default(lk_engine *engine, lk_collection *dropped, lk_status *
 
 void lk_catalog_change(lk_engine *engine, lk_job *job) {
     lk_status *status = lk_job_status(job);
+    if (job->tidies) {
+        (void)lk_remains_purge(engine, status);
+        return;
+    }
     lk_collection *existing = lk_registry_find(&engine->registry, job->name);
     if (job->request.operation == LK_CREATE_COLLECTION) {
         create(engine, job, existing);
@@ -187,6 +197,9 @@ static bool check_stored(const lk_stored_collection *stored, lk_status *status) 
 
 static bool load(void *context, const lk_stored_collection *stored, lk_status *status) {
     lk_engine *engine = context;
+    if (lk_remains_are(stored)) {
+        return lk_remains_load(engine, stored->key, status);
+    }
     uint32_t free_key = 0;
     if (!check_stored(stored, status) ||
         !lk_registry_reserve(&engine->registry, &free_key, status)) {

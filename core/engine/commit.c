@@ -77,6 +77,7 @@ static void end_round(lk_committer *committer, lk_job *round, bool committed) {
         lk_catalog_check_size(committer->engine, collection, &round->changes->state);
     }
     lk_changes_end(round->changes, committed);
+    round->undone = !committed;
     uint64_t writes = 0;
     for (lk_job *job = round; job != NULL; job = job->next) {
         if (committed) {
@@ -88,6 +89,16 @@ static void end_round(lk_committer *committer, lk_job *round, bool committed) {
         }
     }
     atomic_fetch_add(&committer->engine->writes, writes);
+}
+
+/* A read that only waited behind a failed write is no less good for it. It is done on this thread,
+ * before the next commit, so that it cannot see a later write of its own stream. */
+static void read_again(lk_engine *engine, lk_job *round) {
+    for (lk_job *job = round; job != NULL; job = job->next) {
+        if (!job->writes && !atomic_load(&job->collection->deleted)) {
+            lk_read_published(engine, job);
+        }
+    }
 }
 
 /* Commits the rounds up to the next change to the list of collections, and returns that. */
@@ -104,6 +115,9 @@ static lk_job *commit_group(lk_committer *committer, lk_job *first) {
         lk_job *round = first;
         first = round->next_round;
         atomic_store(&round->collection->committing, false);
+        if (round->undone) {
+            read_again(committer->engine, round);
+        }
         lk_jobs_finish(round);
     }
     return end;

@@ -83,7 +83,7 @@ static lk_job *decide_round(lk_engine *engine, lk_job *job) {
         append(&list->first, &list->last, job);
         job = next;
     }
-    if (waiting.first == NULL || edit.failure.code != LK_OK) {
+    if (waiting.first == NULL || edit.failure.code != LK_OK || !lk_edit_keep_up(&edit)) {
         lk_edit_abandon(&edit);
         fail_all(waiting.first, &edit.failure);
     } else {

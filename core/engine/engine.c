@@ -1,4 +1,5 @@
 #include "engine/engine.h"
+#include "engine/remains.h"
 
 #include <lookalike/clock.h>
 
@@ -55,6 +56,7 @@ void lk_engine_close(lk_engine *engine) {
     lk_janitor_stop(engine->janitor);
     lk_pool_destroy(engine->pool);
     lk_committer_stop(engine->committer);
+    lk_remains_destroy(engine->remains);
     lk_registry_release(&engine->registry);
     lk_store_close(engine->store);
     free(engine);

@@ -9,6 +9,7 @@
 
 typedef struct lk_committer lk_committer;
 typedef struct lk_janitor lk_janitor;
+typedef struct lk_remains lk_remains;
 
 struct lk_engine {
     lk_engine_options options;
@@ -17,6 +18,8 @@ struct lk_engine {
     lk_pool *pool;
     lk_committer *committer;
     lk_janitor *janitor;
+    /* Deleted collections that still have rows. Only the committer changes the list. */
+    _Atomic(lk_remains *) remains;
     atomic_uint_least64_t latest_ms;
     /* Ordered jobs that are not yet done. Bounding them bounds every queue after the pool's, and
      * leaves the pool to reads when the disk stalls. */
@@ -39,6 +42,9 @@ __attribute__((format(printf, 2, 3))) void lk_engine_warn(const lk_engine *engin
 
 /* The pool's function. The batch goes on through every stage that this thread can give it. */
 void lk_prepare(void *engine, lk_task *const *tasks, size_t count);
+
+/* Answers a prepared job that does not write from the published state. */
+void lk_read_published(lk_engine *engine, lk_job *job);
 
 /* ---- Order, and reply ---- */
 

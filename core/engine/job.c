@@ -56,7 +56,7 @@ static size_t greater(size_t left, size_t right) {
 
 size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request) {
     if (request->operation != LK_SCORE) {
-        return LK_MAX_ANSWER_BYTES;
+        return request->operation == LK_CALL ? sizeof(lk_job) : LK_MAX_ANSWER_BYTES;
     }
     const lk_score_request *score = &request->score;
     size_t id_bytes = score->id.size;
@@ -65,7 +65,10 @@ size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request) {
         lk_registry_find(&engine->registry, lk_engine_name(engine, request->collection));
     if (collection != NULL) {
         id_bytes = greater(id_bytes, atomic_load(&collection->longest_id));
-        payload_bytes = greater(payload_bytes, atomic_load(&collection->largest_payload));
+        /* Charging every match for one outsize payload would leave few jobs in flight. */
+        size_t likely = greater(atomic_load(&collection->mean_payload),
+                                atomic_load(&collection->largest_payload) / 32);
+        payload_bytes = greater(payload_bytes, likely);
         lk_collection_release(collection);
     }
     size_t matches =
@@ -83,6 +86,7 @@ static bool writes(const lk_request *request) {
     case LK_EXPORT_REFERENCES:
     case LK_GET_COLLECTION:
     case LK_LIST_COLLECTIONS:
+    case LK_CALL:
         return false;
     default:
         return true;
@@ -127,6 +131,10 @@ static void estimate(lk_job *job) {
     case LK_SET_PAYLOAD:
         task->bytes = request->set_payload.id.size + request->set_payload.payload.size;
         break;
+    case LK_CALL:
+        task->bytes = request->call.bytes;
+        task->cost_ns = SLOW_NS + task->bytes;
+        break;
     case LK_EXPORT_REFERENCES:
         task->cost_ns = SLOW_NS;
         break;
@@ -139,7 +147,8 @@ static void estimate(lk_job *job) {
 static bool find_collection(lk_job *job, lk_engine *engine, const lk_job *previous) {
     lk_status *status = lk_job_status(job);
     lk_operation operation = job->request.operation;
-    if (operation == LK_LIST_COLLECTIONS) {
+    if (operation == LK_LIST_COLLECTIONS || operation == LK_CALL ||
+        (job->tidies && operation == LK_DELETE_COLLECTION)) {
         return true;
     }
     if (job->name.size == 0) {
@@ -154,6 +163,10 @@ static bool find_collection(lk_job *job, lk_engine *engine, const lk_job *previo
                               lk_bytes_equal(previous->name, job->name)
                           ? lk_collection_retain(previous->collection)
                           : lk_registry_find(&engine->registry, job->name);
+    if (job->collection == NULL && !lk_check_name(job->name, status)) {
+        return lk_fail(status, LK_NOT_FOUND, "no_collection", "there is no such collection: %s",
+                       status->message);
+    }
     return job->collection != NULL || lk_fail_no_collection(job->name, status);
 }
 
@@ -166,7 +179,7 @@ void lk_job_admit(lk_job *job, lk_engine *engine, const lk_job *previous, bool b
     job->name = lk_engine_name(engine, job->request.collection);
     job->writes = false;
     job->ordered = false;
-    if (job->request.operation > LK_DELETE_COLLECTION) {
+    if (job->request.operation > LK_CALL) {
         lk_fail(lk_job_status(job), LK_INVALID_ARGUMENT, "bad_operation", "operation %d is unknown",
                 (int)job->request.operation);
     } else if (find_collection(job, engine, previous)) {

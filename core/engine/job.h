@@ -30,7 +30,8 @@ struct lk_job {
     bool writes;
     /* It must be decided: it writes, or follows a write of its stream that is not yet answered. */
     bool ordered;
-    /* The janitor's job, which asks for expiry and compaction in place of its request. */
+    /* The janitor's job. In place of reading a collection it tidies it, and in place of deleting
+     * one it removes some rows of one that was deleted. */
     bool tidies;
 
     /* In a collection's queue, and then in a round that waits to be committed. */
@@ -38,6 +39,7 @@ struct lk_job {
     /* The first job of a round stands for it in the commit queue. */
     lk_job *next_round;
     lk_changes *changes;
+    bool undone;
 
     lk_scoring scoring;
     lk_buffer scratch;

@@ -7,7 +7,7 @@ static bool is_scoring(const lk_job *job) {
 }
 
 /* Reads the published state, and a newer one for as long as that proves to be behind the store. */
-static void read_alone(lk_engine *engine, lk_job *job) {
+void lk_read_published(lk_engine *engine, lk_job *job) {
     for (bool outdated = true; outdated;) {
         lk_state state = lk_collection_pin(job->collection);
         lk_reader reader = {job->collection, &state, lk_engine_now(engine), NULL, false};
@@ -31,12 +31,14 @@ static void begin(lk_engine *engine, lk_job *job) {
     if (request->operation == LK_SCORE) {
         (void)lk_scoring_begin(&job->scoring, job->collection->algorithm, &request->score,
                                &job->answer, &job->scratch);
+    } else if (request->operation == LK_CALL) {
+        request->call.function(request->call.argument);
     } else if (request->operation == LK_LIST_COLLECTIONS) {
         lk_catalog_list(engine, &job->answer);
     } else if (job->collection != NULL &&
                lk_operation_prepare(job->collection, request, &job->answer, &job->scratch) &&
                !job->ordered) {
-        read_alone(engine, job);
+        lk_read_published(engine, job);
     }
 }
 
@@ -56,7 +58,7 @@ static void score_together(lk_engine *engine, lk_job *const *jobs, size_t count)
             lk_scoring_anticipate(scorings[i], &reader);
         } else if (!lk_scoring_answer(scorings[i], &reader) &&
                    (reader.outdated || scorings[i]->incomplete)) {
-            read_alone(engine, jobs[i]);
+            lk_read_published(engine, jobs[i]);
         }
     }
     lk_view_release(state.view);

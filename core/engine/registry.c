@@ -73,11 +73,17 @@ static uint64_t key_bit(uint32_t key) {
     return UINT64_C(1) << (key % 64);
 }
 
+void lk_registry_set_key(lk_registry *registry, uint32_t key, bool in_use) {
+    if (((registry->keys[key / 64] & key_bit(key)) != 0) != in_use) {
+        registry->keys[key / 64] ^= key_bit(key);
+        registry->key_count = in_use ? registry->key_count + 1 : registry->key_count - 1;
+    }
+}
+
 bool lk_registry_reserve(lk_registry *registry, uint32_t *key, lk_status *status) {
-    if (entry_count(registry) + 1 >= LK_STORE_KEY_LIMIT) {
+    if (registry->key_count + 1 >= LK_STORE_KEY_LIMIT) {
         return lk_fail(status, LK_RESOURCE_EXHAUSTED, "too_many_collections",
-                       "there are already %zu collections, which is the most",
-                       entry_count(registry));
+                       "there are already %zu collections, which is the most", registry->key_count);
     }
     pthread_mutex_lock(&registry->lock);
     bool has_room = lk_buffer_extend(&registry->collections, sizeof(lk_collection *)) != NULL;
@@ -99,7 +105,7 @@ static lk_collection *take_out(lk_registry *registry, lk_bytes name, size_t *at)
     lk_collection *collection = *place;
     registry->collections.size -= sizeof(lk_collection *);
     memmove(place, place + 1, (entry_count(registry) - *at) * sizeof(lk_collection *));
-    registry->keys[collection->key / 64] &= ~key_bit(collection->key);
+    lk_registry_set_key(registry, collection->key, false);
     return collection;
 }
 
@@ -113,7 +119,7 @@ void lk_registry_add(lk_registry *registry, lk_collection *collection) {
     memmove(place + 1, place, (entry_count(registry) - at) * sizeof(lk_collection *));
     *place = collection;
     registry->collections.size += sizeof(lk_collection *);
-    registry->keys[collection->key / 64] |= key_bit(collection->key);
+    lk_registry_set_key(registry, collection->key, true);
     pthread_mutex_unlock(&registry->lock);
     lk_collection_release(replaced);
 }

@@ -10,6 +10,7 @@ typedef struct lk_registry {
     lk_buffer collections;
     /* A bit for each key that is in use. */
     uint64_t *keys;
+    size_t key_count;
     uint32_t last_key;
     uint64_t last_serial;
 } lk_registry;
@@ -30,5 +31,8 @@ bool lk_registry_reserve(lk_registry *registry, uint32_t *key, lk_status *status
 void lk_registry_add(lk_registry *registry, lk_collection *collection);
 
 void lk_registry_remove(lk_registry *registry, lk_bytes name);
+
+/* A key can outlast its collection. */
+void lk_registry_set_key(lk_registry *registry, uint32_t key, bool in_use);
 
 #endif

@@ -9,6 +9,8 @@ enum {
     JOBS_AT_ONCE = 128,
     /* Handing work to a worker and taking it back costs two wake-ups: some 20 us of CPU. */
     INLINE_NS = 50000,
+    /* Dearer jobs gain from every core, and from batches, even when they come one to a call. */
+    INLINE_JOB_NS = 15000,
 };
 
 lk_stream *lk_stream_create(lk_engine *engine, lk_status *status) {
@@ -92,7 +94,8 @@ static void unlink_jobs(lk_stream *stream, lk_job *const *jobs, size_t count) {
 static bool should_run_here(const lk_stream *stream, lk_job *const *jobs, size_t count) {
     uint64_t cost = 0;
     for (size_t i = 0; i < count; i++) {
-        if (stream->owner_waits ? jobs[i]->ordered : !lk_job_is_plain(jobs[i])) {
+        bool cheap = lk_job_is_plain(jobs[i]) && jobs[i]->task.cost_ns <= INLINE_JOB_NS;
+        if (stream->owner_waits ? jobs[i]->ordered : !cheap) {
             return false;
         }
         cost += jobs[i]->task.cost_ns;

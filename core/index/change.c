@@ -60,7 +60,7 @@ static bool open_next_part(lk_view *view, uint64_t position, size_t label_size) 
 }
 
 bool lk_index_append(lk_view **index, uint64_t position, const uint64_t *codes, lk_bytes label,
-                     uint64_t due) {
+                     lk_lifetime lifetime) {
     if (!lk_index_unshare(index)) {
         return false;
     }
@@ -74,7 +74,7 @@ bool lk_index_append(lk_view **index, uint64_t position, const uint64_t *codes, 
     if (!lk_part_unshare(last, &view->shape)) {
         return false;
     }
-    lk_part_append(*last, &view->shape, &(lk_entry){position, label, false}, codes, due);
+    lk_part_append(*last, &view->shape, &(lk_entry){position, label, false}, codes, lifetime);
     view->end = position + 1;
     view->live_count++;
     return true;

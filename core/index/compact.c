@@ -67,7 +67,7 @@ static void copy_live(lk_part *target, const lk_part *source, const lk_shape *sh
         }
         const uint64_t *codes = (sealed ? unpacked : source->rows) + (slot % LK_LANES) * row_words;
         lk_entry entry = lk_part_entry(source, slot);
-        lk_part_append(target, shape, &entry, codes, source->block_due[block]);
+        lk_part_append(target, shape, &entry, codes, source->blocks[block]);
     }
 }
 

@@ -21,7 +21,7 @@ uint64_t lk_view_count_due(const lk_view *view, uint64_t now, lk_due_function *d
     for (size_t i = 0; i < view->part_count; i++) {
         const lk_part *part = view->parts[i];
         for (size_t block = 0; part->due <= now && block < lk_blocks_for(part->count); block++) {
-            if (part->block_due[block] > now) {
+            if (part->blocks[block].due > now) {
                 continue;
             }
             size_t end = block_end(part, block);
@@ -60,20 +60,20 @@ static bool expire_block(lk_view *view, lk_part *part, size_t block, const sweep
         lk_part_remove(part, slot);
         view->live_count--;
     }
-    part->block_due[block] = earliest;
+    part->blocks[block].due = earliest;
     return true;
 }
 
 static bool expire_part(lk_view *view, lk_part *part, sweep *sweeping) {
     uint64_t earliest = LK_NEVER;
     for (size_t block = 0; block < lk_blocks_for(part->count); block++) {
-        if (part->block_due[block] <= sweeping->now && sweeping->blocks_left > 0) {
+        if (part->blocks[block].due <= sweeping->now && sweeping->blocks_left > 0) {
             sweeping->blocks_left--;
             if (!expire_block(view, part, block, sweeping)) {
                 return false;
             }
         }
-        earliest = part->block_due[block] < earliest ? part->block_due[block] : earliest;
+        earliest = part->blocks[block].due < earliest ? part->blocks[block].due : earliest;
     }
     part->due = earliest;
     return true;
@@ -106,7 +106,7 @@ bool lk_index_reset_due(lk_view **index) {
         lk_part *part = view->parts[i];
         part->due = 0;
         for (size_t block = 0; block < lk_blocks_for(part->count); block++) {
-            part->block_due[block] = 0;
+            part->blocks[block].due = 0;
         }
     }
     return true;

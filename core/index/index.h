@@ -30,6 +30,12 @@ typedef struct lk_entry {
     bool marked;
 } lk_entry;
 
+/* The index keeps these only as bounds for each block, to know which it can pass over. */
+typedef struct lk_lifetime {
+    uint64_t stored_at;
+    uint64_t due;
+} lk_lifetime;
+
 /* When a reference expires, or LK_NEVER. */
 typedef uint64_t lk_due_function(void *context, const lk_entry *entry);
 
@@ -74,9 +80,9 @@ bool lk_view_wants_compaction(const lk_view *view);
  *
  * The functions below return false when out of memory, and may then have done part of the work. */
 
-/* `position` is at least lk_view_end. `due` is when the reference expires. */
+/* `position` is at least lk_view_end. */
 bool lk_index_append(lk_view **index, uint64_t position, const uint64_t *codes, lk_bytes label,
-                     uint64_t due);
+                     lk_lifetime lifetime);
 
 /* These two take the position of a live reference. */
 bool lk_index_remove(lk_view **index, uint64_t position);

@@ -34,7 +34,7 @@ static lk_segment *create_segment(const lk_shape *shape, uint64_t first_position
 /* The blocks that are in use, and the rows, are left for the caller to fill. */
 static lk_part *allocate_part(const lk_shape *shape, size_t blocks, bool open) {
     size_t bitmap_words = blocks * LK_PLANE_WORDS;
-    size_t words = 2 * bitmap_words + blocks + (open ? LK_LANES * lk_row_words(shape) : 0);
+    size_t words = 2 * (bitmap_words + blocks) + (open ? LK_LANES * lk_row_words(shape) : 0);
     lk_part *part = malloc(sizeof *part + words * sizeof(uint64_t));
     if (part == NULL) {
         return NULL;
@@ -44,8 +44,8 @@ static lk_part *allocate_part(const lk_shape *shape, size_t blocks, bool open) {
     part->due = LK_NEVER;
     part->live = part->storage;
     part->marked = part->live + bitmap_words;
-    part->block_due = part->marked + bitmap_words;
-    part->rows = open ? part->block_due + blocks : NULL;
+    part->blocks = (lk_lifetime *)(part->marked + bitmap_words);
+    part->rows = open ? (uint64_t *)(part->blocks + blocks) : NULL;
     return part;
 }
 
@@ -88,7 +88,7 @@ static lk_part *copy_part(const lk_part *part, const lk_shape *shape, bool open)
     copy->due = part->due;
     memcpy(copy->live, part->live, blocks * sizeof(lk_plane));
     memcpy(copy->marked, part->marked, blocks * sizeof(lk_plane));
-    memcpy(copy->block_due, part->block_due, blocks * sizeof(uint64_t));
+    memcpy(copy->blocks, part->blocks, blocks * sizeof(lk_lifetime));
     if (open) {
         size_t row_count = part->count - part->sealed_count;
         memcpy(copy->rows, part->rows, row_count * lk_row_words(shape) * sizeof(uint64_t));
@@ -145,14 +145,14 @@ bool lk_part_has_room(const lk_part *part, uint64_t position, size_t label_size)
 }
 
 void lk_part_append(lk_part *part, const lk_shape *shape, const lk_entry *entry,
-                    const uint64_t *codes, uint64_t due) {
+                    const uint64_t *codes, lk_lifetime lifetime) {
     lk_segment *segment = part->segment;
     size_t slot = part->count++;
     size_t block = slot / LK_LANES;
     if (slot % LK_LANES == 0) {
         memset(part->live + block * LK_PLANE_WORDS, 0, sizeof(lk_plane));
         memset(part->marked + block * LK_PLANE_WORDS, 0, sizeof(lk_plane));
-        part->block_due[block] = LK_NEVER;
+        part->blocks[block] = lifetime;
     }
     segment->offsets[slot] = (uint32_t)(entry->position - segment->first_position);
     if (entry->label.size > 0) {
@@ -165,8 +165,11 @@ void lk_part_append(lk_part *part, const lk_shape *shape, const lk_entry *entry,
     if (entry->marked) {
         lk_set_bit(part->marked, slot);
     }
-    part->block_due[block] = due < part->block_due[block] ? due : part->block_due[block];
-    part->due = due < part->due ? due : part->due;
+    lk_lifetime *bounds = &part->blocks[block];
+    bounds->stored_at =
+        lifetime.stored_at > bounds->stored_at ? lifetime.stored_at : bounds->stored_at;
+    bounds->due = lifetime.due < bounds->due ? lifetime.due : bounds->due;
+    part->due = lifetime.due < part->due ? lifetime.due : part->due;
 
     size_t row_words = lk_row_words(shape);
     memcpy(part->rows + (slot % LK_LANES) * row_words, codes, row_words * sizeof(uint64_t));

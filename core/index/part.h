@@ -35,13 +35,13 @@ typedef struct lk_part {
     size_t live_count;
     /* The slots before this are in sheets, and the rest in `rows`. */
     size_t sealed_count;
-    /* The least of `block_due`. */
+    /* The least of the blocks' `due`. */
     uint64_t due;
     /* A bit for each slot. */
     uint64_t *live;
     uint64_t *marked;
-    /* For each block, a time before which none of its references expires. */
-    uint64_t *block_due;
+    /* For each block: none of its references was stored later, or expires earlier. */
+    lk_lifetime *blocks;
     /* Plain codes, until they fill a block. NULL once the part is closed to appends. */
     uint64_t *rows;
     uint64_t storage[];
@@ -101,7 +101,7 @@ bool lk_part_unshare(lk_part **part, const lk_shape *shape);
 bool lk_part_has_room(const lk_part *part, uint64_t position, size_t label_size);
 
 void lk_part_append(lk_part *part, const lk_shape *shape, const lk_entry *entry,
-                    const uint64_t *codes, uint64_t due);
+                    const uint64_t *codes, lk_lifetime lifetime);
 
 /* Replaces `*part` by a closed copy, with its last rows in a sheet. */
 bool lk_part_close(lk_part **part, const lk_shape *shape);

@@ -49,6 +49,9 @@ static void offer(scan *scanning, const place *at, size_t slot, uint32_t distanc
 /* Nearest first, so that a loose ceiling falls before most lanes have been looked at. */
 static void offer_block(scan *scanning, const place *at, size_t block, lk_plane *within,
                         const lk_distances *distances) {
+    if (at->part->blocks[block].stored_at < scanning->query->stored_since) {
+        return;
+    }
     for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
         within->words[word] &= at->part->live[block * LK_PLANE_WORDS + word];
     }

@@ -31,6 +31,8 @@ typedef struct lk_query {
     /* If not NULL, it is asked about each reference that would otherwise be kept. */
     bool (*accept)(void *context, const lk_entry *entry);
     void *context;
+    /* `accept` refuses whatever was stored before this, so whole blocks need not be offered. */
+    uint64_t stored_since;
     /* Room for `limit`, nearest first. Those that it holds on entry came from a search of earlier
      * positions, which this one carries on. */
     lk_neighbour *nearest;

@@ -74,7 +74,7 @@ def test_nothing_is_called_a_duplicate_of_a_write_that_failed(launcher, call):
         if request.remember:
             assert_error(response, Code.RESOURCE_EXHAUSTED)
         else:
-            assert nearest(response) == []
+            assert (response.verdict, nearest(response)) == (pb.VERDICT_NEW, [])
     assert server.client.count() == 0
 
 

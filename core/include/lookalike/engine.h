@@ -78,8 +78,9 @@ const lk_result *lk_job_result(const lk_job *job);
  * memory that the job still holds. */
 size_t lk_job_clear(lk_job *job);
 
-/* The most memory that a job for this request can hold as the collection stands, the request's
- * own bytes aside. For callers that bound what they keep in flight. */
+/* The memory that a job for this request will hold as the collection stands, the request's own
+ * bytes aside. For callers that bound what they keep in flight. Payloads are taken to be of the
+ * mean size, and at least 1/32 of the largest. */
 size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request);
 
 /* Runs the job and waits for it. False if its result is a failure, a full queue included. */

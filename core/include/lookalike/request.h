@@ -90,6 +90,7 @@ typedef enum lk_operation {
     LK_UPDATE_COLLECTION, /* settings -> collections, with one */
     LK_LIST_COLLECTIONS,  /* -> collections, in byte order of their names */
     LK_DELETE_COLLECTION,
+    LK_CALL, /* call: runs the caller's own slow work on a worker */
 } lk_operation;
 
 /* Where an export has got to. It starts zeroed. */
@@ -122,6 +123,12 @@ typedef struct lk_request {
         /* The cursor of the page before. A page with no references is the last. */
         lk_cursor page;
         lk_settings settings;
+        struct {
+            void (*function)(void *argument);
+            void *argument;
+            /* The memory that it holds while it is queued. */
+            size_t bytes;
+        } call;
     };
 } lk_request;
 

@@ -102,9 +102,13 @@ static uint32_t distance_between(const lk_shape *shape, const uint64_t *query,
     return least;
 }
 
-static bool accept_some(void *context, const lk_entry *entry) {
-    (void)context;
-    return entry->position % 3 != 0;
+/* The time that a reference was stored is its position. */
+static bool is_acceptable(const lk_query *query, uint64_t position) {
+    return position % 3 != 0 && position >= query->stored_since;
+}
+
+static bool accept_some(void *query, const lk_entry *entry) {
+    return is_acceptable(query, entry->position);
 }
 
 /* Keeps a sorted list by insertion. References come oldest first, so a tie stays behind. */
@@ -114,7 +118,7 @@ static bool is_right(const lk_query *query, const model *expected, uint64_t from
     for (size_t i = 0; i < expected->count; i++) {
         const model_reference *reference = &expected->references[i];
         if (!reference->live || reference->position < from ||
-            (query->accept != NULL && reference->position % 3 == 0)) {
+            (query->accept != NULL && !is_acceptable(query, reference->position))) {
             continue;
         }
         uint32_t distance = distance_between(&expected->shape, query->codes, reference->codes);
@@ -143,7 +147,12 @@ bool finds_the_same(const lk_view *view, const model *expected, uint64_t *seed, 
         queries[i] = (lk_query){.codes = codes[i], .nearest = nearest + i * MOST_NEAREST};
         queries[i].radius = RADII[next_random(seed) % 9];
         queries[i].limit = LIMITS[next_random(seed) % 8];
-        queries[i].accept = next_random(seed) % 4 == 0 ? accept_some : NULL;
+        if (expected->count > 0 && next_random(seed) % 3 == 0) {
+            queries[i].accept = accept_some;
+            queries[i].context = &queries[i];
+            queries[i].stored_since =
+                expected->references[next_random(seed) % expected->count].position;
+        }
         pointers[i] = &queries[i];
     }
     uint64_t from = expected->count > 0 && next_random(seed) % 3 == 0

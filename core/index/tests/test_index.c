@@ -53,7 +53,8 @@ static void append(pair *both, size_t count) {
                      added->codes);
         uint8_t label[MOST_LABEL_BYTES];
         assert_true(lk_index_append(&both->index, added->position, added->codes,
-                                    label_of(added, label), added->due));
+                                    label_of(added, label),
+                                    (lk_lifetime){added->position, added->due}));
     }
 }
 
@@ -183,8 +184,8 @@ static void test_full_segments_and_their_compaction(void **state) {
         *added = (model_reference){.position = i, .due = LK_NEVER, .live = true};
         random_codes(&both.seed, 1, 1, added->codes);
         uint8_t label[MOST_LABEL_BYTES];
-        assert_true(
-            lk_index_append(&both.index, i, added->codes, label_of(added, label), LK_NEVER));
+        assert_true(lk_index_append(&both.index, i, added->codes, label_of(added, label),
+                                    (lk_lifetime){i, LK_NEVER}));
     }
     check(&both, 1);
     check(&both, 20);
