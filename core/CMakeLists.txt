@@ -39,6 +39,7 @@ target_link_libraries(lookalike_core
   PUBLIC Threads::Threads)
 
 if(LOOKALIKE_TESTS)
+  add_subdirectory(engine/tests)
   add_subdirectory(index/tests)
   add_subdirectory(pool/tests)
 endif()

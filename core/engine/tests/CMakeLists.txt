@@ -16,8 +16,8 @@ if(LOOKALIKE_SANITIZE STREQUAL "thread")
                               PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
 endif()
 
-foreach(subject allocation cancellation catalog concurrency disk_faults model overload reclaiming
-                stalled_disk)
+foreach(subject allocation cancellation catalog concurrency disk_faults model overload
+                overtaken_reads reclaiming stalled_disk)
   lookalike_test(engine_${subject} test_${subject}.c LIBRARIES lookalike_engine_testing)
 endforeach()
 

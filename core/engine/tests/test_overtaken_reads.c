@@ -1,0 +1,82 @@
+/* A write is committed in the middle of a read. lk_engine_run reads on the calling thread, and asks
+ * for the time once it has chosen a state, so the clock is where the write can be slipped in. */
+#include "engine/tests/audit.h"
+#include "engine/tests/client.h"
+
+static _Thread_local const lk_request *overtaking;
+
+static uint64_t write_and_read_clock(void *context) {
+    lk_harness *harness = context;
+    const lk_request *write = overtaking;
+    overtaking = NULL;
+    if (write != NULL) {
+        lk_client *client = lk_client_create(harness->engine, 1);
+        REQUIRE(lk_client_ask(client, *write)->status.code == LK_OK);
+        lk_client_destroy(client);
+    }
+    return harness->now_ms;
+}
+
+static lk_reference reference_of(lk_arena *arena, size_t subject, const char *payload) {
+    return (lk_reference){.id = lk_arena_name(arena, "id-", subject),
+                          .picture = lk_thumbnail(arena, subject, 0),
+                          .payload = lk_bytes_of(payload)};
+}
+
+/* Each read needs the row of "id-1", which the write removes: only the later state can answer. */
+static void overtake_each_read(lk_harness *harness, lk_request write, bool collection_is_lost) {
+    lk_reference stored[] = {reference_of(&harness->arena, 1, "before"),
+                             reference_of(&harness->arena, 2, "bystander")};
+    lk_request reads[] = {
+        lk_get(stored[0].id),
+        lk_score((lk_score_request){.picture = stored[0].picture, .with_details = true}),
+        lk_score((lk_score_request){.picture = stored[0].picture, .exact = true}),
+        lk_export((lk_cursor){0}),
+    };
+    harness->options.now_ms = write_and_read_clock;
+    for (size_t i = 0; i < COUNT_OF(reads); i++) {
+        lk_harness_erase(harness);
+        lk_harness_start(harness);
+        lk_model model = lk_model_create(harness->now_ms);
+        lk_run_on_both(harness, &model, lk_put(stored, COUNT_OF(stored)));
+        overtaking = &write;
+        const lk_result *result = lk_try(harness, reads[i]);
+        bool overtaken = overtaking == NULL;
+        overtaking = NULL;
+        assert_true(overtaken);
+        (void)lk_model_apply(&model, &write);
+        if (collection_is_lost) {
+            lk_assert_refused(&result->status, LK_NOT_FOUND, "no_collection");
+        } else {
+            lk_assert_answer(&model, &reads[i], result);
+        }
+        lk_model_release(&model);
+    }
+}
+
+static void a_read_overtaken_by_a_replacement_finds_the_new_reference(void **state) {
+    lk_harness *harness = *state;
+    lk_reference replacement = reference_of(&harness->arena, 1, "after");
+    overtake_each_read(harness, lk_put(&replacement, 1), false);
+}
+
+static void a_read_overtaken_by_a_deletion_finds_the_rest(void **state) {
+    lk_bytes id = lk_bytes_of("id-1");
+    overtake_each_read(*state, lk_delete(&id, 1), false);
+}
+
+static void a_read_overtaken_by_the_end_of_its_collection_says_so(void **state) {
+    overtake_each_read(*state, lk_bare(LK_DELETE_COLLECTION), true);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        DISK_TEST(a_read_overtaken_by_a_replacement_finds_the_new_reference),
+        MEMORY_TEST(a_read_overtaken_by_a_replacement_finds_the_new_reference),
+        DISK_TEST(a_read_overtaken_by_a_deletion_finds_the_rest),
+        MEMORY_TEST(a_read_overtaken_by_a_deletion_finds_the_rest),
+        DISK_TEST(a_read_overtaken_by_the_end_of_its_collection_says_so),
+        MEMORY_TEST(a_read_overtaken_by_the_end_of_its_collection_says_so),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
