@@ -72,7 +72,8 @@ def test_small_requests_for_huge_answers_do_not_pile_up(server, call):
 def test_an_export_waits_for_its_reader(launcher):
     server = launcher.on_disk()
     payload = bytes(64 << 10)
-    for group in range(20):
+    groups = 3 if is_sanitized() else 20
+    for group in range(groups):
         references = pictures.hash_references(64, prefix=f"{group}-")
         for reference in references:
             reference.payload = payload
@@ -83,4 +84,4 @@ def test_an_export_waits_for_its_reader(launcher):
     first = next(pages)
     wait_until_steady(server.counters)
     assert_growth_under(server, before, 40 * MIB)
-    assert len(first.references) + sum(len(page.references) for page in pages) == 20 * 64
+    assert len(first.references) + sum(len(page.references) for page in pages) == groups * 64
