@@ -89,6 +89,15 @@ static void a_deleted_collection_is_given_back(void **state) {
     await_reclaiming(&filled, 0);
 }
 
+static void a_restart_does_not_strand_the_rows_of_a_deleted_collection(void **state) {
+    collection filled = fill(*state);
+    lk_run(filled.harness, lk_bare(LK_DELETE_COLLECTION));
+    lk_harness_start(filled.harness);
+    assert_int_equal(lk_run(filled.harness, lk_bare(LK_LIST_COLLECTIONS))->collection_count, 1);
+    lk_run(filled.harness, lk_put(filled.references, 1));
+    await_reclaiming(&filled, 1);
+}
+
 int main(void) {
     lk_allocator_install();
     const struct CMUnitTest tests[] = {
@@ -98,6 +107,7 @@ int main(void) {
         DISK_TEST(expired_references_are_given_back),
         MEMORY_TEST(a_deleted_collection_is_given_back),
         DISK_TEST(a_deleted_collection_is_given_back),
+        DISK_TEST(a_restart_does_not_strand_the_rows_of_a_deleted_collection),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

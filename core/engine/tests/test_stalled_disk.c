@@ -155,6 +155,28 @@ static void what_was_decided_on_top_of_a_failed_commit_fails_too(void **state) {
     finish(&set);
 }
 
+static void reads_behind_a_failed_write_are_answered_without_it(void **state) {
+    scene set = stall(*state);
+    lk_request requests[] = {
+        lk_set_payload(lk_bytes_of("old"), lk_bytes_of("never durable")),
+        lk_get(lk_bytes_of("old")),
+        lk_get(lk_bytes_of("new")),
+        lk_score((lk_score_request){.picture = set.stalled.score.picture, .with_details = true}),
+        lk_export((lk_cursor){0}),
+    };
+    lk_client *client = lk_client_create(set.harness->engine, COUNT_OF(requests));
+    lk_client_send(client, requests, COUNT_OF(requests));
+    await_decisions(&set);
+    lk_faulty_disk_fail((lk_fault){.kind = LK_FAULT_IO_ERROR, .operations = LK_OPERATION_SYNC});
+    lk_faulty_disk_release_syncs();
+    lk_assert_refused(&lk_client_result(client, 0)->status, LK_UNAVAILABLE, "storage_failed");
+    for (size_t i = 1; i < COUNT_OF(requests); i++) {
+        lk_assert_answer(&set.model, &requests[i], lk_client_result(client, i));
+    }
+    lk_client_destroy(client);
+    finish(&set);
+}
+
 static void a_write_behind_the_deletion_of_its_collection_is_refused(void **state) {
     scene set = stall(*state);
     lk_request requests[] = {lk_bare(LK_DELETE_COLLECTION),
@@ -180,6 +202,7 @@ int main(void) {
         DISK_TEST(a_duplicate_of_a_durable_reference_does_not_wait),
         DISK_TEST(writes_that_arrive_meanwhile_share_one_commit),
         DISK_TEST(what_was_decided_on_top_of_a_failed_commit_fails_too),
+        DISK_TEST(reads_behind_a_failed_write_are_answered_without_it),
         DISK_TEST(a_write_behind_the_deletion_of_its_collection_is_refused),
         DISK_TEST(cancelling_does_not_undo_what_is_being_committed),
     };
