@@ -13,10 +13,25 @@ option(LOOKALIKE_STATIC_GRPC "Link gRPC and what it needs statically" ${static_d
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-# pkg-config gives the version of the C interface: 29 is gRPC 1.51.
-pkg_check_modules(GRPC QUIET grpc>=29)
 pkg_check_modules(PROTOBUF_C QUIET libprotobuf-c)
-if(NOT GRPC_FOUND OR NOT PROTOBUF_C_FOUND)
+
+# pkg_check_modules asks a dozen questions, and each walks Abseil's tangle of modules for seconds.
+function(lookalike_ask_about_grpc result)
+  if(NOT ${result})
+    execute_process(COMMAND ${PKG_CONFIG_EXECUTABLE} ${ARGN} grpc OUTPUT_VARIABLE answer
+                    OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+    set(${result} "${answer}" CACHE INTERNAL "")
+  endif()
+endfunction()
+
+# The version is that of the C interface: 29 is gRPC 1.51.
+lookalike_ask_about_grpc(GRPC_VERSION --modversion)
+lookalike_ask_about_grpc(GRPC_INCLUDE_DIRS --variable=includedir)
+lookalike_ask_about_grpc(GRPC_LIBRARY_DIRS --variable=libdir)
+lookalike_ask_about_grpc(GRPC_LINK_FLAGS --libs-only-l)
+separate_arguments(GRPC_LIBRARIES UNIX_COMMAND "${GRPC_LINK_FLAGS}")
+list(TRANSFORM GRPC_LIBRARIES REPLACE "^-l" "")
+if(NOT GRPC_VERSION VERSION_GREATER_EQUAL 29 OR NOT PROTOBUF_C_FOUND)
   message(FATAL_ERROR "lookaliked needs gRPC 1.51 or later and protobuf-c. Run scripts/setup, or "
                       "pass -DLOOKALIKE_SERVICE=OFF to build the core library alone.")
 endif()

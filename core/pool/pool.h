@@ -46,6 +46,6 @@ void lk_pool_run_here(lk_pool *pool, lk_task *const *tasks, size_t count);
 
 /* Fills in the counters that are the pool's. */
 void lk_pool_count(const lk_pool *pool, lk_counters *counters);
-uint64_t lk_pool_worker_tasks(const lk_pool *pool, size_t worker);
+uint64_t lk_pool_worker_tasks(const lk_pool *pool, size_t number);
 
 #endif

@@ -4,8 +4,11 @@
 
 #include <stdlib.h>
 
-/* With this many in hand, waiting for more would only leave the workers idle. */
-enum { JOBS_WORTH_SUBMITTING = 32 };
+enum {
+    /* With this many in hand, waiting for more would only leave the workers idle. */
+    JOBS_WORTH_SUBMITTING = 32,
+    READING_NS = 200000000,
+};
 
 lk_call *lk_call_create(lk_loop *loop) {
     lk_call *call = calloc(1, sizeof *call);
@@ -142,16 +145,33 @@ void lk_call_step(lk_call *call, lk_step step, bool succeeded) {
     lk_call_advance(call);
 }
 
+/* The core closes a connection as soon as its last call ends. A client that is still sending is
+ * then reset, and loses the replies that it has not read. */
+static bool has_had_time_to_read(lk_call *call) {
+    lk_progress *progress = &call->progress;
+    if (progress->sending || call->session.output.first != NULL) {
+        return false;
+    }
+    uint64_t now = lk_monotonic_ns();
+    progress->end_at_ns = progress->end_at_ns != 0 ? progress->end_at_ns : now + READING_NS;
+    if (now < progress->end_at_ns) {
+        lk_loop_stall(call);
+    }
+    return now >= progress->end_at_ns;
+}
+
 /* A stream that is cut short must not look complete. One that the client has ended is answered. */
 static void end_if_draining(lk_call *call) {
     lk_output *output = &call->session.output;
     bool watching = kind_of(call) == LK_WATCH;
-    if (!call->loop->draining || output->failure.code != LK_OK ||
+    if (!call->loop->draining || call->progress.broken || output->failure.code != LK_OK ||
         !lk_session_is_answered(&call->session) || (call->progress.input_ended && !watching)) {
         return;
     }
     if (watching) {
         lk_health_write_draining(output);
+    } else if (!has_had_time_to_read(call)) {
+        return;
     }
     lk_fail(&output->failure, LK_UNAVAILABLE, "shutting_down",
             "the server is shutting down; requests that have no response were not acted on");

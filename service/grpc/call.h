@@ -35,6 +35,8 @@ typedef struct lk_progress {
     bool broken;
     /* The engine said `ready` on this thread. */
     bool ready;
+    /* While the server shuts down, when this stream will be ended. */
+    uint64_t end_at_ns;
 } lk_progress;
 
 struct lk_call {

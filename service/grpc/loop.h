@@ -28,15 +28,15 @@ typedef struct lk_loop {
     /* Streams to move on once the queue is empty, so that what arrived together is scored and
      * answered together. */
     lk_call *deferred;
-    /* Streams that the engine had no room for, to be tried again shortly. */
+    /* Streams to look at again shortly, as when the engine had no room for them. */
     lk_call *stalled;
 } lk_loop;
 
 /* Makes ready to accept calls of every method, and of unknown ones. */
 bool lk_loop_listen(lk_loop *loop, lk_status *status);
 
-/* The thread's function. It returns when the queue has been shut down. */
-void *lk_loop_run(void *loop);
+/* The thread's function, which takes the loop. It returns when the queue has been shut down. */
+void *lk_loop_run(void *argument);
 
 /* Frees what a stopped loop holds, apart from its queue. */
 void lk_loop_release(lk_loop *loop);
