@@ -4,11 +4,11 @@
 #include <lookalike/hash.h>
 
 uint64_t lk_phash(const uint8_t *thumbnail) {
-    return lk_kernels_get()->phash(thumbnail);
+    return lk_kernels_brief()->phash(thumbnail);
 }
 
 uint32_t lk_quality(const uint8_t *thumbnail) {
-    return lk_kernels_get()->quality(thumbnail);
+    return lk_kernels_brief()->quality(thumbnail);
 }
 
 static void reduce_thumbnail(const uint8_t *pixels, uint64_t *signature) {

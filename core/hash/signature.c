@@ -9,12 +9,12 @@
 #include <endian.h>
 #include <string.h>
 
+/* A table, since whether the next digit is a letter cannot be predicted. */
 static int digit_value(uint8_t digit) {
-    if (digit >= '0' && digit <= '9') {
-        return digit - '0';
-    }
-    digit |= 0x20;
-    return digit >= 'a' && digit <= 'f' ? digit - 'a' + 10 : -1;
+    static const uint8_t ONE_MORE[256] = {
+        ['0'] = 1, 2,  3,  4,  5,  6,          7,  8,  9,  10, ['A'] = 11,
+        12,        13, 14, 15, 16, ['a'] = 11, 12, 13, 14, 15, 16};
+    return ONE_MORE[digit] - 1;
 }
 
 static bool parse_hex(const lk_algorithm *algorithm, lk_bytes hex, uint64_t *signature,
@@ -25,7 +25,7 @@ static bool parse_hex(const lk_algorithm *algorithm, lk_bytes hex, uint64_t *sig
                        "hash is %zu characters; a %s hash is %zu hex digits", hex.size,
                        algorithm->name, digits);
     }
-    memset(signature, 0, digits / 2);
+    uint64_t word = 0;
     for (size_t i = 0; i < digits; i++) {
         int value = digit_value(hex.data[i]);
         if (value < 0) {
@@ -33,7 +33,8 @@ static bool parse_hex(const lk_algorithm *algorithm, lk_bytes hex, uint64_t *sig
                            "hash has '%c' at character %zu; it must be %zu hex digits",
                            hex.data[i] ? hex.data[i] : '?', i + 1, digits);
         }
-        signature[i / 16] = signature[i / 16] << 4 | (uint64_t)value;
+        word = word << 4 | (uint64_t)value;
+        signature[i / 16] = word;
     }
     return true;
 }
@@ -67,8 +68,11 @@ bool lk_signature_of(const lk_algorithm *algorithm, lk_picture picture, uint64_t
 }
 
 void lk_signature_to_hex(const uint64_t *signature, size_t words, uint8_t *hex) {
-    for (size_t i = 0; i < words * 16; i++) {
-        hex[i] = (uint8_t) "0123456789abcdef"[signature[i / 16] >> (60 - i % 16 * 4) & 15];
+    for (size_t i = 0; i < words; i++) {
+        uint64_t word = signature[i];
+        for (size_t digit = 0; digit < 16; digit++, word <<= 4) {
+            *hex++ = (uint8_t) "0123456789abcdef"[word >> 60];
+        }
     }
 }
 

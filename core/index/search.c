@@ -5,7 +5,12 @@
 #include "index/part.h"
 #include "kernels/kernels.h"
 
-enum { RUN_BYTES = 24 * 1024 };
+enum {
+    RUN_BYTES = 24 * 1024,
+    BRIEF_NS = 10000,
+    /* Up to this many, reading each lane's distance is quicker than finding the least. */
+    FEW_LANES = 10,
+};
 
 /* One query's pass over a view. */
 typedef struct scan {
@@ -46,19 +51,53 @@ static void offer(scan *scanning, const place *at, size_t slot, uint32_t distanc
     lower_ceiling(scanning);
 }
 
+/* Returns false, having done nothing, if there are more than a few. */
+static bool offer_few(scan *scanning, const place *at, size_t block, const lk_plane *within,
+                      const lk_distances *distances) {
+    size_t found[FEW_LANES];
+    size_t count = 0;
+    uint32_t filled = 0;
+    for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
+        filled |= (uint32_t)(within->words[word] != 0) << word;
+    }
+    for (; filled != 0; filled &= filled - 1) {
+        size_t word = (size_t)__builtin_ctz(filled);
+        for (uint64_t lanes = within->words[word]; lanes != 0; lanes &= lanes - 1) {
+            if (count == FEW_LANES) {
+                return false;
+            }
+            found[count++] = word * 64 + (size_t)__builtin_ctzll(lanes);
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        uint32_t distance = 0;
+        for (size_t bit = 0; bit < LK_DISTANCE_PLANES; bit++) {
+            distance |= (uint32_t)lk_bit(distances->planes[bit].words, found[i]) << bit;
+        }
+        if (distance < scanning->ceiling) {
+            offer(scanning, at, block * LK_LANES + found[i], distance);
+        }
+    }
+    return true;
+}
+
 /* Nearest first, so that a loose ceiling falls before most lanes have been looked at. */
 static void offer_block(scan *scanning, const place *at, size_t block, lk_plane *within,
                         const lk_distances *distances) {
-    if (at->part->blocks[block].stored_at < scanning->query->stored_since) {
+    if (at->part->blocks[block].stored_at < scanning->query->stored_since ||
+        offer_few(scanning, at, block, within, distances)) {
         return;
     }
     for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
         within->words[word] &= at->part->live[block * LK_PLANE_WORDS + word];
     }
     lk_plane nearest;
-    uint32_t distance = 0;
-    while ((distance = at->kernels->take_nearest(distances, within, &nearest)) <
-           scanning->ceiling) {
+    for (uint32_t least = 0; least < scanning->ceiling;) {
+        uint32_t distance = at->kernels->take_nearest(distances, within, &nearest);
+        if (distance >= scanning->ceiling) {
+            return;
+        }
+        least = distance + 1;
         for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
             for (uint64_t lanes = nearest.words[word]; lanes != 0 && distance < scanning->ceiling;
                  lanes &= lanes - 1) {
@@ -199,6 +238,16 @@ static void scan_part(scan *scans, size_t count, const place *at) {
     }
 }
 
+static uint64_t scan_ns(const lk_shape *shape, uint64_t references) {
+    enum { WORDS_PER_NS = 12 };
+    return references * lk_row_words(shape) * shape->query_codes / WORDS_PER_NS;
+}
+
+static bool is_brief(const lk_view *view, uint64_t from, size_t queries) {
+    uint64_t references = view->end - from < view->live_count ? view->end - from : view->live_count;
+    return queries * scan_ns(&view->shape, references) < BRIEF_NS;
+}
+
 static void search_group(const lk_view *view, uint64_t from, lk_query *const *queries,
                          size_t count) {
     const lk_shape *shape = &view->shape;
@@ -215,7 +264,7 @@ static void search_group(const lk_view *view, uint64_t from, lk_query *const *qu
         lk_nearest_begin(query);
         lower_ceiling(&scans[i]);
     }
-    place at = {.kernels = lk_kernels_get(),
+    place at = {.kernels = is_brief(view, from, count) ? lk_kernels_brief() : lk_kernels_get(),
                 .shape = shape,
                 .block_planes = shape->reference_codes * lk_sheet_planes(shape->code_words)};
     for (size_t i = lk_view_seek(view, from); i < view->part_count; i++) {
@@ -238,6 +287,5 @@ void lk_view_search(const lk_view *view, uint64_t from, lk_query *const *queries
 }
 
 uint64_t lk_view_search_ns(const lk_view *view) {
-    enum { WORDS_PER_NS = 12 };
-    return view->live_count * lk_row_words(&view->shape) * view->shape.query_codes / WORDS_PER_NS;
+    return scan_ns(&view->shape, view->live_count);
 }

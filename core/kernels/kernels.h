@@ -33,4 +33,8 @@ typedef struct lk_kernels {
 /* The table for this CPU, capped by LOOKALIKE_KERNELS. It is filled once, by the first caller. */
 const lk_kernels *lk_kernels_get(void);
 
+/* The table for a few microseconds of work. Where AVX-512 lowers the clock, it would cost whatever
+ * the core runs next more than it saves, so there this one stops at AVX2. */
+const lk_kernels *lk_kernels_brief(void);
+
 #endif

@@ -28,6 +28,16 @@ bool lk_level_available(lk_level level) {
     return level == LK_LEVEL_PLAIN;
 }
 
+bool lk_level_lowers_clock(lk_level level) {
+#if defined(LK_BUILD_X86)
+    /* Skylake, Cascade Lake and Cooper Lake do. VBMI came with their successors. */
+    return level == LK_LEVEL_AVX512 && !__builtin_cpu_supports("avx512vbmi");
+#else
+    (void)level;
+    return false;
+#endif
+}
+
 bool lk_level_choose(const char *cap, lk_level *level, lk_status *status) {
     bool capped = cap != NULL && cap[0] != '\0';
     lk_level best = LK_LEVEL_PLAIN;

@@ -20,6 +20,9 @@ const char *lk_level_name(lk_level level);
 /* Whether this build has the level, and both the CPU and the operating system support it. */
 bool lk_level_available(lk_level level);
 
+/* Whether this CPU slows down for a while after it has run the level's instructions. */
+bool lk_level_lowers_clock(lk_level level);
+
 /* Sets `level` to the best available one at or below the one that `cap` names. NULL or "" is no
  * cap. An unknown name fails, and leaves `level` alone. */
 bool lk_level_choose(const char *cap, lk_level *level, lk_status *status);
