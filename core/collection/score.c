@@ -231,3 +231,10 @@ void lk_scoring_anticipate(lk_scoring *scoring, const lk_reader *reader) {
         (void)lk_scoring_digest(scoring);
     }
 }
+
+bool lk_scoring_only_reads(const lk_scoring *scoring, const lk_reader *reader) {
+    lk_entry stored;
+    /* A later state may have taken the id's hint away, so it is asked about last. */
+    return !scoring->incomplete && verdict_of(scoring) != LK_VERDICT_NEW &&
+           !lk_reader_find(reader, scoring->request->id, &stored) && !lk_reader_superseded(reader);
+}

@@ -50,6 +50,9 @@ lk_bytes lk_scoring_digest(lk_scoring *scoring);
 /* Does the digest now, in parallel with other jobs, if deciding is likely to need it. */
 void lk_scoring_anticipate(lk_scoring *scoring, const lk_reader *reader);
 
+/* Whether the published state that was searched shows that there is nothing to remember. */
+bool lk_scoring_only_reads(const lk_scoring *scoring, const lk_reader *reader);
+
 /* Answers from the working state, and remembers the picture if that was asked and it is new.
  * Returns whether the answer is true of the durable state too. */
 bool lk_scoring_decide(lk_scoring *scoring, lk_edit *edit);

@@ -1,9 +1,15 @@
 /* The one thread that writes. It takes all the rounds decided since its last sync, so the slower
  * the disk, the larger the groups. */
 #include "engine/engine.h"
+#include <lookalike/clock.h>
 #include <lookalike/thread.h>
 
 #include <stdlib.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { SYNC_INTERVAL_NS = 4000000, NICENESS = 5 };
 
 struct lk_committer {
     lk_engine *engine;
@@ -123,8 +129,31 @@ static lk_job *commit_group(lk_committer *committer, lk_job *first) {
     return end;
 }
 
+/* A sync costs as much CPU as several requests, and a fast disk would be given one for almost every
+ * write. Writes that arrived during the last commit show that more are coming, so they wait for
+ * them a little. A writer that is alone never waits. */
+static void wait_for_company(lk_committer *committer, uint64_t last_began_ns) {
+    pthread_mutex_lock(&committer->lock);
+    bool overlapped = committer->first != NULL;
+    pthread_mutex_unlock(&committer->lock);
+    uint64_t passed_ns = lk_monotonic_ns() - last_began_ns;
+    if (overlapped && passed_ns < SYNC_INTERVAL_NS) {
+        (void)nanosleep(&(struct timespec){.tv_nsec = (long)(SYNC_INTERVAL_NS - passed_ns)}, NULL);
+    }
+}
+
+/* On a busy core, reads then go ahead of a checkpoint. A writer that falls behind only makes its
+ * groups larger. Linux keeps a priority for each thread. */
+static void yield_to_readers(void) {
+    id_t self = (id_t)gettid();
+    (void)setpriority(PRIO_PROCESS, self, getpriority(PRIO_PROCESS, self) + NICENESS);
+}
+
 static void *run(void *argument) {
     lk_committer *committer = argument;
+    if (committer->engine->durable) {
+        yield_to_readers();
+    }
     for (;;) {
         pthread_mutex_lock(&committer->lock);
         while (committer->first == NULL && !committer->stopping) {
@@ -136,11 +165,15 @@ static void *run(void *argument) {
         if (round == NULL) {
             return NULL;
         }
+        uint64_t began_ns = lk_monotonic_ns();
         while ((round = commit_group(committer, round)) != NULL) {
             lk_job *job = round;
             round = job->next_round;
             lk_catalog_change(committer->engine, job);
             lk_jobs_finish(job);
+        }
+        if (committer->engine->durable) {
+            wait_for_company(committer, began_ns);
         }
     }
 }

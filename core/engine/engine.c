@@ -23,6 +23,7 @@ static bool start(lk_engine *engine, lk_status *status) {
                        options->workers, options->batch_limit, LK_MAX_WORKERS, LK_MAX_BATCH);
     }
     engine->store = lk_store_open(options->folder, status);
+    engine->durable = options->folder != NULL;
     options->folder = NULL;
     if (engine->store == NULL || !lk_catalog_load(engine, status)) {
         return false;

@@ -14,6 +14,7 @@ typedef struct lk_remains lk_remains;
 struct lk_engine {
     lk_engine_options options;
     lk_store *store;
+    bool durable;
     lk_registry registry;
     lk_pool *pool;
     lk_committer *committer;

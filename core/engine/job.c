@@ -179,6 +179,7 @@ void lk_job_admit(lk_job *job, lk_engine *engine, const lk_job *previous, bool b
     job->name = lk_engine_name(engine, job->request.collection);
     job->writes = false;
     job->ordered = false;
+    job->answered_early = false;
     if (job->request.operation > LK_CALL) {
         lk_fail(lk_job_status(job), LK_INVALID_ARGUMENT, "bad_operation", "operation %d is unknown",
                 (int)job->request.operation);

@@ -30,6 +30,9 @@ struct lk_job {
     bool writes;
     /* It must be decided: it writes, or follows a write of its stream that is not yet answered. */
     bool ordered;
+    bool follows_write;
+    /* It is ordered, but turned out to need no turn. */
+    bool answered_early;
     /* The janitor's job. In place of reading a collection it tidies it, and in place of deleting
      * one it removes some rows of one that was deleted. */
     bool tidies;

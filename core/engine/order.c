@@ -50,7 +50,7 @@ static void release_turns(lk_stream *stream, lk_collection **owned) {
 }
 
 static bool ends_when_prepared(const lk_job *job) {
-    return !job->ordered || lk_job_failed(job);
+    return !job->ordered || job->answered_early || lk_job_failed(job);
 }
 
 lk_collection *lk_jobs_prepared(lk_task *const *tasks, size_t count) {

@@ -52,6 +52,12 @@ static void score_together(lk_engine *engine, lk_job *const *jobs, size_t count)
     lk_scorings_search(&reader, scorings, count);
     for (size_t i = 0; i < count; i++) {
         reader.outdated = false;
+        jobs[i]->answered_early = jobs[i]->ordered && !jobs[i]->follows_write &&
+                                  lk_scoring_only_reads(scorings[i], &reader) &&
+                                  lk_scoring_answer(scorings[i], &reader);
+        if (jobs[i]->answered_early) {
+            continue;
+        }
         if (jobs[i]->ordered) {
             /* If the search was incomplete, deciding makes it again. */
             lk_answer_forget_failure(&jobs[i]->answer);

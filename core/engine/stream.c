@@ -62,7 +62,8 @@ static size_t link_jobs(lk_stream *stream, lk_job *const *jobs, size_t count) {
     for (; linked < count; linked++) {
         lk_job *job = jobs[linked];
         job->stream = stream;
-        job->ordered = job->writes || (job->collection != NULL && stream->unanswered_writes > 0);
+        job->follows_write = stream->unanswered_writes > 0;
+        job->ordered = job->writes || (job->collection != NULL && job->follows_write);
         stream->unanswered_writes += job->writes;
         if (job->ordered && !reserve_turn(stream->engine, job)) {
             lk_stream_settle(stream, job);

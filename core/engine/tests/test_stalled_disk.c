@@ -73,7 +73,7 @@ static void finish(scene *set) {
     lk_model_release(&set->model);
 }
 
-enum { FOLLOWERS = 7 };
+enum { FOLLOWERS = 6 };
 
 /* Requests whose answers rest on the stalled one, or on one another. */
 static void write_followers(const scene *set, lk_request *requests) {
@@ -83,11 +83,9 @@ static void write_followers(const scene *set, lk_request *requests) {
     requests[0] = lk_remember(lk_bytes_of("copy"), lk_thumbnail(set->arena, 1, 1));
     requests[1] = set->stalled;
     requests[2] = lk_set_payload(old, lk_bytes_of("not yet durable"));
-    requests[3] = lk_remember(lk_bytes_of("old copy"), lk_thumbnail(set->arena, 0, 1));
-    requests[3].score.with_details = true;
-    requests[4] = lk_put(reference, 1);
-    requests[5] = lk_update((lk_settings){.has_threshold = true, .threshold = 4});
-    requests[6] = lk_delete(&old, 1);
+    requests[3] = lk_put(reference, 1);
+    requests[4] = lk_update((lk_settings){.has_threshold = true, .threshold = 4});
+    requests[5] = lk_delete(&old, 1);
 }
 
 static void reads_go_on_and_see_only_what_is_durable(void **state) {
@@ -110,11 +108,17 @@ static void reads_go_on_and_see_only_what_is_durable(void **state) {
 
 static void a_duplicate_of_a_durable_reference_does_not_wait(void **state) {
     scene set = stall(*state);
+    lk_request change = lk_set_payload(lk_bytes_of("old"), lk_bytes_of("not yet durable"));
+    lk_client *changer = NULL;
+    send_apart(&set, &change, &changer, 1);
     lk_client *client = lk_client_create(set.harness->engine, 1);
     lk_request copy = lk_remember(lk_bytes_of("copy"), lk_thumbnail(set.arena, 0, 1));
-    assert_int_equal(lk_client_ask(client, copy)->score.verdict, LK_VERDICT_DUPLICATE);
+    copy.score.with_details = true;
+    const lk_result *result = lk_client_ask(client, copy);
+    assert_int_equal(result->score.verdict, LK_VERDICT_DUPLICATE);
+    lk_assert_answer(&set.model, &copy, result);
     lk_client_destroy(client);
-    release_and_check(&set, NULL, NULL, 0);
+    release_and_check(&set, &change, &changer, 1);
     finish(&set);
 }
 
