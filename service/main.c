@@ -6,6 +6,7 @@
 #include <lookalike/cpu.h>
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 
@@ -43,7 +44,15 @@ static sigset_t take_over_signals(void) {
     return signals;
 }
 
+/* Left alone, glibc raises its threshold until the index's segments and tables share the heap with
+ * passing buffers, and the holes between them stay resident. */
+static void map_large_allocations(void) {
+    (void)mallopt(M_MMAP_THRESHOLD, 512 * 1024);
+    (void)mallopt(M_TRIM_THRESHOLD, 16 * 1024 * 1024);
+}
+
 static bool serve(const lk_options *options, const char *kernels, lk_status *status) {
+    map_large_allocations();
     sigset_t signals = take_over_signals();
     lk_engine *engine = NULL;
     lk_server *server = NULL;

@@ -13,8 +13,8 @@ void *lk_arena_take(lk_arena *arena, size_t size) {
         /* A large piece gets a block of its own, behind the one that is being filled. */
         bool apart = block != NULL && size > arena->block_bytes / 4;
         lk_block **link = apart ? &block->next : &arena->first;
-        block = lk_blocks_take(arena->blocks,
-                               apart || size > arena->block_bytes ? size : arena->block_bytes);
+        bool fitted = size > arena->block_bytes || (apart && !arena->blocks->temporary);
+        block = lk_blocks_take(arena->blocks, fitted ? size : arena->block_bytes);
         if (block == NULL) {
             arena->out_of_memory = true;
             return NULL;

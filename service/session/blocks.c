@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { LEAST_BYTES = 256, MOST_SPARE_BYTES = 96 * 1024 * 1024 };
+enum { LEAST_BYTES = 256, MOST_SPARE_BYTES = 96 * 1024 * 1024, NOT_KEPT = LK_BLOCK_CLASSES };
 
 /* Four classes to each doubling, so at most a fifth of a block is wasted. */
 static size_t capacity_of(size_t size_class) {
@@ -22,15 +22,17 @@ lk_block *lk_blocks_take(lk_blocks *blocks, size_t size) {
     if (size_class >= LK_BLOCK_CLASSES) {
         return NULL;
     }
+    size_t capacity = capacity_of(size_class);
     lk_block *block = blocks->spare[size_class];
     if (block != NULL) {
         blocks->spare[size_class] = block->next;
         blocks->spare_bytes -= block->capacity;
     } else {
-        block = malloc(sizeof *block + capacity_of(size_class));
+        block = malloc(sizeof *block + capacity);
+        size_class = blocks->temporary ? NOT_KEPT : size_class;
     }
     if (block != NULL) {
-        *block = (lk_block){.capacity = capacity_of(size_class), .size_class = size_class};
+        *block = (lk_block){.capacity = capacity, .size_class = size_class};
     }
     return block;
 }
@@ -39,7 +41,8 @@ void lk_blocks_give(lk_blocks *blocks, lk_block *first) {
     while (first != NULL) {
         lk_block *block = first;
         first = block->next;
-        if (blocks->spare_bytes + block->capacity > MOST_SPARE_BYTES) {
+        if (block->size_class == NOT_KEPT ||
+            blocks->spare_bytes + block->capacity > MOST_SPARE_BYTES) {
             free(block);
             continue;
         }

@@ -2,6 +2,7 @@
 #ifndef LOOKALIKE_SERVICE_SESSION_BLOCKS_H
 #define LOOKALIKE_SERVICE_SESSION_BLOCKS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -19,6 +20,9 @@ typedef struct lk_block {
 typedef struct lk_blocks {
     lk_block *spare[LK_BLOCK_CLASSES];
     size_t spare_bytes;
+    /* It lasts for one message. A block that it has to allocate would not be asked for again where
+     * it is given back, so it is freed there. */
+    bool temporary;
 } lk_blocks;
 
 /* An unused block with room for `size` bytes, or NULL. */

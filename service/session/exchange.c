@@ -119,13 +119,14 @@ static lk_exchange *open_later(lk_blocks *blocks, const lk_handler *handler,
         return NULL;
     }
     struct lk_unpacking *unpacking = lk_arena_take(&exchange->arena, sizeof *unpacking);
-    *unpacking = (struct lk_unpacking){.handler = handler, .parcel = *parcel, .whole = whole};
+    *unpacking = (struct lk_unpacking){
+        .handler = handler, .parcel = *parcel, .whole = whole, .blocks.temporary = true};
     unpacking->result = (lk_exchange){.arena = {.blocks = &unpacking->blocks,
                                                 .block_bytes = LARGEST_ARENA_BLOCK,
                                                 .most_bytes = most_bytes(parcel->size, handler)},
                                       .job_count = 1};
     /* Any that cannot be had now will be missed by the arena, which reports it. */
-    for (size_t held = 0; held < likely_bytes(parcel->size) + LARGEST_ARENA_BLOCK;
+    for (size_t held = 0; held < likely_bytes(parcel->size) + 2 * (size_t)LARGEST_ARENA_BLOCK;
          held += LARGEST_ARENA_BLOCK) {
         lk_blocks_give(&unpacking->blocks, lk_blocks_take(blocks, LARGEST_ARENA_BLOCK));
     }
