@@ -107,10 +107,12 @@ static void read_again(lk_engine *engine, lk_job *round) {
     }
 }
 
-/* Commits the rounds up to the next change to the list of collections, and returns that. */
+/* Commits a run of rounds, and returns what follows it. Void rounds make runs of their own, so that
+ * their reads are answered before anything decided after them is published. */
 static lk_job *commit_group(lk_committer *committer, lk_job *first) {
     lk_job *end = first;
-    while (end != NULL && end->changes != NULL) {
+    while (end != NULL && end->changes != NULL &&
+           lk_changes_are_void(end->changes) == lk_changes_are_void(first->changes)) {
         end = end->next_round;
     }
     bool committed = write_rounds(committer, first, end);
@@ -166,7 +168,11 @@ static void *run(void *argument) {
             return NULL;
         }
         uint64_t began_ns = lk_monotonic_ns();
-        while ((round = commit_group(committer, round)) != NULL) {
+        while (round != NULL) {
+            if (round->changes != NULL) {
+                round = commit_group(committer, round);
+                continue;
+            }
             lk_job *job = round;
             round = job->next_round;
             lk_catalog_change(committer->engine, job);

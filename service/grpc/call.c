@@ -110,6 +110,7 @@ static bool on_received(lk_call *call) {
         call->progress.input_ended = true;
         return false;
     }
+    call->progress.end_at_ns = 0;
     lk_call_take_incoming(call);
     receive_if_wanted(call);
     return call->progress.receiving && call->session.unasked_jobs < JOBS_WORTH_SUBMITTING;

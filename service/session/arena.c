@@ -10,10 +10,13 @@ void *lk_arena_take(lk_arena *arena, size_t size) {
             arena->over_limit = true;
             return NULL;
         }
-        /* A large piece gets a block of its own, behind the one that is being filled. */
-        bool apart = block != NULL && size > arena->block_bytes / 4;
+        /* A large piece gets a block of its own, behind the one that is being filled. A temporary
+         * store has only blocks of the usual size in hand, so there it must be larger than those.
+         */
+        size_t large = arena->blocks->temporary ? arena->block_bytes : arena->block_bytes / 4;
+        bool apart = block != NULL && size > large;
         lk_block **link = apart ? &block->next : &arena->first;
-        bool fitted = size > arena->block_bytes || (apart && !arena->blocks->temporary);
+        bool fitted = apart || size > arena->block_bytes;
         block = lk_blocks_take(arena->blocks, fitted ? size : arena->block_bytes);
         if (block == NULL) {
             arena->out_of_memory = true;

@@ -121,3 +121,12 @@ def test_compressed_requests_are_refused(server, compression):
         server.client.scorer.Score(request, compression=compression, timeout=PATIENCE)
     assert caught.value.code() == Code.UNIMPLEMENTED
     assert server.client.score(hash=HASH).hash == HASH
+
+
+@pytest.mark.parametrize("size", [70_000, 132_000, 270_000])
+def test_each_request_of_a_batch_of_large_fields_is_answered(server, size):
+    requests = [pb.ScoreRequest(id=str(n), thumbnail=bytes(size)) for n in range(200)]
+    responses = server.client.score_all("ScoreBatches", requests, per_message=200)
+    assert [(one.id, one.error.reason) for one in responses] == [
+        (request.id, "bad_thumbnail") for request in requests
+    ]

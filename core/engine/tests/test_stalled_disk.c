@@ -181,6 +181,49 @@ static void reads_behind_a_failed_write_are_answered_without_it(void **state) {
     finish(&set);
 }
 
+/* As a stream's `ready`, it keeps the committer between one commit and the next. */
+static void hold_committer(void *semaphores) {
+    sem_post(semaphores);
+    sem_wait((sem_t *)semaphores + 1);
+}
+
+static void a_read_behind_a_failed_write_does_not_see_the_next_write(void **state) {
+    scene set = stall(*state);
+    release_and_check(&set, NULL, NULL, 0);
+    sem_t semaphores[2];
+    sem_init(&semaphores[0], 0, 0);
+    sem_init(&semaphores[1], 0, 0);
+    lk_status status = {0};
+    lk_stream *holder = lk_stream_create(set.harness->engine, &status);
+    lk_stream_begin(holder, &(lk_stream_options){.ready = hold_committer, .context = semaphores});
+    lk_job *failing = lk_job_create();
+    *lk_job_request(failing) = lk_remember(lk_bytes_of("fails"), lk_thumbnail(set.arena, 2, 0));
+    lk_faulty_disk_stall_syncs();
+    assert_int_equal(lk_stream_submit(holder, &failing, 1, &status), 1);
+    assert_true(lk_faulty_disk_await_stall(LK_PATIENCE_SECONDS * 1000));
+
+    lk_request requests[] = {lk_set_payload(lk_bytes_of("old"), lk_bytes_of("never durable")),
+                             lk_get(lk_bytes_of("later")),
+                             lk_remember(lk_bytes_of("later"), lk_thumbnail(set.arena, 3, 0))};
+    lk_client *client = lk_client_create(set.harness->engine, COUNT_OF(requests));
+    lk_client_send(client, requests, 2);
+    await_decisions(&set);
+    lk_faulty_disk_fail((lk_fault){.kind = LK_FAULT_IO_ERROR, .operations = LK_OPERATION_SYNC});
+    lk_faulty_disk_release_syncs();
+    sem_wait(&semaphores[0]);
+    lk_client_send_one(client, requests[2]);
+    await_decisions(&set);
+    sem_post(&semaphores[1]);
+
+    lk_assert_answer(&set.model, &requests[1], lk_client_result(client, 1));
+    lk_assert_answer(&set.model, &requests[2], lk_client_result(client, 2));
+    assert_int_equal(lk_stream_collect(holder), 1);
+    lk_stream_destroy(holder);
+    lk_job_destroy(failing);
+    lk_client_destroy(client);
+    finish(&set);
+}
+
 static void a_write_behind_the_deletion_of_its_collection_is_refused(void **state) {
     scene set = stall(*state);
     lk_request requests[] = {lk_bare(LK_DELETE_COLLECTION),
@@ -207,6 +250,7 @@ int main(void) {
         DISK_TEST(writes_that_arrive_meanwhile_share_one_commit),
         DISK_TEST(what_was_decided_on_top_of_a_failed_commit_fails_too),
         DISK_TEST(reads_behind_a_failed_write_are_answered_without_it),
+        DISK_TEST(a_read_behind_a_failed_write_does_not_see_the_next_write),
         DISK_TEST(a_write_behind_the_deletion_of_its_collection_is_refused),
         DISK_TEST(cancelling_does_not_undo_what_is_being_committed),
     };
