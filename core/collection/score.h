@@ -6,7 +6,9 @@
 #include "collection/edit.h"
 #include "index/search.h"
 
-enum { LK_DEFAULT_TOP_K = 5, LK_LEAST_QUALITY = 10 };
+#include <lookalike/hash.h>
+
+enum { LK_DEFAULT_TOP_K = 5 };
 
 /* Failures go to the answer's status. */
 typedef struct lk_scoring {

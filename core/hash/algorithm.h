@@ -2,11 +2,18 @@
 #ifndef LOOKALIKE_HASH_ALGORITHM_H
 #define LOOKALIKE_HASH_ALGORITHM_H
 
+#include "image/image.h"
 #include "index/index.h"
 
 #include <lookalike/request.h>
 
-enum { LK_MAX_SIGNATURE_WORDS = 256 };
+enum { LK_MAX_SIGNATURE_WORDS = 128 };
+
+/* The `result` of an algorithm's reducer. */
+typedef struct lk_reduction {
+    uint64_t *signature;
+    uint32_t quality;
+} lk_reduction;
 
 /* A signature is what is printed, exported and stored: 64-bit words, the first digits first. It
  * begins with the codes that it has as a reference. */
@@ -21,6 +28,7 @@ typedef struct lk_algorithm {
     /* About how long reduce_thumbnail takes. */
     uint64_t thumbnail_ns;
     void (*reduce_thumbnail)(const uint8_t *pixels, uint64_t *signature);
+    lk_reducer reduce_image;
     /* Fills in the shape's `query_codes`. NULL if the signature begins with them. */
     void (*query_codes)(const uint64_t *signature, uint64_t *codes);
     /* The measured chance that two unlike photographs are within `threshold` of each other. */

@@ -4,6 +4,8 @@
 
 #include "hash/algorithm.h"
 
+#include <lookalike/hash.h>
+
 /* Checks the picture, and hashes or parses it. `quality` may be NULL. */
 bool lk_signature_of(const lk_algorithm *algorithm, lk_picture picture, uint64_t *signature,
                      uint32_t *quality, lk_status *status);
@@ -14,8 +16,5 @@ void lk_signature_to_hex(const uint64_t *signature, size_t words, uint8_t *hex);
 /* The stored form: the bytes that the hex spells, 8 for each word. */
 void lk_signature_to_bytes(const uint64_t *signature, size_t words, uint8_t *bytes);
 void lk_signature_from_bytes(const uint8_t *bytes, size_t words, uint64_t *signature);
-
-/* Writes the 32 bytes of the SHA-256. */
-void lk_digest(lk_bytes bytes, uint8_t *digest);
 
 #endif

@@ -33,6 +33,14 @@ typedef enum lk_verdict {
     LK_VERDICT_FEATURELESS = 3,
 } lk_verdict;
 
+/* How a picture differs from a reference. The contract's Difference n is bit n - 1. */
+typedef enum lk_difference {
+    LK_MIRRORED = 1,
+    LK_TURNED = 2,
+    LK_CROPPED = 4,
+    LK_BORDERED = 8,
+} lk_difference;
+
 typedef enum lk_picture_form {
     LK_PICTURE_NONE,
     LK_PICTURE_THUMBNAIL,
@@ -136,6 +144,8 @@ typedef struct lk_match {
     lk_bytes id;
     lk_bytes payload;
     uint32_t distance;
+    /* Bits of lk_difference. */
+    uint32_t differences;
     bool identical;
     bool pending;
 } lk_match;

@@ -1,0 +1,51 @@
+/* From the bytes of a file to rows of pixels. */
+#ifndef LOOKALIKE_IMAGE_IMAGE_H
+#define LOOKALIKE_IMAGE_IMAGE_H
+
+#include <lookalike/image.h>
+#include <lookalike/request.h>
+
+/* Tables of resizing weights grow with a side, so a side has a limit of its own. */
+enum { LK_MAX_IMAGE_SIDE = 1000000 };
+
+/* What turns the rows, as they come, into the picture that is displayed: first the mirrorings, then
+ * the exchange of rows for columns. */
+typedef struct lk_orientation {
+    bool mirror_left_right;
+    bool mirror_top_bottom;
+    bool transpose;
+} lk_orientation;
+
+/* The rows that a decoder is about to push. */
+typedef struct lk_frame {
+    /* 1 to LK_MAX_IMAGE_SIDE. */
+    uint32_t width;
+    uint32_t height;
+    /* 1 for grey, or 3 for red, green and blue. A sample is a byte. */
+    uint32_t channels;
+    lk_orientation orientation;
+} lk_frame;
+
+/* Boils rows down to something small. It allocates nothing and cannot fail: the decoder takes its
+ * memory out of the budget together with its own. */
+typedef struct lk_reducer {
+    /* Displayed decoding takes a JPEG at 1/8, 1/4 or 1/2 of its size: the smallest that leaves both
+     * sides at least this long. */
+    uint32_t least_side;
+    /* Unless this is set, displayed decoding takes only the luma of a JPEG that has one. */
+    bool wants_colour;
+    size_t (*memory)(const lk_frame *frame);
+    /* `memory` is aligned to 64 bytes, and not initialised. */
+    void (*begin)(void *memory, const lk_frame *frame, void *result);
+    /* Gets each row once, top first, and must not read past its end. */
+    void (*row)(void *memory, const uint8_t *pixels);
+    /* Called only if the whole file proved sound. */
+    void (*finish)(void *memory, void *result);
+} lk_reducer;
+
+/* `result` is handed to the reducer. `info` may be NULL. */
+bool lk_image_decode(lk_bytes file, lk_decoding decoding, const lk_image_limits *limits,
+                     const lk_reducer *reducer, void *result, lk_image_info *info,
+                     lk_status *status);
+
+#endif

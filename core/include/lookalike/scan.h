@@ -1,0 +1,78 @@
+/* Finds the pictures in files, folders and archives, and reads or hashes them on many threads. They
+ * come back in an order that does not depend on how many. */
+#ifndef LOOKALIKE_SCAN_H
+#define LOOKALIKE_SCAN_H
+
+#include <lookalike/hash.h>
+
+typedef struct lk_scan lk_scan;
+
+/* What is done with each picture. */
+typedef enum lk_scan_work { LK_SCAN_HASH, LK_SCAN_READ, LK_SCAN_PREVIEW } lk_scan_work;
+
+/* Zero gives each field its default. What it points to must outlast the scan. */
+typedef struct lk_scan_options {
+    const char *const *paths;
+    size_t path_count;
+    lk_scan_work work;
+    lk_hash_options hashing;
+    /* With LK_SCAN_HASH: work out every file's `sha256`, not only a featureless one's. */
+    bool digest_all;
+    /* With LK_SCAN_HASH: a file that keeps the hashes of unchanged files from one scan to the next.
+     */
+    const char *cache;
+    /* With LK_SCAN_PREVIEW. */
+    uint32_t preview_side;
+    /* Default: lk_usable_cpus(). */
+    size_t jobs;
+    /* If not NULL, a file that it refuses is passed over unread. Called from any thread. */
+    bool (*wanted)(void *context, lk_bytes path);
+    void *context;
+} lk_scan_options;
+
+/* A picture, or something that should have been one. */
+typedef struct lk_file {
+    /* Any bytes but NUL. For a member of an archive it is ARCHIVE/MEMBER. */
+    lk_bytes path;
+    /* Empty for a plain file. */
+    lk_bytes archive;
+    lk_bytes member;
+    uint64_t size;
+    /* Why it could not be read. The fields below mean something only if its code is LK_OK. */
+    lk_status status;
+    /* With LK_SCAN_HASH. */
+    lk_bytes hash;
+    uint32_t quality;
+    lk_bytes sha256;
+    uint32_t width;
+    uint32_t height;
+    /* The file's bytes with LK_SCAN_READ, and a JPEG with LK_SCAN_PREVIEW. */
+    lk_bytes content;
+} lk_file;
+
+typedef struct lk_scan_progress {
+    /* Pictures that are done, failed ones included, and how many of them the cache knew. */
+    uint64_t pictures;
+    uint64_t cached;
+    /* Files that are not pictures. */
+    uint64_t skipped;
+    /* Bytes of plain files and of archives. The total grows until `total_is_final`. */
+    uint64_t bytes_done;
+    uint64_t bytes_total;
+    bool total_is_final;
+} lk_scan_progress;
+
+lk_scan *lk_scan_start(const lk_scan_options *options, lk_status *status);
+
+/* Waits for the next picture, which lasts until the next call. NULL at the end, and also, with
+ * `status` filled, when the scan cannot go on. */
+const lk_file *lk_scan_next(lk_scan *scan, lk_status *status);
+
+/* These two may be called from any thread. After a cancel, lk_scan_next fails with LK_CANCELLED. */
+lk_scan_progress lk_scan_measure(const lk_scan *scan);
+void lk_scan_cancel(lk_scan *scan);
+
+/* Stops the threads, and saves the cache. Accepts NULL. */
+void lk_scan_destroy(lk_scan *scan);
+
+#endif
