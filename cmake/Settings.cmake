@@ -4,6 +4,18 @@ include_guard(GLOBAL)
 option(LOOKALIKE_TESTS "Build the C tests, which need cmocka" OFF)
 option(LOOKALIKE_WERROR "Treat warnings as errors" OFF)
 set(LOOKALIKE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+option(LOOKALIKE_FUZZ "Build the libFuzzer targets, which need clang" OFF)
+
+if(LOOKALIKE_FUZZ)
+  if(NOT CMAKE_C_COMPILER_ID MATCHES Clang)
+    message(FATAL_ERROR "LOOKALIKE_FUZZ needs clang. Pass -DCMAKE_C_COMPILER=clang to a new build folder.")
+  endif()
+  # The targets live in the tests folders.
+  set(LOOKALIKE_TESTS ON)
+  set(LOOKALIKE_SANITIZE address,undefined)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+  add_custom_target(fuzzers)
+endif()
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -43,4 +55,22 @@ function(lookalike_test name)
   target_link_libraries(test_${name} PRIVATE ${TEST_LIBRARIES} PkgConfig::cmocka)
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
+endfunction()
+
+# lookalike_fuzzer(NAME SOURCES... [LIBRARIES ...]) adds the libFuzzer program fuzzers/fuzz_NAME,
+# whose seeds, if any, are in seeds/NAME beside the caller. Without LOOKALIKE_FUZZ the sources are
+# only compiled, so that warnings and clang-tidy cover them.
+function(lookalike_fuzzer name)
+  cmake_parse_arguments(FUZZER "" "" "SOURCES;LIBRARIES" ${ARGN})
+  set(sources ${FUZZER_UNPARSED_ARGUMENTS} ${FUZZER_SOURCES})
+  if(LOOKALIKE_FUZZ)
+    add_executable(fuzz_${name} ${sources})
+    set_target_properties(fuzz_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY
+                                                  ${CMAKE_BINARY_DIR}/fuzzers)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    add_dependencies(fuzzers fuzz_${name})
+  else()
+    add_library(fuzz_${name} OBJECT ${sources})
+  endif()
+  target_link_libraries(fuzz_${name} PRIVATE ${FUZZER_LIBRARIES})
 endfunction()

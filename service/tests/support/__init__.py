@@ -1,7 +1,13 @@
-"""What the service tests share."""
+"""What the black-box tests share."""
 
 import os
 from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite(
+    *(f"support.{module.stem}" for module in Path(__file__).parent.glob("[a-z]*.py"))
+)
 
 ROOT = Path(__file__).resolve().parents[3]
 

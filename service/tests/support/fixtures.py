@@ -1,3 +1,5 @@
+"""The fixtures that every test folder has. pytest.ini loads this as a plugin."""
+
 import os
 import shutil
 import subprocess
@@ -7,11 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("support")
-
-from support import ROOT, pictures  # noqa: E402
-from support.server import Launcher, is_sanitized  # noqa: E402
-from support.wire import PATIENCE, pb  # noqa: E402
+from support import ROOT, pictures
+from support.server import Launcher, is_sanitized
+from support.wire import PATIENCE, pb
 
 
 @pytest.fixture
