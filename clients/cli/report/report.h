@@ -1,0 +1,42 @@
+/* The page that `dedupe --report` writes. */
+#ifndef LOOKALIKE_CLI_REPORT_H
+#define LOOKALIKE_CLI_REPORT_H
+
+#include <lookalike/dedupe.h>
+
+typedef struct lk_report lk_report;
+
+/* What it points to must outlast the report. */
+typedef struct lk_report_options {
+    const char *file;
+    /* What is being deduplicated. */
+    const char *const *paths;
+    size_t path_count;
+    /* Every --against. Hash lists among them are passed over. */
+    const char *const *against;
+    size_t against_count;
+    /* An lk_algorithm_id, and the threshold in force. */
+    uint32_t algorithm;
+    uint32_t threshold;
+    /* For making the previews. */
+    lk_image_limits limits;
+    size_t jobs;
+    /* If not NULL, lk_report_write calls it after each preview. If it returns false, no more are
+     * made, and the page is written with those that there are. */
+    bool (*progress)(void *context, uint64_t done, uint64_t total);
+    void *context;
+} lk_report_options;
+
+/* Fails if the file cannot be written, or exists and is not a page. Changes nothing on disk. */
+lk_report *lk_report_open(const lk_report_options *options, lk_status *status);
+
+/* Takes every finding, whatever its verdict, in any order. */
+bool lk_report_add(lk_report *report, const lk_finding *finding, lk_status *status);
+
+/* Makes the previews, and puts the whole page in place at once. Call it only once. */
+bool lk_report_write(lk_report *report, lk_status *status);
+
+/* Accepts NULL. */
+void lk_report_destroy(lk_report *report);
+
+#endif

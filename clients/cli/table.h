@@ -1,0 +1,80 @@
+/* Writes rows of results in the format that --format names.
+ *
+ * Text is tab-separated with no header; CSV and TSV have one, even with no rows. In those three a
+ * name is escaped as docs/hash-lists.md says, which lk_hash_list reverses. */
+#ifndef LOOKALIKE_CLI_TABLE_H
+#define LOOKALIKE_CLI_TABLE_H
+
+#include "options.h"
+
+#include <stdio.h>
+
+typedef struct lk_table lk_table;
+
+typedef enum lk_field_type {
+    /* An empty cell, and no key in JSON Lines. */
+    LK_FIELD_ABSENT,
+    /* `bytes`. What is not UTF-8 becomes U+FFFD. */
+    LK_FIELD_TEXT,
+    /* As text; if it is not UTF-8, JSON Lines also has it exactly, in NAME_base64. */
+    LK_FIELD_PATH,
+    /* `bytes`, which are hex digits. */
+    LK_FIELD_HASH,
+    /* `bytes`, written as base64. */
+    LK_FIELD_BYTES,
+    /* `number`. */
+    LK_FIELD_NUMBER,
+    LK_FIELD_BOOLEAN,
+    /* `words`: an array in JSON Lines, and otherwise joined by spaces. */
+    LK_FIELD_WORDS,
+    /* `rows`: an array of objects in JSON Lines, and otherwise an empty cell. */
+    LK_FIELD_ROWS,
+} lk_field_type;
+
+/* Zeroed, it is absent. It borrows what it points to. */
+typedef struct lk_field {
+    lk_field_type type;
+    union {
+        lk_bytes bytes;
+        uint64_t number;
+        /* Bit n of `chosen` picks `names[n]`. The names end with NULL. */
+        struct {
+            const char *const *names;
+            uint32_t chosen;
+        } words;
+        /* `count` rows, back to back, of `column_count` fields that are not rows themselves. */
+        struct {
+            const char *const *columns;
+            size_t column_count;
+            const struct lk_field *fields;
+            size_t count;
+        } rows;
+    };
+} lk_field;
+
+lk_field lk_field_text(lk_bytes text);
+lk_field lk_field_path(lk_bytes path);
+lk_field lk_field_hash(lk_bytes digits);
+lk_field lk_field_bytes(lk_bytes bytes);
+lk_field lk_field_number(uint64_t number);
+lk_field lk_field_boolean(bool value);
+/* The words for bits of lk_difference: mirrored, turned, cropped, bordered. */
+lk_field lk_field_differences(uint32_t differences);
+lk_field lk_field_rows(const char *const *columns, size_t column_count, const lk_field *fields,
+                       size_t count);
+
+/* `columns` and `stream` must outlast the table. */
+lk_table *lk_table_open(FILE *stream, lk_format format, const char *const *columns,
+                        size_t column_count, lk_status *status);
+
+/* Takes a field for each column. A failed write has the reason "broken_pipe" if the reader has
+ * gone, and otherwise "write_failed". */
+bool lk_table_write(lk_table *table, const lk_field *fields, lk_status *status);
+
+/* Rows may wait in the stream's buffer until this is called. */
+bool lk_table_flush(lk_table *table, lk_status *status);
+
+/* Neither flushes nor closes the stream. Accepts NULL. */
+void lk_table_destroy(lk_table *table);
+
+#endif

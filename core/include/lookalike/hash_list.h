@@ -1,0 +1,68 @@
+/* Reads lists of hashes, as this project writes them and as people save them. docs/hash-lists.md
+ * gives the forms. Memory does not grow with the list. */
+#ifndef LOOKALIKE_HASH_LIST_H
+#define LOOKALIKE_HASH_LIST_H
+
+#include <lookalike/request.h>
+
+enum { LK_MAX_LIST_ROW_BYTES = 4 * 1024 * 1024, LK_MAX_LIST_COLUMNS = 1024 };
+
+typedef struct lk_hash_list lk_hash_list;
+
+/* Zeroed, it leaves everything to be told from the list. What it points to must outlast that. */
+typedef struct lk_hash_list_options {
+    /* A column's name, or its number from 1. */
+    const char *id_column;
+    const char *hash_column;
+    /* "hex" or "decimal". */
+    const char *notation;
+    /* An lk_algorithm_id. It only chooses between columns such as `phash` and `pdq`: the caller
+     * still compares the list's algorithm with its own. */
+    uint32_t algorithm;
+} lk_hash_list_options;
+
+typedef struct lk_hash_list_info {
+    /* The rows that lk_hash_list_next will give, and how many of those are bad. */
+    uint64_t rows;
+    uint64_t bad_rows;
+    /* The lk_algorithm_id of its hashes; 0 only if it has no good row. */
+    uint32_t algorithm;
+    /* The lk_decoding that the list states, or 0. */
+    uint32_t decoding;
+    /* It has the columns that `lookalike hash`, `dedupe` or `export` writes. Other lists of pHashes
+     * are most likely imagehash's, which need compatible decoding. */
+    bool from_lookalike;
+} lk_hash_list_info;
+
+typedef struct lk_listed_hash {
+    /* Where the row starts, from 1. */
+    uint64_t line;
+    /* Why the row is bad, starting "line N: ". The fields below mean something only if its code is
+     * LK_OK. The rows after a bad one can still be read. */
+    lk_status status;
+    /* The picture is a hash in lower-case hex, which is also the id in a list without ids. The id
+     * is UTF-8. */
+    lk_reference reference;
+    /* The list says so, by a quality or a verdict: such a hash should match nothing. */
+    bool featureless;
+} lk_listed_hash;
+
+/* Whether `path` is to be read as a hash list, and not as a picture, an archive or a folder: it is
+ * a pipe, or a file that starts with text and is not a picture. Consumes nothing of a pipe. */
+bool lk_is_hash_list(const char *path);
+
+/* Reads the list through once, and fails if it is ambiguous or ruined as a whole, so before any of
+ * it has been used. "-" is standard input. Messages leave the path for the caller to add. */
+lk_hash_list *lk_hash_list_open(const char *path, const lk_hash_list_options *options,
+                                lk_status *status);
+
+lk_hash_list_info lk_hash_list_describe(const lk_hash_list *list);
+
+/* The next row, which lasts until the next call. NULL at the end, and also, with `status` filled,
+ * when the list cannot be read on. */
+const lk_listed_hash *lk_hash_list_next(lk_hash_list *list, lk_status *status);
+
+/* Accepts NULL. */
+void lk_hash_list_destroy(lk_hash_list *list);
+
+#endif
