@@ -90,7 +90,7 @@ static void store(lk_model *model, lk_model_collection *collection, const lk_ref
     added->lease_until_ms = lease_ms != 0 ? model->now_ms + lease_ms : 0;
     added->exported = (lk_reference){
         .id = lk_arena_copy(kept, given->id),
-        .picture = lk_hash_picture(kept, added->signature, words),
+        .picture = lk_hex_picture(kept, added->signature, words),
         .payload = lk_arena_copy(kept, given->payload),
         .sha256 = given->sha256.size > 0 ? lk_arena_copy(kept, given->sha256)
                                          : lk_picture_sha256(kept, given->picture),
@@ -239,7 +239,7 @@ static lk_result score(lk_model *model, lk_model_collection *collection,
     lk_picture_signature(algorithm, request->picture, signature);
     bool is_hash = request->picture.form == LK_PICTURE_HASH;
     lk_score_result result = {
-        .hash = lk_hash_picture(&model->answer, signature, algorithm->signature_words).bytes,
+        .hash = lk_hex_picture(&model->answer, signature, algorithm->signature_words).bytes,
         .quality = is_hash ? 100 : lk_quality(request->picture.bytes.data),
         .verdict = LK_VERDICT_NEW,
     };

@@ -37,7 +37,7 @@ lk_picture lk_featureless_thumbnail(lk_arena *arena, size_t copy) {
     return (lk_picture){LK_PICTURE_THUMBNAIL, {pixels, LK_THUMBNAIL_BYTES}};
 }
 
-lk_picture lk_hash_picture(lk_arena *arena, const uint64_t *signature, size_t words) {
+lk_picture lk_hex_picture(lk_arena *arena, const uint64_t *signature, size_t words) {
     char *hex = lk_arena_take(arena, words * WORD_DIGITS + 1);
     for (size_t i = 0; i < words; i++) {
         uint64_t rest = signature[i];
@@ -51,7 +51,7 @@ lk_picture lk_hash_picture(lk_arena *arena, const uint64_t *signature, size_t wo
 lk_picture lk_random_hash(lk_arena *arena, size_t subject) {
     uint64_t random = subject;
     uint64_t word = lk_random_word(&random);
-    return lk_hash_picture(arena, &word, 1);
+    return lk_hex_picture(arena, &word, 1);
 }
 
 void lk_picture_signature(const lk_algorithm *algorithm, lk_picture picture, uint64_t *signature) {

@@ -13,7 +13,7 @@ lk_picture lk_thumbnail(lk_arena *arena, size_t subject, size_t copy);
 /* All but blank. */
 lk_picture lk_featureless_thumbnail(lk_arena *arena, size_t copy);
 
-lk_picture lk_hash_picture(lk_arena *arena, const uint64_t *signature, size_t words);
+lk_picture lk_hex_picture(lk_arena *arena, const uint64_t *signature, size_t words);
 
 /* A pHash that is unlike those of other subjects. */
 lk_picture lk_random_hash(lk_arena *arena, size_t subject);

@@ -55,7 +55,7 @@ static lk_picture any_hash(lk_workload *workload, const lk_algorithm *algorithm,
             signature[word] ^= UINT64_C(1) << below(workload, 64);
         }
     }
-    return lk_hash_picture(&workload->arena, signature, algorithm->signature_words);
+    return lk_hex_picture(&workload->arena, signature, algorithm->signature_words);
 }
 
 static lk_picture any_picture(lk_workload *workload, const lk_algorithm *algorithm) {
@@ -81,7 +81,7 @@ static lk_reference any_reference(lk_workload *workload, const lk_algorithm *alg
             uint64_t signature[LK_MAX_SIGNATURE_WORDS];
             lk_picture_signature(algorithm, reference.picture, signature);
             reference.picture =
-                lk_hash_picture(&workload->arena, signature, algorithm->signature_words);
+                lk_hex_picture(&workload->arena, signature, algorithm->signature_words);
         }
     }
     return reference;
