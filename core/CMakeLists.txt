@@ -23,7 +23,7 @@ find_library(LOOKALIKE_CRYPTO_LIBRARY crypto REQUIRED)
 find_path(LOOKALIKE_CRYPTO_HEADERS openssl/sha.h REQUIRED)
 
 add_library(lookalike_core STATIC
-  hash/algorithm.c hash/phash.c hash/signature.c
+  hash/algorithm.c hash/phash.c hash/shrink.c hash/signature.c
   index/change.c index/compact.c index/expiry.c index/nearest.c index/part.c index/search.c
   index/view.c
   collection/changes.c collection/check.c collection/collection.c collection/edit.c

@@ -34,7 +34,7 @@ LK_INLINE uint8_t filter(const uint8_t *centre, ptrdiff_t step, const int32_t *w
     return (uint8_t)(sum > 255 ? 255 : sum);
 }
 
-static void resize(const uint8_t *pixels, uint8_t small[LK_SMALL_SIDE][LK_SMALL_SIDE]) {
+static void resize(const uint8_t *pixels, uint8_t *small) {
     uint8_t narrow[(LK_TAPS + LK_SIDE + LK_TAPS) * LK_SMALL_SIDE] = {0};
     uint8_t row[LK_TAPS + LK_SIDE + LK_TAPS] = {0};
     for (size_t y = 0; y < LK_SIDE; y++) {
@@ -47,22 +47,20 @@ static void resize(const uint8_t *pixels, uint8_t small[LK_SMALL_SIDE][LK_SMALL_
     for (size_t y = 0; y < LK_SMALL_SIDE; y++) {
         const uint8_t *centres = narrow + (LK_TAPS + 2 * y) * LK_SMALL_SIDE;
         for (size_t x = 0; x < LK_SMALL_SIDE; x++) {
-            small[y][x] = filter(centres + x, LK_SMALL_SIDE, lk_lanczos_weights(y));
+            small[y * LK_SMALL_SIDE + x] =
+                filter(centres + x, LK_SMALL_SIDE, lk_lanczos_weights(y));
         }
     }
 }
 
 /* Columns go first at every level: the other order would round differently. */
-static void find_coefficients(const uint8_t *pixels, double coefficients[LK_COEFFICIENTS]) {
-    uint8_t small[LK_SMALL_SIDE][LK_SMALL_SIDE];
-    resize(pixels, small);
-
+static void find_coefficients(const uint8_t *small, double coefficients[LK_COEFFICIENTS]) {
     double rows[LK_TERMS][LK_SMALL_SIDE];
     double terms[LK_TERMS];
     for (size_t x = 0; x < LK_SMALL_SIDE; x++) {
         double column[LK_SMALL_SIDE];
         for (size_t y = 0; y < LK_SMALL_SIDE; y++) {
-            column[y] = small[y][x];
+            column[y] = small[y * LK_SMALL_SIDE + x];
         }
         transform(column, terms);
         for (size_t u = 0; u < LK_TERMS; u++) {
@@ -89,15 +87,21 @@ static double find_median(const double coefficients[LK_COEFFICIENTS]) {
     return (below + above) * 0.5;
 }
 
-static uint64_t phash(const uint8_t *pixels) {
+uint64_t lk_phash_of_small(const uint8_t *small) {
     double coefficients[LK_COEFFICIENTS];
-    find_coefficients(pixels, coefficients);
+    find_coefficients(small, coefficients);
     double limit = find_median(coefficients) + LK_MEDIAN_MARGIN;
     uint64_t hash = 0;
     for (size_t i = 0; i < LK_COEFFICIENTS; i++) {
         hash = hash << 1 | (coefficients[i] > limit);
     }
     return hash;
+}
+
+static uint64_t phash(const uint8_t *pixels) {
+    uint8_t small[LK_SMALL_SIDE * LK_SMALL_SIDE];
+    resize(pixels, small);
+    return lk_phash_of_small(small);
 }
 
 LK_INLINE uint32_t add_steps(const uint8_t *first, const uint8_t *second, size_t count) {

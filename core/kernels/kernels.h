@@ -3,6 +3,7 @@
 #ifndef LOOKALIKE_KERNELS_KERNELS_H
 #define LOOKALIKE_KERNELS_KERNELS_H
 
+#include "kernels/rows.h"
 #include "kernels/sheet.h"
 
 typedef struct lk_kernels {
@@ -11,6 +12,40 @@ typedef struct lk_kernels {
 
     /* How much detail 64 x 64 grey pixels have, 0 to 100. */
     uint32_t (*quality)(const uint8_t *pixels);
+
+    /* Pillow's grey of `count` pixels of red, green and blue. */
+    void (*grey_row)(const uint8_t *pixels, size_t count, uint8_t *grey);
+
+    /* Adds `weight` times each pixel to its sum, modulo 2^32. */
+    void (*add_row)(const uint8_t *pixels, size_t count, uint32_t weight, uint32_t *sums);
+
+    /* Writes a row of rounded means by area for each row of a band. `scratch` is a second band. */
+    void (*average_band)(const uint32_t *band, const lk_averaging *averaging, uint32_t *scratch,
+                         uint8_t *means);
+
+    /* Resizes a row to 32 pixels. It reads under every tap, even where the weight is 0. */
+    void (*filter_row)(const uint8_t *pixels, const lk_filter *filter, uint8_t *narrow);
+
+    /* PDQ's luma of `count` pixels of 1 or 3 channels. */
+    void (*luma_row)(const uint8_t *pixels, size_t count, size_t channels, float *luma);
+
+    /* Replaces the start of each row of a band by the box's outputs. */
+    void (*smooth_band)(float *band, const lk_box *box);
+
+    /* Writes the box's outputs at 64 `places`, for each row of a band. */
+    void (*sample_band)(const float *band, const lk_box *box, const uint32_t *places,
+                        float *samples);
+
+    /* One step of running means down `count` columns, a multiple of LK_BAND_ROWS: adds `entering`
+     * to the sums, subtracts `leaving`, and then keeps `entering` in its place. */
+    void (*slide_row)(const float *entering, size_t count, float divisor, float *leaving,
+                      float *sums, float *means);
+
+    /* The PDQ hash of 64 x 64 samples, the first digits first. */
+    void (*pdq)(const float *samples, uint64_t *hash);
+
+    /* The quality of 64 x 64 samples. */
+    uint32_t (*pdq_quality)(const float *samples);
 
     /* Looks through `count` sheets, `stride` planes apart, for the first that has a lane at most
      * `bound` bits from the probe. Returns its number, with those lanes in `within` and the
@@ -29,6 +64,9 @@ typedef struct lk_kernels {
     size_t (*scan_rows)(const uint64_t *rows, size_t stride, size_t count, const uint64_t *code,
                         size_t code_words, uint32_t bound, uint32_t *distance);
 } lk_kernels;
+
+/* The pHash of 32 x 32 grey pixels. It runs once for a whole image file, so it has one form. */
+uint64_t lk_phash_of_small(const uint8_t *small);
 
 /* The table for this CPU, capped by LOOKALIKE_KERNELS. It is filled once, by the first caller. */
 const lk_kernels *lk_kernels_get(void);

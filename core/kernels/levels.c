@@ -64,6 +64,7 @@ static void use_level(lk_kernels *kernels, lk_level level) {
 #if defined(LK_BUILD_X86)
     case LK_LEVEL_AVX2:
         lk_use_hash_avx2(kernels);
+        lk_use_rows_avx2(kernels);
         lk_use_search_avx2(kernels);
         break;
     case LK_LEVEL_AVX512:
@@ -73,11 +74,13 @@ static void use_level(lk_kernels *kernels, lk_level level) {
 #elif defined(LK_BUILD_NEON)
     case LK_LEVEL_NEON:
         lk_use_hash_neon(kernels);
+        lk_use_rows_neon(kernels);
         lk_use_search_neon(kernels);
         break;
 #endif
     default:
         lk_use_hash_plain(kernels);
+        lk_use_rows_plain(kernels);
         lk_use_search_plain(kernels);
         break;
     }

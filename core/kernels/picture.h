@@ -43,6 +43,13 @@ static inline const int32_t *lk_lanczos_weights(size_t output) {
     return weights[from_edge < 3 ? from_edge : 3];
 }
 
+/* Rounds and clamps a sum of weighted pixels, which is negative if its top bit is set. */
+static inline uint8_t lk_pixel_of_sum(uint32_t sum) {
+    sum += 1U << (LK_WEIGHT_BITS - 1);
+    uint32_t pixel = sum > INT32_MAX ? 0 : sum >> LK_WEIGHT_BITS;
+    return (uint8_t)(pixel > 255 ? 255 : pixel);
+}
+
 static inline uint32_t lk_quality_of_steps(uint32_t steps) {
     return steps < LK_ENOUGH_STEPS ? steps / LK_STEPS_PER_QUALITY : LK_BEST_QUALITY;
 }
