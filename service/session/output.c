@@ -113,6 +113,9 @@ int32_t lk_wire_code(lk_code code) {
         [LK_UNIMPLEMENTED] = 12,
         [LK_UNAVAILABLE] = 14,
         [LK_DATA_LOSS] = 15,
+        [LK_UNAUTHENTICATED] = 16,
+        [LK_PERMISSION_DENIED] = 7,
+        [LK_INTERNAL] = 13,
     };
     return CODES[code];
 }

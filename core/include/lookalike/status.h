@@ -16,6 +16,10 @@ typedef enum lk_code {
     LK_UNIMPLEMENTED,
     LK_UNAVAILABLE,
     LK_DATA_LOSS,
+    LK_UNAUTHENTICATED,
+    LK_PERMISSION_DENIED,
+    /* Also stands for every gRPC status that has no code here. */
+    LK_INTERNAL,
 } lk_code;
 
 /* A zeroed status is success. A function that takes one returns false or NULL when it fails, and

@@ -1,0 +1,173 @@
+/* Every call but the scoring streams. */
+#include "rpc.h"
+
+#define COLLECTIONS "/lookalike.v1.Collections/"
+
+static const char *const METHODS[] = {
+    [LK_SCORE] = "/lookalike.v1.Scorer/Score",
+    [LK_PUT_REFERENCES] = COLLECTIONS "PutReferences",
+    [LK_GET_REFERENCE] = COLLECTIONS "GetReference",
+    [LK_SET_PAYLOAD] = COLLECTIONS "SetPayload",
+    [LK_DELETE_REFERENCES] = COLLECTIONS "DeleteReferences",
+    [LK_EXPORT_REFERENCES] = COLLECTIONS "ExportReferences",
+    [LK_CREATE_COLLECTION] = COLLECTIONS "CreateCollection",
+    [LK_GET_COLLECTION] = COLLECTIONS "GetCollection",
+    [LK_UPDATE_COLLECTION] = COLLECTIONS "UpdateCollection",
+    [LK_LIST_COLLECTIONS] = COLLECTIONS "ListCollections",
+    [LK_DELETE_COLLECTION] = COLLECTIONS "DeleteCollection",
+};
+
+/* The request may point into the response before it, which is therefore dropped last. */
+static bool ask(lk_client *client, const lk_call_options *call, lk_request request,
+                lk_bytes *response, lk_status *status) {
+    request.collection = lk_collection_of(call);
+    grpc_slice slice;
+    if (!lk_rpc_call(client, call, METHODS[request.operation], &(lk_outgoing){.request = request},
+                     &slice, status)) {
+        return false;
+    }
+    grpc_slice_unref(client->response);
+    client->response = slice;
+    *response = lk_bytes_of_slice(&client->response);
+    return true;
+}
+
+bool lk_client_score(lk_client *client, const lk_call_options *call,
+                     const lk_score_request *request, lk_score_result *result, lk_status *status) {
+    lk_bytes message;
+    if (!ask(client, call, (lk_request){LK_SCORE, .score = *request}, &message, status)) {
+        return false;
+    }
+    lk_response response;
+    if (!lk_decode_response(message, client->matches, &response) || response.failed) {
+        return lk_fail_response(client, status);
+    }
+    *result = response.result;
+    return true;
+}
+
+static bool ask_for_summary(lk_client *client, const lk_call_options *call, lk_request request,
+                            lk_collection_summary *summary, lk_status *status) {
+    lk_bytes message;
+    return ask(client, call, request, &message, status) &&
+           (summary == NULL || lk_decode_collection(message, summary) ||
+            lk_fail_response(client, status));
+}
+
+bool lk_client_create_collection(lk_client *client, const lk_call_options *call,
+                                 const lk_settings *settings, lk_collection_summary *summary,
+                                 lk_status *status) {
+    lk_request request = {LK_CREATE_COLLECTION, .settings = *settings};
+    return ask_for_summary(client, call, request, summary, status);
+}
+
+bool lk_client_get_collection(lk_client *client, const lk_call_options *call,
+                              lk_collection_summary *summary, lk_status *status) {
+    lk_request request = {.operation = LK_GET_COLLECTION};
+    return ask_for_summary(client, call, request, summary, status);
+}
+
+bool lk_client_update_collection(lk_client *client, const lk_call_options *call,
+                                 const lk_settings *settings, lk_collection_summary *summary,
+                                 lk_status *status) {
+    lk_request request = {LK_UPDATE_COLLECTION, .settings = *settings};
+    return ask_for_summary(client, call, request, summary, status);
+}
+
+bool lk_client_delete_collection(lk_client *client, const lk_call_options *call,
+                                 lk_status *status) {
+    lk_bytes message;
+    return ask(client, call, (lk_request){.operation = LK_DELETE_COLLECTION}, &message, status);
+}
+
+bool lk_client_put_references(lk_client *client, const lk_call_options *call,
+                              const lk_reference *references, size_t count, uint64_t *total,
+                              lk_status *status) {
+    lk_request request = {LK_PUT_REFERENCES, .put = {references, count}};
+    lk_bytes message;
+    return ask(client, call, request, &message, status) &&
+           (total == NULL || lk_decode_reference_count(message, total) ||
+            lk_fail_response(client, status));
+}
+
+bool lk_client_get_reference(lk_client *client, const lk_call_options *call, lk_bytes id,
+                             lk_reference *reference, lk_status *status) {
+    lk_bytes message;
+    return ask(client, call, (lk_request){LK_GET_REFERENCE, .get = {id}}, &message, status) &&
+           (lk_decode_reference(message, reference) || lk_fail_response(client, status));
+}
+
+bool lk_client_set_payload(lk_client *client, const lk_call_options *call, lk_bytes id,
+                           lk_bytes payload, lk_status *status) {
+    lk_request request = {LK_SET_PAYLOAD, .set_payload = {id, payload}};
+    lk_bytes message;
+    return ask(client, call, request, &message, status);
+}
+
+bool lk_client_delete_references(lk_client *client, const lk_call_options *call,
+                                 const lk_bytes *ids, size_t count, uint64_t *deleted,
+                                 lk_status *status) {
+    lk_request request = {LK_DELETE_REFERENCES, .remove = {ids, count}};
+    lk_bytes message;
+    return ask(client, call, request, &message, status) &&
+           (deleted == NULL || lk_decode_deleted_count(message, deleted) ||
+            lk_fail_response(client, status));
+}
+
+/* Stands between the decoder and the caller, to tell a stop from a malformed message. */
+typedef struct visitor {
+    lk_collection_callback collection;
+    lk_reference_callback reference;
+    void *context;
+    bool stopped;
+} visitor;
+
+static bool visit_collection(void *context, const lk_collection_summary *summary) {
+    visitor *visit = context;
+    visit->stopped = !visit->collection(visit->context, summary);
+    return !visit->stopped;
+}
+
+static bool visit_reference(void *context, const lk_reference *reference) {
+    visitor *visit = context;
+    visit->stopped = !visit->reference(visit->context, reference);
+    return !visit->stopped;
+}
+
+static bool fail_visit(const lk_client *client, const visitor *visit, lk_status *status) {
+    return visit->stopped ? lk_fail(status, LK_CANCELLED, "stopped", "the callback asked to stop")
+                          : lk_fail_response(client, status);
+}
+
+bool lk_client_list_collections(lk_client *client, const lk_call_options *call,
+                                lk_collection_callback callback, void *context, lk_status *status) {
+    lk_outgoing message = {.request.operation = LK_LIST_COLLECTIONS};
+    grpc_slice response;
+    if (!lk_rpc_call(client, call, METHODS[LK_LIST_COLLECTIONS], &message, &response, status)) {
+        return false;
+    }
+    visitor visit = {.collection = callback, .context = context};
+    bool listed = lk_decode_collections(lk_bytes_of_slice(&response), visit_collection, &visit) ||
+                  fail_visit(client, &visit, status);
+    grpc_slice_unref(response);
+    return listed;
+}
+
+bool lk_client_export_references(lk_client *client, const lk_call_options *call,
+                                 lk_reference_callback callback, void *context, lk_status *status) {
+    lk_outgoing message = {
+        .request = {.operation = LK_EXPORT_REFERENCES, .collection = lk_collection_of(call)}};
+    visitor visit = {.reference = callback, .context = context};
+    lk_rpc rpc;
+    bool going = lk_rpc_open(&rpc, client, call, METHODS[LK_EXPORT_REFERENCES], status) &&
+                 lk_rpc_send(&rpc, &message, true, status);
+    while (going && !rpc.drained) {
+        (void)lk_rpc_step(&rpc, true);
+        going = rpc.incoming == NULL ||
+                lk_decode_references(lk_rpc_take(&rpc), visit_reference, &visit) ||
+                fail_visit(client, &visit, status);
+    }
+    going = going && lk_rpc_finish(&rpc, status);
+    lk_rpc_close(&rpc);
+    return going;
+}

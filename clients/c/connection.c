@@ -1,0 +1,147 @@
+#include "connection.h"
+
+#if __has_include(<grpc/credentials.h>)
+#include <grpc/credentials.h>
+#else
+#include <grpc/grpc_security.h>
+#endif
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    DEFAULT_CONNECT_MS = 5000,
+    /* gRPC ignores a shorter time. */
+    LEAST_CONNECT_MS = 100,
+    /* Between attempts to connect, calls fail at once. gRPC's own pauses grow to two minutes. */
+    FIRST_PAUSE_MS = 100,
+    LONGEST_PAUSE_MS = 2000,
+};
+
+static bool check_pem(const char *name, const char *text, lk_status *status) {
+    return text == NULL || strstr(text, "-----BEGIN ") != NULL ||
+           lk_fail(status, LK_INVALID_ARGUMENT, "bad_option",
+                   "%s is not PEM text; give the file's contents, not its path", name);
+}
+
+static bool check_bearer_key(const char *key, lk_status *status) {
+    for (size_t at = 0; key != NULL && (at == 0 || key[at] != '\0'); at++) {
+        if (key[at] <= ' ' || key[at] > '~') {
+            return lk_fail(status, LK_INVALID_ARGUMENT, "bad_option",
+                           "bearer_key must be printable ASCII with no spaces, and its byte %zu is "
+                           "not",
+                           at + 1);
+        }
+    }
+    return true;
+}
+
+static bool check_options(const lk_client_options *options, lk_status *status) {
+    if (options->address != NULL && options->address[0] == '\0') {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_option",
+                       "the server's address is empty; give HOST:PORT or unix:PATH");
+    }
+    if (options->address != NULL && strncmp(options->address, "http", 4) == 0 &&
+        strstr(options->address, "://") != NULL) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_option",
+                       "the server's address is a URL, %s; give HOST:PORT or unix:PATH",
+                       options->address);
+    }
+    if ((options->tls_certificate == NULL) != (options->tls_key == NULL)) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_option",
+                       "only one of tls_certificate and tls_key is set; give both or neither");
+    }
+    return check_pem("tls_roots", options->tls_roots, status) &&
+           check_pem("tls_certificate", options->tls_certificate, status) &&
+           check_pem("tls_key", options->tls_key, status) &&
+           check_bearer_key(options->bearer_key, status) &&
+           lk_check_reserved(options->reserved, sizeof options->reserved, status);
+}
+
+static grpc_channel_credentials *create_credentials(const lk_client_options *options) {
+    if (!options->tls && options->tls_roots == NULL && options->tls_key == NULL &&
+        options->tls_server_name == NULL) {
+        return grpc_insecure_credentials_create();
+    }
+    grpc_ssl_pem_key_cert_pair pair = {options->tls_key, options->tls_certificate};
+    return grpc_ssl_credentials_create(options->tls_roots, options->tls_key ? &pair : NULL, NULL,
+                                       NULL);
+}
+
+static bool is_loopback(const char *address) {
+    return strncmp(address, "127.", 4) == 0 || strncmp(address, "localhost:", 10) == 0 ||
+           strncmp(address, "[::1]", 5) == 0;
+}
+
+static grpc_arg number_setting(const char *key, int value) {
+    return (grpc_arg){.type = GRPC_ARG_INTEGER, .key = (char *)key, .value.integer = value};
+}
+
+static grpc_channel *create_channel(const char *address, const lk_client_options *options) {
+    uint64_t connect_ms =
+        options->connect_timeout_ms != 0 ? options->connect_timeout_ms : DEFAULT_CONNECT_MS;
+    connect_ms = connect_ms < LEAST_CONNECT_MS ? LEAST_CONNECT_MS : connect_ms;
+    grpc_arg settings[] = {
+        /* Despite its name, this is the time that an attempt is given. */
+        number_setting(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
+                       connect_ms < INT_MAX ? (int)connect_ms : INT_MAX),
+        number_setting(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, FIRST_PAUSE_MS),
+        number_setting(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, LONGEST_PAUSE_MS),
+        /* gRPC would send even these to $http_proxy. */
+        number_setting(GRPC_ARG_ENABLE_HTTP_PROXY, !is_loopback(address)),
+        number_setting(GRPC_ARG_ENABLE_CHANNELZ, 0),
+        {.type = GRPC_ARG_STRING,
+         .key = GRPC_SSL_TARGET_NAME_OVERRIDE_ARG,
+         .value.string = (char *)options->tls_server_name},
+    };
+    size_t count = sizeof settings / sizeof *settings - (options->tls_server_name == NULL);
+    grpc_channel_credentials *credentials = create_credentials(options);
+    grpc_channel *channel =
+        grpc_channel_create(address, credentials, &(grpc_channel_args){count, settings});
+    grpc_channel_credentials_release(credentials);
+    return channel;
+}
+
+lk_client *lk_client_open(const lk_client_options *options, lk_status *status) {
+    static const lk_client_options DEFAULTS;
+    options = options != NULL ? options : &DEFAULTS;
+    if (!check_options(options, status)) {
+        return NULL;
+    }
+    lk_client *client = calloc(1, sizeof *client);
+    if (client == NULL) {
+        lk_fail_memory(status);
+        return NULL;
+    }
+    client->timeout_ms = options->timeout_ms;
+    client->address = strdup(options->address != NULL ? options->address : LK_DEFAULT_ADDRESS);
+    if (options->bearer_key != NULL &&
+        asprintf(&client->authorization, "Bearer %s", options->bearer_key) < 0) {
+        client->authorization = NULL;
+    }
+    if (client->address == NULL || (options->bearer_key != NULL && client->authorization == NULL)) {
+        lk_client_close(client);
+        lk_fail_memory(status);
+        return NULL;
+    }
+    grpc_init();
+    client->response = grpc_empty_slice();
+    client->channel = create_channel(client->address, options);
+    return client;
+}
+
+void lk_client_close(lk_client *client) {
+    if (client == NULL) {
+        return;
+    }
+    if (client->channel != NULL) {
+        grpc_slice_unref(client->response);
+        grpc_channel_destroy(client->channel);
+        grpc_shutdown();
+    }
+    free(client->authorization);
+    free(client->address);
+    free(client);
+}

@@ -1,0 +1,23 @@
+/* A server's collection as the judge of `dedupe --server`. */
+#ifndef LOOKALIKE_CLI_REMOTE_JUDGE_H
+#define LOOKALIKE_CLI_REMOTE_JUDGE_H
+
+#include "../options.h"
+
+#include <lookalike/dedupe.h>
+
+typedef struct lk_remote_judge lk_remote_judge;
+
+/* Connects to the collection that the flags name. One that is missing is created from the flags,
+ * with `default_algorithm` if they give none. Flags that contradict an existing one are refused,
+ * but for --threshold: it becomes the `max_distance` of each request that has none.
+ *
+ * `settings` gets the collection's, with that threshold. `judge`, and the reason of any status that
+ * it gives, last until the close. */
+lk_remote_judge *lk_remote_judge_open(const lk_cli_options *options, uint32_t default_algorithm,
+                                      lk_judge *judge, lk_settings *settings, lk_status *status);
+
+/* Accepts NULL. */
+void lk_remote_judge_close(lk_remote_judge *remote);
+
+#endif

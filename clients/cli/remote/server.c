@@ -1,0 +1,105 @@
+#include "server.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { DEFAULT_TIMEOUT_MS = 300 * 1000 };
+
+const char *lk_algorithm_word(uint32_t algorithm) {
+    static const char *const WORDS[] = {"unknown", "phash", "pdq", "robust"};
+    return WORDS[algorithm < sizeof WORDS / sizeof *WORDS ? algorithm : 0];
+}
+
+const char *lk_decoding_word(uint32_t decoding) {
+    static const char *const WORDS[] = {"unknown", "displayed", "compatible"};
+    return WORDS[decoding < sizeof WORDS / sizeof *WORDS ? decoding : 0];
+}
+
+bool lk_remote_open(lk_remote *remote, const lk_cli_options *options, lk_status *status) {
+    *remote = (lk_remote){.call.collection = options->collection ? options->collection : "default"};
+    /* The server would take it for "default", which a script with an unset variable cannot mean. */
+    if (remote->call.collection[0] == '\0') {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_collection_name",
+                       "the collection's name is empty");
+    }
+    lk_client_options connection = {
+        .address = options->server,
+        .timeout_ms = options->timeout_ms != 0 ? options->timeout_ms : DEFAULT_TIMEOUT_MS};
+    remote->client = lk_client_open(&connection, status);
+    return remote->client != NULL;
+}
+
+static bool check_word(const lk_remote *remote, const char *setting, const char *has,
+                       const char *wanted, lk_status *status) {
+    return has == wanted ||
+           lk_fail(status, LK_FAILED_PRECONDITION, "other_settings",
+                   "the collection %s has the %s %s, not %s, and that cannot change; name another "
+                   "with --collection",
+                   remote->call.collection, setting, has, wanted);
+}
+
+static bool check_number(const lk_remote *remote, const char *flag, uint64_t has, uint64_t wanted,
+                         lk_status *status) {
+    return has == wanted ||
+           lk_fail(status, LK_FAILED_PRECONDITION, "other_settings",
+                   "the collection %s has %s %" PRIu64 ", not %" PRIu64
+                   "; leave the flag out, or use `lookalike collections update`",
+                   remote->call.collection, flag, has, wanted);
+}
+
+static bool check_flags(const lk_remote *remote, const lk_settings *flags, lk_status *status) {
+    const lk_settings *has = &remote->settings;
+    return (flags->algorithm == 0 ||
+            check_word(remote, "algorithm", lk_algorithm_word(has->algorithm),
+                       lk_algorithm_word(flags->algorithm), status)) &&
+           (flags->decoding == 0 || check_word(remote, "decoding", lk_decoding_word(has->decoding),
+                                               lk_decoding_word(flags->decoding), status)) &&
+           (!flags->has_threshold ||
+            check_number(remote, "--threshold", has->threshold, flags->threshold, status)) &&
+           (flags->ttl_seconds == 0 ||
+            check_number(remote, "--ttl", has->ttl_seconds, flags->ttl_seconds, status)) &&
+           (flags->max_references == 0 ||
+            check_number(remote, "--max-references", has->max_references, flags->max_references,
+                         status));
+}
+
+static bool create(lk_remote *remote, const lk_settings *fresh, lk_collection_summary *summary,
+                   lk_status *status) {
+    lk_status failure;
+    if (lk_client_create_collection(remote->client, &remote->call, fresh, summary, &failure)) {
+        fprintf(stderr, "lookalike: created the collection %s: %s, %s decoding, threshold %u\n",
+                remote->call.collection, lk_algorithm_word(summary->settings.algorithm),
+                lk_decoding_word(summary->settings.decoding), summary->settings.threshold);
+        return true;
+    }
+    if (failure.code == LK_ALREADY_EXISTS) {
+        return lk_client_get_collection(remote->client, &remote->call, summary, status);
+    }
+    *status = failure;
+    return false;
+}
+
+bool lk_remote_join(lk_remote *remote, const lk_settings *flags, const lk_settings *fresh,
+                    lk_status *status) {
+    lk_collection_summary summary;
+    lk_status failure;
+    if (!lk_client_get_collection(remote->client, &remote->call, &summary, &failure)) {
+        if (failure.code != LK_NOT_FOUND || fresh == NULL) {
+            *status = failure;
+            return false;
+        }
+        if (!create(remote, fresh, &summary, status)) {
+            return false;
+        }
+    }
+    remote->settings = summary.settings;
+    return check_flags(remote, flags, status);
+}
+
+void lk_remote_close(lk_remote *remote, lk_status *status) {
+    if (status != NULL && status->code != LK_OK) {
+        status->reason = "remote_failure";
+    }
+    lk_client_close(remote->client);
+    remote->client = NULL;
+}

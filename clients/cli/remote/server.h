@@ -1,0 +1,32 @@
+/* The server and the collection that a command's flags name. */
+#ifndef LOOKALIKE_CLI_REMOTE_SERVER_H
+#define LOOKALIKE_CLI_REMOTE_SERVER_H
+
+#include "../options.h"
+
+#include <lookalike/client.h>
+
+typedef struct lk_remote {
+    lk_client *client;
+    /* Its collection is never NULL. */
+    lk_call_options call;
+    /* Filled by lk_remote_join. */
+    lk_settings settings;
+} lk_remote;
+
+/* Close `remote` even if this fails. */
+bool lk_remote_open(lk_remote *remote, const lk_cli_options *options, lk_status *status);
+
+/* Fetches the collection's settings, and fails if they contradict any that `flags` sets. A missing
+ * collection is created with `fresh`, or is an error if that is NULL. */
+bool lk_remote_join(lk_remote *remote, const lk_settings *flags, const lk_settings *fresh,
+                    lk_status *status);
+
+/* `status` is kept usable, though its reason may have been the client's. Accepts NULL for it. */
+void lk_remote_close(lk_remote *remote, lk_status *status);
+
+/* As flags and output spell them; "unknown" for a later server's. */
+const char *lk_algorithm_word(uint32_t algorithm);
+const char *lk_decoding_word(uint32_t decoding);
+
+#endif
