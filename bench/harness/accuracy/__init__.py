@@ -1,0 +1,1 @@
+"""The pictures and the methods that the accuracy benchmarks compare."""

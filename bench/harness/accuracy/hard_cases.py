@@ -1,0 +1,144 @@
+"""Families of pictures that are distinct to a person, and share most of their look."""
+
+import math
+from collections.abc import Callable
+from random import Random
+
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageOps
+
+from . import screens
+from .edits import scaled
+from .lettering import WORDS, colour, font, words
+
+# Takes a photo that no other member has, and one that the whole family has.
+Family = Callable[[Random, Image.Image, Image.Image], Image.Image]
+
+# Half the width, at heights from the top (0) to the bottom (1), for a height of 1.
+OUTLINES = {
+    "bottle": [(0, 0.05), (0.22, 0.05), (0.38, 0.16), (0.98, 0.16), (1, 0.14)],
+    "can": [(0, 0.24), (0.05, 0.28), (0.95, 0.28), (1, 0.24)],
+    "box": [(0, 0.38), (1, 0.38)],
+    "tube": [(0, 0.2), (0.84, 0.11), (0.85, 0.08), (1, 0.08)],
+    "vase": [(0, 0.16), (0.15, 0.1), (0.4, 0.28), (0.6, 0.3), (1, 0.14)],
+    "shirt": [(0, 0.12), (0.08, 0.32), (0.34, 0.48), (0.4, 0.36), (0.34, 0.28), (1, 0.29)],
+}
+
+
+def draw_mark(draw: ImageDraw.ImageDraw, random: Random, x: float, y: float, radius: float) -> None:
+    for layer in range(random.randint(2, 4)):
+        reach = radius * (random.uniform(0.3, 0.7) if layer else 1)
+        centre_x, centre_y = (at + random.uniform(-1, 1) * (radius - reach) for at in (x, y))
+        box = centre_x - reach, centre_y - reach, centre_x + reach, centre_y + reach
+        ink = "white" if layer and random.random() < 0.4 else colour(random)
+        shape, angle = random.randrange(4), random.randrange(0, 360, 15)
+        if shape == 0:
+            draw.ellipse(box, ink)
+        elif shape == 1:
+            draw.arc(box, angle, angle + random.randint(150, 320), ink, round(reach * 0.35))
+        else:
+            corners = random.randint(3, 6)
+            draw.regular_polygon((centre_x, centre_y, reach), corners, angle, ink)
+
+
+def logo(random: Random) -> Image.Image:
+    picture = Image.new("RGB", (800, 800), "white")
+    draw = ImageDraw.Draw(picture)
+    name, ink = "".join(random.choices(WORDS, k=2))[:9].title(), colour(random, 0.1, 0.6)
+    layout = random.choice(["above", "beside", "letter"])
+    if layout == "above":
+        draw_mark(draw, random, 400, 320, random.uniform(130, 210))
+        draw.text((400, 610), name, ink, font(random.randint(80, 120)), "mm", stroke_width=2)
+    elif layout == "beside":
+        draw_mark(draw, random, 160, 400, random.uniform(80, 110))
+        draw.text((290, 400), name, ink, font(random.randint(80, 100)), "lm", stroke_width=2)
+    else:
+        draw_mark(draw, random, 400, 400, random.uniform(220, 320))
+        draw.text((400, 400), name[:2], ink, font(random.randint(180, 280)), "mm", stroke_width=6)
+    return picture.reduce(2)
+
+
+def product(random: Random, photo: Image.Image, _: Image.Image) -> Image.Image:
+    """A lit object with a printed label, and its shadow."""
+    side, height, stretch = 500, random.uniform(340, 440), random.uniform(0.8, 1.15)
+    outline = OUTLINES[random.choice(list(OUTLINES))]
+    top, middle = (side - height) / 2, side / 2
+    right = [(middle + half * height * stretch, top + y * height) for y, half in outline]
+    mask = Image.new("L", (side, side))
+    ImageDraw.Draw(mask).polygon(right + [(side - x, y) for x, y in reversed(right)], 255)
+    reach = max(x for x, _ in right) - middle
+
+    body = Image.new("RGB", (side, side), colour(random, 0.15))
+    size = round(reach * random.uniform(1, 1.8)), round(height * random.uniform(0.2, 0.4))
+    label_top = round(top + height * random.uniform(0.3, 0.5))
+    body.paste(ImageOps.fit(photo, size), ((side - size[0]) // 2, label_top))
+    name = words(random, 1, 1).upper()
+    ImageDraw.Draw(body).text((middle, label_top - 18), name, "white", font(22), "mm")
+    lit = middle + reach * random.uniform(-0.5, 0.5)
+    light = bytes(round(200 + 55 * math.cos(min(abs(x - lit) / reach * 2, 3))) for x in range(side))
+    shading = Image.frombytes("L", (side, 1), light).resize(body.size).convert("RGB")
+
+    picture = Image.new("RGB", body.size, "white")
+    shadow = middle - reach, top + height - 10, middle + reach, top + height + 12
+    ImageDraw.Draw(picture).ellipse(shadow, "#c8c8c8")
+    picture = picture.filter(ImageFilter.BoxBlur(6))
+    picture.paste(ImageChops.multiply(body, shading), mask=mask.filter(ImageFilter.BoxBlur(1)))
+    return picture
+
+
+def meme(_: Random, photo: Image.Image, __: Image.Image) -> Image.Image:
+    """The same words above and upon another picture."""
+    picture = Image.new("RGB", (500, 520), "white")
+    picture.paste(ImageOps.fit(photo, (480, 380)), (10, 130))
+    draw = ImageDraw.Draw(picture)
+    draw.text((14, 14), "Nobody:\nAbsolutely nobody:\nMe on a Monday morning:", "black", font(30))
+    draw.text(
+        (250, 470), "EVERY SINGLE TIME", "white", font(46), "mm", stroke_width=3, stroke_fill=0
+    )
+    return picture
+
+
+def meme_panels(_: Random, photo: Image.Image, shared: Image.Image) -> Image.Image:
+    """The left half is the template's own, and the right half is another picture."""
+    picture = Image.new("RGB", (600, 460), "white")
+    picture.paste(ImageOps.fit(shared, (297, 400)), (0, 60))
+    picture.paste(ImageOps.fit(photo, (297, 400)), (303, 60))
+    for x, heading in ((150, "What I ordered"), (450, "What I got")):
+        ImageDraw.Draw(picture).text((x, 30), heading, "black", font(32), "mm")
+    return picture
+
+
+def dark(random: Random, photo: Image.Image, _: Image.Image) -> Image.Image:
+    """Underexposed throughout, or lit in one place as by a lamp."""
+    gamma, gain = random.uniform(1.5, 3), random.uniform(0.15, 0.5)
+    picture = ImageOps.contain(photo, (500, 500))
+    picture = picture.point([round(255 * gain * (v / 255) ** gamma) for v in range(256)] * 3)
+    if random.random() < 0.5:
+        return picture
+    x, y, spread = random.uniform(8, 24), random.uniform(8, 24), random.uniform(6, 12)
+    distances = (math.hypot(column - x, row - y) for row in range(32) for column in range(32))
+    light = bytes(round(255 * math.exp(-((distance / spread) ** 2))) for distance in distances)
+    lamp = Image.frombytes("L", (32, 32), light).resize(picture.size).convert("RGB")
+    return ImageChops.multiply(picture.point(lambda level: level * 2), lamp)
+
+
+def drawn(make: Callable[[Random], Image.Image]) -> Family:
+    return lambda random, _, __: make(random)
+
+
+FAMILIES: dict[str, Family] = {
+    "pages": drawn(screens.page),
+    "chat": drawn(screens.chat),
+    "table": drawn(screens.table),
+    "code": drawn(screens.code),
+    "logos": drawn(logo),
+    "products": product,
+    "meme": meme,
+    "meme-panels": meme_panels,
+    "dark": dark,
+}
+
+
+def shared_again(picture: Image.Image, random: Random) -> tuple[Image.Image, int]:
+    """A smaller copy, and the JPEG quality to save it at."""
+    copy = scaled(picture, random.uniform(0.5, 0.9), Image.Resampling.BICUBIC)
+    return copy, random.randint(60, 90)
