@@ -4,6 +4,8 @@
 
 #include <lookalike/scan.h>
 
+#include <stdio.h>
+
 typedef enum lk_format { LK_FORMAT_TEXT, LK_FORMAT_JSONL, LK_FORMAT_CSV, LK_FORMAT_TSV } lk_format;
 
 /* A flag that was not given is 0 or NULL, and the command supplies the default. */
@@ -15,6 +17,7 @@ typedef struct lk_cli_options {
     /* --algorithm, --compatible, --threshold, --ttl and --max-references. */
     lk_settings settings;
     lk_format format;
+    bool has_format;
     size_t jobs;
     uint64_t max_pixels;
     size_t decode_bytes;
@@ -37,6 +40,35 @@ typedef struct lk_cli_options {
     const char *id_column;
     const char *hash_column;
     const char *notation;
+
+    bool help;
 } lk_cli_options;
+
+typedef struct lk_command {
+    const char *name;
+    /* Returns the exit status. */
+    int (*run)(const lk_cli_options *options);
+    /* As the usage line shows them, such as "PATH...". */
+    const char *arguments;
+    size_t least_arguments;
+    size_t most_arguments;
+    /* The names of the flags that it takes, without dashes, and separated by spaces. */
+    const char *flags;
+    /* A line for the list of commands, and paragraphs for its own help. */
+    const char *summary;
+    const char *description;
+} lk_command;
+
+/* The index in `words`, the program's arguments, of the command's name; `count` if none is there.
+ */
+size_t lk_cli_find_command(const char *const *words, size_t count);
+
+/* `words` are the program's arguments, less its own name and the command's. They must outlast the
+ * options, which the caller releases whether or not this succeeds. */
+bool lk_cli_options_parse(lk_cli_options *options, const lk_command *command,
+                          const char *const *words, size_t count, lk_status *status);
+void lk_cli_options_release(lk_cli_options *options);
+
+void lk_cli_print_help(FILE *file, const lk_command *command);
 
 #endif

@@ -30,6 +30,15 @@ typedef struct lk_scan_options {
     void *context;
 } lk_scan_options;
 
+/* Which file on disk a path led to, and in what state. */
+typedef struct lk_file_stamp {
+    uint64_t device;
+    uint64_t inode;
+    uint64_t size;
+    uint64_t modified_ns;
+    uint64_t changed_ns;
+} lk_file_stamp;
+
 /* A picture, or something that should have been one. */
 typedef struct lk_file {
     /* Any bytes but NUL. For a member of an archive it is ARCHIVE/MEMBER. */
@@ -37,7 +46,11 @@ typedef struct lk_file {
     /* Empty for a plain file. */
     lk_bytes archive;
     lk_bytes member;
+    /* `path` made absolute, with no links among its folders. No two plain files share one. */
+    lk_bytes location;
     uint64_t size;
+    /* Of the plain file, or of the archive. */
+    lk_file_stamp stamp;
     /* Why it could not be read. The fields below mean something only if its code is LK_OK. */
     lk_status status;
     /* With LK_SCAN_HASH. */
@@ -54,14 +67,18 @@ typedef struct lk_scan_progress {
     /* Pictures that are done, failed ones included, and how many of them the cache knew. */
     uint64_t pictures;
     uint64_t cached;
-    /* Files that are not pictures. */
+    /* Files that are not pictures. Among them are the links to folders that were found in folders,
+     * and the archives that were found in archives: neither is entered. */
     uint64_t skipped;
+    uint64_t folder_links;
+    uint64_t inner_archives;
     /* Bytes of plain files and of archives. The total grows until `total_is_final`. */
     uint64_t bytes_done;
     uint64_t bytes_total;
     bool total_is_final;
 } lk_scan_progress;
 
+/* Fails if none of the paths exists. Otherwise a missing one comes back as a failed picture. */
 lk_scan *lk_scan_start(const lk_scan_options *options, lk_status *status);
 
 /* Waits for the next picture, which lasts until the next call. NULL at the end, and also, with
@@ -71,6 +88,10 @@ const lk_file *lk_scan_next(lk_scan *scan, lk_status *status);
 /* These two may be called from any thread. After a cancel, lk_scan_next fails with LK_CANCELLED. */
 lk_scan_progress lk_scan_measure(const lk_scan *scan);
 void lk_scan_cancel(lk_scan *scan);
+
+/* Writes what the cache has not yet. A cache that fails does not stop the scan: this tells of it.
+ */
+bool lk_scan_save(lk_scan *scan, lk_status *status);
 
 /* Stops the threads, and saves the cache. Accepts NULL. */
 void lk_scan_destroy(lk_scan *scan);

@@ -9,4 +9,7 @@
 bool lk_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
                      lk_status *status);
 
+/* Readies a condition whose timed waits go by the clock of lk_monotonic_ns. */
+void lk_condition_init(pthread_cond_t *condition);
+
 #endif

@@ -1,0 +1,8 @@
+# What the commands share.
+add_library(lookalike_cli STATIC interrupt.c message.c options.c progress.c scanning.c)
+target_include_directories(lookalike_cli PUBLIC .)
+target_link_libraries(lookalike_cli PUBLIC lookalike_core)
+
+add_executable(lookalike main.c commands.c)
+target_compile_definitions(lookalike PRIVATE LOOKALIKE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(lookalike PRIVATE lookalike_cli)

@@ -1,0 +1,5 @@
+#include "commands.h"
+
+const lk_command lk_commands[] = {
+    {0},
+};

@@ -1,0 +1,183 @@
+#include "progress.h"
+
+#include "interrupt.h"
+
+#include <lookalike/clock.h>
+#include <lookalike/thread.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum { TICK_NS = 100000000, GRACE_TICKS = 20, LINE_BYTES = 160, WIDEST_BAR = 30 };
+
+struct lk_progress {
+    lk_activity (*measure)(void *context);
+    void (*cancel)(void *context);
+    void *context;
+    bool is_shown;
+    bool shares_terminal;
+    const char *label;
+    uint64_t started_ns;
+    /* Guarded by the lock of stderr. */
+    bool is_drawn;
+
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t stop;
+    bool stopping;
+};
+
+bool lk_progress_is_shown(void) {
+    const char *terminal = getenv("TERM");
+    return isatty(STDERR_FILENO) && (terminal == NULL || strcmp(terminal, "dumb") != 0);
+}
+
+static int terminal_columns(void) {
+    struct winsize size;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+static void write_time_left(char *text, size_t size, double seconds) {
+    unsigned whole = seconds < 3.6e6 ? (unsigned)seconds + 1 : 3600000;
+    if (whole >= 3600) {
+        (void)snprintf(text, size, "%u:%02u:%02u", whole / 3600, whole / 60 % 60, whole % 60);
+    } else {
+        (void)snprintf(text, size, "%u:%02u", whole / 60, whole % 60);
+    }
+}
+
+static void compose(char *line, const lk_activity *activity, double seconds, int columns) {
+    char counts[80];
+    (void)snprintf(counts, sizeof counts, "%" PRIu64 " %s, %.0f/s", activity->count,
+                   activity->label, (double)activity->count / seconds);
+    if (activity->total == 0 || activity->done == 0) {
+        (void)snprintf(line, LINE_BYTES, "%s", counts);
+        return;
+    }
+    double share =
+        activity->done < activity->total ? (double)activity->done / (double)activity->total : 1;
+    char left[24];
+    write_time_left(left, sizeof left, seconds * (1 - share) / share);
+    int width = columns - 60 < 10 ? 10 : columns - 60 > WIDEST_BAR ? WIDEST_BAR : columns - 60;
+    char bar[WIDEST_BAR + 1] = {0};
+    memset(bar, '-', (size_t)width);
+    memset(bar, '#', (size_t)(share * width));
+    (void)snprintf(line, LINE_BYTES, "[%s] %3d%%  %s, %s left", bar, (int)(share * 100), counts,
+                   left);
+}
+
+static void draw(lk_progress *progress) {
+    lk_activity activity = progress->measure(progress->context);
+    uint64_t now = lk_monotonic_ns();
+    if (progress->label != NULL && strcmp(progress->label, activity.label) != 0) {
+        progress->started_ns = now - TICK_NS;
+    }
+    progress->label = activity.label;
+    int columns = terminal_columns();
+    char line[LINE_BYTES];
+    compose(line, &activity, (double)(now - progress->started_ns) / 1e9, columns);
+    /* Whoever holds the lock may be stuck on a paused terminal, and Ctrl-C must still be seen. */
+    if (ftrylockfile(stderr) == 0) {
+        (void)fprintf(stderr, "\r%.*s\033[K", columns - 1, line);
+        (void)fflush(stderr);
+        progress->is_drawn = true;
+        funlockfile(stderr);
+    }
+}
+
+/* Waits for the next tick. False once it is told to stop. */
+static bool tick(lk_progress *progress) {
+    uint64_t due = lk_monotonic_ns() + TICK_NS;
+    struct timespec deadline = {(time_t)(due / 1000000000), (long)(due % 1000000000)};
+    pthread_mutex_lock(&progress->lock);
+    while (!progress->stopping &&
+           pthread_cond_timedwait(&progress->stop, &progress->lock, &deadline) == 0) {
+    }
+    bool going_on = !progress->stopping;
+    pthread_mutex_unlock(&progress->lock);
+    return going_on;
+}
+
+static void *watch(void *argument) {
+    lk_progress *progress = argument;
+    for (int late_ticks = 0; tick(progress);) {
+        if (lk_interrupted() == 0) {
+            if (progress->is_shown) {
+                draw(progress);
+            }
+        } else if (late_ticks++ == GRACE_TICKS) {
+            lk_die_by(lk_interrupted());
+        } else if (progress->cancel != NULL) {
+            progress->cancel(progress->context);
+        }
+    }
+    return NULL;
+}
+
+static void release(lk_progress *progress) {
+    pthread_cond_destroy(&progress->stop);
+    pthread_mutex_destroy(&progress->lock);
+    free(progress);
+}
+
+lk_progress *lk_progress_start(lk_activity (*measure)(void *context), void (*cancel)(void *context),
+                               void *context, lk_status *status) {
+    lk_progress *progress = malloc(sizeof *progress);
+    if (progress == NULL) {
+        lk_fail_memory(status);
+        return NULL;
+    }
+    *progress = (lk_progress){.measure = measure,
+                              .cancel = cancel,
+                              .context = context,
+                              .is_shown = lk_progress_is_shown(),
+                              .shares_terminal = lk_progress_is_shown() && isatty(STDOUT_FILENO),
+                              .started_ns = lk_monotonic_ns()};
+    pthread_mutex_init(&progress->lock, NULL);
+    lk_condition_init(&progress->stop);
+    if (!lk_thread_start(&progress->thread, "progress", watch, progress, status)) {
+        release(progress);
+        return NULL;
+    }
+    lk_catch_interrupts();
+    return progress;
+}
+
+static void erase(lk_progress *progress) {
+    if (progress->is_drawn) {
+        (void)fputs(LK_ERASE_LINE, stderr);
+        (void)fflush(stderr);
+        progress->is_drawn = false;
+    }
+}
+
+void lk_progress_hide(lk_progress *progress) {
+    if (progress != NULL && progress->shares_terminal) {
+        flockfile(stderr);
+        erase(progress);
+    }
+}
+
+void lk_progress_show(lk_progress *progress) {
+    if (progress != NULL && progress->shares_terminal) {
+        funlockfile(stderr);
+    }
+}
+
+void lk_progress_stop(lk_progress *progress) {
+    if (progress == NULL) {
+        return;
+    }
+    pthread_mutex_lock(&progress->lock);
+    progress->stopping = true;
+    pthread_cond_signal(&progress->stop);
+    pthread_mutex_unlock(&progress->lock);
+    pthread_join(progress->thread, NULL);
+    erase(progress);
+    release(progress);
+    lk_release_interrupts();
+}

@@ -1,0 +1,49 @@
+#include "scanning.h"
+
+#include "message.h"
+
+#include <inttypes.h>
+
+bool lk_cli_limits(const lk_cli_options *options, lk_image_limits *limits, lk_status *status) {
+    *limits = (lk_image_limits){.max_pixels = options->max_pixels,
+                                .budget = lk_budget_create(options->decode_bytes, status)};
+    return limits->budget != NULL;
+}
+
+lk_activity lk_activity_of_scan(const char *label, const lk_scan_progress *scan) {
+    return (lk_activity){.label = label,
+                         .count = scan->pictures,
+                         .done = scan->bytes_done,
+                         .total = scan->total_is_final ? scan->bytes_total : 0};
+}
+
+static lk_activity measure(void *scan) {
+    lk_scan_progress progress = lk_scan_measure(scan);
+    return lk_activity_of_scan("pictures", &progress);
+}
+
+static void cancel(void *scan) {
+    lk_scan_cancel(scan);
+}
+
+lk_progress *lk_progress_of_scan(lk_scan *scan, lk_status *status) {
+    return lk_progress_start(measure, cancel, scan, status);
+}
+
+void lk_say_skipped(const lk_scan_progress *scan) {
+    uint64_t others = scan->skipped - scan->folder_links - scan->inner_archives;
+    if (others > 0) {
+        lk_say("skipped %" PRIu64 " %s", others,
+               lk_plural(others, "file that is not a picture", "files that are not pictures"));
+    }
+    if (scan->folder_links > 0) {
+        lk_say("skipped %" PRIu64 " %s; name a link on the command line to follow it",
+               scan->folder_links,
+               lk_plural(scan->folder_links, "link to a folder", "links to folders"));
+    }
+    if (scan->inner_archives > 0) {
+        lk_say("skipped %" PRIu64 " %s; unpack the outer one first", scan->inner_archives,
+               lk_plural(scan->inner_archives, "archive inside an archive",
+                         "archives inside archives"));
+    }
+}
