@@ -1,9 +1,15 @@
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(jansson REQUIRED IMPORTED_TARGET GLOBAL jansson)
+pkg_check_modules(jansson REQUIRED QUIET IMPORTED_TARGET jansson)
 find_library(LOOKALIKE_CSV_LIBRARY csv REQUIRED)
 
-add_library(lookalike_hash_list STATIC cell.c)
+# Apart from lookalike_core, so that the server links neither Jansson nor libcsv.
+add_library(lookalike_hash_list STATIC
+  cell.c columns.c detect.c names.c notation.c reader.c rows.c rows_json.c syntax.c text.c value.c)
 target_include_directories(lookalike_hash_list PRIVATE ${LOOKALIKE_CRYPTO_HEADERS})
 target_link_libraries(lookalike_hash_list
   PUBLIC lookalike_core
   PRIVATE lookalike_private PkgConfig::jansson ${LOOKALIKE_CSV_LIBRARY} ${LOOKALIKE_CRYPTO_LIBRARY})
+
+if(LOOKALIKE_TESTS)
+  lookalike_fuzzer(import tests/fuzz_import.c LIBRARIES lookalike_hash_list)
+endif()

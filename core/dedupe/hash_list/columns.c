@@ -1,0 +1,306 @@
+#include "dedupe/hash_list/layout.h"
+#include "dedupe/hash_list/value.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SAMPLE_ROWS = 1000 };
+
+typedef struct column {
+    char name[64];
+    lk_column_name meaning;
+    /* Of the sample's cells. */
+    size_t filled;
+    size_t like_hash;
+    size_t damaged;
+    size_t numbers;
+    /* It counts the rows from 0, as pandas' index does. */
+    bool counts_rows;
+} column;
+
+typedef struct survey {
+    const lk_hash_list_options *options;
+    lk_layout *layout;
+    bool has_names;
+    size_t rows;
+    /* Of the header, or else of the first row. */
+    uint64_t line;
+    size_t count;
+    column columns[LK_MAX_LIST_COLUMNS];
+} survey;
+
+/* Some columns that might have a role, and how to name them in a message. */
+typedef struct choice {
+    size_t count;
+    size_t first;
+    char names[160];
+} choice;
+
+static void name_column(survey *seen, size_t index, lk_bytes name) {
+    column *named = &seen->columns[index];
+    name = lk_trim(name);
+    snprintf(named->name, sizeof named->name, "%.*s", LK_EXCERPT(name));
+    named->meaning = lk_column_name_of(name);
+    seen->has_names = true;
+    seen->count = index < seen->count ? seen->count : index + 1;
+}
+
+/* Says whether the row has anything like a hash. */
+static bool count_row(survey *seen, const lk_rows *rows) {
+    bool has_hash = false;
+    for (size_t i = 0; i < rows->count; i++) {
+        column *counted = &seen->columns[i];
+        lk_bytes text = lk_trim(rows->cells[i].text);
+        lk_likeness likeness = lk_likeness_of(rows->cells[i]);
+        uint64_t number = 0;
+        bool is_number = lk_read_decimal(text, &number);
+        counted->filled += text.size > 0;
+        counted->like_hash += likeness == LK_LIKE_HASH;
+        counted->damaged += likeness == LK_LIKE_DAMAGED_HASH;
+        counted->numbers += is_number;
+        counted->counts_rows =
+            (seen->rows == 0 || counted->counts_rows) && is_number && number == seen->rows;
+        has_hash |= likeness != LK_UNLIKE_HASH;
+    }
+    seen->rows++;
+    return has_hash;
+}
+
+static bool take_survey(survey *seen, lk_rows *rows, lk_status *status) {
+    lk_layout *layout = seen->layout;
+    size_t narrowest = LK_MAX_LIST_COLUMNS;
+    size_t with_hash = 0;
+    lk_rows_restart(rows, layout->syntax);
+    while (with_hash < SAMPLE_ROWS && lk_rows_next(rows, status)) {
+        if (rows->line == layout->header_line) {
+            seen->line = rows->line;
+            for (size_t i = 0; i < rows->count; i++) {
+                name_column(seen, i, rows->cells[i].text);
+            }
+        } else if (rows->line >= layout->first_line && !lk_is_remark(rows)) {
+            seen->line = seen->line ? seen->line : rows->line;
+            if (seen->rows == 0 && rows->fault.code != LK_OK) {
+                return LK_FAIL_LIST(status, "line %" PRIu64 ": %s", rows->line,
+                                    rows->fault.message);
+            }
+            if (count_row(seen, rows)) {
+                with_hash++;
+                narrowest = rows->count < narrowest ? rows->count : narrowest;
+            }
+        }
+    }
+    for (void *at = json_object_iter(rows->keys); at; at = json_object_iter_next(rows->keys, at)) {
+        name_column(seen, (size_t)json_integer_value(json_object_iter_value(at)),
+                    lk_bytes_of(json_object_iter_key(at)));
+    }
+    seen->count = seen->has_names ? seen->count : narrowest;
+    layout->width = layout->syntax.kind == LK_SYNTAX_JSON ? LK_MAX_LIST_COLUMNS : seen->count;
+    return status->code == LK_OK;
+}
+
+static choice choose(const survey *seen, bool (*fits)(const survey *, const column *)) {
+    choice chosen = {.first = LK_NO_COLUMN};
+    for (size_t i = 0; i < seen->count; i++) {
+        const column *candidate = &seen->columns[i];
+        if (fits(seen, candidate)) {
+            size_t used = strlen(chosen.names);
+            char number[24];
+            snprintf(number, sizeof number, "%zu", i + 1);
+            snprintf(chosen.names + used, sizeof chosen.names - used, "%s%s", used ? ", " : "",
+                     candidate->name[0] ? candidate->name : number);
+            chosen.first = chosen.count++ ? chosen.first : i;
+        }
+    }
+    return chosen;
+}
+
+static bool is_used(const survey *seen, const column *candidate) {
+    (void)seen;
+    return candidate->filled > 0 || candidate->name[0] != 0;
+}
+
+static bool is_mostly(const column *candidate, size_t count) {
+    return count > 0 && 2 * count >= candidate->filled;
+}
+
+static bool is_named_hash(const survey *seen, const column *candidate) {
+    (void)seen;
+    return candidate->meaning.role == LK_ROLE_HASH;
+}
+
+static bool is_named_and_like_hash(const survey *seen, const column *candidate) {
+    return is_named_hash(seen, candidate) && candidate->like_hash > 0;
+}
+
+static bool is_named_for_algorithm(const survey *seen, const column *candidate) {
+    return is_named_hash(seen, candidate) && seen->options->algorithm != 0 &&
+           candidate->meaning.detail == seen->options->algorithm;
+}
+
+static bool is_free(const survey *seen, const column *candidate) {
+    size_t index = (size_t)(candidate - seen->columns);
+    return candidate->filled > 0 && index != seen->layout->columns[LK_ROLE_HASH] &&
+           index != seen->layout->columns[LK_ROLE_ID] &&
+           (!seen->has_names || candidate->meaning.role == LK_ROLE_UNKNOWN);
+}
+
+static bool is_like_hash(const survey *seen, const column *candidate) {
+    return is_free(seen, candidate) && candidate->like_hash > 0 &&
+           is_mostly(candidate, candidate->like_hash + candidate->damaged);
+}
+
+static bool is_like_any_hash(const survey *seen, const column *candidate) {
+    return is_free(seen, candidate) && candidate->like_hash + candidate->damaged > 0;
+}
+
+static bool may_be_id(const survey *seen, const column *candidate) {
+    bool is_index = candidate->name[0] == 0 || strcmp(candidate->name, "Unnamed: 0") == 0 ||
+                    strcmp(candidate->name, "index") == 0;
+    return is_free(seen, candidate) && !(seen->has_names && is_index && candidate->counts_rows);
+}
+
+static bool may_be_text_id(const survey *seen, const column *candidate) {
+    return may_be_id(seen, candidate) && candidate->numbers < candidate->filled;
+}
+
+static bool find_asked(const survey *seen, lk_role role, const char *asked, lk_status *status) {
+    size_t *found = &seen->layout->columns[role];
+    if (asked == NULL) {
+        return true;
+    }
+    for (size_t i = 0; i < seen->count; i++) {
+        if (seen->columns[i].name[0] && lk_same_name(lk_bytes_of(seen->columns[i].name), asked)) {
+            *found = i;
+            return true;
+        }
+    }
+    uint64_t number = 0;
+    if (lk_read_decimal(lk_bytes_of(asked), &number) && number >= 1 && number <= seen->count) {
+        *found = (size_t)number - 1;
+        return true;
+    }
+    return LK_FAIL_LIST(status,
+                        "line %" PRIu64 ": --%s-column is \"%.60s\", but the columns are: %s",
+                        seen->line, lk_role_name(role), asked, choose(seen, is_used).names);
+}
+
+static bool find_hash(const survey *seen, lk_status *status) {
+    choice chosen = choose(seen, is_named_hash);
+    if (chosen.count > 1) {
+        choice narrower = choose(seen, is_named_for_algorithm);
+        narrower = narrower.count ? narrower : choose(seen, is_named_and_like_hash);
+        chosen = narrower.count ? narrower : chosen;
+    }
+    /* A key can be a file's name, as in {"a.jpg": "HASH"}, so in JSON only a name will do. */
+    bool json = seen->layout->syntax.kind == LK_SYNTAX_JSON;
+    if (chosen.count == 0 && !json) {
+        chosen = choose(seen, is_like_hash);
+        chosen = chosen.count ? chosen : choose(seen, is_like_any_hash);
+    }
+    if (chosen.count > 1) {
+        return LK_FAIL_LIST(status,
+                            "line %" PRIu64 ": each of the columns %s could be the hash. Choose "
+                            "one with --hash-column",
+                            seen->line, chosen.names);
+    }
+    if (chosen.count == 0) {
+        return LK_FAIL_LIST(status,
+                            "line %" PRIu64 ": found no %s of pHash, PDQ or robust hashes among: "
+                            "%s. If there is one, name it with --hash-column",
+                            seen->line, json ? "key" : "column", choose(seen, is_used).names);
+    }
+    const column *found = &seen->columns[chosen.first];
+    seen->layout->columns[LK_ROLE_HASH] = chosen.first;
+    seen->layout->named_algorithm = is_named_hash(seen, found) ? found->meaning.detail : 0;
+    return true;
+}
+
+static bool find_id(const survey *seen, lk_status *status) {
+    size_t *found = &seen->layout->columns[LK_ROLE_ID];
+    for (size_t i = 0; seen->has_names && i < seen->count; i++) {
+        lk_column_name meaning = seen->columns[i].meaning;
+        if (meaning.role == LK_ROLE_ID && i != seen->layout->columns[LK_ROLE_HASH] &&
+            (*found == LK_NO_COLUMN || meaning.detail < seen->columns[*found].meaning.detail)) {
+            *found = i;
+        }
+    }
+    if (*found != LK_NO_COLUMN) {
+        return true;
+    }
+    choice chosen = choose(seen, may_be_text_id);
+    chosen = chosen.count ? chosen : choose(seen, may_be_id);
+    *found = chosen.first;
+    return chosen.count <= 1 ||
+           LK_FAIL_LIST(status,
+                        "line %" PRIu64 ": each of the columns %s could be the id. Choose one with "
+                        "--id-column",
+                        seen->line, chosen.names);
+}
+
+static void find_details(const survey *seen, lk_rows *rows) {
+    size_t *columns = seen->layout->columns;
+    for (size_t i = 0; seen->has_names && i < seen->count; i++) {
+        lk_role role = seen->columns[i].meaning.role;
+        if (role >= LK_ROLE_PAYLOAD && role < LK_ROLES && i != columns[LK_ROLE_HASH]) {
+            columns[role] = i;
+        }
+    }
+    /* Other lists have a quality too, but not on our scale. */
+    bool printed = seen->has_names && strcmp(seen->layout->hash_name, "hash") == 0 &&
+                   columns[LK_ROLE_QUALITY] != LK_NO_COLUMN &&
+                   columns[LK_ROLE_ID] != LK_NO_COLUMN &&
+                   lk_same_name(lk_bytes_of(seen->columns[columns[LK_ROLE_ID]].name), "path");
+    seen->layout->from_lookalike = printed || columns[LK_ROLE_VERDICT] != LK_NO_COLUMN ||
+                                   columns[LK_ROLE_STORED_AT] != LK_NO_COLUMN ||
+                                   columns[LK_ROLE_DECODING] != LK_NO_COLUMN;
+    if (!seen->layout->from_lookalike) {
+        columns[LK_ROLE_QUALITY] = LK_NO_COLUMN;
+    }
+    /* A key need not be in the first rows. */
+    for (lk_role role = LK_ROLE_PAYLOAD; rows->keys != NULL && role < LK_ROLE_QUALITY; role++) {
+        size_t index = lk_rows_column_of_key(rows, lk_role_name(role));
+        if (columns[role] == LK_NO_COLUMN && index != columns[LK_ROLE_HASH]) {
+            columns[role] = index;
+        }
+    }
+}
+
+static bool assign(survey *seen, lk_rows *rows, lk_status *status) {
+    lk_layout *layout = seen->layout;
+    const lk_hash_list_options *options = seen->options;
+    if (layout->syntax.kind == LK_SYNTAX_PRINTED) {
+        name_column(seen, 0, lk_bytes_of("hash"));
+        name_column(seen, 1, lk_bytes_of("quality"));
+        name_column(seen, 2, lk_bytes_of("path"));
+        seen->count = layout->width = 3;
+    }
+    if (!find_asked(seen, LK_ROLE_HASH, options->hash_column, status) ||
+        !find_asked(seen, LK_ROLE_ID, options->id_column, status) ||
+        !(options->hash_column || find_hash(seen, status)) ||
+        !(options->id_column || find_id(seen, status))) {
+        return false;
+    }
+    memcpy(layout->hash_name, seen->columns[layout->columns[LK_ROLE_HASH]].name,
+           sizeof layout->hash_name);
+    find_details(seen, rows);
+    return true;
+}
+
+bool lk_layout_find_columns(lk_layout *layout, lk_rows *rows, const lk_hash_list_options *options,
+                            lk_status *status) {
+    for (size_t role = 0; role < LK_ROLES; role++) {
+        layout->columns[role] = LK_NO_COLUMN;
+    }
+    survey *seen = calloc(1, sizeof *seen);
+    if (seen == NULL) {
+        return lk_fail_memory(status);
+    }
+    seen->options = options;
+    seen->layout = layout;
+    bool found = take_survey(seen, rows, status) && (seen->line == 0 || assign(seen, rows, status));
+    free(seen);
+    return found;
+}

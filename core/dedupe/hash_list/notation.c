@@ -1,0 +1,233 @@
+#include "dedupe/hash_list/notation.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+
+#define AGAIN "Make the list again from its source, with this column as text"
+
+/* A spreadsheet keeps 15 digits, JavaScript prints 17, and a double holds 53 bits. */
+enum { BY_SPREADSHEET, BY_PRINTING, BY_DOUBLE };
+
+/* Right hashes give this much by chance once in a thousand lists of one row, and far more seldom in
+ * any other. */
+static const uint64_t ENOUGH_EVIDENCE[LK_WAYS_OF_ROUNDING] = {3, 6, 20};
+
+const char *lk_list_algorithm_name(uint32_t algorithm) {
+    return algorithm == LK_ALGORITHM_PHASH ? "pHash"
+           : algorithm == LK_ALGORITHM_PDQ ? "PDQ"
+                                           : "robust";
+}
+
+static void note(lk_example *example, const lk_value *value, uint64_t line) {
+    if (example->line == 0) {
+        example->line = line;
+        snprintf(example->text, sizeof example->text, "%s%.*s", value->negative ? "-" : "",
+                 LK_EXCERPT(value->digits));
+    }
+}
+
+static void weigh(lk_rounding *rounding, size_t length, size_t significant, size_t kept) {
+    rounding->disproved |= significant > kept;
+    rounding->evidence += length > kept ? length - kept : 0;
+}
+
+static void weigh_roundings(lk_notation *notation, const lk_value *value) {
+    size_t significant = lk_significant_digits(value->digits);
+    weigh(&notation->roundings[BY_SPREADSHEET], value->digits.size, significant, 15);
+    weigh(&notation->roundings[BY_PRINTING], value->digits.size, significant, 17);
+    size_t bits = 64 - (size_t)__builtin_clzll(value->magnitude);
+    size_t significant_bits = bits - (size_t)__builtin_ctzll(value->magnitude);
+    /* Plain pictures have hashes such as 2^63, which show nothing. */
+    if (significant_bits > 40) {
+        weigh(&notation->roundings[BY_DOUBLE], bits, significant_bits, 53);
+    }
+}
+
+void lk_notation_count(lk_notation *notation, const lk_value *value, uint64_t line) {
+    notation->counts[value->kind]++;
+    if (value->kind == LK_VALUE_EITHER || value->kind == LK_VALUE_SHORT) {
+        note(&notation->first_unclear, value, line);
+    }
+    if (value->magnitude != 0 && value->digits.size >= 16 && value->kind < LK_VALUE_EMPTY) {
+        note(&notation->first_long, value, line);
+        weigh_roundings(notation, value);
+    }
+}
+
+static lk_base base_shown(const lk_notation *notation) {
+    const uint64_t *counts = notation->counts;
+    bool hex = counts[LK_VALUE_PHASH] || counts[LK_VALUE_PDQ] || counts[LK_VALUE_ROBUST] ||
+               counts[LK_VALUE_PADDED] || counts[LK_VALUE_WRONG_LENGTH];
+    if (hex) {
+        return counts[LK_VALUE_LARGE] ? LK_BASE_MIXED : LK_BASE_HEX;
+    }
+    if (counts[LK_VALUE_LARGE] || counts[LK_VALUE_ROUND]) {
+        return LK_BASE_DECIMAL;
+    }
+    if (notation->expect_hex) {
+        return LK_BASE_HEX;
+    }
+    /* A -1 that stands for a failure does not show what the digits beside it are. */
+    bool unclear = notation->first_unclear.line != 0;
+    return counts[LK_VALUE_SMALL] && !unclear ? LK_BASE_DECIMAL : LK_BASE_UNKNOWN;
+}
+
+static bool reads_as_bits(const lk_notation *notation, lk_value_kind kind) {
+    return kind == LK_VALUE_BITS && notation->given != LK_BASE_HEX &&
+           notation->counts[LK_VALUE_PDQ] == 0;
+}
+
+/* The algorithm whose hash a value of this kind is, or 0. */
+static uint32_t algorithm_of(const lk_notation *notation, lk_value_kind kind) {
+    bool hex = notation->base == LK_BASE_HEX;
+    bool decimal = notation->base == LK_BASE_DECIMAL;
+    bool good = false;
+    switch (kind) {
+    case LK_VALUE_PHASH:
+    case LK_VALUE_PDQ:
+    case LK_VALUE_ROBUST:
+        return decimal ? 0 : (uint32_t)kind;
+    case LK_VALUE_BITS:
+        return reads_as_bits(notation, kind) ? LK_ALGORITHM_PHASH : LK_ALGORITHM_PDQ;
+    case LK_VALUE_PADDED:
+    case LK_VALUE_EITHER:
+        good = hex || decimal;
+        break;
+    case LK_VALUE_SHORT:
+    case LK_VALUE_SMALL:
+        good = decimal;
+        break;
+    case LK_VALUE_LARGE:
+        good = !hex;
+        break;
+    case LK_VALUE_ROUND:
+        good = decimal && !notation->distrust_round;
+        break;
+    default:
+        break;
+    }
+    return good ? LK_ALGORITHM_PHASH : 0;
+}
+
+static void choose_algorithm(lk_notation *notation) {
+    uint64_t rows[LK_ALGORITHM_ROBUST + 1] = {0};
+    for (lk_value_kind kind = LK_VALUE_PHASH; kind < LK_VALUE_KINDS; kind++) {
+        rows[algorithm_of(notation, kind)] += notation->counts[kind];
+    }
+    for (uint32_t algorithm = LK_ALGORITHM_PHASH; algorithm <= LK_ALGORITHM_ROBUST; algorithm++) {
+        if (rows[algorithm] > notation->good_rows) {
+            notation->good_rows = rows[algorithm];
+            notation->algorithm = algorithm;
+        }
+    }
+}
+
+static bool check_rounding(const lk_notation *notation, lk_status *status) {
+    for (size_t way = 0; way < LK_WAYS_OF_ROUNDING; way++) {
+        const lk_rounding *rounding = &notation->roundings[way];
+        if (!rounding->disproved && rounding->evidence >= ENOUGH_EVIDENCE[way]) {
+            return LK_FAIL_LIST(status,
+                                "line %" PRIu64 ": %s, like every hash in the list, has been "
+                                "rounded %s, and its last digits are lost. " AGAIN,
+                                notation->first_long.line, notation->first_long.text,
+                                way == BY_SPREADSHEET ? "to 15 digits, as by a spreadsheet"
+                                                      : "to a floating-point number");
+        }
+    }
+    return true;
+}
+
+bool lk_notation_decide(lk_notation *notation, lk_status *status) {
+    notation->base = notation->given != LK_BASE_UNKNOWN ? notation->given : base_shown(notation);
+    if (notation->base == LK_BASE_UNKNOWN && notation->first_unclear.line != 0) {
+        return LK_FAIL_LIST(status,
+                            "line %" PRIu64 ": %s could be hex or decimal, and no other row shows "
+                            "which. Pass --notation hex or --notation decimal",
+                            notation->first_unclear.line, notation->first_unclear.text);
+    }
+    if (notation->base != LK_BASE_HEX && !check_rounding(notation, status)) {
+        return false;
+    }
+    /* One right hash in 10,000 ends in four zeros. */
+    notation->distrust_round =
+        notation->given != LK_BASE_DECIMAL &&
+        notation->counts[LK_VALUE_ROUND] * 100 > notation->counts[LK_VALUE_LARGE];
+    choose_algorithm(notation);
+    return true;
+}
+
+static const char *fault_of(const lk_notation *notation, const lk_value *value) {
+    switch (value->kind) {
+    case LK_VALUE_FLOAT:
+        return "has been made a floating-point number, as by a spreadsheet, and its last digits "
+               "are lost. " AGAIN;
+    case LK_VALUE_ROUND:
+        return notation->base == LK_BASE_DECIMAL
+                   ? "seems to have been rounded to 15 digits by a spreadsheet. " AGAIN
+                     "; or, if it is right, pass --notation decimal"
+                   : "seems to have been made a number by a spreadsheet. " AGAIN;
+    case LK_VALUE_TOO_LARGE:
+        return "does not fit in 64 bits; a decimal hash is from -2^63 to 2^64 - 1";
+    case LK_VALUE_PADDED:
+    case LK_VALUE_EITHER:
+        return "could be hex or decimal, and the list has both. Write it with 0x if it is hex, or "
+               "pass --notation";
+    case LK_VALUE_SMALL:
+    case LK_VALUE_LARGE:
+        return "is a decimal, but the list is being read as hex; write it as 16 hex digits";
+    case LK_VALUE_OTHER:
+        return "is not a hash, which is hex digits or a 64-bit decimal";
+    default:
+        return "is hex, but --notation is decimal";
+    }
+}
+
+static bool explain(const lk_notation *notation, const lk_value *value, lk_bytes text,
+                    lk_status *fault) {
+    /* A long hash would crowd the advice out of the message. */
+    int shown = text.size < 70 ? (int)text.size : 70;
+    const char *start = (const char *)text.data;
+    size_t digits = value->digits.size;
+    if (value->kind == LK_VALUE_EMPTY) {
+        return LK_FAIL_LIST(fault, "the hash is missing; fill it in, or remove the row");
+    }
+    if (value->kind == LK_VALUE_SHORT || value->kind == LK_VALUE_WRONG_LENGTH) {
+        bool near = (digits > 8 && digits < 16) || (digits > 56 && digits < 64);
+        return LK_FAIL_LIST(fault, "\"%.*s\" has %zu digits; a pHash has 16 and a PDQ hash 64%s",
+                            shown, start, digits,
+                            near ? ". It is cut short, or has lost its leading zeros. " AGAIN : "");
+    }
+    uint32_t algorithm = algorithm_of(notation, value->kind);
+    if (algorithm != 0) {
+        return LK_FAIL_LIST(
+            fault,
+            "\"%.*s\" has the length of a %s hash, in a list of %s hashes; put each "
+            "kind in a list of its own",
+            shown, start, lk_list_algorithm_name(algorithm),
+            lk_list_algorithm_name(notation->algorithm));
+    }
+    return LK_FAIL_LIST(fault, "\"%.*s\" %s", shown, start, fault_of(notation, value));
+}
+
+bool lk_notation_read(const lk_notation *notation, lk_list_cell cell, char *hex, lk_status *fault) {
+    lk_value value = lk_value_of(cell);
+    uint32_t algorithm = algorithm_of(notation, value.kind);
+    if (algorithm == 0 || algorithm != notation->algorithm) {
+        return explain(notation, &value, lk_trim(cell.text), fault);
+    }
+    uint64_t number = value.negative ? 0 - value.magnitude : value.magnitude;
+    if (reads_as_bits(notation, value.kind)) {
+        for (size_t at = 0; at < value.digits.size; at++) {
+            number = number << 1 | (value.digits.data[at] & 1U);
+        }
+    } else if (value.kind <= LK_VALUE_BITS || notation->base == LK_BASE_HEX) {
+        for (size_t at = 0; at < value.digits.size; at++) {
+            hex[at] = (char)(value.digits.data[at] | 0x20);
+        }
+        hex[value.digits.size] = 0;
+        return true;
+    }
+    snprintf(hex, 17, "%016" PRIx64, number);
+    return true;
+}

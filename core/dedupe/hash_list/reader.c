@@ -1,0 +1,332 @@
+#include <lookalike/hash.h>
+#include <lookalike/hash_list.h>
+
+#include "base/text.h"
+#include "dedupe/hash_list/cell.h"
+#include "dedupe/hash_list/layout.h"
+#include "dedupe/hash_list/notation.h"
+
+#include <inttypes.h>
+#include <openssl/evp.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct lk_hash_list {
+    lk_rows rows;
+    lk_layout layout;
+    lk_notation notation;
+    lk_hash_list_info info;
+
+    /* The row in hand, and what it points to. */
+    lk_listed_hash entry;
+    lk_buffer id;
+    lk_buffer base64;
+    lk_buffer payload;
+    uint8_t sha256[LK_SHA256_BYTES];
+    char hash[LK_MAX_HASH_DIGITS + 1];
+};
+
+static lk_list_cell cell_for(const lk_hash_list *list, lk_role role) {
+    return lk_rows_cell(&list->rows, list->layout.columns[role]);
+}
+
+static lk_bytes text_for(const lk_hash_list *list, lk_role role) {
+    return lk_trim(cell_for(list, role).text);
+}
+
+static bool says(const lk_hash_list *list, lk_role role, const char *word) {
+    lk_bytes text = text_for(list, role);
+    if (text.size == 0) {
+        return false;
+    }
+    /* The names of the contract's enums. */
+    (void)(lk_skip_prefix(&text, "ALGORITHM_") || lk_skip_prefix(&text, "DECODING_"));
+    return lk_same_name(text, word);
+}
+
+static bool unescape(const lk_hash_list *list, lk_bytes cell, lk_buffer *out, lk_status *fault) {
+    lk_syntax_kind kind = list->layout.syntax.kind;
+    out->size = 0;
+    bool read = kind == LK_SYNTAX_JSON
+                    ? lk_buffer_append(out, cell.data, cell.size)
+                    : lk_cell_read_name(out, cell,
+                                        kind == LK_SYNTAX_DELIMITED ? LK_CELL_CSV : LK_CELL_TEXT);
+    return read || lk_fail_memory(fault);
+}
+
+static bool check_width(const lk_hash_list *list, lk_status *fault) {
+    for (size_t i = list->layout.width; i < list->rows.count; i++) {
+        if (lk_trim(list->rows.cells[i].text).size > 0) {
+            return LK_FAIL_LIST(fault,
+                                "the row has %zu cells, and the list has %zu columns; put quotes "
+                                "round a name that holds the separator",
+                                list->rows.count, list->layout.width);
+        }
+    }
+    return true;
+}
+
+static bool read_id(lk_hash_list *list, lk_status *fault) {
+    lk_bytes cell = cell_for(list, LK_ROLE_ID).text;
+    if (list->layout.columns[LK_ROLE_ID] == LK_NO_COLUMN) {
+        return true;
+    }
+    if (list->layout.syntax.kind == LK_SYNTAX_DELIMITED && lk_is_scientific(cell)) {
+        return LK_FAIL_LIST(fault,
+                            "the id \"%.*s\" has been made a number by a spreadsheet. Make the "
+                            "list again from its source, with this column as text",
+                            LK_EXCERPT(cell));
+    }
+    if (!unescape(list, cell, &list->id, fault)) {
+        return false;
+    }
+    lk_bytes id = {list->id.data, list->id.size};
+    list->entry.reference.id = id;
+    if (id.size == 0) {
+        return LK_FAIL_LIST(fault, "the id is missing; fill it in, or remove the row");
+    }
+    if (id.size > LK_MAX_ID_BYTES) {
+        return LK_FAIL_LIST(fault, "the id is %zu bytes; the limit is %d", id.size,
+                            LK_MAX_ID_BYTES);
+    }
+    return lk_bytes_are_text(id) ||
+           LK_FAIL_LIST(fault,
+                        "the id \"%.*s\" is not UTF-8 text; save the list as UTF-8 (in Excel, "
+                        "\"CSV UTF-8\")",
+                        LK_EXCERPT(id));
+}
+
+static bool read_payload(lk_hash_list *list, lk_status *fault) {
+    lk_bytes cell = text_for(list, LK_ROLE_PAYLOAD);
+    if (cell.size == 0) {
+        return true;
+    }
+    if (!unescape(list, cell, &list->base64, fault)) {
+        return false;
+    }
+    const uint8_t *text = list->base64.data;
+    size_t length = list->base64.size;
+    list->payload.size = 0;
+    if (lk_buffer_extend(&list->payload, length) == NULL) {
+        return lk_fail_memory(fault);
+    }
+    /* OpenSSL reads = as zero bits wherever it stands. */
+    size_t padding = length < 4 || text[length - 1] != '=' ? 0 : text[length - 2] == '=' ? 2 : 1;
+    if (length == 0 || length % 4 != 0 || memchr(text, '=', length - padding) != NULL ||
+        EVP_DecodeBlock(list->payload.data, text, (int)length) != (int)(length / 4 * 3)) {
+        return LK_FAIL_LIST(fault,
+                            "the payload \"%.*s\" is not base64; encode it, or rename the "
+                            "column to leave it out",
+                            LK_EXCERPT(cell));
+    }
+    size_t size = length / 4 * 3 - padding;
+    list->entry.reference.payload = (lk_bytes){list->payload.data, size};
+    return size <= LK_MAX_PAYLOAD_BYTES ||
+           LK_FAIL_LIST(fault, "the payload is %zu bytes; the limit is %d", size,
+                        LK_MAX_PAYLOAD_BYTES);
+}
+
+static bool read_sha256(lk_hash_list *list, lk_status *fault) {
+    lk_bytes cell = text_for(list, LK_ROLE_SHA256);
+    if (cell.size == 0) {
+        return true;
+    }
+    lk_value value = lk_value_of((lk_list_cell){.text = cell});
+    if (value.kind != LK_VALUE_PDQ && value.kind != LK_VALUE_BITS) {
+        return LK_FAIL_LIST(fault, "the sha256 \"%.*s\" is not 64 hex digits; correct or empty it",
+                            LK_EXCERPT(cell));
+    }
+    for (size_t i = 0; i < LK_SHA256_BYTES; i++) {
+        const uint8_t *pair = value.digits.data + 2 * i;
+        list->sha256[i] = (uint8_t)(lk_hex_value(pair[0]) * 16 + lk_hex_value(pair[1]));
+    }
+    list->entry.reference.sha256 = (lk_bytes){list->sha256, LK_SHA256_BYTES};
+    return true;
+}
+
+static bool read_time(lk_hash_list *list, lk_status *fault) {
+    lk_bytes cell = text_for(list, LK_ROLE_STORED_AT);
+    return cell.size == 0 || lk_read_decimal(cell, &list->entry.reference.stored_at_ms) ||
+           LK_FAIL_LIST(fault,
+                        "stored_at_ms is \"%.*s\", not a whole number of milliseconds; if a "
+                        "spreadsheet has rounded it, remove the column",
+                        LK_EXCERPT(cell));
+}
+
+static bool check_algorithm(const lk_hash_list *list, lk_status *fault) {
+    lk_bytes stated = text_for(list, LK_ROLE_ALGORITHM);
+    if (stated.size == 0) {
+        return true;
+    }
+    lk_value_kind kind = lk_value_of(cell_for(list, LK_ROLE_HASH)).kind;
+    const char *name = lk_list_algorithm_name(kind <= LK_VALUE_ROBUST ? kind : LK_ALGORITHM_PHASH);
+    return kind >= LK_VALUE_EMPTY || kind == LK_VALUE_BITS || says(list, LK_ROLE_ALGORITHM, name) ||
+           LK_FAIL_LIST(fault,
+                        "the algorithm is \"%.*s\", but a hash of this length can be read only as "
+                        "%s; remove the row",
+                        LK_EXCERPT(stated), name);
+}
+
+static bool read_decoding(lk_hash_list *list, lk_status *fault) {
+    lk_bytes stated = text_for(list, LK_ROLE_DECODING);
+    if (stated.size == 0) {
+        return true;
+    }
+    uint32_t decoding = says(list, LK_ROLE_DECODING, "displayed")    ? LK_DECODING_DISPLAYED
+                        : says(list, LK_ROLE_DECODING, "compatible") ? LK_DECODING_COMPATIBLE
+                                                                     : 0;
+    list->info.decoding = list->info.decoding ? list->info.decoding : decoding;
+    return (decoding != 0 && decoding == list->info.decoding) ||
+           LK_FAIL_LIST(fault,
+                        "the decoding is \"%.*s\"; it must be displayed in every row, or "
+                        "compatible in every row",
+                        LK_EXCERPT(stated));
+}
+
+/* Fills the entry with all but the hash. */
+static bool read_details(lk_hash_list *list) {
+    lk_listed_hash *entry = &list->entry;
+    lk_status *fault = &entry->status;
+    uint64_t quality = 0;
+    entry->line = list->rows.line;
+    entry->reference = (lk_reference){0};
+    entry->featureless =
+        says(list, LK_ROLE_VERDICT, "featureless") ||
+        (lk_read_decimal(text_for(list, LK_ROLE_QUALITY), &quality) && quality < LK_LEAST_QUALITY);
+    if (list->rows.fault.code != LK_OK) {
+        *fault = list->rows.fault;
+        return false;
+    }
+    *fault = (lk_status){0};
+    return check_width(list, fault) && read_id(list, fault) && read_payload(list, fault) &&
+           read_sha256(list, fault) && read_time(list, fault) && check_algorithm(list, fault) &&
+           read_decoding(list, fault);
+}
+
+/* Lists that were joined repeat their header, and `dedupe` prints a row for a file that failed. */
+static bool is_passed_over(const lk_hash_list *list) {
+    lk_bytes hash = text_for(list, LK_ROLE_HASH);
+    const char *name = list->layout.hash_name;
+    return list->rows.line < list->layout.first_line || lk_is_remark(&list->rows) ||
+           (hash.size > 0 && list->layout.header_line && lk_bytes_equal(hash, lk_bytes_of(name))) ||
+           (hash.size == 0 && says(list, LK_ROLE_VERDICT, "error"));
+}
+
+static bool next_row(lk_hash_list *list, lk_status *status) {
+    while (lk_rows_next(&list->rows, status)) {
+        if (!is_passed_over(list)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool count_rows(lk_hash_list *list, lk_status *status) {
+    lk_rows_restart(&list->rows, list->layout.syntax);
+    while (next_row(list, status)) {
+        list->info.rows++;
+        if (read_details(list)) {
+            lk_value value = lk_value_of(cell_for(list, LK_ROLE_HASH));
+            lk_notation_count(&list->notation, &value, list->rows.line);
+        }
+    }
+    lk_rows_restart(&list->rows, list->layout.syntax);
+    return status->code == LK_OK;
+}
+
+/* With a larger hash_size, imagehash makes a pHash as long as a PDQ hash. */
+static bool check_column_name(const lk_hash_list *list, lk_status *status) {
+    uint32_t named = list->layout.named_algorithm;
+    uint32_t found = list->notation.algorithm;
+    return named == 0 || found == 0 || named == found ||
+           LK_FAIL_LIST(status,
+                        "the column is called \"%s\", but hashes of its length can be read only as "
+                        "%s. If that is what they are, pass --hash-column '%s'",
+                        list->layout.hash_name, lk_list_algorithm_name(found),
+                        list->layout.hash_name);
+}
+
+static bool take_notation(lk_notation *notation, const char *given, lk_status *status) {
+    notation->given = given == NULL                   ? LK_BASE_UNKNOWN
+                      : strcmp(given, "hex") == 0     ? LK_BASE_HEX
+                      : strcmp(given, "decimal") == 0 ? LK_BASE_DECIMAL
+                                                      : LK_BASE_MIXED;
+    return notation->given != LK_BASE_MIXED ||
+           LK_FAIL_LIST(status, "--notation is \"%.60s\"; it must be hex or decimal", given);
+}
+
+static bool examine(lk_hash_list *list, const char *path, const lk_hash_list_options *options,
+                    lk_status *status) {
+    if (!take_notation(&list->notation, options->notation, status) ||
+        !lk_list_text_open(&list->rows.text, path, status) ||
+        !lk_layout_find_syntax(&list->layout, &list->rows, options, status) ||
+        !lk_layout_find_columns(&list->layout, &list->rows, options, status)) {
+        return false;
+    }
+    list->notation.expect_hex = list->layout.from_lookalike;
+    if (!count_rows(list, status) || !lk_notation_decide(&list->notation, status) ||
+        !check_column_name(list, status)) {
+        return false;
+    }
+    list->info.from_lookalike = list->layout.from_lookalike;
+    list->info.algorithm = list->notation.algorithm;
+    list->info.bad_rows = list->info.rows - list->notation.good_rows;
+    if (list->info.rows > 0 && list->notation.good_rows == 0) {
+        const lk_listed_hash *first = lk_hash_list_next(list, status);
+        return first != NULL && LK_FAIL_LIST(status, "%s", first->status.message);
+    }
+    return true;
+}
+
+lk_hash_list *lk_hash_list_open(const char *path, const lk_hash_list_options *options,
+                                lk_status *status) {
+    lk_hash_list *list = calloc(1, sizeof *list);
+    if (list == NULL) {
+        lk_fail_memory(status);
+        return NULL;
+    }
+    /* The readers tell the end from a failure by a status that starts zeroed. */
+    lk_status failure = {0};
+    if (!examine(list, path, options, &failure)) {
+        *status = failure;
+        lk_hash_list_destroy(list);
+        return NULL;
+    }
+    return list;
+}
+
+lk_hash_list_info lk_hash_list_describe(const lk_hash_list *list) {
+    return list->info;
+}
+
+const lk_listed_hash *lk_hash_list_next(lk_hash_list *list, lk_status *status) {
+    lk_status failure = {0};
+    if (!next_row(list, &failure)) {
+        if (failure.code != LK_OK) {
+            *status = failure;
+        }
+        return NULL;
+    }
+    lk_listed_hash *entry = &list->entry;
+    lk_status *fault = &entry->status;
+    if (read_details(list) &&
+        lk_notation_read(&list->notation, cell_for(list, LK_ROLE_HASH), list->hash, fault)) {
+        lk_bytes hash = lk_bytes_of(list->hash);
+        entry->reference.picture = (lk_picture){LK_PICTURE_HASH, hash};
+        entry->reference.id = entry->reference.id.size ? entry->reference.id : hash;
+    } else {
+        lk_fail(fault, fault->code, fault->reason, "line %" PRIu64 ": %s", entry->line,
+                fault->message);
+    }
+    return entry;
+}
+
+void lk_hash_list_destroy(lk_hash_list *list) {
+    if (list != NULL) {
+        lk_rows_close(&list->rows);
+        lk_buffer_release(&list->id);
+        lk_buffer_release(&list->base64);
+        lk_buffer_release(&list->payload);
+        free(list);
+    }
+}
