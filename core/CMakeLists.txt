@@ -38,6 +38,8 @@ target_link_libraries(lookalike_core
           ${LOOKALIKE_CRYPTO_LIBRARY}
   PUBLIC Threads::Threads)
 
+add_subdirectory(dedupe/hash_list)
+
 if(LOOKALIKE_TESTS)
   add_subdirectory(engine/tests)
   add_subdirectory(index/tests)

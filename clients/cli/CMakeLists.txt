@@ -1,7 +1,11 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(jansson REQUIRED QUIET IMPORTED_TARGET jansson)
+
 # What the commands share.
-add_library(lookalike_cli STATIC interrupt.c message.c options.c progress.c scanning.c)
+add_library(lookalike_cli STATIC interrupt.c message.c options.c progress.c scanning.c table.c)
 target_include_directories(lookalike_cli PUBLIC .)
-target_link_libraries(lookalike_cli PUBLIC lookalike_core)
+target_link_libraries(lookalike_cli PUBLIC lookalike_core lookalike_hash_list
+                                    PRIVATE lookalike_private PkgConfig::jansson)
 
 add_executable(lookalike main.c commands.c)
 target_compile_definitions(lookalike PRIVATE LOOKALIKE_VERSION="${PROJECT_VERSION}")
