@@ -36,8 +36,11 @@ if(LOOKALIKE_WERROR)
   add_compile_options(-Werror)
 endif()
 if(LOOKALIKE_SANITIZE)
+  # Instrumented code gains less from optimising than it costs to compile.
   add_compile_options(-fsanitize=${LOOKALIKE_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -g)
+                      -fno-omit-frame-pointer -O1 -g1)
+  # Instrumentation makes GCC raise this one falsely. Plain builds keep it.
+  add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   add_link_options(-fsanitize=${LOOKALIKE_SANITIZE})
 endif()
 

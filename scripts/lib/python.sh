@@ -17,6 +17,14 @@ make_venv() {
         arguments+=(--requirement "$file")
     done
     python3 -m venv --clear "$folder"
-    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "${arguments[@]}" >&2
+    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+        "${arguments[@]}" >&2
     printf '%s\n' "$wanted" >"$folder/installed"
+}
+
+# shellcheck disable=SC2154 # common.sh sets root, and packages.sh the list.
+make_test_venv() {
+    install_packages "${python_packages[@]}"
+    make_venv "$root/build/venv/test" "$root/clients/examples/requirements.txt" \
+        "$root/service/tests/requirements.txt"
 }

@@ -51,6 +51,7 @@ def test_every_call_gives_the_expected_rows(launcher, photographs, level):
         assert rows == photographs.expected, call
 
 
+@pytest.mark.plain_only
 def test_grpcurl_gets_the_expected_rows_by_reflection(server, photographs, grpcurl):
     def call(method, messages, reply_type):
         text = "\n".join(json_format.MessageToJson(message) for message in messages)

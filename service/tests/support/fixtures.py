@@ -11,7 +11,7 @@ import pytest
 
 from support import ROOT, pictures
 from support.server import Launcher, is_sanitized
-from support.wire import PATIENCE, pb
+from support.wire import PATIENCE, field, pb
 
 
 @pytest.fixture
@@ -55,9 +55,17 @@ def large():
     # Under a sanitizer, a million would take most of a minute to load.
     count, per_message = 1 << (16 if is_sanitized() else 20), 1 << 16
     hashes = np.frombuffer(pictures.noise("large", 8 * count), "<u8")
-    messages = [pb.PutReferencesRequest(collection="large") for _ in range(count // per_message)]
-    for position, hash in enumerate(hashes.tolist()):
-        messages[position // per_message].references.add(id=str(position), hash=f"{hash:016x}")
+    # Writing the wire form takes a fraction of the time that a million calls of add() would.
+    references = [
+        b"\x12%c\x0a%c%s\x22\x10%016x" % (len(id) + 20, len(id), id, hash)
+        for id, hash in zip(map(b"%d".__mod__, range(count)), hashes.tolist(), strict=True)
+    ]
+    messages = [
+        pb.PutReferencesRequest.FromString(
+            field(1, b"large") + b"".join(references[start : start + per_message])
+        )
+        for start in range(0, count, per_message)
+    ]
     return LargeCollection(hashes, messages)
 
 

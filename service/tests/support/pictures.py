@@ -5,6 +5,7 @@ in fixtures/ depend on that.
 """
 
 import hashlib
+from functools import cache
 
 import imagehash
 import numpy as np
@@ -23,6 +24,7 @@ def _grid(seed, side):
     return np.frombuffer(noise(seed, side * side), np.uint8).reshape(side, side).astype(np.int64)
 
 
+@cache
 def picture(seed):
     """Smooth hills with some grain."""
     weights = np.maximum(0, 8 - np.abs(np.arange(64)[:, None] - 8 * np.arange(9)))
@@ -42,6 +44,7 @@ def near_copy(thumbnail, seed):
     raise AssertionError("this picture's hash is too unstable to have near copies")
 
 
+@cache
 def phash(thumbnail):
     return str(imagehash.phash(Image.frombytes("L", (64, 64), thumbnail)))
 

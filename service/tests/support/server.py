@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import threading
+from functools import cache
 from pathlib import Path
 
 from support import ROOT
@@ -28,6 +29,7 @@ def program():
     return path
 
 
+@cache
 def is_sanitized():
     return re.search(rb"__[at]san_init", program().read_bytes()) is not None
 

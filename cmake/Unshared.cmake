@@ -1,0 +1,13 @@
+# ThreadSanitizer slows a tight loop some twenty times. These files touch no memory that another
+# thread may write: they are hash kernels, or a test's own models. So it is told to pass over them.
+file(GLOB kernels core/kernels/hash_*.c core/kernels/rows_*.c)
+file(GLOB kernel_checks core/kernels/tests/*.c)
+
+function(lookalike_leave_uninstrumented folder)
+  set_property(SOURCE ${ARGN} DIRECTORY ${folder} APPEND PROPERTY COMPILE_OPTIONS
+               -fno-sanitize=thread)
+endfunction()
+
+lookalike_leave_uninstrumented(core/kernels ${kernels})
+lookalike_leave_uninstrumented(core/kernels/tests ${kernel_checks})
+lookalike_leave_uninstrumented(core/index/tests core/index/tests/model.c)
