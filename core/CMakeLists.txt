@@ -13,6 +13,7 @@ add_library(lookalike_private INTERFACE)
 target_include_directories(lookalike_private INTERFACE . include)
 
 add_subdirectory(base)
+add_subdirectory(image)
 add_subdirectory(kernels)
 add_subdirectory(store)
 
@@ -34,7 +35,7 @@ add_library(lookalike_core STATIC
   engine/order.c engine/prepare.c engine/registry.c engine/remains.c engine/stream.c)
 target_include_directories(lookalike_core PUBLIC include PRIVATE ${LOOKALIKE_CRYPTO_HEADERS})
 target_link_libraries(lookalike_core
-  PRIVATE lookalike_private lookalike_kernels lookalike_store lookalike_base
+  PRIVATE lookalike_private lookalike_image lookalike_kernels lookalike_store lookalike_base
           ${LOOKALIKE_CRYPTO_LIBRARY}
   PUBLIC Threads::Threads)
 

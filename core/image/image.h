@@ -35,7 +35,8 @@ typedef struct lk_reducer {
     /* Unless this is set, displayed decoding takes only the luma of a JPEG that has one. */
     bool wants_colour;
     size_t (*memory)(const lk_frame *frame);
-    /* `memory` is aligned to 64 bytes, and not initialised. */
+    /* `memory` is aligned to 64 bytes, and not initialised. A transparent picture that proves too
+     * light for a white ground begins a second time, with the same frame. */
     void (*begin)(void *memory, const lk_frame *frame, void *result);
     /* Gets each row once, top first, and must not read past its end. */
     void (*row)(void *memory, const uint8_t *pixels);
@@ -43,7 +44,8 @@ typedef struct lk_reducer {
     void (*finish)(void *memory, void *result);
 } lk_reducer;
 
-/* `result` is handed to the reducer. `info` may be NULL. */
+/* `result` is handed to the reducer. `limits` and `info` may be NULL. In compatible decoding the
+ * frame is always upright. */
 bool lk_image_decode(lk_bytes file, lk_decoding decoding, const lk_image_limits *limits,
                      const lk_reducer *reducer, void *result, lk_image_info *info,
                      lk_status *status);

@@ -39,11 +39,13 @@ enum { LK_IMAGE_MAGIC_BYTES = 256 };
  * decode it; NULL if they are not a picture's. */
 const char *lk_image_format(lk_bytes start);
 
-/* Reads the header alone. */
+/* Reads the header alone, and applies no limit. */
 bool lk_image_probe(lk_bytes file, lk_image_info *info, lk_status *status);
 
-/* Makes a small colour JPEG of the picture as it is displayed, with neither side over `side`. The
- * caller frees `*jpeg`. */
+enum { LK_MAX_PREVIEW_SIDE = 4096 };
+
+/* Makes a small colour JPEG of the picture as it is displayed, with neither side over `side`. It
+ * never enlarges. The caller frees `*jpeg`. */
 bool lk_image_preview(lk_bytes file, const lk_image_limits *limits, uint32_t side, uint8_t **jpeg,
                       size_t *size, lk_status *status);
 

@@ -1,0 +1,40 @@
+find_package(Threads REQUIRED)
+
+add_library(lookalike_image STATIC
+  bmp.c budget.c decoder.c formats.c orientation.c pixels.c pnm.c preview.c)
+target_link_libraries(lookalike_image PRIVATE lookalike_private lookalike_base Threads::Threads m)
+
+if(LOOKALIKE_SANITIZE)
+  set(static_default OFF)
+else()
+  set(static_default ON)
+endif()
+option(LOOKALIKE_STATIC_CODECS "Link the image libraries statically" ${static_default})
+
+# lookalike_codec(NAME HEADER file SOURCES ... LIBRARIES ...) builds the sources and defines
+# LOOKALIKE_HAVE_NAME, if the header and the libraries are there and LOOKALIKE_WITH_NAME is on.
+function(lookalike_codec name)
+  cmake_parse_arguments(CODEC "" HEADER "SOURCES;LIBRARIES" ${ARGN})
+  option(LOOKALIKE_WITH_${name} "Use ${CODEC_HEADER} if it is installed" ON)
+  find_path(headers ${CODEC_HEADER} NO_CACHE)
+  set(files)
+  foreach(library IN LISTS CODEC_LIBRARIES)
+    unset(file)
+    if(LOOKALIKE_STATIC_CODECS)
+      find_library(file lib${library}.a NO_CACHE)
+    endif()
+    find_library(file ${library} NO_CACHE)
+    list(APPEND files ${file})
+  endforeach()
+  if(NOT LOOKALIKE_WITH_${name} OR NOT headers OR files MATCHES NOTFOUND)
+    message(STATUS "Building without ${name}")
+    return()
+  endif()
+  target_sources(lookalike_image PRIVATE ${CODEC_SOURCES})
+  target_compile_definitions(lookalike_image PRIVATE LOOKALIKE_HAVE_${name})
+  target_include_directories(lookalike_image SYSTEM PRIVATE ${headers})
+  target_link_libraries(lookalike_image PRIVATE ${files} m)
+endfunction()
+
+lookalike_codec(JPEG HEADER jpeglib.h SOURCES jpeg.c LIBRARIES jpeg)
+lookalike_codec(PNG HEADER png.h SOURCES png.c LIBRARIES png z)

@@ -1,0 +1,70 @@
+/* What the formats share. A format's reader calls lk_decoder_admit, then lk_decoder_begin, then
+ * lk_decoder_push for each row, and returns false as soon as anything does. */
+#ifndef LOOKALIKE_IMAGE_DECODER_H
+#define LOOKALIKE_IMAGE_DECODER_H
+
+#include "image/orientation.h"
+#include "image/pixels.h"
+
+typedef struct lk_decoder {
+    lk_bytes file;
+    bool displayed;
+    lk_image_limits limits;
+    /* NULL when only the header is wanted. */
+    const lk_reducer *reducer;
+    void *result;
+    lk_status *status;
+    lk_image_info info;
+    /* The reader's own memory, from lk_decoder_begin on. Aligned to 64 bytes, not initialised. */
+    uint8_t *workspace;
+
+    /* The rest is not for readers. */
+    bool admitted;
+    uint8_t ground;
+    lk_frame frame;
+    lk_converter converter;
+    uint32_t rows_pushed;
+    size_t bytes_taken;
+    uint8_t *memory;
+    size_t memory_bytes;
+    uint8_t *reducer_memory;
+    uint8_t *scratch;
+    /* The whole picture, if it must be turned before the reducer sees it. */
+    uint8_t *held;
+} lk_decoder;
+
+/* The rows that a reader will push, and what producing them costs. */
+typedef struct lk_plan {
+    uint32_t width;
+    uint32_t height;
+    lk_layout layout;
+    /* Pillow turns pictures of this format, so compatible decoding does too. */
+    bool always_turned;
+    uint64_t workspace_bytes;
+    /* The most that the codec's library will allocate. */
+    uint64_t library_bytes;
+} lk_plan;
+
+/* Checks the size at which the picture is stored. Also returns false, but leaves the status alone,
+ * when only the header is wanted. */
+bool lk_decoder_admit(lk_decoder *decoder, uint32_t width, uint32_t height,
+                      lk_orientation orientation);
+
+/* Waits for the budget. */
+bool lk_decoder_begin(lk_decoder *decoder, const lk_plan *plan);
+
+void lk_decoder_push(lk_decoder *decoder, const uint8_t *row);
+
+/* Pushes every row of a picture that lies in memory. */
+void lk_decoder_push_all(lk_decoder *decoder, const uint8_t *rows, size_t stride);
+
+/* Each of these fills the status and returns false. */
+bool lk_decoder_cut_short(lk_decoder *decoder);
+__attribute__((format(printf, 2, 3))) bool lk_decoder_corrupt(lk_decoder *decoder,
+                                                              const char *format, ...);
+/* For a sound file that uses a part of its format that we do not read. */
+__attribute__((format(printf, 2, 3))) bool lk_decoder_unsupported(lk_decoder *decoder,
+                                                                  const char *format, ...);
+bool lk_decoder_lacks(lk_decoder *decoder, const char *library);
+
+#endif
