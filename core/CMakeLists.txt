@@ -24,7 +24,8 @@ find_library(LOOKALIKE_CRYPTO_LIBRARY crypto REQUIRED)
 find_path(LOOKALIKE_CRYPTO_HEADERS openssl/sha.h REQUIRED)
 
 add_library(lookalike_core STATIC
-  hash/algorithm.c hash/phash.c hash/shrink.c hash/signature.c
+  hash/algorithm.c hash/estimator.c hash/hash.c hash/lanczos.c hash/pdq.c hash/phash.c
+  hash/resize.c hash/sampler.c hash/shrink.c hash/signature.c
   index/change.c index/compact.c index/expiry.c index/nearest.c index/part.c index/search.c
   index/view.c
   collection/changes.c collection/check.c collection/collection.c collection/edit.c

@@ -34,7 +34,7 @@ typedef struct lk_scoring {
 } lk_scoring;
 
 /* Checks the request and hashes its picture. */
-bool lk_scoring_begin(lk_scoring *scoring, const lk_algorithm *algorithm,
+bool lk_scoring_begin(lk_scoring *scoring, const lk_collection *collection,
                       const lk_score_request *request, lk_answer *answer, lk_buffer *scratch);
 
 /* Searches the reader's state for up to LK_MAX_BATCH scorings, in one pass. */

@@ -16,7 +16,8 @@ static bool prepare_reference(const lk_collection *collection, const lk_referenc
     const lk_algorithm *algorithm = collection->algorithm;
     uint64_t signature[LK_MAX_SIGNATURE_WORDS];
     if (!lk_check_reference(reference, status) ||
-        !lk_signature_of(algorithm, reference->picture, signature, NULL, status)) {
+        !lk_signature_of(algorithm, reference->picture, collection->decoding, &(lk_image_limits){0},
+                         signature, NULL, status)) {
         return false;
     }
     lk_signature_to_bytes(signature, algorithm->signature_words, space);

@@ -29,8 +29,8 @@ static void begin(lk_engine *engine, lk_job *job) {
         return;
     }
     if (request->operation == LK_SCORE) {
-        (void)lk_scoring_begin(&job->scoring, job->collection->algorithm, &request->score,
-                               &job->answer, &job->scratch);
+        (void)lk_scoring_begin(&job->scoring, job->collection, &request->score, &job->answer,
+                               &job->scratch);
     } else if (request->operation == LK_CALL) {
         request->call.function(request->call.argument);
     } else if (request->operation == LK_LIST_COLLECTIONS) {

@@ -1,6 +1,9 @@
 #include "hash/algorithm.h"
 
-static const lk_algorithm *const ALGORITHMS[] = {&lk_phash_algorithm};
+static const lk_algorithm *const ALGORITHMS[] = {
+    &lk_phash_algorithm,
+    &lk_pdq_algorithm,
+};
 
 const lk_algorithm *lk_algorithm_find(uint32_t id, lk_status *status) {
     id = id != 0 ? id : LK_ALGORITHM_PHASH;
@@ -9,13 +12,12 @@ const lk_algorithm *lk_algorithm_find(uint32_t id, lk_status *status) {
             return ALGORITHMS[i];
         }
     }
-    if (id == LK_ALGORITHM_PDQ || id == LK_ALGORITHM_ROBUST) {
+    if (id == LK_ALGORITHM_ROBUST) {
         lk_fail(status, LK_UNIMPLEMENTED, "unimplemented",
-                "the %s algorithm is not implemented; use ALGORITHM_PHASH",
-                id == LK_ALGORITHM_PDQ ? "PDQ" : "robust");
+                "the robust algorithm is not implemented; use ALGORITHM_PHASH or ALGORITHM_PDQ");
     } else {
         lk_fail(status, LK_INVALID_ARGUMENT, "bad_algorithm",
-                "algorithm %d is unknown; use ALGORITHM_PHASH", (int)id);
+                "algorithm %d is unknown; use ALGORITHM_PHASH or ALGORITHM_PDQ", (int)id);
     }
     return NULL;
 }

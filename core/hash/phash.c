@@ -1,5 +1,8 @@
 #include "hash/algorithm.h"
+#include "hash/resize.h"
+#include "hash/shrink.h"
 #include "kernels/kernels.h"
+#include "kernels/picture.h"
 
 #include <lookalike/hash.h>
 
@@ -13,6 +16,46 @@ uint32_t lk_quality(const uint8_t *thumbnail) {
 
 static void reduce_thumbnail(const uint8_t *pixels, uint64_t *signature) {
     signature[0] = lk_phash(pixels);
+}
+
+/* The hash comes from the resizer, and the quality from the shrinker, which gets its grey rows. */
+typedef struct image_state {
+    _Alignas(64) lk_resizer *resizer;
+    lk_shrinker *shrinker;
+} image_state;
+
+static lk_frame grey_frame(const lk_frame *frame) {
+    /* Turning a picture does not change its quality. */
+    return (lk_frame){.width = frame->width, .height = frame->height, .channels = 1};
+}
+
+static size_t image_memory(const lk_frame *frame) {
+    lk_frame grey = grey_frame(frame);
+    return sizeof(image_state) + lk_resizer_memory(frame) + lk_shrinker_memory(&grey, LK_SIDE);
+}
+
+static void begin_image(void *memory, const lk_frame *frame, void *result) {
+    (void)result;
+    image_state *state = memory;
+    uint8_t *rest = (uint8_t *)(state + 1);
+    lk_frame grey = grey_frame(frame);
+    state->resizer = lk_resizer_begin(rest, frame);
+    state->shrinker = lk_shrinker_begin(rest + lk_resizer_memory(frame), &grey, LK_SIDE);
+}
+
+static void take_row(void *memory, const uint8_t *pixels) {
+    image_state *state = memory;
+    lk_shrinker_row(state->shrinker, lk_resizer_row(state->resizer, pixels));
+}
+
+static void finish_image(void *memory, void *result) {
+    image_state *state = memory;
+    lk_reduction *reduction = result;
+    uint8_t pixels[LK_THUMBNAIL_BYTES];
+    lk_resizer_finish(state->resizer, pixels);
+    reduction->signature[0] = lk_phash_of_small(pixels);
+    lk_shrinker_finish(state->shrinker, pixels);
+    reduction->quality = lk_quality(pixels);
 }
 
 /* From `bench/run wrong-matches`. A pHash has 32 ones, so distances between pictures are even.
@@ -34,5 +77,10 @@ const lk_algorithm lk_phash_algorithm = {
     .default_threshold = 6,
     .thumbnail_ns = 2500,
     .reduce_thumbnail = reduce_thumbnail,
+    .reduce_image = {.least_side = 96,
+                     .memory = image_memory,
+                     .begin = begin_image,
+                     .row = take_row,
+                     .finish = finish_image},
     .pair_chance = pair_chance,
 };

@@ -39,13 +39,38 @@ static bool parse_hex(const lk_algorithm *algorithm, lk_bytes hex, uint64_t *sig
     return true;
 }
 
-bool lk_signature_of(const lk_algorithm *algorithm, lk_picture picture, uint64_t *signature,
-                     uint32_t *quality, lk_status *status) {
+static bool may_be_reduced(lk_bytes file, lk_decoding decoding) {
+    const char *format = lk_image_format(file);
+    return decoding != LK_DECODING_COMPATIBLE && format != NULL && strcmp(format, "JPEG") == 0;
+}
+
+bool lk_signature_of_image(const lk_algorithm *algorithm, lk_bytes file, lk_decoding decoding,
+                           const lk_image_limits *limits, uint64_t *signature, uint32_t *quality,
+                           lk_image_info *info, lk_status *status) {
+    lk_reduction reduction = {.signature = signature};
+    if (algorithm->wants_whole_size && may_be_reduced(file, decoding)) {
+        /* If the header is bad, the decode will say how. */
+        (void)lk_image_probe(file, &reduction.whole, &(lk_status){0});
+    }
+    if (!lk_image_decode(file, decoding, limits, &algorithm->reduce_image, &reduction, info,
+                         status)) {
+        return false;
+    }
+    if (quality != NULL) {
+        *quality = reduction.quality;
+    }
+    return true;
+}
+
+bool lk_signature_of(const lk_algorithm *algorithm, lk_picture picture, lk_decoding decoding,
+                     const lk_image_limits *limits, uint64_t *signature, uint32_t *quality,
+                     lk_status *status) {
     switch (picture.form) {
     case LK_PICTURE_THUMBNAIL:
         if (picture.bytes.size != LK_THUMBNAIL_BYTES) {
             return lk_fail(status, LK_INVALID_ARGUMENT, "bad_thumbnail",
-                           "thumbnail is %zu bytes; it must be 4096 (64 x 64 grey, a byte a pixel)",
+                           "thumbnail is %zu bytes; it must be 4096 (64 x 64 grey, a byte a "
+                           "pixel). To send a JPEG or PNG file, use the image field",
                            picture.bytes.size);
         }
         algorithm->reduce_thumbnail(picture.bytes.data, signature);
@@ -59,11 +84,11 @@ bool lk_signature_of(const lk_algorithm *algorithm, lk_picture picture, uint64_t
         }
         return parse_hex(algorithm, picture.bytes, signature, status);
     case LK_PICTURE_IMAGE:
-        return lk_fail(status, LK_UNIMPLEMENTED, "unimplemented",
-                       "image files are not implemented; send a 64 x 64 grey thumbnail or a hash");
+        return lk_signature_of_image(algorithm, picture.bytes, decoding, limits, signature, quality,
+                                     NULL, status);
     default:
         return lk_fail(status, LK_INVALID_ARGUMENT, "no_picture",
-                       "there is no picture; set thumbnail or hash");
+                       "there is no picture; set image, thumbnail or hash");
     }
 }
 

@@ -6,9 +6,16 @@
 
 #include <lookalike/hash.h>
 
-/* Checks the picture, and hashes or parses it. `quality` may be NULL. */
-bool lk_signature_of(const lk_algorithm *algorithm, lk_picture picture, uint64_t *signature,
-                     uint32_t *quality, lk_status *status);
+/* Checks the picture, and hashes or parses it. `decoding` and `limits` matter only to an image
+ * file. `quality` may be NULL. */
+bool lk_signature_of(const lk_algorithm *algorithm, lk_picture picture, lk_decoding decoding,
+                     const lk_image_limits *limits, uint64_t *signature, uint32_t *quality,
+                     lk_status *status);
+
+/* The same for an image file, which it also describes. `info` may be NULL too. */
+bool lk_signature_of_image(const lk_algorithm *algorithm, lk_bytes file, lk_decoding decoding,
+                           const lk_image_limits *limits, uint64_t *signature, uint32_t *quality,
+                           lk_image_info *info, lk_status *status);
 
 /* Writes 16 lower-case digits for each word, with no terminator. */
 void lk_signature_to_hex(const uint64_t *signature, size_t words, uint8_t *hex);
