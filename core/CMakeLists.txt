@@ -44,6 +44,7 @@ add_subdirectory(dedupe/hash_list)
 
 if(LOOKALIKE_TESTS)
   add_subdirectory(engine/tests)
+  add_subdirectory(hash/tests)
   add_subdirectory(index/tests)
   add_subdirectory(pool/tests)
 endif()

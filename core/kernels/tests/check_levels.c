@@ -44,6 +44,14 @@ static bool check_table_in_use(void) {
            strcmp(lk_kernel_level(&status), lk_level_name(level)) == 0;
 }
 
+static bool shares_row_kernel(const lk_kernels *own, const lk_kernels *below) {
+    return own->grey_row == below->grey_row || own->add_row == below->add_row ||
+           own->average_band == below->average_band || own->filter_row == below->filter_row ||
+           own->luma_row == below->luma_row || own->smooth_band == below->smooth_band ||
+           own->sample_band == below->sample_band || own->slide_row == below->slide_row ||
+           own->pdq == below->pdq || own->pdq_quality == below->pdq_quality;
+}
+
 /* Otherwise a level's checks could pass on the kernels of the level below. */
 static bool check_own_kernels(void) {
     lk_kernels below = {0};
@@ -55,7 +63,8 @@ static bool check_own_kernels(void) {
         lk_kernels_fill(&own, level);
         if (own.phash == below.phash || own.quality == below.quality ||
             own.scan_sheets == below.scan_sheets || own.take_nearest == below.take_nearest ||
-            own.scan_rows == below.scan_rows) {
+            own.scan_rows == below.scan_rows ||
+            (level != LK_LEVEL_AVX512 && shares_row_kernel(&own, &below))) {
             return lk_mismatch("%s lacks a kernel", lk_level_name(level));
         }
         below = own;

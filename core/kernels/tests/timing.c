@@ -1,6 +1,7 @@
 /* Times each kernel at each level. A figure is the least of many short runs, since other work on
  * the machine can only add to one. */
 #include "check.h"
+#include "kernels/picture.h"
 #include "pictures.h"
 
 #include <stdio.h>
@@ -16,7 +17,23 @@ enum {
     SHEETS_A_CALL = 64,
     /* A million references. */
     SHEETS = 2048,
+    ROW = 512,
+    ROW_STRIDE = ROW + LK_BAND_ROWS,
+    WINDOW = ROW / 128,
+    FILTER_BLOCKS = 6 * ROW / LK_SMALL_SIDE / LK_TAP_BLOCK,
 };
+
+/* What the row kernels read and write. Their speed does not depend on the values. */
+typedef struct row_buffers {
+    lk_tap_block taps[LK_SMALL_SIDE * FILTER_BLOCKS];
+    uint32_t sums[2][LK_BAND_ROWS * ROW_STRIDE];
+    float band[LK_BAND_ROWS * ROW_STRIDE];
+    float scratch[LK_BAND_ROWS * (WINDOW + ROW_STRIDE)];
+    float divisors[ROW_STRIDE];
+    float samples[LK_PICTURE_BYTES];
+    uint32_t places[LK_SIDE];
+    uint8_t bytes[LK_BAND_ROWS * LK_MAX_AVERAGED_SIDE];
+} row_buffers;
 
 typedef struct workload {
     const lk_kernels *kernels;
@@ -29,6 +46,7 @@ typedef struct workload {
     size_t next_query;
     lk_plane within;
     lk_distances distances;
+    row_buffers row;
 } workload;
 
 /* Each job returns how many units of work it did. */
@@ -46,6 +64,67 @@ static size_t run_quality(workload *work) {
         work->kernels->quality(work->pictures[i]);
     }
     return PICTURES;
+}
+
+static size_t run_pdq(workload *work) {
+    uint64_t hash[LK_PDQ_WORDS];
+    work->kernels->pdq(work->row.samples, hash);
+    return 1;
+}
+
+static size_t run_pdq_quality(workload *work) {
+    work->kernels->pdq_quality(work->row.samples);
+    return 1;
+}
+
+static size_t run_grey_row(workload *work) {
+    work->kernels->grey_row(work->pictures[0], ROW, work->row.bytes);
+    return 1;
+}
+
+static size_t run_add_row(workload *work) {
+    work->kernels->add_row(work->pictures[0], ROW, 3, work->row.sums[1]);
+    return 1;
+}
+
+static size_t run_average_band(workload *work) {
+    lk_averaging averaging = {ROW, ROW_STRIDE, LK_MAX_AVERAGED_SIDE, ROW * ROW};
+    work->kernels->average_band(work->row.sums[0], &averaging, work->row.sums[1], work->row.bytes);
+    return LK_BAND_ROWS;
+}
+
+static size_t run_filter_row(workload *work) {
+    lk_filter filter = {.blocks = FILTER_BLOCKS, .taps = work->row.taps};
+    work->kernels->filter_row(work->pictures[0], &filter, work->row.bytes);
+    return 1;
+}
+
+static size_t run_luma_row(workload *work) {
+    work->kernels->luma_row(work->pictures[0], ROW, 3, work->row.scratch);
+    return 1;
+}
+
+static lk_box box_of(workload *work) {
+    return (lk_box){WINDOW, WINDOW / 2, ROW, ROW_STRIDE, work->row.divisors, work->row.scratch};
+}
+
+static size_t run_smooth_band(workload *work) {
+    lk_box box = box_of(work);
+    work->kernels->smooth_band(work->row.band, &box);
+    return LK_BAND_ROWS;
+}
+
+static size_t run_sample_band(workload *work) {
+    lk_box box = box_of(work);
+    work->kernels->sample_band(work->row.band, &box, work->row.places, work->row.samples);
+    return LK_BAND_ROWS;
+}
+
+static size_t run_slide_row(workload *work) {
+    float *rows = work->row.band;
+    work->kernels->slide_row(rows, ROW, WINDOW, rows + ROW_STRIDE, rows + 2 * ROW_STRIDE,
+                             rows + 3 * ROW_STRIDE);
+    return 1;
 }
 
 /* The bound of 0 rejects every sheet, as a search's bound rejects almost every one. */
@@ -161,6 +240,26 @@ static void time_hash(workload *work) {
     }
     time_levels(work, "phash", run_phash, LK_LEVEL_AVX512);
     time_levels(work, "quality, reading every row", run_quality, LK_LEVEL_AVX512);
+    for (size_t i = 0; i < LK_PICTURE_BYTES; i++) {
+        work->row.samples[i] = work->pictures[1][i];
+    }
+    time_levels(work, "pdq", run_pdq, LK_LEVEL_AVX2);
+    time_levels(work, "pdq_quality, reading every row", run_pdq_quality, LK_LEVEL_AVX2);
+}
+
+static void time_rows(workload *work) {
+    printf("a row of %d pixels\n", ROW);
+    for (size_t i = 0; i < ROW_STRIDE; i++) {
+        work->row.divisors[i] = WINDOW;
+    }
+    time_levels(work, "grey_row", run_grey_row, LK_LEVEL_AVX2);
+    time_levels(work, "add_row", run_add_row, LK_LEVEL_AVX2);
+    time_levels(work, "average_band", run_average_band, LK_LEVEL_AVX2);
+    time_levels(work, "filter_row", run_filter_row, LK_LEVEL_AVX2);
+    time_levels(work, "luma_row", run_luma_row, LK_LEVEL_AVX2);
+    time_levels(work, "smooth_band", run_smooth_band, LK_LEVEL_AVX2);
+    time_levels(work, "sample_band", run_sample_band, LK_LEVEL_AVX2);
+    time_levels(work, "slide_row", run_slide_row, LK_LEVEL_AVX2);
 }
 
 static void time_search(workload *work, size_t code_words) {
@@ -203,6 +302,7 @@ void lk_time_kernels(void) {
     putchar('\n');
     workload *work = lk_allocate(sizeof *work);
     time_hash(work);
+    time_rows(work);
     time_search(work, 1);
     time_search(work, LK_MAX_CODE_WORDS);
     free(work);
