@@ -7,6 +7,8 @@ target_include_directories(lookalike_cli PUBLIC .)
 target_link_libraries(lookalike_cli PUBLIC lookalike_core lookalike_hash_list
                                     PRIVATE lookalike_private PkgConfig::jansson)
 
+add_subdirectory(report)
+
 add_executable(lookalike main.c commands.c)
 target_compile_definitions(lookalike PRIVATE LOOKALIKE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(lookalike PRIVATE lookalike_cli)
+target_link_libraries(lookalike PRIVATE lookalike_cli lookalike_report)
