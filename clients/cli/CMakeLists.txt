@@ -12,3 +12,7 @@ add_subdirectory(report)
 add_executable(lookalike main.c commands.c)
 target_compile_definitions(lookalike PRIVATE LOOKALIKE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(lookalike PRIVATE lookalike_cli lookalike_report)
+
+if(LOOKALIKE_TESTS)
+  lookalike_test(table tests/test_table.c LIBRARIES lookalike_cli)
+endif()

@@ -11,5 +11,6 @@ target_link_libraries(lookalike_hash_list
   PRIVATE lookalike_private PkgConfig::jansson ${LOOKALIKE_CSV_LIBRARY} ${LOOKALIKE_CRYPTO_LIBRARY})
 
 if(LOOKALIKE_TESTS)
+  lookalike_test(hash_list tests/test_hash_list.c LIBRARIES lookalike_hash_list lookalike_private)
   lookalike_fuzzer(import tests/fuzz_import.c LIBRARIES lookalike_hash_list)
 endif()

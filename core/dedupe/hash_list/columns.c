@@ -143,8 +143,7 @@ static bool is_named_for_algorithm(const survey *seen, const column *candidate) 
 static bool is_free(const survey *seen, const column *candidate) {
     size_t index = (size_t)(candidate - seen->columns);
     return candidate->filled > 0 && index != seen->layout->columns[LK_ROLE_HASH] &&
-           index != seen->layout->columns[LK_ROLE_ID] &&
-           (!seen->has_names || candidate->meaning.role == LK_ROLE_UNKNOWN);
+           index != seen->layout->columns[LK_ROLE_ID] && candidate->meaning.role == LK_ROLE_UNKNOWN;
 }
 
 static bool is_like_hash(const survey *seen, const column *candidate) {
@@ -220,7 +219,7 @@ static bool find_hash(const survey *seen, lk_status *status) {
 
 static bool find_id(const survey *seen, lk_status *status) {
     size_t *found = &seen->layout->columns[LK_ROLE_ID];
-    for (size_t i = 0; seen->has_names && i < seen->count; i++) {
+    for (size_t i = 0; i < seen->count; i++) {
         lk_column_name meaning = seen->columns[i].meaning;
         if (meaning.role == LK_ROLE_ID && i != seen->layout->columns[LK_ROLE_HASH] &&
             (*found == LK_NO_COLUMN || meaning.detail < seen->columns[*found].meaning.detail)) {
@@ -242,7 +241,7 @@ static bool find_id(const survey *seen, lk_status *status) {
 
 static void find_details(const survey *seen, lk_rows *rows) {
     size_t *columns = seen->layout->columns;
-    for (size_t i = 0; seen->has_names && i < seen->count; i++) {
+    for (size_t i = 0; i < seen->count; i++) {
         lk_role role = seen->columns[i].meaning.role;
         if (role >= LK_ROLE_PAYLOAD && role < LK_ROLES && i != columns[LK_ROLE_HASH]) {
             columns[role] = i;
@@ -297,6 +296,9 @@ bool lk_layout_find_columns(lk_layout *layout, lk_rows *rows, const lk_hash_list
     survey *seen = calloc(1, sizeof *seen);
     if (seen == NULL) {
         return lk_fail_memory(status);
+    }
+    for (size_t i = 0; i < LK_MAX_LIST_COLUMNS; i++) {
+        seen->columns[i].meaning.role = LK_ROLE_UNKNOWN;
     }
     seen->options = options;
     seen->layout = layout;

@@ -1,0 +1,368 @@
+#include <lookalike/hash.h>
+#include <lookalike/hash_list.h>
+
+#include "base/text.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+/* Two pHashes in each notation, and a PDQ hash. */
+#define A "8f373714acfcf4d0"
+#define A_UNSIGNED "10319777633083913424"
+#define A_SIGNED "-8126966440625638192"
+#define B "0123456789abcdef"
+#define B_DECIMAL "81985529216486895"
+#define PDQ A B B A
+#define DIGITS "1234567890123456"
+#define DIGITS_AS_DECIMAL "000462d53c8abac0"
+#define BOTH "a.jpg=" A "\nb.jpg=" B "\n"
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+typedef struct example {
+    const char *list;
+    /* ID=HASH for a good row, and ! before the message of a bad one. A * stands for any text. */
+    const char *expected;
+    lk_hash_list_options options;
+} example;
+
+typedef struct held_file {
+    int descriptor;
+    char path[32];
+} held_file;
+
+static held_file name_file(int descriptor) {
+    held_file file = {.descriptor = descriptor};
+    snprintf(file.path, sizeof file.path, "/proc/self/fd/%d", descriptor);
+    return file;
+}
+
+static held_file hold(const void *data, size_t size) {
+    held_file file = name_file(memfd_create("list", 0));
+    assert_int_equal(write(file.descriptor, data, size), size);
+    return file;
+}
+
+/* Closes the file. The caller frees the text. */
+static char *transcribe(held_file file, const lk_hash_list_options *options) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    lk_status status = {0};
+    lk_hash_list *list = lk_hash_list_open(file.path, options, &status);
+    lk_hash_list_info left = list ? lk_hash_list_describe(list) : (lk_hash_list_info){0};
+    for (const lk_listed_hash *row; list && (row = lk_hash_list_next(list, &status)); left.rows--) {
+        if (row->status.code != LK_OK) {
+            fprintf(out, "!%s\n", row->status.message);
+            left.bad_rows--;
+        } else {
+            fprintf(out, "%.*s=%s%s\n", LK_EXCERPT(row->reference.id),
+                    (const char *)row->reference.picture.bytes.data,
+                    row->featureless ? " featureless" : "");
+        }
+    }
+    if (status.code != LK_OK) {
+        fprintf(out, "refused: %s", status.message);
+    }
+    assert_int_equal(left.rows, 0);
+    assert_int_equal(left.bad_rows, 0);
+    lk_hash_list_destroy(list);
+    close(file.descriptor);
+    fclose(out);
+    return text;
+}
+
+/* A * does not run past the end of a line. */
+static bool fits(const char *text, const char *pattern) {
+    for (; *pattern != '*'; text++, pattern++) {
+        if (*text != *pattern || *text == 0) {
+            return *text == *pattern;
+        }
+    }
+    return fits(text, pattern + 1) || (*text != 0 && *text != '\n' && fits(text + 1, pattern));
+}
+
+static void expect(held_file file, const lk_hash_list_options *options, const char *expected) {
+    char *text = transcribe(file, options);
+    bool right = fits(text, expected);
+    if (!right) {
+        print_error("expected:\n%s\nread:\n%s\n", expected, text);
+    }
+    free(text);
+    assert_true(right);
+}
+
+static void check(const example *examples, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const example *one = &examples[i];
+        expect(hold(one->list, strlen(one->list)), &one->options, one->expected);
+    }
+}
+
+static void reads_a_list_however_it_was_saved(void **state) {
+    (void)state;
+    static const char *const LISTS[] = {
+        "id,hash\na.jpg," A "\nb.jpg," B "\n",
+        "\xef\xbb\xbfID,Hash\r\na.jpg," A "\r\nb.jpg," B,
+        "id,hash\ra.jpg," A "\rb.jpg," B "\r",
+        "sep=;\nFile Name;pHash\na.jpg;" A "\nb.jpg;" B "\n",
+        "Hashes, as of 2024;;\n;;\nhash;size;path\n" A ";1,5;a.jpg\n;;\n\n" B ";2;b.jpg;;\n",
+        "Report\nDatei\tWert\na.jpg\t" A "\nb.jpg\t" B "\n",
+        ",filename,phash\n0,a.jpg," A "\n1,b.jpg," B "\n",
+        ",0\na.jpg," A "\nb.jpg," B "\n",
+        ",where,phash\n0,a.jpg," A "\n1,b.jpg," B "\n",
+        "a.jpg, " A "\nb.jpg, " B "\n",
+        A ",100,a.jpg\n" B ",100,b.jpg\n",
+        A "  a.jpg\n" B "  b.jpg\n",
+        A "\t100\ta.jpg\n" B "\t10\tb.jpg\n",
+        "\" id \",\"hash\"\n a.jpg , \"0x8F373714ACFCF4D0\xc2\xa0\"\n\"b.jpg\",'" B "\n",
+        "id,hash\na.jpg,=\"" A "\"\nb.jpg,\\x" B "\n",
+        "id,hash\na.jpg," A_UNSIGNED "\nb.jpg," B_DECIMAL "\n",
+        "id,hash\na.jpg," A_SIGNED "\nb.jpg,0x" B "\n",
+        " name | phash\n------+------\n a.jpg | " A_SIGNED "\n b.jpg | " B_DECIMAL "\n(2 rows)\n",
+        "# made on Monday\nid,hash\na.jpg," A "\n# joined\n\xef\xbb\xbfid,hash\nb.jpg," B "\n",
+        "path,hash,phash,dhash\na.jpg," A A "," A "," B "\nb.jpg," B B "," B "," A "\n",
+        "a.jpg,1000111100110111001101110001010010101100111111001111010011010000\n"
+        "b.jpg,0000000100100011010001010110011110001001101010111100110111101111\n",
+        "{\"id\":\"a.jpg\",\"hash\":" A_UNSIGNED "}\n\n{\"hash\":" B_DECIMAL ",\"id\":\"b.jpg\"}",
+        "{ \"Path\": \"a.jpg\", \"x\": [1.5e3, NaN, {\"\\\"\": -2}], \"pHash\": " A_SIGNED " }\r\n"
+        "{\"Path\":\"b.jpg\",\"pHash\":\"" B "\"}\n",
+        "{\"path\":\"c\",\"verdict\":\"error\"}\n{\"path\":\"a.jpg\",\"hash\":\"" A "\"}\n"
+        "{\"path\":\"b.jpg\",\"verdict\":\"duplicate\",\"hash\":\"" B "\"}\n",
+    };
+    for (size_t i = 0; i < COUNT(LISTS); i++) {
+        check(&(example){LISTS[i], BOTH, {0}}, 1);
+    }
+}
+
+static void takes_ids_as_they_stand(void **state) {
+    (void)state;
+    static const example EXAMPLES[] = {
+        {A "\n" B "\n", A "=" A "\n" B "=" B "\n", {0}},
+        {",phash\n0," A "\n1," B "\n", A "=" A "\n" B "=" B "\n", {0}},
+        {",phash\n17," A "\n4," B "\n", "17=" A "\n4=" B "\n", {0}},
+        {"C:\\new\\t.jpg\t" A "\n'tis 5\" tall\t" B,
+         "C:\\new\\t.jpg=" A "\n'tis 5\" tall=" B "\n",
+         {0}},
+        {"\" a,\"\"b\"\"\n\nc\"," A "\n#2," B, " a,\"b\"\n\nc=" A "\n#2=" B "\n", {0}},
+        {"my trip, day 1.jpg " PDQ, "my trip, day 1.jpg=" PDQ "\n", {0}},
+        {A "\t9\t\" '=x \n", "\" '=x =" A " featureless\n", {0}},
+        {"{\"id\":18446744073709551616,\"hash\":\"" A "\"}", "18446744073709551616=" A "\n", {0}},
+        {"id,hash\n" B "," A, B "=" A "\n", {0}},
+        {"path,id,hash\na,7," A, "7=" A "\n", {0}},
+        {"path,id,hash\na,7," A, "a=" A "\n", {.id_column = "PATH"}},
+        {"", "", {0}},
+        {"id,hash\n", "", {0}},
+    };
+    check(EXAMPLES, COUNT(EXAMPLES));
+}
+
+static void decides_the_notation_from_the_whole_column(void **state) {
+    (void)state;
+    static const example EXAMPLES[] = {
+        {"a," DIGITS "\nb," A, "a=" DIGITS "\nb=" A "\n", {0}},
+        {"a," DIGITS "\nb," A_SIGNED "\nc,0",
+         "a=" DIGITS_AS_DECIMAL "\nb=" A "\nc=0000000000000000\n",
+         {0}},
+        {"id,hash\na," DIGITS, "refused: line 2: " DIGITS " could be*--notation*", {0}},
+        {"a," DIGITS "\nb,-1", "refused: line 1: *--notation*", {0}},
+        {"a," DIGITS, "a=" DIGITS "\n", {.notation = "hex"}},
+        {"a," DIGITS, "a=" DIGITS_AS_DECIMAL "\n", {.notation = "decimal"}},
+        {"a," DIGITS, "refused: --notation is \"octal\"*", {.notation = "octal"}},
+        {DIGITS "\t50\ta", "a=" DIGITS "\n", {0}},
+        {"{\"id\":\"a\",\"hash\":" DIGITS "}", "a=" DIGITS_AS_DECIMAL "\n", {0}},
+        {"a,1234567890123e45", "a=1234567890123e45\n", {0}},
+        {"a," A "\nb," B_DECIMAL "\nc," DIGITS,
+         "a=" A "\nb=" B "\n!line 3: *could be hex or*\n",
+         {0}},
+        {"a,18446744073709551615\nb,-9223372036854775808\nc,18446744073709551616\n"
+         "d,-9223372036854775809",
+         "a=ffffffffffffffff\nb=8000000000000000\n!line 3: *64 bits*\n!line 4: *64 bits*\n",
+         {0}},
+    };
+    check(EXAMPLES, COUNT(EXAMPLES));
+}
+
+static void the_last_row_can_settle_the_first(void **state) {
+    (void)state;
+    held_file file = hold("", 0);
+    for (int i = 0; i < 3000; i++) {
+        dprintf(file.descriptor, "%d," DIGITS "\n", i);
+    }
+    dprintf(file.descriptor, "last," A_UNSIGNED "\n");
+    char *text = transcribe(file, &(lk_hash_list_options){0});
+    assert_memory_equal(text, "0=" DIGITS_AS_DECIMAL "\n", 19);
+    free(text);
+}
+
+static void names_what_a_spreadsheet_has_ruined(void **state) {
+    (void)state;
+    static const example EXAMPLES[] = {
+        {"id,hash\na,1.2E+19\nb," A, "!line 2: \"1.2E+19\" *spreadsheet*as text\nb=" A "\n", {0}},
+        {"a;1,2E+19\nb;9,87E+18", "refused: line 1: \"1,2E+19\" *spreadsheet*", {0}},
+        {"{\"hash\":1.0319777637717702e19}", "refused: line 1: *floating-point*", {0}},
+        {"id,hash\na,10319777633083914240.0", "refused: line 2: *floating-point*", {0}},
+        {"id,hash\na,10319777637717700000\nb,-8126966435991840000\nc,12",
+         "refused: line 2: 10319777637717700000, *15 digits*",
+         {.notation = "decimal"}},
+        {"a,10319777637717702000\nb,-8126966435991850100\nc,14319777637717709000",
+         "refused: line 1: *floating-point*",
+         {0}},
+        {"a,10319777633083914240\nb,-8126966440625638400", "refused: *floating-point*", {0}},
+        {"a," A_UNSIGNED "\nb,10319777637717700000", "a=" A "\n!line 2: *15 digits*\n", {0}},
+        {"a," A_UNSIGNED "\nb,10319777637717700000",
+         "a=" A "\nb=8f373715c12eeda0\n",
+         {.notation = "decimal"}},
+        {"a," A "\nb,1234567890123400000", "a=" A "\n!line 2: *spreadsheet*\n", {0}},
+        {"a,123456789012345\nb," A "\nc,0x123456789abcdef",
+         "!line 1: \"123456789012345\" *leading zeros*\nb=" A "\n!line 3: *leading zeros*\n",
+         {0}},
+        {"id,hash\n1.23457E+15," A, "refused: line 2: the id \"1.23457E+15\" *", {0}},
+        {"id,hash,stored_at_ms\na," A ",1.7E+12", "refused: line 2: stored_at_ms *", {0}},
+    };
+    check(EXAMPLES, COUNT(EXAMPLES));
+}
+
+static void asks_which_column(void **state) {
+    (void)state;
+    static const example EXAMPLES[] = {
+        {"a," A "," B, "refused: line 1: *2, 3*--hash-column", {0}},
+        {"a," A "," B, "a=" B "\n", {.hash_column = "3", .id_column = "1"}},
+        {"id,phash,pdq\na," A "," PDQ, "refused: line 1: *phash, pdq*--hash-column", {0}},
+        {"id,phash,pdq\na," A "," PDQ, "a=" PDQ "\n", {.algorithm = LK_ALGORITHM_PDQ}},
+        {"id,phash,pdq\na," A "," PDQ, "a=" A "\n", {.hash_column = "pHash"}},
+        {"id,hash\na," A, "refused: *\"x\", but the columns are: id, hash", {.hash_column = "x"}},
+        {"id,sha256\na," PDQ, "refused: line 1: found no column*--hash-column", {0}},
+        {"id,dhash\na," A, "refused: line 1: found no column*", {0}},
+        {"id,phash\na," PDQ, "refused: *\"phash\"*PDQ*", {0}},
+        {"a,b," A, "refused: line 1: *1, 2*--id-column", {0}},
+        {"{\"a.jpg\":\"" A "\"}", "refused: line 1: found no key*", {0}},
+        {"[\n{\"hash\":\"" A "\"}]", "refused: line 1: *jq*", {0}},
+        {"Dear diary,\nnothing happened.\n", "refused: line 1: found no column*", {0}},
+        {"PK\3\4", "refused: *workbook*", {0}},
+    };
+    check(EXAMPLES, COUNT(EXAMPLES));
+}
+
+static void no_bad_row_is_lost_in_silence(void **state) {
+    (void)state;
+    static const example EXAMPLES[] = {
+        {"a.jpg,None\nb," B, "!line 1: \"None\" is not a hash*\nb=" B "\n", {0}},
+        {"8f373714acfcf4dZ\n" B, "!line 1: *not a hash*\n" B "=" B "\n", {0}},
+        {"id,hash\r\n\r\na,\r\n\"b\r\n\"," B "\r\n," A,
+         "!line 3: the hash is missing*\nb\r\n=" B "\n!line 6: the id is missing*\n",
+         {0}},
+        {"hash,id\n" A ",a,b.jpg\n" B ",b", "!line 2: *3 cells*\nb=" B "\n", {0}},
+        {"a," A "\nb,-1\nc," PDQ "\nd," B, "a=" A "\n!line 2: *\n!line 3: *PDQ*\nd=" B "\n", {0}},
+        {"id,hash\ncaf\xe9," A "\nb," B, "!line 2: *UTF-8*\nb=" B "\n", {0}},
+        {"id,hash\n\"a," A "\nb," B "\n\"c\"," A, "refused: line 2: a quote*", {0}},
+        {"id,hash\na," A "\n\"b," B "\n", "refused: line 3: a quote*", {0}},
+        {"{\"id\":\"a\",\"hash\":\"" A "\"}\n{\"id\":[],\"hash\":\"" A "\"}\n{\"id\":\"b\",\"ha",
+         "a=" A "\n!line 2: the id*\n!line 3: *JSON*\n",
+         {0}},
+        {"id,hash,algorithm\na," A ",dhash\nb," B ",pHash", "!line 2: *dhash*\nb=" B "\n", {0}},
+        {"id,hash,payload\na," A ",a=b=\nb," B ",", "!line 2: *base64*\nb=" B "\n", {0}},
+    };
+    check(EXAMPLES, COUNT(EXAMPLES));
+}
+
+static void reads_all_that_an_export_holds(void **state) {
+    (void)state;
+    static const char LIST[] =
+        "{\"id\":\"a\",\"hash\":\"" PDQ "\",\"algorithm\":\"pdq\",\"decoding\":\"compatible\"}\n"
+        "{\"id\":\"b\",\"hash\":\"" PDQ "\",\"payload\":\"AP8=\",\"sha256\":\"" PDQ
+        "\",\"stored_at_ms\":1700000000123}\n";
+    held_file file = hold(LIST, sizeof LIST - 1);
+    lk_status status = {0};
+    lk_hash_list *list = lk_hash_list_open(file.path, &(lk_hash_list_options){0}, &status);
+    assert_non_null(list);
+    lk_hash_list_info info = lk_hash_list_describe(list);
+    assert_int_equal(info.algorithm, LK_ALGORITHM_PDQ);
+    assert_int_equal(info.decoding, LK_DECODING_COMPATIBLE);
+    assert_true(info.from_lookalike);
+
+    const lk_reference *first = &lk_hash_list_next(list, &status)->reference;
+    assert_int_equal(first->payload.size + first->sha256.size + first->stored_at_ms, 0);
+    const lk_reference *second = &lk_hash_list_next(list, &status)->reference;
+    assert_true(lk_bytes_equal(second->payload, (lk_bytes){(const uint8_t *)"\0\xff", 2}));
+    assert_int_equal(second->sha256.size, LK_SHA256_BYTES);
+    assert_memory_equal(second->sha256.data, "\x8f\x37\x37\x14", 4);
+    assert_int_equal(second->stored_at_ms, 1700000000123);
+    lk_hash_list_destroy(list);
+    close(file.descriptor);
+}
+
+static void reads_utf16_and_pipes(void **state) {
+    (void)state;
+    /* The pairs of surrogates fall on both sides of every edge between reads. */
+    for (size_t big = 0; big < 2; big++) {
+        static const char TAIL[] = "\r\nid\thash\r\na.jpg\t" A "\r\nb.jpg\t" B "\r\n";
+        enum { TITLE_UNITS = 20001 };
+        uint8_t bytes[2 * (TITLE_UNITS + sizeof TAIL - 1)];
+        for (size_t i = 0; i < sizeof bytes / 2; i++) {
+            unsigned unit = i == 0            ? 0xfeff
+                            : i < TITLE_UNITS ? (i % 2 ? 0xd83d : 0xde00)
+                                              : (unsigned)TAIL[i - TITLE_UNITS];
+            bytes[2 * i + big] = (uint8_t)unit;
+            bytes[2 * i + 1 - big] = (uint8_t)(unit >> 8);
+        }
+        expect(hold(bytes, sizeof bytes), &(lk_hash_list_options){0}, BOTH);
+        expect(hold(bytes, sizeof bytes - 1), &(lk_hash_list_options){0}, "refused: *UTF-16*");
+    }
+    int ends[2];
+    assert_int_equal(pipe(ends), 0);
+    dprintf(ends[1], "a.jpg," A "\nb.jpg," B);
+    close(ends[1]);
+    assert_true(lk_is_hash_list(name_file(ends[0]).path));
+    expect(name_file(ends[0]), &(lk_hash_list_options){0}, BOTH);
+}
+
+static void states_its_limits(void **state) {
+    (void)state;
+    held_file file = hold("", 0);
+    dprintf(file.descriptor, "%0*d," A "\n%0*d," A, LK_MAX_ID_BYTES, 1, LK_MAX_ID_BYTES + 1, 1);
+    expect(file, &(lk_hash_list_options){0}, "0*=" A "\n!line 2: the id is 4097 bytes*\n");
+    file = hold("", 0);
+    dprintf(file.descriptor, "a," A "\n%*s", LK_MAX_LIST_ROW_BYTES + 1, "b");
+    expect(file, &(lk_hash_list_options){0}, "refused: line 2 is longer than 4194304 bytes*");
+}
+
+static bool is_list(const char *start, size_t size) {
+    held_file file = hold(start, size);
+    bool answer = lk_is_hash_list(file.path);
+    close(file.descriptor);
+    return answer;
+}
+
+static void tells_a_list_from_other_files(void **state) {
+    (void)state;
+    assert_true(is_list("BMW.jpg," A "\n", 25));
+    assert_true(is_list("\xff\xfei\0d\0", 6));
+    assert_false(is_list("P2\n1 1\n255\n7\n", 13));
+    assert_false(is_list("a.jpg\0\0\0", 8));
+    assert_false(lk_is_hash_list("."));
+    assert_false(lk_is_hash_list("missing.csv"));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(reads_a_list_however_it_was_saved),
+        cmocka_unit_test(takes_ids_as_they_stand),
+        cmocka_unit_test(decides_the_notation_from_the_whole_column),
+        cmocka_unit_test(the_last_row_can_settle_the_first),
+        cmocka_unit_test(names_what_a_spreadsheet_has_ruined),
+        cmocka_unit_test(asks_which_column),
+        cmocka_unit_test(no_bad_row_is_lost_in_silence),
+        cmocka_unit_test(reads_all_that_an_export_holds),
+        cmocka_unit_test(reads_utf16_and_pipes),
+        cmocka_unit_test(states_its_limits),
+        cmocka_unit_test(tells_a_list_from_other_files),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
