@@ -11,3 +11,7 @@ target_link_libraries(lookalike_service PUBLIC lookalike_core lookalike_proto lo
 
 add_executable(lookaliked main.c)
 target_link_libraries(lookaliked PRIVATE lookalike_service)
+
+if(LOOKALIKE_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -25,9 +25,10 @@ static void log_counters(const lk_engine *engine) {
                                  lk_engine_worker_jobs(engine, i));
     }
     lk_log("counters: jobs=%" PRIu64 " batches=%" PRIu64 " inline_jobs=%" PRIu64
-           " queued_us=%" PRIu64 " writes=%" PRIu64 " commits=%" PRIu64 " worker_jobs=%s",
+           " queued_us=%" PRIu64 " decodes=%" PRIu64 " writes=%" PRIu64 " commits=%" PRIu64
+           " worker_jobs=%s",
            counters.jobs, counters.batches, counters.inline_jobs, counters.queued_ns / 1000,
-           counters.writes, counters.commits, workers);
+           counters.decodes, counters.writes, counters.commits, workers);
 }
 
 /* Threads inherit the mask, so these signals reach sigwait alone. A closed log and a file-size
@@ -51,6 +52,22 @@ static void map_large_allocations(void) {
     (void)mallopt(M_TRIM_THRESHOLD, 16 * 1024 * 1024);
 }
 
+static lk_engine *open_engine(const lk_options *options, lk_status *status) {
+    /* One request of the largest size must not fill a queue. */
+    size_t queue_bytes = 4 * options->max_request_bytes;
+    lk_engine_options wanted = {
+        .folder = options->data,
+        .no_default_collection = options->no_default_collection,
+        .workers = options->workers,
+        .batch_limit = options->batch_limit,
+        .queue_bytes = queue_bytes > LK_DEFAULT_QUEUE_BYTES ? queue_bytes : LK_DEFAULT_QUEUE_BYTES,
+        .max_pixels = options->max_pixels,
+        .decode_bytes = options->decode_memory,
+        .warn = log_warning,
+    };
+    return lk_engine_open(&wanted, status);
+}
+
 static bool serve(const lk_options *options, const char *kernels, lk_status *status) {
     map_large_allocations();
     sigset_t signals = take_over_signals();
@@ -62,14 +79,8 @@ static bool serve(const lk_options *options, const char *kernels, lk_status *sta
     }
     lk_log("version " LOOKALIKE_VERSION ", kernels: %s, workers: %zu, store: %s", kernels,
            options->workers, options->memory ? "in memory" : options->data);
-    engine =
-        lk_engine_open(&(lk_engine_options){.folder = options->data,
-                                            .no_default_collection = options->no_default_collection,
-                                            .workers = options->workers,
-                                            .batch_limit = options->batch_limit,
-                                            .warn = log_warning},
-                       status);
-    server = engine ? lk_server_start(engine, &listener, options->network_threads, status) : NULL;
+    engine = open_engine(options, status);
+    server = engine ? lk_server_start(engine, &listener, options, status) : NULL;
     if (server == NULL) {
         goto done;
     }

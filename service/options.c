@@ -7,7 +7,11 @@
 #include <string.h>
 #include <strings.h>
 
-typedef enum kind { SWITCH, TEXT, NUMBER } kind;
+typedef enum kind { SWITCH, TEXT, NUMBER, BYTES } kind;
+
+#define GIB ((size_t)1 << 30)
+/* No picture has more. */
+#define MOST_PIXELS ((size_t)1000000 * 1000000)
 
 typedef struct flag {
     const char *name;
@@ -31,11 +35,17 @@ static const flag FLAGS[] = {
     {"http", "HOST:PORT", offsetof(lk_options, http), 0, "also serve HTTP (not implemented)", TEXT,
      false},
     {"workers", "N", offsetof(lk_options, workers), LK_MAX_WORKERS,
-     "threads that score (default: the CPUs that may be used)", NUMBER, false},
+     "threads that score, and as many that decode (default: the usable CPUs)", NUMBER, false},
     {"network-threads", "N", offsetof(lk_options, network_threads), LK_MAX_WORKERS,
      "threads that serve gRPC (default: half of those CPUs, up to 16)", NUMBER, false},
     {"batch-limit", "N", offsetof(lk_options, batch_limit), LK_MAX_BATCH,
      "the most pictures that a worker scores at once (default 64)", NUMBER, false},
+    {"max-request-bytes", "SIZE", offsetof(lk_options, max_request_bytes), GIB,
+     "the largest request, in bytes or KiB, MiB or GiB (default 64MiB)", BYTES, false},
+    {"max-pixels", "N", offsetof(lk_options, max_pixels), MOST_PIXELS,
+     "the largest picture in an image file (default 250000000)", NUMBER, false},
+    {"decode-memory", "SIZE", offsetof(lk_options, decode_memory), 1024 * GIB,
+     "the memory that all decodes in flight may hold (default 2GiB)", BYTES, false},
     {"backup", "DIR", offsetof(lk_options, backup), 0,
      "copy the store, even one in use, into DIR, and exit", TEXT, true},
     {"help", "", offsetof(lk_options, help), 0, "print this, and exit", SWITCH, true},
@@ -52,7 +62,7 @@ void lk_options_print_help(FILE *file) {
     for (size_t i = 0; i < FLAG_COUNT; i++) {
         char usage[NAME_BYTES];
         (void)snprintf(usage, sizeof usage, "--%s %s", FLAGS[i].name, FLAGS[i].value_name);
-        (void)fprintf(file, "  %-25s%s\n", usage, FLAGS[i].help);
+        (void)fprintf(file, "  %-26s%s\n", usage, FLAGS[i].help);
     }
     (void)fputs("\nEach setting can also be an environment variable: --listen is LOOKALIKE_LISTEN."
                 "\nLOOKALIKE_KERNELS=plain|avx2|avx512|neon caps the instruction set.\n",
@@ -66,6 +76,38 @@ static bool is_among(const char *value, const char *const words[4]) {
         }
     }
     return false;
+}
+
+/* 0 if it is not a unit. */
+static size_t bytes_in(const char *unit) {
+    static const char *const UNITS[][2] = {{"", "B"}, {"K", "KiB"}, {"M", "MiB"}, {"G", "GiB"}};
+    for (size_t i = 0; i < sizeof UNITS / sizeof UNITS[0]; i++) {
+        if (strcasecmp(unit, UNITS[i][0]) == 0 || strcasecmp(unit, UNITS[i][1]) == 0) {
+            return (size_t)1 << (10 * i);
+        }
+    }
+    return 0;
+}
+
+static bool set_number(size_t *field, const flag *which, const char *source, const char *value,
+                       lk_status *status) {
+    char *end = NULL;
+    size_t number = strtoul(value, &end, 10);
+    size_t unit = which->kind == BYTES ? bytes_in(end) : *end == '\0';
+    if (isdigit((unsigned char)value[0]) && unit != 0 && number >= 1 &&
+        number <= which->most / unit) {
+        *field = number * unit;
+        return true;
+    }
+    if (which->kind == BYTES) {
+        return lk_fail(
+            status, LK_INVALID_ARGUMENT, "usage",
+            "%s is \"%s\"; it must be a whole number of bytes, KiB, MiB or GiB, from 1 to %zuGiB",
+            source, value, which->most / GIB);
+    }
+    return lk_fail(status, LK_INVALID_ARGUMENT, "usage",
+                   "%s is \"%s\"; it must be a whole number from 1 to %zu", source, value,
+                   which->most);
 }
 
 /* `source` is the flag or the variable, as the user wrote it. */
@@ -84,13 +126,7 @@ static bool set(lk_options *options, const flag *which, const char *source, cons
                lk_fail(status, LK_INVALID_ARGUMENT, "usage",
                        "%s is \"%s\"; it must be true or false", source, value);
     }
-    char *end = NULL;
-    *(size_t *)field = strtoul(value, &end, 10);
-    return (isdigit((unsigned char)value[0]) && *end == '\0' && *(size_t *)field >= 1 &&
-            *(size_t *)field <= which->most) ||
-           lk_fail(status, LK_INVALID_ARGUMENT, "usage",
-                   "%s is \"%s\"; it must be a whole number from 1 to %zu", source, value,
-                   which->most);
+    return set_number(field, which, source, value, status);
 }
 
 static const flag *find_flag(const char *argument) {
@@ -188,7 +224,10 @@ bool lk_options_parse(lk_options *options, int count, char *const *arguments, lk
                             .network_threads = cpus < 2    ? 1
                                                : cpus < 32 ? cpus / 2
                                                            : 16,
-                            .batch_limit = LK_MAX_BATCH};
+                            .batch_limit = LK_MAX_BATCH,
+                            .max_request_bytes = (size_t)64 << 20,
+                            .max_pixels = LK_DEFAULT_MAX_PIXELS,
+                            .decode_memory = LK_DEFAULT_DECODE_BYTES};
     bool given[FLAG_COUNT] = {false};
     if (!read_flags(options, count, arguments, given, status)) {
         return false;

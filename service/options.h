@@ -19,6 +19,9 @@ typedef struct lk_options {
     size_t workers;
     size_t network_threads;
     size_t batch_limit;
+    size_t max_request_bytes;
+    size_t max_pixels;
+    size_t decode_memory;
     const char *backup;
     bool help;
     bool version;

@@ -6,9 +6,15 @@
 #include "collection/answer.h"
 #include "collection/edit.h"
 
-/* Checks a request, and does what needs no state. `scratch` carries that to lk_operation_write. */
-bool lk_operation_prepare(const lk_collection *collection, const lk_request *request,
-                          lk_answer *answer, lk_buffer *scratch);
+/* Checks and hashes a put's references from `*prepared` on, and counts them there. It stops before
+ * a second image file. `scratch` carries the results to the next call, and to lk_operation_write.
+ */
+bool lk_put_prepare(const lk_collection *collection, const lk_image_limits *limits,
+                    const lk_request *request, size_t *prepared, lk_buffer *scratch,
+                    lk_status *status);
+
+/* Checks any other request, as far as that needs no state. */
+bool lk_operation_check(const lk_request *request, lk_status *status);
 
 void lk_operation_write(lk_edit *edit, const lk_request *request, lk_answer *answer,
                         const lk_buffer *scratch);

@@ -8,7 +8,8 @@
 #include <string.h>
 
 bool lk_scoring_begin(lk_scoring *scoring, const lk_collection *collection,
-                      const lk_score_request *request, lk_answer *answer, lk_buffer *scratch) {
+                      const lk_image_limits *limits, const lk_score_request *request,
+                      lk_answer *answer, lk_buffer *scratch) {
     const lk_algorithm *algorithm = collection->algorithm;
     lk_status *status = &answer->result.status;
     if (!lk_check_score(request, status)) {
@@ -35,8 +36,8 @@ bool lk_scoring_begin(lk_scoring *scoring, const lk_collection *collection,
         .signature = space,
         .stored_signature = (uint8_t *)(space + words),
     };
-    if (!lk_signature_of(algorithm, request->picture, collection->decoding, &(lk_image_limits){0},
-                         space, &scoring->quality, status)) {
+    if (!lk_signature_of(algorithm, request->picture, collection->decoding, limits, space,
+                         &scoring->quality, status)) {
         return false;
     }
     if (algorithm->query_codes != NULL) {

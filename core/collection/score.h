@@ -35,7 +35,8 @@ typedef struct lk_scoring {
 
 /* Checks the request and hashes its picture. */
 bool lk_scoring_begin(lk_scoring *scoring, const lk_collection *collection,
-                      const lk_score_request *request, lk_answer *answer, lk_buffer *scratch);
+                      const lk_image_limits *limits, const lk_score_request *request,
+                      lk_answer *answer, lk_buffer *scratch);
 
 /* Searches the reader's state for up to LK_MAX_BATCH scorings, in one pass. */
 void lk_scorings_search(lk_reader *reader, lk_scoring *const *scorings, size_t count);

@@ -11,13 +11,13 @@ static size_t signature_bytes(const lk_collection *collection) {
     return collection->algorithm->signature_words * sizeof(uint64_t);
 }
 
-static bool prepare_reference(const lk_collection *collection, const lk_reference *reference,
-                              uint8_t *space, lk_status *status) {
+static bool prepare_reference(const lk_collection *collection, const lk_image_limits *limits,
+                              const lk_reference *reference, uint8_t *space, lk_status *status) {
     const lk_algorithm *algorithm = collection->algorithm;
     uint64_t signature[LK_MAX_SIGNATURE_WORDS];
     if (!lk_check_reference(reference, status) ||
-        !lk_signature_of(algorithm, reference->picture, collection->decoding, &(lk_image_limits){0},
-                         signature, NULL, status)) {
+        !lk_signature_of(algorithm, reference->picture, collection->decoding, limits, signature,
+                         NULL, status)) {
         return false;
     }
     lk_signature_to_bytes(signature, algorithm->signature_words, space);
@@ -33,23 +33,29 @@ static bool prepare_reference(const lk_collection *collection, const lk_referenc
                    "hash with it");
 }
 
-static bool prepare_put(const lk_collection *collection, const lk_request *request,
-                        lk_buffer *scratch, lk_status *status) {
+bool lk_put_prepare(const lk_collection *collection, const lk_image_limits *limits,
+                    const lk_request *request, size_t *prepared, lk_buffer *scratch,
+                    lk_status *status) {
     if (request->put.count > LK_MAX_PUT_REFERENCES) {
         return lk_fail(status, LK_INVALID_ARGUMENT, "too_many_references",
                        "there are %zu references; one request holds at most %d", request->put.count,
                        LK_MAX_PUT_REFERENCES);
     }
     size_t stride = signature_bytes(collection) + LK_DIGEST_BYTES;
-    scratch->size = 0;
-    uint8_t *space = lk_buffer_extend(scratch, request->put.count * stride);
-    if (space == NULL) {
-        return lk_fail_memory(status);
+    if (*prepared == 0) {
+        scratch->size = 0;
+        if (lk_buffer_extend(scratch, request->put.count * stride) == NULL) {
+            return lk_fail_memory(status);
+        }
     }
-    for (size_t i = 0; i < request->put.count; i++) {
-        if (!prepare_reference(collection, &request->put.references[i], space + i * stride,
+    for (size_t images = 0; *prepared < request->put.count; ++*prepared) {
+        const lk_reference *reference = &request->put.references[*prepared];
+        if (reference->picture.form == LK_PICTURE_IMAGE && ++images > 1) {
+            break;
+        }
+        if (!prepare_reference(collection, limits, reference, scratch->data + *prepared * stride,
                                status)) {
-            return lk_fail(status, status->code, status->reason, "references[%zu]: %s", i,
+            return lk_fail(status, status->code, status->reason, "references[%zu]: %s", *prepared,
                            status->message);
         }
     }
@@ -143,12 +149,8 @@ static void update(lk_edit *edit, const lk_settings *settings, lk_answer *answer
     }
 }
 
-bool lk_operation_prepare(const lk_collection *collection, const lk_request *request,
-                          lk_answer *answer, lk_buffer *scratch) {
-    lk_status *status = &answer->result.status;
+bool lk_operation_check(const lk_request *request, lk_status *status) {
     switch (request->operation) {
-    case LK_PUT_REFERENCES:
-        return prepare_put(collection, request, scratch, status);
     case LK_GET_REFERENCE:
         return lk_check_id(request->get.id, true, status);
     case LK_SET_PAYLOAD:

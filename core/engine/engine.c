@@ -11,12 +11,31 @@ static size_t or_default(size_t value, size_t fallback) {
     return value != 0 ? value : fallback;
 }
 
+static bool start_pools(lk_engine *engine, lk_status *status) {
+    const lk_engine_options *options = &engine->options;
+    lk_pool_options workers = {.workers = options->workers,
+                               .batch_limit = options->batch_limit,
+                               .lane_tasks = options->queue_jobs,
+                               .lane_bytes = options->queue_bytes,
+                               .run = lk_prepare,
+                               .context = engine,
+                               .thread_name = "lk-worker"};
+    lk_pool_options decoders = workers;
+    decoders.batch_limit = 1;
+    decoders.thread_name = "lk-decoder";
+    engine->limits =
+        (lk_image_limits){options->max_pixels, lk_budget_create(options->decode_bytes, status)};
+    engine->pool = engine->limits.budget != NULL ? lk_pool_create(&workers, status) : NULL;
+    engine->decoders = engine->pool != NULL ? lk_pool_create(&decoders, status) : NULL;
+    return engine->decoders != NULL;
+}
+
 static bool start(lk_engine *engine, lk_status *status) {
     lk_engine_options *options = &engine->options;
     options->workers = or_default(options->workers, lk_usable_cpus());
     options->batch_limit = or_default(options->batch_limit, LK_MAX_BATCH);
     options->queue_jobs = or_default(options->queue_jobs, 65536);
-    options->queue_bytes = or_default(options->queue_bytes, (size_t)256 << 20);
+    options->queue_bytes = or_default(options->queue_bytes, LK_DEFAULT_QUEUE_BYTES);
     if (options->workers > LK_MAX_WORKERS || options->batch_limit > LK_MAX_BATCH) {
         return lk_fail(status, LK_INVALID_ARGUMENT, "bad_option",
                        "workers is %zu and batch_limit is %zu; the most are %d and %d",
@@ -28,11 +47,11 @@ static bool start(lk_engine *engine, lk_status *status) {
     if (engine->store == NULL || !lk_catalog_load(engine, status)) {
         return false;
     }
-    lk_pool_options pool = {options->workers,     options->batch_limit, options->queue_jobs,
-                            options->queue_bytes, lk_prepare,           engine};
     engine->committer = lk_committer_start(engine, status);
-    engine->pool = engine->committer != NULL ? lk_pool_create(&pool, status) : NULL;
-    engine->janitor = engine->pool != NULL ? lk_janitor_start(engine, status) : NULL;
+    if (engine->committer == NULL || !start_pools(engine, status)) {
+        return false;
+    }
+    engine->janitor = lk_janitor_start(engine, status);
     return engine->janitor != NULL;
 }
 
@@ -55,7 +74,9 @@ void lk_engine_close(lk_engine *engine) {
         return;
     }
     lk_janitor_stop(engine->janitor);
+    lk_pool_destroy(engine->decoders);
     lk_pool_destroy(engine->pool);
+    lk_budget_destroy(engine->limits.budget);
     lk_committer_stop(engine->committer);
     lk_remains_destroy(engine->remains);
     lk_registry_release(&engine->registry);
@@ -64,7 +85,10 @@ void lk_engine_close(lk_engine *engine) {
 }
 
 lk_counters lk_engine_counters(const lk_engine *engine) {
-    lk_counters counters = {.writes = atomic_load(&engine->writes),
+    lk_counters decoders = {0};
+    lk_pool_count(engine->decoders, &decoders);
+    lk_counters counters = {.decodes = decoders.jobs,
+                            .writes = atomic_load(&engine->writes),
                             .commits = atomic_load(&engine->commits)};
     lk_pool_count(engine->pool, &counters);
     return counters;

@@ -11,21 +11,31 @@ typedef struct lk_committer lk_committer;
 typedef struct lk_janitor lk_janitor;
 typedef struct lk_remains lk_remains;
 
+typedef struct lk_backlog {
+    atomic_size_t jobs;
+    atomic_size_t bytes;
+} lk_backlog;
+
 struct lk_engine {
     lk_engine_options options;
     lk_store *store;
     bool durable;
     lk_registry registry;
     lk_pool *pool;
+    /* Takes the jobs that hold image files, one file at a time. Their cost cannot be told from
+     * outside, and on threads of their own they keep no other job waiting. */
+    lk_pool *decoders;
+    lk_image_limits limits;
     lk_committer *committer;
     lk_janitor *janitor;
     /* Deleted collections that still have rows. Only the committer changes the list. */
     _Atomic(lk_remains *) remains;
     atomic_uint_least64_t latest_ms;
     /* Ordered jobs that are not yet done. Bounding them bounds every queue after the pool's, and
-     * leaves the pool to reads when the disk stalls. */
-    atomic_size_t ordered_jobs;
-    atomic_size_t ordered_bytes;
+     * leaves the pool to reads when the disk stalls. Those with image files count apart, so that
+     * they cannot take the room of the others. */
+    lk_backlog ordered;
+    lk_backlog ordered_decodes;
     atomic_uint_least64_t writes;
     atomic_uint_least64_t commits;
 };

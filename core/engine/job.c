@@ -54,6 +54,12 @@ static size_t greater(size_t left, size_t right) {
     return left > right ? left : right;
 }
 
+/* A signature as words, as stored and as hex, and the codes of its query. */
+static size_t scoring_bytes(const lk_algorithm *algorithm) {
+    return sizeof(uint64_t) * (4 * algorithm->signature_words +
+                               algorithm->shape.query_codes * algorithm->shape.code_words);
+}
+
 size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request) {
     if (request->operation != LK_SCORE) {
         return request->operation == LK_CALL ? sizeof(lk_job) : LK_MAX_ANSWER_BYTES;
@@ -61,9 +67,11 @@ size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request) {
     const lk_score_request *score = &request->score;
     size_t id_bytes = score->id.size;
     size_t payload_bytes = score->payload.size;
+    size_t signature_bytes = 0;
     lk_collection *collection =
         lk_registry_find(&engine->registry, lk_engine_name(engine, request->collection));
     if (collection != NULL) {
+        signature_bytes = scoring_bytes(collection->algorithm);
         id_bytes = greater(id_bytes, atomic_load(&collection->longest_id));
         /* Charging every match for one outsize payload would leave few jobs in flight. */
         size_t likely = greater(atomic_load(&collection->mean_payload),
@@ -74,7 +82,7 @@ size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request) {
     size_t matches =
         score->top_k == 0 || score->top_k > LK_MAX_TOP_K ? LK_DEFAULT_TOP_K : score->top_k;
     size_t text = matches * (id_bytes + (score->with_details ? payload_bytes : 0));
-    return sizeof(lk_job) + matches * (sizeof(lk_match) + sizeof(lk_neighbour)) +
+    return sizeof(lk_job) + signature_bytes + matches * (sizeof(lk_match) + sizeof(lk_neighbour)) +
            (text < LK_MAX_ANSWER_BYTES ? text : LK_MAX_ANSWER_BYTES);
 }
 
@@ -97,6 +105,7 @@ static void estimate_score(lk_job *job) {
     enum { MATCH_NS = 150 };
     const lk_score_request *score = &job->request.score;
     job->task.bytes = score->id.size + score->picture.bytes.size + score->payload.size;
+    job->decodes = score->picture.form == LK_PICTURE_IMAGE;
     job->task.cost_ns += atomic_load_explicit(&job->collection->search_ns, memory_order_relaxed) +
                          (score->top_k <= LK_MAX_TOP_K ? score->top_k * MATCH_NS : 0);
     if (score->picture.form == LK_PICTURE_THUMBNAIL) {
@@ -119,6 +128,7 @@ static void estimate(lk_job *job) {
             const lk_reference *reference = &request->put.references[i];
             task->bytes += sizeof *reference + reference->id.size + reference->payload.size +
                            reference->picture.bytes.size;
+            job->decodes |= reference->picture.form == LK_PICTURE_IMAGE;
         }
         task->cost_ns += task->bytes * PUT_BYTE_NS;
         break;
@@ -141,7 +151,7 @@ static void estimate(lk_job *job) {
     default:
         task->cost_ns += STORE_READ_NS;
     }
-    task->lane = task->cost_ns >= SLOW_NS ? LK_LANE_SLOW : task->lane;
+    task->lane = task->cost_ns >= SLOW_NS && !job->decodes ? LK_LANE_SLOW : task->lane;
 }
 
 static bool find_collection(lk_job *job, lk_engine *engine, const lk_job *previous) {
@@ -178,6 +188,8 @@ void lk_job_admit(lk_job *job, lk_engine *engine, const lk_job *previous, bool b
     job->collection = NULL;
     job->name = lk_engine_name(engine, job->request.collection);
     job->writes = false;
+    job->decodes = false;
+    job->prepared = 0;
     job->ordered = false;
     job->answered_early = false;
     if (job->request.operation > LK_CALL) {
@@ -191,6 +203,7 @@ void lk_job_admit(lk_job *job, lk_engine *engine, const lk_job *previous, bool b
 
 bool lk_job_is_plain(const lk_job *job) {
     const lk_request *request = &job->request;
-    return lk_job_failed(job) || (!job->ordered && request->operation == LK_SCORE &&
-                                  !request->score.with_details && !request->score.exact);
+    return lk_job_failed(job) ||
+           (!job->ordered && !job->decodes && request->operation == LK_SCORE &&
+            !request->score.with_details && !request->score.exact);
 }

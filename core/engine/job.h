@@ -28,6 +28,8 @@ struct lk_job {
     /* The request's collection name, with the default filled in. */
     lk_bytes name;
     bool writes;
+    /* It holds an image file, and so goes to the decoders. */
+    bool decodes;
     /* It must be decided: it writes, or follows a write of its stream that is not yet answered. */
     bool ordered;
     bool follows_write;
@@ -44,6 +46,8 @@ struct lk_job {
     lk_changes *changes;
     bool undone;
 
+    /* How many of a put's references have been prepared. */
+    size_t prepared;
     lk_scoring scoring;
     lk_buffer scratch;
     lk_answer answer;

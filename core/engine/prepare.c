@@ -29,17 +29,46 @@ static void begin(lk_engine *engine, lk_job *job) {
         return;
     }
     if (request->operation == LK_SCORE) {
-        (void)lk_scoring_begin(&job->scoring, job->collection, &request->score, &job->answer,
-                               &job->scratch);
+        (void)lk_scoring_begin(&job->scoring, job->collection, &engine->limits, &request->score,
+                               &job->answer, &job->scratch);
     } else if (request->operation == LK_CALL) {
         request->call.function(request->call.argument);
     } else if (request->operation == LK_LIST_COLLECTIONS) {
         lk_catalog_list(engine, &job->answer);
-    } else if (job->collection != NULL &&
-               lk_operation_prepare(job->collection, request, &job->answer, &job->scratch) &&
+    } else if (request->operation == LK_PUT_REFERENCES) {
+        (void)lk_put_prepare(job->collection, &engine->limits, request, &job->prepared,
+                             &job->scratch, lk_job_status(job));
+    } else if (job->collection != NULL && lk_operation_check(request, lk_job_status(job)) &&
                !job->ordered) {
         lk_read_published(engine, job);
     }
+}
+
+static bool has_more_to_prepare(const lk_job *job) {
+    return job->request.operation == LK_PUT_REFERENCES && !lk_job_failed(job) &&
+           job->prepared < job->request.put.count;
+}
+
+/* A put goes to the back of the queue after each image file, so that it holds up no other, and
+ * stops when its caller has gone. Returns whether it did; the job is then another thread's. */
+static bool give_way(lk_engine *engine, lk_job *job) {
+    lk_task *task = &job->task;
+    while (has_more_to_prepare(job)) {
+        if (lk_pool_submit(engine->decoders, &task, 1) == 1) {
+            return true;
+        }
+        begin(engine, job);
+    }
+    return false;
+}
+
+static void anticipate(lk_job *job, const lk_reader *reader) {
+    const lk_score_request *request = &job->request.score;
+    /* A large file's digest must not be left to the turn, where all writers would wait for it. */
+    if (job->decodes && (request->remember || request->with_details || request->exact)) {
+        (void)lk_scoring_digest(&job->scoring);
+    }
+    lk_scoring_anticipate(&job->scoring, reader);
 }
 
 static void score_together(lk_engine *engine, lk_job *const *jobs, size_t count) {
@@ -61,7 +90,7 @@ static void score_together(lk_engine *engine, lk_job *const *jobs, size_t count)
         if (jobs[i]->ordered) {
             /* If the search was incomplete, deciding makes it again. */
             lk_answer_forget_failure(&jobs[i]->answer);
-            lk_scoring_anticipate(scorings[i], &reader);
+            anticipate(jobs[i], &reader);
         } else if (!lk_scoring_answer(scorings[i], &reader) &&
                    (reader.outdated || scorings[i]->incomplete)) {
             lk_read_published(engine, jobs[i]);
@@ -76,6 +105,10 @@ void lk_prepare(void *engine, lk_task *const *tasks, size_t count) {
     for (size_t i = 0; i < count; i++) {
         lk_job *job = (lk_job *)tasks[i];
         begin(engine, job);
+        /* Only decoders get such a job, and their batches are of one. */
+        if (give_way(engine, job)) {
+            return;
+        }
         if (is_scoring(job)) {
             unscored[unscored_count++] = job;
         }

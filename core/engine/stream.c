@@ -40,17 +40,23 @@ void lk_stream_cancel(lk_stream *stream) {
     atomic_store(&stream->cancelled, true);
 }
 
+static lk_backlog *backlog_of(lk_engine *engine, const lk_job *job) {
+    return job->decodes ? &engine->ordered_decodes : &engine->ordered;
+}
+
 static bool reserve_turn(lk_engine *engine, const lk_job *job) {
-    size_t jobs = atomic_fetch_add(&engine->ordered_jobs, 1);
-    size_t bytes = atomic_fetch_add(&engine->ordered_bytes, job->task.bytes) + job->task.bytes;
+    lk_backlog *backlog = backlog_of(engine, job);
+    size_t jobs = atomic_fetch_add(&backlog->jobs, 1);
+    size_t bytes = atomic_fetch_add(&backlog->bytes, job->task.bytes) + job->task.bytes;
     return jobs == 0 || (jobs < engine->options.queue_jobs && bytes <= engine->options.queue_bytes);
 }
 
 void lk_stream_settle(lk_stream *stream, lk_job *job) {
     stream->unanswered_writes -= job->writes;
     if (job->ordered) {
-        atomic_fetch_sub(&stream->engine->ordered_jobs, 1);
-        atomic_fetch_sub(&stream->engine->ordered_bytes, job->task.bytes);
+        lk_backlog *backlog = backlog_of(stream->engine, job);
+        atomic_fetch_sub(&backlog->jobs, 1);
+        atomic_fetch_sub(&backlog->bytes, job->task.bytes);
     }
     job->stage = LK_STAGE_DONE;
 }
@@ -104,6 +110,20 @@ static bool should_run_here(const lk_stream *stream, lk_job *const *jobs, size_t
     return stream->owner_waits || cost <= INLINE_NS;
 }
 
+/* Hands each run of like jobs to its pool, until one finds no room. Returns how many. */
+static size_t queue_tasks(lk_engine *engine, lk_task *const *tasks, size_t count) {
+    size_t queued = 0;
+    for (size_t end = 0; queued == end && end < count;) {
+        bool decodes = ((lk_job *)tasks[end])->decodes;
+        while (end < count && ((lk_job *)tasks[end])->decodes == decodes) {
+            end++;
+        }
+        queued +=
+            lk_pool_submit(decodes ? engine->decoders : engine->pool, tasks + queued, end - queued);
+    }
+    return queued;
+}
+
 static size_t submit_some(lk_stream *stream, lk_job *const *jobs, size_t count, bool may_run) {
     lk_engine *engine = stream->engine;
     lk_task *tasks[JOBS_AT_ONCE];
@@ -116,7 +136,7 @@ static size_t submit_some(lk_stream *stream, lk_job *const *jobs, size_t count, 
     if (may_run && should_run_here(stream, jobs, linked)) {
         lk_pool_run_here(engine->pool, tasks, linked);
     } else {
-        accepted = lk_pool_submit(engine->pool, tasks, linked);
+        accepted = queue_tasks(engine, tasks, linked);
     }
     if (accepted < linked) {
         unlink_jobs(stream, jobs + accepted, linked - accepted);

@@ -127,7 +127,7 @@ lk_pool *lk_pool_create(const lk_pool_options *options, lk_status *status) {
     for (; pool->started < options->workers; pool->started++) {
         worker *next = &pool->workers[pool->started];
         next->pool = pool;
-        if (!lk_thread_start(&next->thread, "lk-worker", work, next, status)) {
+        if (!lk_thread_start(&next->thread, options->thread_name, work, next, status)) {
             lk_pool_destroy(pool);
             return NULL;
         }

@@ -29,6 +29,7 @@ typedef struct lk_pool_options {
     /* Gets each accepted task once. The pool does not touch a task after handing it over. */
     void (*run)(void *context, lk_task *const *tasks, size_t count);
     void *context;
+    const char *thread_name;
 } lk_pool_options;
 
 typedef struct lk_pool lk_pool;

@@ -13,6 +13,8 @@ enum {
     /* After the last call, for clients to read what they were sent and hang up. */
     LINGER_MS = 500,
     POLL_MS = 5,
+    /* How far over the limit a message can be, and still get our own refusal. */
+    BACKSTOP_BYTES = 64 * 1024 * 1024,
 };
 
 struct lk_server {
@@ -33,12 +35,12 @@ static grpc_arg setting(const char *key, int value) {
     return (grpc_arg){.type = GRPC_ARG_INTEGER, .key = (char *)key, .value.integer = value};
 }
 
-static grpc_server *create_core(void) {
+static grpc_server *create_core(size_t max_request_bytes) {
     grpc_arg settings[] = {
         /* With it, a second server would silently share the port. */
         setting(GRPC_ARG_ALLOW_REUSEPORT, 0),
         /* Only a backstop: our own check says more, and lets a stream go on. */
-        setting(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 2 * LK_MAX_REQUEST_BYTES),
+        setting(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, (int)max_request_bytes + BACKSTOP_BYTES),
         /* The core would inflate a message before it checked the size. */
         setting(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0),
         setting(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
@@ -73,15 +75,16 @@ static bool start_loops(lk_server *server, lk_status *status) {
     return true;
 }
 
-lk_server *lk_server_start(lk_engine *engine, lk_listener *listener, size_t thread_count,
+lk_server *lk_server_start(lk_engine *engine, lk_listener *listener, const lk_options *options,
                            lk_status *status) {
+    size_t thread_count = options->network_threads;
     lk_server *server = calloc(1, sizeof *server + thread_count * sizeof(lk_loop));
     if (server == NULL) {
         lk_fail_memory(status);
         return NULL;
     }
     grpc_init();
-    server->core = create_core();
+    server->core = create_core(options->max_request_bytes);
     for (size_t i = 0; i < LK_METHOD_COUNT; i++) {
         server->registered[i] = grpc_server_register_method(
             server->core, lk_methods[i].path, NULL,
@@ -96,7 +99,10 @@ lk_server *lk_server_start(lk_engine *engine, lk_listener *listener, size_t thre
         loop->server = server->core;
         loop->registered = server->registered;
         loop->queue = grpc_completion_queue_create_for_next(NULL);
-        loop->workspace = (lk_workspace){.engine = engine, .draining = &server->draining};
+        loop->workspace = (lk_workspace){.engine = engine,
+                                         .workers = options->workers,
+                                         .max_request_bytes = options->max_request_bytes,
+                                         .draining = &server->draining};
         grpc_server_register_completion_queue(server->core, loop->queue, NULL);
     }
     bool bound = bind_port(server, listener, status);

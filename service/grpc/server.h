@@ -3,13 +3,14 @@
 #define LOOKALIKE_SERVICE_GRPC_SERVER_H
 
 #include "service/grpc/listen.h"
+#include "service/options.h"
 
 #include <lookalike/engine.h>
 
 typedef struct lk_server lk_server;
 
 /* Returns once calls are being accepted, with the port that was bound in the listener's address. */
-lk_server *lk_server_start(lk_engine *engine, lk_listener *listener, size_t thread_count,
+lk_server *lk_server_start(lk_engine *engine, lk_listener *listener, const lk_options *options,
                            lk_status *status);
 
 /* Answers what has been received, cancels what is still running after a grace period, and frees the

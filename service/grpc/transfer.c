@@ -116,15 +116,17 @@ static void release_slices(void *buffer) {
     grpc_byte_buffer_destroy(buffer);
 }
 
-static bool check_message(const grpc_byte_buffer *buffer, lk_status *status) {
+static bool check_message(const grpc_byte_buffer *buffer, size_t most, lk_status *status) {
     size_t size = buffer->data.raw.slice_buffer.length;
     if (buffer->data.raw.compression != GRPC_COMPRESS_NONE) {
         return lk_fail(status, LK_UNIMPLEMENTED, "unimplemented",
                        "the request is compressed; send it uncompressed");
     }
-    return size <= LK_MAX_REQUEST_BYTES ||
+    return size <= most ||
            lk_fail(status, LK_RESOURCE_EXHAUSTED, "request_too_large",
-                   "the request is %zu bytes; the most is %d (64 MiB)", size, LK_MAX_REQUEST_BYTES);
+                   "the request is %zu bytes; the most is %zu (%.4g MiB), which the server's "
+                   "--max-request-bytes sets",
+                   size, most, (double)most / (1 << 20));
 }
 
 void lk_call_take_incoming(lk_call *call) {
@@ -132,7 +134,7 @@ void lk_call_take_incoming(lk_call *call) {
     const grpc_slice_buffer *slices = &buffer->data.raw.slice_buffer;
     call->incoming = NULL;
     lk_status status;
-    if (!check_message(buffer, &status)) {
+    if (!check_message(buffer, call->loop->workspace.max_request_bytes, &status)) {
         grpc_byte_buffer_destroy(buffer);
         lk_session_refuse(&call->session, &status);
         return;

@@ -2,7 +2,10 @@
 
 #include "lookalike/v1/lookalike.pb-c.h"
 
-enum { MAX_BATCH_REQUESTS = 4096 };
+enum {
+    MAX_BATCH_REQUESTS = 4096,
+    DIFFERENCE_KINDS = LOOKALIKE__V1__DIFFERENCE__DIFFERENCE_BORDERED
+};
 
 /* lk_output_add or lk_output_add_item. */
 typedef bool writer(lk_output *output, const ProtobufCMessage *message);
@@ -38,10 +41,22 @@ static void convert(const Lookalike__V1__ScoreRequest *message, lk_request *requ
     };
 }
 
+/* Returns how many it listed. */
+static size_t list_differences(uint32_t bits, Lookalike__V1__Difference *list) {
+    size_t count = 0;
+    for (uint32_t bit = 0; bit < DIFFERENCE_KINDS; bit++) {
+        if (bits >> bit & 1) {
+            list[count++] = (Lookalike__V1__Difference)(bit + 1);
+        }
+    }
+    return count;
+}
+
 static bool write_result(const Lookalike__V1__ScoreRequest *request, const lk_score_result *result,
                          writer *write, lk_output *output, lk_status *status) {
     Lookalike__V1__Match matches[LK_MAX_TOP_K];
     Lookalike__V1__Match *pointers[LK_MAX_TOP_K];
+    Lookalike__V1__Difference differences[LK_MAX_TOP_K][DIFFERENCE_KINDS];
     for (size_t i = 0; i < result->match_count; i++) {
         const lk_match *match = &result->matches[i];
         matches[i] = (Lookalike__V1__Match)LOOKALIKE__V1__MATCH__INIT;
@@ -50,6 +65,8 @@ static bool write_result(const Lookalike__V1__ScoreRequest *request, const lk_sc
         matches[i].payload = lk_to_wire(match->payload);
         matches[i].identical = match->identical;
         matches[i].pending = match->pending;
+        matches[i].n_differences = list_differences(match->differences, differences[i]);
+        matches[i].differences = differences[i];
         pointers[i] = &matches[i];
     }
     Lookalike__V1__ScoreResponse response = LOOKALIKE__V1__SCORE_RESPONSE__INIT;

@@ -174,7 +174,6 @@ void lk_exchange_finish_unpack(lk_exchange *exchange) {
     exchange->refusal = result->refusal;
     exchange->converted = result->converted;
     exchange->job_count = result->job_count;
-    exchange->asked = 0;
     release_parcel(exchange);
     exchange->charged_bytes = exchange->arena.held_bytes;
 }

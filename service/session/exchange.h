@@ -25,7 +25,7 @@ lk_exchange *lk_exchange_refuse(lk_blocks *blocks, const lk_status *status);
 /* Fills the request of the job that unpacks. */
 void lk_exchange_ask_unpack(const lk_exchange *exchange, lk_request *request);
 
-/* Once that job has run, gives the exchange its real jobs, none of them asked yet. */
+/* Once that job has run, gives the exchange its real jobs. */
 void lk_exchange_finish_unpack(lk_exchange *exchange);
 
 void lk_exchange_destroy(lk_exchange *exchange);

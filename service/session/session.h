@@ -5,11 +5,18 @@
 
 #include "service/session/exchange.h"
 
-enum { LK_MAX_REQUEST_BYTES = 64 * 1024 * 1024 };
-
 typedef struct lk_session {
     lk_workspace *workspace;
     lk_stream *stream;
+    /* Unpacks large messages, one at a time. A stream gives its jobs back in order, so on the other
+     * one a message could not be begun until all before it were answered. */
+    lk_stream *unpacker;
+    /* Its job, while it has one. */
+    lk_slot *unpack_slot;
+    /* A bit for each stream that has jobs to collect, and whom to tell. */
+    atomic_uint ready_streams;
+    void (*ready)(void *context);
+    void *context;
     const lk_handler *handler;
     /* When the engine is full, a bulk session waits, and any other fails. */
     bool bulk;
@@ -20,6 +27,7 @@ typedef struct lk_session {
     lk_exchange *last;
     /* No exchange before this one has jobs left to submit. */
     lk_exchange *asking;
+    size_t exchange_count;
     size_t request_bytes;
     size_t unasked_jobs;
 
@@ -50,7 +58,7 @@ void lk_session_receive(lk_session *session, lk_parcel message);
 /* Takes the place of a message that the door could not read. */
 void lk_session_refuse(lk_session *session, const lk_status *status);
 
-/* Call it once for each `ready` of the stream. */
+/* Call it once for each `ready` of the options. */
 void lk_session_collect(lk_session *session);
 
 /* Writes the replies that are due, and submits the jobs that there is room for. */

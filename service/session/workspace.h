@@ -18,6 +18,8 @@ typedef struct lk_slot {
 
 typedef struct lk_workspace {
     lk_engine *engine;
+    size_t workers;
+    size_t max_request_bytes;
     /* Set when the server begins to shut down. */
     const atomic_bool *draining;
     lk_blocks blocks;

@@ -63,7 +63,8 @@ BAD_SCORES = {
         "collection",
     ),
     "collection that is not UTF-8": (GOOD + field(2, b"\xff"), Code.NOT_FOUND, "collection"),
-    "image": (score(image=b"\x89PNG\r\n\x1a\n"), Code.UNIMPLEMENTED, "image"),
+    "image that is cut short": (score(image=b"\x89PNG\r\n\x1a\n"), INVALID, "PNG"),
+    "empty image": (score(image=b""), INVALID, "empty"),
     **{
         f"id with {name}": (field(1, text) + field(5, HASH.encode()), INVALID, "id")
         for name, text in BAD_TEXT.items()
@@ -183,7 +184,7 @@ BAD_REFERENCES = {
     "large payload": (reference(hash=HASH, payload=bytes(65_537)), INVALID, "payload"),
     "short digest": (reference(hash=HASH, sha256=bytes(31)), INVALID, "sha256"),
     "time in nanoseconds": (reference(hash=HASH, stored_at_ms=10**18), INVALID, "stored_at_ms"),
-    "image": (reference(image=b"GIF89a"), Code.UNIMPLEMENTED, "image"),
+    "image that is cut short": (reference(image=b"GIF89a"), INVALID, "GIF"),
 }
 
 
@@ -209,18 +210,16 @@ def test_a_bad_collection_name(client, name):
 
 
 @pytest.mark.parametrize(
-    ("setting", "value", "code"),
+    ("setting", "value"),
     [
-        ("algorithm", 99, INVALID),
-        ("algorithm", -1, INVALID),
-        ("decoding", 99, INVALID),
-        ("threshold", 65, INVALID),
-        ("algorithm", pb.ALGORITHM_PDQ, Code.UNIMPLEMENTED),
-        ("algorithm", pb.ALGORITHM_ROBUST, Code.UNIMPLEMENTED),
+        ("algorithm", 99),
+        ("algorithm", -1),
+        ("decoding", 99),
+        ("threshold", 65),
     ],
 )
-def test_a_bad_collection_setting(client, setting, value, code):
-    with fails(code, naming=setting if code == INVALID else ""):
+def test_a_bad_collection_setting(client, setting, value):
+    with fails(INVALID, naming=setting):
         client.create("new", **{setting: value})
 
 

@@ -1,7 +1,11 @@
 """Creating, changing, listing and deleting collections."""
 
+import pytest
+
 from support.pictures import flip, hash_references, some_hash
 from support.wire import Code, fails, nearest, pb
+
+pytestmark = pytest.mark.sequential
 
 HASH = some_hash(0)
 DEFAULTS = {"algorithm": pb.ALGORITHM_PHASH, "decoding": pb.DECODING_DISPLAYED, "threshold": 6}
@@ -63,7 +67,7 @@ def test_update_cannot_change_the_decoding_or_the_algorithm(client):
     refusals = (Code.INVALID_ARGUMENT, Code.FAILED_PRECONDITION)
     with fails(*refusals, naming="decoding"):
         client.update("c", decoding=pb.DECODING_COMPATIBLE, threshold=1)
-    with fails(*refusals, Code.UNIMPLEMENTED):
+    with fails(*refusals, naming="algorithm"):
         client.update("c", algorithm=pb.ALGORITHM_PDQ, threshold=1)
     assert client.describe("c") == before
 

@@ -4,8 +4,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from support import ROOT
 from support.wire import PATIENCE
+
+pytestmark = pytest.mark.sequential
 
 
 def test_the_example_finds_the_copy_and_leaves_nothing_behind(server, tmp_path):

@@ -9,10 +9,12 @@ from support import ROOT, kernels
 from support.pictures import some_hash
 from support.wire import Code, fails
 
+pytestmark = pytest.mark.sequential
+
 HASH = some_hash(0)
 FLAGS = (
     "--listen --data --memory --no-default-collection --workers --network-threads --batch-limit "
-    "--backup --help --version"
+    "--max-request-bytes --max-pixels --decode-memory --backup --help --version"
 )
 
 
@@ -44,6 +46,11 @@ def test_version_is_the_projects(launcher):
         ("--workers 99999999999999999999", "workers"),
         ("--network-threads 0", "network-threads"),
         ("--batch-limit 65", "batch-limit"),
+        ("--max-request-bytes 1025MiB", "1GiB"),
+        ("--max-request-bytes 0", "max-request-bytes"),
+        ("--max-pixels 5M", "max-pixels"),
+        ("--decode-memory 1.5GiB", "decode-memory"),
+        ("--decode-memory 17179869185GiB", "decode-memory"),
         ("--memory --data folder", "memory"),
         ("--http 127.0.0.1:0", "not implemented"),
     ],

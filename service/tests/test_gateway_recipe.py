@@ -7,7 +7,9 @@ import pytest
 
 from support import ROOT
 from support.client import Client
-from support.pictures import near_copy, picture
+from support.images import encode, photo
+
+UPLOAD = encode(photo(0))
 
 
 @pytest.fixture
@@ -31,7 +33,7 @@ def test_copies_that_arrive_together_run_the_model_once(infer_once):
             runs.append(number % 3)
             return b"result %d" % (number % 3)
 
-        return infer_once(near_copy(picture(number % 3), number), infer)
+        return infer_once(encode(photo(number % 3), "JPEG", quality=80 + number), infer)
 
     with ThreadPoolExecutor(6) as uploads:
         results = list(uploads.map(upload, range(12)))
@@ -44,11 +46,11 @@ def test_another_caller_takes_over_from_one_that_died(infer_once):
         raise SystemExit
 
     with pytest.raises(SystemExit):
-        infer_once(picture(0), die, lease_ms=200)
-    assert infer_once(picture(0), lambda: b"second") == b"second"
-    assert infer_once(picture(0), die) == b"second"
+        infer_once(UPLOAD, die, lease_ms=200)
+    assert infer_once(UPLOAD, lambda: b"second") == b"second"
+    assert infer_once(UPLOAD, die) == b"second"
 
 
 def test_it_serves_when_the_server_is_down(server, infer_once):
     server.kill()
-    assert infer_once(picture(0), lambda: b"computed") == b"computed"
+    assert infer_once(UPLOAD, lambda: b"computed") == b"computed"

@@ -178,6 +178,7 @@ def floods(server):
         (call, mode): subprocess.Popen(
             [sys.executable, "-m", "support.flood", server.address, call, call + mode, mode],
             env=os.environ | {"PYTHONPATH": path},
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         )
@@ -185,6 +186,11 @@ def floods(server):
         for mode in ("read", "remember")
     }
     try:
+        # They set off together, or the first would keep the CPUs from the others as they start up.
+        for process in processes.values():
+            process.stdout.readline()
+        for process in processes.values():
+            process.stdin.close()
         remembered = set()
         for (_, mode), process in processes.items():
             ids = [process.stdout.readline().strip() for _ in range(100)]
@@ -194,7 +200,8 @@ def floods(server):
     finally:
         for process in processes.values():
             process.kill()
-            process.communicate()
+            process.wait()
+            process.stdout.close()
 
 
 @pytest.mark.parametrize("network_threads", [1, 3])

@@ -16,10 +16,12 @@ if(LOOKALIKE_SANITIZE STREQUAL "thread")
                               PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
 endif()
 
-foreach(subject allocation cancellation catalog concurrency disk_faults model overload
+foreach(subject allocation cancellation catalog concurrency decodes disk_faults model overload
                 overtaken_reads reclaiming stalled_disk)
   lookalike_test(engine_${subject} test_${subject}.c LIBRARIES lookalike_engine_testing)
 endforeach()
+
+target_link_options(test_engine_decodes PRIVATE LINKER:--wrap=lk_image_decode)
 
 foreach(subject allocation reclaiming)
   target_sources(test_engine_${subject} PRIVATE allocator.c)

@@ -4,13 +4,14 @@
 #ifndef LOOKALIKE_ENGINE_H
 #define LOOKALIKE_ENGINE_H
 
+#include <lookalike/image.h>
 #include <lookalike/request.h>
 
 typedef struct lk_engine lk_engine;
 typedef struct lk_stream lk_stream;
 typedef struct lk_job lk_job;
 
-enum { LK_MAX_BATCH = 64, LK_MAX_WORKERS = 1024 };
+enum { LK_MAX_BATCH = 64, LK_MAX_WORKERS = 1024, LK_DEFAULT_QUEUE_BYTES = 256 << 20 };
 
 /* Zero gives each field its default. */
 typedef struct lk_engine_options {
@@ -18,13 +19,17 @@ typedef struct lk_engine_options {
     const char *folder;
     /* Makes an empty collection name an error, and leaves "default" uncreated. */
     bool no_default_collection;
-    /* Default: lk_usable_cpus(). */
+    /* Default: lk_usable_cpus(). As many threads again take the jobs that hold image files. */
     size_t workers;
     /* The most jobs that a worker takes at once. Default, and at most, LK_MAX_BATCH. */
     size_t batch_limit;
     /* The most jobs, and request bytes, that each queue holds. Defaults: 65,536 and 256 MiB. */
     size_t queue_jobs;
     size_t queue_bytes;
+    /* The largest image, and the memory of all decodes in flight. Defaults: LK_DEFAULT_MAX_PIXELS
+     * and LK_DEFAULT_DECODE_BYTES. */
+    uint64_t max_pixels;
+    size_t decode_bytes;
     /* Told, from any thread, of what an operator should know. */
     void (*warn)(void *context, const char *message);
     /* The time for TTLs and leases, from any thread. Default: lk_unix_ms. */
@@ -51,6 +56,8 @@ typedef struct lk_counters {
     uint64_t queued_ns;
     /* So cheap that the thread that submitted them ran them. */
     uint64_t inline_jobs;
+    /* Turns that decoding threads have begun: one for each image file. */
+    uint64_t decodes;
     /* Jobs that changed something, and the transactions that held them. */
     uint64_t writes;
     uint64_t commits;

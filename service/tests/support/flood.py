@@ -1,6 +1,7 @@
 """A client for tests to kill: python -m support.flood ADDRESS CALL NAME [remember]
 
-It streams until it is killed, or for a bounded count, and prints the id of each answered request.
+It prints an empty line when it is ready, and waits for its input to end. Then it streams until it
+is killed, or for a bounded count, and prints the id of each answered request.
 """
 
 import sys
@@ -18,6 +19,8 @@ def main(address, call, name, mode=""):
         )
         for n in range(200_000)
     )
+    print(flush=True)
+    sys.stdin.read()
     for response in Client(address).responses(call, requests, per_message=16):
         assert not response.HasField("error"), response
         print(response.id, flush=True)

@@ -1,0 +1,163 @@
+/* Image files keep no other work waiting. Each decode stops at a gate, until the test opens it. */
+#include "engine/tests/client.h"
+#include "engine/tests/harness.h"
+
+#include <lookalike/hash.h>
+
+#include <string.h>
+
+enum { ROOM = 8, FILES = 4 };
+
+static struct {
+    sem_t arrived;
+    sem_t opened;
+    /* Of the latest to arrive. */
+    _Atomic(const uint8_t *) file;
+} gate;
+
+typedef bool decoder(lk_bytes file, lk_decoding decoding, const lk_image_limits *limits,
+                     const lk_reducer *reducer, void *result, lk_image_info *info,
+                     lk_status *status);
+decoder __real_lk_image_decode;
+decoder __wrap_lk_image_decode;
+
+bool __wrap_lk_image_decode(lk_bytes file, lk_decoding decoding, const lk_image_limits *limits,
+                            const lk_reducer *reducer, void *result, lk_image_info *info,
+                            lk_status *status) {
+    gate.file = file.data;
+    sem_post(&gate.arrived);
+    sem_wait(&gate.opened);
+    return __real_lk_image_decode(file, decoding, limits, reducer, result, info, status);
+}
+
+static const uint8_t *await_decode(void) {
+    struct timespec deadline = {.tv_sec = time(NULL) + LK_PATIENCE_SECONDS};
+    assert_int_equal(sem_timedwait(&gate.arrived, &deadline), 0);
+    return gate.file;
+}
+
+static void let_pass(size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        sem_post(&gate.opened);
+    }
+}
+
+static lk_picture image_file(lk_arena *arena, size_t subject) {
+    static const char HEADER[] = "P5 64 64 255\n";
+    size_t size = sizeof HEADER - 1 + LK_THUMBNAIL_BYTES;
+    uint8_t *file = lk_arena_take(arena, size);
+    memcpy(mempcpy(file, HEADER, sizeof HEADER - 1), lk_thumbnail(arena, subject, 0).bytes.data,
+           LK_THUMBNAIL_BYTES);
+    return (lk_picture){LK_PICTURE_IMAGE, {file, size}};
+}
+
+static void files_that_fill_their_queue_leave_room_for_thumbnails(void **state) {
+    lk_harness *harness = *state;
+    lk_arena *arena = &harness->arena;
+    harness->options.workers = 1;
+    harness->options.queue_jobs = ROOM;
+    lk_harness_start(harness);
+    lk_request requests[ROOM + 1];
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        requests[i] = lk_remember(lk_arena_name(arena, "id-", i), image_file(arena, i));
+    }
+    lk_client *client = lk_client_create(harness->engine, COUNT_OF(requests));
+    lk_status refusal = {0};
+    assert_int_equal(lk_client_offer(client, requests, COUNT_OF(requests), &refusal), ROOM);
+    lk_assert_refused(&refusal, LK_UNAVAILABLE, "overloaded");
+    await_decode();
+
+    lk_request thumbnail = lk_remember(lk_bytes_of("small"), lk_thumbnail(arena, ROOM, 0));
+    assert_true(lk_run(harness, thumbnail)->score.remembered);
+    assert_int_equal(lk_client_answered(client), 0);
+
+    let_pass(ROOM);
+    for (size_t i = 1; i < ROOM; i++) {
+        await_decode();
+    }
+    lk_client_destroy(client);
+    assert_int_equal(lk_count(harness), ROOM + 1);
+}
+
+static void one_stream_uses_every_decoder(void **state) {
+    lk_harness *harness = *state;
+    harness->options.workers = FILES;
+    lk_harness_start(harness);
+    lk_client *client = lk_client_create(harness->engine, FILES);
+    for (size_t i = 0; i < FILES; i++) {
+        lk_client_send_one(client, lk_remember(lk_arena_name(&harness->arena, "id-", i),
+                                               image_file(&harness->arena, 0)));
+        await_decode();
+    }
+    let_pass(FILES);
+    for (size_t i = 0; i < FILES; i++) {
+        assert_int_equal(lk_client_result(client, i)->score.remembered, i == 0);
+    }
+    lk_client_destroy(client);
+}
+
+static void a_put_gives_way_after_each_file_and_stops_when_cancelled(void **state) {
+    lk_harness *harness = *state;
+    lk_arena *arena = &harness->arena;
+    harness->options.workers = 1;
+    lk_harness_start(harness);
+    lk_reference references[FILES];
+    for (size_t i = 0; i < FILES; i++) {
+        references[i] =
+            (lk_reference){.id = lk_arena_name(arena, "id-", i), .picture = image_file(arena, i)};
+    }
+    lk_client *putter = lk_client_create(harness->engine, 1);
+    lk_client *scorer = lk_client_create(harness->engine, 1);
+    lk_client_send_one(putter, lk_put(references, FILES));
+    assert_ptr_equal(await_decode(), references[0].picture.bytes.data);
+    lk_picture other = image_file(arena, FILES);
+    lk_client_send_one(scorer, lk_score((lk_score_request){.picture = other}));
+
+    let_pass(1);
+    assert_ptr_equal(await_decode(), other.bytes.data);
+    let_pass(1);
+    assert_ptr_equal(await_decode(), references[1].picture.bytes.data);
+    lk_stream_cancel(putter->stream);
+    let_pass(1);
+
+    lk_assert_refused(&lk_client_result(putter, 0)->status, LK_CANCELLED, "cancelled");
+    assert_int_equal(lk_client_result(scorer, 0)->score.verdict, LK_VERDICT_NEW);
+    assert_int_equal(lk_count(harness), 0);
+    lk_client_destroy(putter);
+    lk_client_destroy(scorer);
+}
+
+static void a_put_goes_on_when_the_queue_has_no_room_for_it(void **state) {
+    lk_harness *harness = *state;
+    lk_arena *arena = &harness->arena;
+    harness->options.workers = 1;
+    harness->options.queue_jobs = 1;
+    lk_harness_start(harness);
+    lk_reference references[] = {{.id = lk_bytes_of("a"), .picture = image_file(arena, 0)},
+                                 {.id = lk_bytes_of("b"), .picture = image_file(arena, 1)}};
+    lk_client *client = lk_client_create(harness->engine, 1);
+    lk_client *other = lk_client_create(harness->engine, 1);
+    lk_client_send_one(client, lk_put(references, COUNT_OF(references)));
+    await_decode();
+    lk_client_send_one(other, lk_score((lk_score_request){.picture = image_file(arena, 2)}));
+
+    let_pass(1);
+    assert_ptr_equal(await_decode(), references[1].picture.bytes.data);
+    let_pass(2);
+    await_decode();
+    assert_int_equal(lk_client_result(client, 0)->count, COUNT_OF(references));
+    lk_client_destroy(client);
+    lk_client_destroy(other);
+}
+
+int main(void) {
+    sem_init(&gate.arrived, 0, 0);
+    sem_init(&gate.opened, 0, 0);
+    const struct CMUnitTest tests[] = {
+        MEMORY_TEST(files_that_fill_their_queue_leave_room_for_thumbnails),
+        MEMORY_TEST(one_stream_uses_every_decoder),
+        MEMORY_TEST(a_put_gives_way_after_each_file_and_stops_when_cancelled),
+        MEMORY_TEST(a_put_goes_on_when_the_queue_has_no_room_for_it),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

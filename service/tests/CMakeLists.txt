@@ -1,0 +1,1 @@
+lookalike_fuzzer(request fuzz_request.c LIBRARIES lookalike_service)
