@@ -1,8 +1,9 @@
 find_package(Threads REQUIRED)
 
 add_library(lookalike_image STATIC
-  bmp.c budget.c decoder.c formats.c orientation.c pixels.c pnm.c preview.c)
-target_link_libraries(lookalike_image PRIVATE lookalike_private lookalike_base Threads::Threads m)
+  bmp.c budget.c decoder.c formats.c loader.c orientation.c pixels.c pnm.c preview.c)
+target_link_libraries(lookalike_image
+  PRIVATE lookalike_private lookalike_base Threads::Threads m ${CMAKE_DL_LIBS})
 
 if(LOOKALIKE_SANITIZE)
   set(static_default OFF)
@@ -11,10 +12,11 @@ else()
 endif()
 option(LOOKALIKE_STATIC_CODECS "Link the image libraries statically" ${static_default})
 
-# lookalike_codec(NAME HEADER file SOURCES ... LIBRARIES ...) builds the sources and defines
-# LOOKALIKE_HAVE_NAME, if the header and the libraries are there and LOOKALIKE_WITH_NAME is on.
+# lookalike_codec(NAME HEADER file SOURCES ... [LIBRARIES ...] [LOADS library NEEDS function])
+# builds the sources and defines LOOKALIKE_HAVE_NAME, unless something is missing or
+# LOOKALIKE_WITH_NAME is off. The library to load at run time is LOOKALIKE_NAME_FILE.
 function(lookalike_codec name)
-  cmake_parse_arguments(CODEC "" HEADER "SOURCES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(CODEC "" "HEADER;LOADS;NEEDS" "SOURCES;LIBRARIES" ${ARGN})
   option(LOOKALIKE_WITH_${name} "Use ${CODEC_HEADER} if it is installed" ON)
   find_path(headers ${CODEC_HEADER} NO_CACHE)
   set(files)
@@ -26,15 +28,32 @@ function(lookalike_codec name)
     find_library(file ${library} NO_CACHE)
     list(APPEND files ${file})
   endforeach()
-  if(NOT LOOKALIKE_WITH_${name} OR NOT headers OR files MATCHES NOTFOUND)
+  set(usable ON)
+  if(CODEC_LOADS)
+    find_library(shared lib${CODEC_LOADS}.so NO_CACHE)
+    set(usable OFF)
+    if(shared AND headers)
+      file(STRINGS ${shared} usable REGEX "^${CODEC_NEEDS}$" LIMIT_COUNT 1)
+      file(STRINGS ${shared} soname REGEX "^lib${CODEC_LOADS}\\.so\\.[0-9]+$" LIMIT_COUNT 1)
+    endif()
+  endif()
+  if(NOT LOOKALIKE_WITH_${name} OR NOT headers OR NOT usable OR "${files}" MATCHES NOTFOUND)
     message(STATUS "Building without ${name}")
     return()
   endif()
   target_sources(lookalike_image PRIVATE ${CODEC_SOURCES})
   target_compile_definitions(lookalike_image PRIVATE LOOKALIKE_HAVE_${name})
+  if(CODEC_LOADS)
+    target_compile_definitions(lookalike_image PRIVATE LOOKALIKE_${name}_FILE="${soname}")
+  endif()
   target_include_directories(lookalike_image SYSTEM PRIVATE ${headers})
   target_link_libraries(lookalike_image PRIVATE ${files} m)
 endfunction()
 
 lookalike_codec(JPEG HEADER jpeglib.h SOURCES jpeg.c LIBRARIES jpeg)
-lookalike_codec(PNG HEADER png.h SOURCES png.c LIBRARIES png z)
+lookalike_codec(PNG HEADER png.h SOURCES png.c png_whole.c LIBRARIES png z deflate)
+lookalike_codec(GIF HEADER gif_lib.h SOURCES gif.c LIBRARIES gif)
+lookalike_codec(WEBP HEADER webp/demux.h SOURCES webp.c LIBRARIES webpdemux webp)
+# Debian's builds of these two bring in GPL code and a dozen other libraries.
+lookalike_codec(TIFF HEADER tiffio.h SOURCES tiff.c LOADS tiff NEEDS TIFFClientOpenExt)
+lookalike_codec(HEIF HEADER libheif/heif.h SOURCES heif.c LOADS heif NEEDS heif_init)

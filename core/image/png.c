@@ -1,5 +1,6 @@
 #include "image/fields.h"
 #include "image/formats.h"
+#include "image/png_whole.h"
 
 #include <png.h>
 
@@ -99,10 +100,17 @@ static bool read_rows(reader *self, lk_plan *plan) {
     size_t row_bytes = lk_row_bytes(&plan->layout, plan->width);
     /* No row of an interlaced picture is whole before the last pass. */
     size_t stride = passes > 1 ? row_bytes : 0;
-    plan->workspace_bytes = row_bytes + stride * plan->height;
+    size_t whole_bytes =
+        passes > 1 || has_clear_colour(self) ? 0 : lk_png_whole_bytes(decoder, plan);
+    plan->workspace_bytes = whole_bytes ? whole_bytes : row_bytes + stride * plan->height;
     plan->library_bytes = 2 * row_bytes + 64 * 1024;
     if (!lk_decoder_begin(decoder, plan)) {
         return false;
+    }
+    /* libpng has read the length and the type of the first IDAT. */
+    lk_bytes chunks = {decoder->file.data + self->at - 8, decoder->file.size - self->at + 8};
+    if (whole_bytes && lk_png_push_whole(decoder, plan, chunks)) {
+        return true;
     }
     png_read_update_info(self->png, self->info);
     for (int pass = 1; pass <= passes; pass++) {

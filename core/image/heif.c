@@ -1,0 +1,193 @@
+/* HEIC and AVIF, which share a container. */
+#include "image/fields.h"
+#include "image/formats.h"
+#include "image/loader.h"
+
+#include <libheif/heif.h>
+#include <pthread.h>
+
+#define FUNCTIONS(EACH)                                                                            \
+    EACH(heif_context_alloc)                                                                       \
+    EACH(heif_context_free)                                                                        \
+    EACH(heif_context_get_primary_image_handle)                                                    \
+    EACH(heif_context_read_from_memory_without_copy)                                               \
+    EACH(heif_context_set_max_decoding_threads)                                                    \
+    EACH(heif_decode_image)                                                                        \
+    EACH(heif_decoding_options_alloc)                                                              \
+    EACH(heif_decoding_options_free)                                                               \
+    EACH(heif_image_get_height)                                                                    \
+    EACH(heif_image_get_plane_readonly)                                                            \
+    EACH(heif_image_get_width)                                                                     \
+    EACH(heif_image_handle_get_height)                                                             \
+    EACH(heif_image_handle_get_ispe_height)                                                        \
+    EACH(heif_image_handle_get_ispe_width)                                                         \
+    EACH(heif_image_handle_get_luma_bits_per_pixel)                                                \
+    EACH(heif_image_handle_get_width)                                                              \
+    EACH(heif_image_handle_has_alpha_channel)                                                      \
+    EACH(heif_image_handle_is_premultiplied_alpha)                                                 \
+    EACH(heif_image_handle_release)                                                                \
+    EACH(heif_image_release)                                                                       \
+    EACH(heif_init)
+
+/* Filled once. */
+static struct {
+    bool loaded;
+    FUNCTIONS(LK_FUNCTION_SLOT)
+} library;
+
+static void load_library(void) {
+    const lk_symbol symbols[] = {FUNCTIONS(LK_FUNCTION_SYMBOL)};
+    library.loaded =
+        lk_load_library(LOOKALIKE_HEIF_FILE, symbols, sizeof symbols / sizeof *symbols);
+    if (library.loaded) {
+        /* It fails if any plugin does; one that a file needs is reported with that file. */
+        library.heif_init(NULL);
+    }
+}
+
+typedef struct reader {
+    lk_decoder *decoder;
+    /* Whether to apply the container's crop, turn and mirroring. EXIF only repeats them. */
+    bool transformed;
+    struct heif_context *context;
+    struct heif_image_handle *handle;
+    struct heif_decoding_options *options;
+    struct heif_image *image;
+} reader;
+
+/* The codecs would conceal the loss. Bytes that trail a whole file do not look like these boxes. */
+static bool is_cut_short(lk_bytes file) {
+    bool has_pixels = false;
+    uint64_t at = 0;
+    while (lk_holds(file, at, 8)) {
+        uint64_t size = lk_big_32(file.data + at);
+        if (size == 1 && lk_holds(file, at, 16)) {
+            size = (uint64_t)lk_big_32(file.data + at + 8) << 32 | lk_big_32(file.data + at + 12);
+        }
+        bool pixels = lk_has_at(file, at + 4, "mdat", 4);
+        if (!lk_holds(file, at, size)) {
+            return !has_pixels || pixels || lk_has_at(file, at + 4, "meta", 4);
+        }
+        if (size < 8) {
+            return false;
+        }
+        has_pixels |= pixels;
+        at += size;
+    }
+    return !has_pixels && !memmem(file.data, file.size, "idat", 4);
+}
+
+static bool check(const reader *self, struct heif_error error) {
+    if (error.code == heif_error_Ok) {
+        return true;
+    }
+    if (error.subcode == heif_suberror_End_of_data) {
+        return lk_decoder_cut_short(self->decoder);
+    }
+    if (error.subcode == heif_suberror_Unsupported_codec) {
+        return lk_decoder_lacks(self->decoder, "libheif's decoder plugin for it");
+    }
+    if (error.code == heif_error_Unsupported_feature ||
+        error.code == heif_error_Unsupported_filetype ||
+        error.code == heif_error_Memory_allocation_error) {
+        return lk_decoder_unsupported(self->decoder, "%s", error.message);
+    }
+    return lk_decoder_corrupt(self->decoder, "%s", error.message);
+}
+
+static lk_layout choose_layout(const reader *self) {
+    bool premultiplied = library.heif_image_handle_is_premultiplied_alpha(self->handle);
+    bool clear = library.heif_image_handle_has_alpha_channel(self->handle);
+    lk_layout layout = lk_byte_layout(clear ? 4 : 3);
+    if (clear && premultiplied) {
+        layout.alpha = LK_PREMULTIPLIED_ALPHA;
+    }
+    return layout;
+}
+
+static bool read_pixels(reader *self, const lk_plan *plan) {
+    self->options->ignore_transformations = !self->transformed;
+    self->options->convert_hdr_to_8bit = true;
+    enum heif_chroma chroma =
+        plan->layout.samples == 4 ? heif_chroma_interleaved_RGBA : heif_chroma_interleaved_RGB;
+    if (!check(self, library.heif_decode_image(self->handle, &self->image, heif_colorspace_RGB,
+                                               chroma, self->options))) {
+        return false;
+    }
+    int stride = 0;
+    const uint8_t *rows =
+        library.heif_image_get_plane_readonly(self->image, heif_channel_interleaved, &stride);
+    if (!rows ||
+        library.heif_image_get_width(self->image, heif_channel_interleaved) != (int)plan->width ||
+        library.heif_image_get_height(self->image, heif_channel_interleaved) != (int)plan->height) {
+        return lk_decoder_corrupt(self->decoder, "its pixels are not of the size that it declares");
+    }
+    lk_decoder_push_all(self->decoder, rows, (size_t)stride);
+    return true;
+}
+
+static bool read_picture(reader *self) {
+    lk_decoder *decoder = self->decoder;
+    /* The caller has the other cores busy with other files. */
+    library.heif_context_set_max_decoding_threads(self->context, 0);
+    if (!check(self, library.heif_context_read_from_memory_without_copy(
+                         self->context, decoder->file.data, decoder->file.size, NULL)) ||
+        !check(self, library.heif_context_get_primary_image_handle(self->context, &self->handle))) {
+        return false;
+    }
+    lk_plan plan = {.width = (uint32_t)library.heif_image_handle_get_ispe_width(self->handle),
+                    .height = (uint32_t)library.heif_image_handle_get_ispe_height(self->handle),
+                    .layout = choose_layout(self)};
+    /* The codec's planes, libheif's copy of them, planar RGB and interleaved RGB. */
+    uint64_t sample_bytes =
+        library.heif_image_handle_get_luma_bits_per_pixel(self->handle) > 8 ? 6 : 4;
+    plan.library_bytes = (uint64_t)plan.width * plan.height * plan.layout.samples * sample_bytes +
+                         2 * decoder->file.size + 4 * 1024 * 1024;
+    /* All the pixels are decoded, however few of them a crop leaves. */
+    if (decoder->reducer &&
+        !lk_decoder_admit(decoder, plan.width, plan.height, (lk_orientation){0})) {
+        return false;
+    }
+    if (self->transformed) {
+        plan.width = (uint32_t)library.heif_image_handle_get_width(self->handle);
+        plan.height = (uint32_t)library.heif_image_handle_get_height(self->handle);
+    }
+    return lk_decoder_admit(decoder, plan.width, plan.height, (lk_orientation){0}) &&
+           lk_decoder_begin(decoder, &plan) && read_pixels(self, &plan);
+}
+
+static bool read_container(lk_decoder *decoder, bool transformed) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_library);
+    if (!library.loaded) {
+        return lk_decoder_lacks(decoder, LOOKALIKE_HEIF_FILE " to be installed");
+    }
+    if (is_cut_short(decoder->file)) {
+        return lk_decoder_cut_short(decoder);
+    }
+    reader self = {.decoder = decoder,
+                   .transformed = transformed,
+                   .context = library.heif_context_alloc(),
+                   .options = library.heif_decoding_options_alloc()};
+    bool sound =
+        self.context && self.options ? read_picture(&self) : lk_fail_memory(decoder->status);
+    if (self.image) {
+        library.heif_image_release(self.image);
+    }
+    if (self.handle) {
+        library.heif_image_handle_release(self.handle);
+    }
+    library.heif_decoding_options_free(self.options);
+    library.heif_context_free(self.context);
+    return sound;
+}
+
+/* Pillow leaves an AVIF picture as it is stored. */
+bool lk_read_avif(lk_decoder *decoder) {
+    return read_container(decoder, decoder->displayed);
+}
+
+/* Pillow reads HEIC through pillow-heif, which turns it. */
+bool lk_read_heic(lk_decoder *decoder) {
+    return read_container(decoder, true);
+}

@@ -1,0 +1,455 @@
+#include "image/fields.h"
+#include "image/formats.h"
+#include "image/loader.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <tiffio.h>
+
+#define FUNCTIONS(EACH)                                                                            \
+    EACH(TIFFClientOpenExt)                                                                        \
+    EACH(TIFFClose)                                                                                \
+    EACH(TIFFComputeStrip)                                                                         \
+    EACH(TIFFComputeTile)                                                                          \
+    EACH(TIFFGetField)                                                                             \
+    EACH(TIFFGetFieldDefaulted)                                                                    \
+    EACH(TIFFGetStrileByteCount)                                                                   \
+    EACH(TIFFGetStrileOffset)                                                                      \
+    EACH(TIFFIsCODECConfigured)                                                                    \
+    EACH(TIFFIsTiled)                                                                              \
+    EACH(TIFFNumberOfStrips)                                                                       \
+    EACH(TIFFNumberOfTiles)                                                                        \
+    EACH(TIFFOpenOptionsAlloc)                                                                     \
+    EACH(TIFFOpenOptionsFree)                                                                      \
+    EACH(TIFFOpenOptionsSetErrorHandlerExtR)                                                       \
+    EACH(TIFFOpenOptionsSetWarningHandlerExtR)                                                     \
+    EACH(TIFFRGBAImageBegin)                                                                       \
+    EACH(TIFFRGBAImageEnd)                                                                         \
+    EACH(TIFFRGBAImageGet)                                                                         \
+    EACH(TIFFReadEncodedStrip)                                                                     \
+    EACH(TIFFReadEncodedTile)                                                                      \
+    EACH(TIFFReadScanline)                                                                         \
+    EACH(TIFFScanlineSize)                                                                         \
+    EACH(TIFFSetField)
+
+/* Filled once. */
+static struct {
+    bool loaded;
+    FUNCTIONS(LK_FUNCTION_SLOT)
+} library;
+
+static void load_library(void) {
+    const lk_symbol symbols[] = {FUNCTIONS(LK_FUNCTION_SYMBOL)};
+    library.loaded =
+        lk_load_library(LOOKALIKE_TIFF_FILE, symbols, sizeof symbols / sizeof *symbols);
+}
+
+enum { MAX_SAMPLES = 16, MAX_TILE_SIDE = 1 << 20, REFUSAL_BYTES = 1024 };
+
+typedef struct reader {
+    lk_decoder *decoder;
+    TIFF *tiff;
+    uint64_t at;
+    bool ran_out;
+    /* Complaints about tags do no harm; those about pixels do. */
+    bool in_pixels;
+    char complaint[160];
+    lk_plan plan;
+    lk_palette palette;
+    /* A block is a tile or a strip. */
+    bool tiled;
+    uint32_t block_width;
+    uint32_t block_height;
+    /* More than 1 if each sample of a pixel lies in a block of its own. */
+    uint32_t planes;
+} reader;
+
+static tmsize_t supply(thandle_t handle, void *into, tmsize_t size) {
+    reader *self = handle;
+    if (!lk_holds(self->decoder->file, self->at, (uint64_t)size)) {
+        self->ran_out = true;
+        return 0;
+    }
+    memcpy(into, self->decoder->file.data + self->at, (size_t)size);
+    self->at += (uint64_t)size;
+    return size;
+}
+
+static tmsize_t refuse_write(thandle_t handle, void *bytes, tmsize_t size) {
+    (void)handle, (void)bytes, (void)size;
+    return -1;
+}
+
+static toff_t file_size(thandle_t handle) {
+    return ((reader *)handle)->decoder->file.size;
+}
+
+static toff_t seek(thandle_t handle, toff_t offset, int whence) {
+    reader *self = handle;
+    self->at = offset + (whence == SEEK_CUR ? self->at : whence == SEEK_END ? file_size(self) : 0);
+    return self->at;
+}
+
+static int close_file(thandle_t handle) {
+    (void)handle;
+    return 0;
+}
+
+/* Returning 1 keeps libtiff from printing. */
+__attribute__((format(printf, 4, 0))) static int
+note_error(TIFF *tiff, void *handle, const char *module, const char *format, va_list arguments) {
+    (void)tiff, (void)module;
+    reader *self = handle;
+    if (!self->complaint[0]) {
+        (void)vsnprintf(self->complaint, sizeof self->complaint, format, arguments);
+    }
+    return 1;
+}
+
+/* The JPEG and fax codecs only warn of damage. */
+__attribute__((format(printf, 4, 0))) static int
+note_warning(TIFF *tiff, void *handle, const char *module, const char *format, va_list arguments) {
+    (void)tiff;
+    reader *self = handle;
+    if (!self->in_pixels || self->complaint[0] || !module ||
+        (strcmp(module, "JPEGLib") != 0 && strncmp(module, "Fax", 3) != 0)) {
+        return 1;
+    }
+    (void)vsnprintf(self->complaint, sizeof self->complaint, format, arguments);
+    if (strstr(self->complaint, "extraneous")) {
+        self->complaint[0] = 0;
+    }
+    return 1;
+}
+
+static bool check(reader *self, bool succeeded) {
+    if (succeeded && !self->complaint[0]) {
+        return true;
+    }
+    if (self->ran_out) {
+        return lk_decoder_cut_short(self->decoder);
+    }
+    return lk_decoder_corrupt(self->decoder, "%s",
+                              self->complaint[0] ? self->complaint : "it cannot be decoded");
+}
+
+static uint32_t short_tag(const reader *self, uint32_t tag) {
+    uint16_t value = 0;
+    library.TIFFGetFieldDefaulted(self->tiff, tag, &value);
+    return value;
+}
+
+static uint32_t long_tag(const reader *self, uint32_t tag) {
+    uint32_t value = 0;
+    library.TIFFGetFieldDefaulted(self->tiff, tag, &value);
+    return value;
+}
+
+static bool measure_blocks(reader *self) {
+    lk_plan *plan = &self->plan;
+    self->tiled = library.TIFFIsTiled(self->tiff);
+    self->block_width = self->tiled ? long_tag(self, TIFFTAG_TILEWIDTH) : plan->width;
+    self->block_height = long_tag(self, self->tiled ? TIFFTAG_TILELENGTH : TIFFTAG_ROWSPERSTRIP);
+    if (!self->tiled && self->block_height > plan->height) {
+        self->block_height = plan->height;
+    }
+    if (self->block_width - 1 >= MAX_TILE_SIDE || self->block_height - 1 >= MAX_TILE_SIDE) {
+        return lk_decoder_corrupt(self->decoder, "its blocks are %" PRIu32 " x %" PRIu32,
+                                  self->block_width, self->block_height);
+    }
+    uint32_t count = self->tiled ? library.TIFFNumberOfTiles(self->tiff)
+                                 : library.TIFFNumberOfStrips(self->tiff);
+    uint64_t largest = 0;
+    for (uint32_t block = 0; block < count; block++) {
+        uint64_t size = library.TIFFGetStrileByteCount(self->tiff, block);
+        if (!lk_holds(self->decoder->file, library.TIFFGetStrileOffset(self->tiff, block), size)) {
+            return lk_decoder_cut_short(self->decoder);
+        }
+        largest = size > largest ? size : largest;
+    }
+    /* A block as it is stored, where all of them lie, and the codec's tables and rows. */
+    plan->library_bytes =
+        largest + 16 * (uint64_t)count + 128 * (uint64_t)self->block_width + 256 * 1024;
+    return true;
+}
+
+static bool read_palette(reader *self) {
+    uint16_t *maps[3] = {NULL};
+    if (self->plan.layout.bits > 8 ||
+        !library.TIFFGetField(self->tiff, TIFFTAG_COLORMAP, &maps[0], &maps[1], &maps[2])) {
+        return false;
+    }
+    lk_palette_reset(&self->palette);
+    for (size_t index = 0; index < 1U << self->plan.layout.bits; index++) {
+        for (size_t channel = 0; channel < 3; channel++) {
+            self->palette.entries[index][channel] = (uint8_t)(maps[channel][index] >> 8);
+        }
+    }
+    self->plan.layout.palette = &self->palette;
+    return true;
+}
+
+/* Returns the samples that the colours take, or 0 if libtiff must convert them. */
+static uint32_t choose_colours(reader *self) {
+    lk_layout *layout = &self->plan.layout;
+    switch (short_tag(self, TIFFTAG_PHOTOMETRIC)) {
+    case PHOTOMETRIC_MINISWHITE:
+        /* Pillow overlooks it in deep samples. */
+        layout->inverted = self->decoder->displayed || layout->bits <= 8;
+        return 1;
+    case PHOTOMETRIC_MINISBLACK:
+        return 1;
+    case PHOTOMETRIC_PALETTE:
+        layout->colours = LK_PALETTE;
+        return read_palette(self) ? 1 : 0;
+    case PHOTOMETRIC_SEPARATED:
+        layout->colours = LK_CMYK;
+        return 4;
+    case PHOTOMETRIC_RGB:
+        layout->colours = LK_RGB;
+        return 3;
+    case PHOTOMETRIC_YCBCR:
+        if (layout->samples == 1) {
+            return 1;
+        }
+        layout->colours = LK_RGB;
+        bool converts = short_tag(self, TIFFTAG_COMPRESSION) == COMPRESSION_JPEG &&
+                        self->planes == 1 &&
+                        library.TIFFSetField(self->tiff, TIFFTAG_JPEGCOLORMODE, JPEGCOLORMODE_RGB);
+        return converts ? 3 : 0;
+    default:
+        return 0;
+    }
+}
+
+static lk_alpha choose_alpha(const reader *self) {
+    uint16_t count = 0;
+    uint16_t *kinds = NULL;
+    library.TIFFGetFieldDefaulted(self->tiff, TIFFTAG_EXTRASAMPLES, &count, &kinds);
+    if (count == 0 || kinds[0] == EXTRASAMPLE_UNSPECIFIED) {
+        return LK_OPAQUE;
+    }
+    return kinds[0] == EXTRASAMPLE_ASSOCALPHA ? LK_PREMULTIPLIED_ALPHA : LK_STRAIGHT_ALPHA;
+}
+
+/* False if the samples are not of a kind that lk_layout describes. */
+static bool choose_layout(reader *self) {
+    lk_layout *layout = &self->plan.layout;
+    uint32_t bits = short_tag(self, TIFFTAG_BITSPERSAMPLE);
+    uint32_t format = short_tag(self, TIFFTAG_SAMPLEFORMAT);
+    *layout = (lk_layout){.samples = short_tag(self, TIFFTAG_SAMPLESPERPIXEL),
+                          .bits = bits,
+                          .number = format == SAMPLEFORMAT_IEEEFP ? LK_FLOAT
+                                    : format == SAMPLEFORMAT_INT  ? LK_SIGNED
+                                                                  : LK_UNSIGNED,
+                          .big_endian = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__};
+    bool separate = short_tag(self, TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE;
+    self->planes = separate ? layout->samples : 1;
+    bool whole_bytes = bits == 8 || bits == 16 || bits == 32;
+    bool packed = (bits == 1 || bits == 2 || bits == 4 || bits == 12) && self->planes == 1 &&
+                  (!self->tiled || self->block_width * bits % 8 == 0);
+    if (!(whole_bytes || packed) || (layout->number == LK_FLOAT && bits != 32) ||
+        format > SAMPLEFORMAT_VOID) {
+        return false;
+    }
+    uint32_t colour_samples = choose_colours(self);
+    if (layout->samples > colour_samples && layout->colours != LK_CMYK) {
+        layout->alpha = choose_alpha(self);
+    }
+    return colour_samples > 0 && layout->samples >= colour_samples;
+}
+
+static bool read_scanlines(reader *self) {
+    lk_decoder *decoder = self->decoder;
+    tmsize_t size = library.TIFFScanlineSize(self->tiff);
+    if (size < (tmsize_t)lk_row_bytes(&self->plan.layout, self->plan.width)) {
+        return check(self, false);
+    }
+    self->plan.workspace_bytes = (uint64_t)size;
+    if (!lk_decoder_begin(decoder, &self->plan)) {
+        return false;
+    }
+    memset(decoder->workspace, 0, (size_t)size);
+    for (uint32_t y = 0; y < self->plan.height; y++) {
+        if (!check(self, library.TIFFReadScanline(self->tiff, decoder->workspace, y, 0) > 0)) {
+            return false;
+        }
+        lk_decoder_push(decoder, decoder->workspace);
+    }
+    return true;
+}
+
+/* Rows of blocks side by side, with their planes interleaved. */
+typedef struct band {
+    uint32_t top;
+    uint32_t height;
+    size_t stride;
+    uint8_t *rows;
+    size_t block_stride;
+    uint8_t *block;
+} band;
+
+static bool read_block(reader *self, const band *into, uint32_t left, uint16_t plane) {
+    TIFF *tiff = self->tiff;
+    tmsize_t size =
+        (tmsize_t)(into->block_stride * (self->tiled ? self->block_height : into->height));
+    tmsize_t got =
+        self->tiled
+            ? library.TIFFReadEncodedTile(
+                  tiff, library.TIFFComputeTile(tiff, left, into->top, 0, plane), into->block, size)
+            : library.TIFFReadEncodedStrip(tiff, library.TIFFComputeStrip(tiff, into->top, plane),
+                                           into->block, size);
+    if (!check(self, got == size)) {
+        return false;
+    }
+    size_t sample_bytes = self->plan.layout.bits / 8;
+    uint8_t *start = into->rows + lk_row_bytes(&self->plan.layout, left) + plane * sample_bytes;
+    for (size_t y = 0; y < into->height; y++) {
+        const uint8_t *from = into->block + y * into->block_stride;
+        uint8_t *to = start + y * into->stride;
+        if (self->planes == 1) {
+            memcpy(to, from, into->block_stride);
+            continue;
+        }
+        for (size_t at = 0; at < into->block_stride; at += sample_bytes) {
+            memcpy(to + at * self->planes, from + at, sample_bytes);
+        }
+    }
+    return true;
+}
+
+static uint32_t band_height(const reader *self, uint32_t top) {
+    uint32_t rest = self->plan.height - top;
+    return rest < self->block_height ? rest : self->block_height;
+}
+
+static bool read_bands(reader *self) {
+    lk_plan *plan = &self->plan;
+    size_t block_row_bytes = lk_row_bytes(&plan->layout, self->block_width);
+    uint32_t across = (plan->width + self->block_width - 1) / self->block_width;
+    band part = {.stride = block_row_bytes * across,
+                 .block_stride = block_row_bytes / self->planes};
+    size_t block_bytes = part.block_stride * self->block_height;
+    plan->workspace_bytes = block_bytes + part.stride * band_height(self, 0);
+    if (!lk_decoder_begin(self->decoder, plan)) {
+        return false;
+    }
+    part.block = memset(self->decoder->workspace, 0, block_bytes);
+    part.rows = part.block + block_bytes;
+    for (; part.top < plan->height; part.top += part.height) {
+        part.height = band_height(self, part.top);
+        for (uint32_t index = 0; index < across * self->planes; index++) {
+            if (!read_block(self, &part, index / self->planes * self->block_width,
+                            (uint16_t)(index % self->planes))) {
+                return false;
+            }
+        }
+        for (size_t y = 0; y < part.height; y++) {
+            lk_decoder_push(self->decoder, part.rows + y * part.stride);
+        }
+    }
+    return true;
+}
+
+static bool push_converted(reader *self, TIFFRGBAImage *image) {
+    uint32_t width = self->plan.width;
+    uint32_t *raster = (uint32_t *)self->decoder->workspace;
+    for (uint32_t top = 0; top < self->plan.height; top += self->block_height) {
+        uint32_t height = band_height(self, top);
+        image->row_offset = (int)top;
+        if (!check(self, library.TIFFRGBAImageGet(image, raster, width, height))) {
+            return false;
+        }
+        for (size_t at = 0; at < (size_t)width * height; at++) {
+            raster[at] = htole32(raster[at]);
+        }
+        for (size_t y = 0; y < height; y++) {
+            lk_decoder_push(self->decoder, (const uint8_t *)(raster + y * width));
+        }
+    }
+    return true;
+}
+
+/* For subsampled YCbCr, old-style JPEG, L*a*b* and the like. */
+static bool read_converted(reader *self) {
+    lk_plan *plan = &self->plan;
+    char refusal[REFUSAL_BYTES] = "";
+    TIFFRGBAImage image;
+    if (!library.TIFFRGBAImageBegin(&image, self->tiff, 1, refusal)) {
+        return lk_decoder_unsupported(self->decoder, "%s", refusal);
+    }
+    image.req_orientation = image.orientation;
+    plan->library_bytes +=
+        lk_row_bytes(&plan->layout, self->block_width) * (self->block_height + 4) * 4 / 3;
+    plan->layout = (lk_layout){.colours = LK_RGB, .samples = 4, .bits = 8};
+    plan->workspace_bytes = 4 * (uint64_t)plan->width * band_height(self, 0);
+    bool sound = lk_decoder_begin(self->decoder, plan) && push_converted(self, &image);
+    library.TIFFRGBAImageEnd(&image);
+    return sound;
+}
+
+/* These codecs hold a whole block, or a window that may be as large. */
+static bool holds_blocks(uint32_t compression) {
+    return compression == COMPRESSION_WEBP || compression == COMPRESSION_LERC ||
+           compression == COMPRESSION_LZMA || compression == COMPRESSION_ZSTD;
+}
+
+static bool read_picture(reader *self) {
+    lk_decoder *decoder = self->decoder;
+    lk_plan *plan = &self->plan;
+    self->complaint[0] = 0;
+    self->in_pixels = true;
+    plan->width = long_tag(self, TIFFTAG_IMAGEWIDTH);
+    plan->height = long_tag(self, TIFFTAG_IMAGELENGTH);
+    plan->always_turned = true;
+    if (!lk_decoder_admit(decoder, plan->width, plan->height,
+                          lk_orientation_of_tag(short_tag(self, TIFFTAG_ORIENTATION))) ||
+        !measure_blocks(self)) {
+        return false;
+    }
+    uint32_t compression = short_tag(self, TIFFTAG_COMPRESSION);
+    uint32_t samples = short_tag(self, TIFFTAG_SAMPLESPERPIXEL);
+    if (!library.TIFFIsCODECConfigured((uint16_t)compression) || samples > MAX_SAMPLES) {
+        return lk_decoder_unsupported(
+            decoder, "%" PRIu32 " samples a pixel with compression %" PRIu32, samples, compression);
+    }
+    bool direct = choose_layout(self);
+    if (holds_blocks(compression)) {
+        plan->library_bytes +=
+            3 * lk_row_bytes(&plan->layout, self->block_width) * self->block_height;
+    }
+    if (!direct) {
+        return read_converted(self);
+    }
+    /* Some codecs decode only whole strips. */
+    bool by_rows = !self->tiled && self->planes == 1 && compression != COMPRESSION_JBIG &&
+                   compression != COMPRESSION_WEBP;
+    return by_rows ? read_scanlines(self) : read_bands(self);
+}
+
+bool lk_read_tiff(lk_decoder *decoder) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_library);
+    if (!library.loaded) {
+        return lk_decoder_lacks(decoder, LOOKALIKE_TIFF_FILE " to be installed");
+    }
+    reader self = {.decoder = decoder};
+    TIFFOpenOptions *options = library.TIFFOpenOptionsAlloc();
+    if (!options) {
+        return lk_fail_memory(decoder->status);
+    }
+    library.TIFFOpenOptionsSetErrorHandlerExtR(options, note_error, &self);
+    library.TIFFOpenOptionsSetWarningHandlerExtR(options, note_warning, &self);
+    self.tiff = library.TIFFClientOpenExt("TIFF", "rm", &self, supply, refuse_write, seek,
+                                          close_file, file_size, NULL, NULL, options);
+    library.TIFFOpenOptionsFree(options);
+    if (!self.tiff) {
+        return check(&self, false);
+    }
+    /* libtiff goes on without a tag that lies past the end, even if that is the palette. */
+    bool sound = self.ran_out ? lk_decoder_cut_short(decoder) : read_picture(&self);
+    library.TIFFClose(self.tiff);
+    return sound;
+}
