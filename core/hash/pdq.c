@@ -88,7 +88,7 @@ const lk_algorithm lk_pdq_algorithm = {
     .default_threshold = 31,
     .thumbnail_ns = 7000,
     .reduce_thumbnail = reduce_thumbnail,
-    .reduce_image = {.least_side = 160,
+    .reduce_image = {.least_side = 192,
                      .memory = image_memory,
                      .begin = begin_image,
                      .row = take_row,
