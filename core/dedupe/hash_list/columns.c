@@ -247,13 +247,12 @@ static void find_details(const survey *seen, lk_rows *rows) {
             columns[role] = i;
         }
     }
-    /* Other lists have a quality too, but not on our scale. */
-    bool printed = seen->has_names && strcmp(seen->layout->hash_name, "hash") == 0 &&
-                   columns[LK_ROLE_QUALITY] != LK_NO_COLUMN &&
-                   columns[LK_ROLE_ID] != LK_NO_COLUMN &&
-                   lk_same_name(lk_bytes_of(seen->columns[columns[LK_ROLE_ID]].name), "path");
-    seen->layout->from_lookalike = printed || columns[LK_ROLE_VERDICT] != LK_NO_COLUMN ||
-                                   columns[LK_ROLE_STORED_AT] != LK_NO_COLUMN ||
+    /* Other lists have a quality or a verdict too, but not with our meaning. */
+    bool printed =
+        strcmp(seen->layout->hash_name, "hash") == 0 && columns[LK_ROLE_ID] != LK_NO_COLUMN &&
+        strcmp(seen->columns[columns[LK_ROLE_ID]].name, "path") == 0 &&
+        (columns[LK_ROLE_QUALITY] != LK_NO_COLUMN || columns[LK_ROLE_VERDICT] != LK_NO_COLUMN);
+    seen->layout->from_lookalike = printed || columns[LK_ROLE_STORED_AT] != LK_NO_COLUMN ||
                                    columns[LK_ROLE_DECODING] != LK_NO_COLUMN;
     if (!seen->layout->from_lookalike) {
         columns[LK_ROLE_QUALITY] = LK_NO_COLUMN;

@@ -89,11 +89,26 @@ static bool read_id(lk_hash_list *list, lk_status *fault) {
         return LK_FAIL_LIST(fault, "the id is %zu bytes; the limit is %d", id.size,
                             LK_MAX_ID_BYTES);
     }
+    if (memchr(id.data, 0, id.size) != NULL) {
+        return LK_FAIL_LIST(fault, "the id that starts \"%.*s\" holds a NUL; remove it",
+                            LK_EXCERPT(id));
+    }
     return lk_bytes_are_text(id) ||
            LK_FAIL_LIST(fault,
                         "the id \"%.*s\" is not UTF-8 text; save the list as UTF-8 (in Excel, "
                         "\"CSV UTF-8\")",
                         LK_EXCERPT(id));
+}
+
+/* A spreadsheet's sum of decimal hashes looks like one more. */
+static bool check_not_total(const lk_hash_list *list, lk_status *fault) {
+    if (!says(list, LK_ROLE_ID, "total") && !says(list, LK_ROLE_ID, "grand total") &&
+        !says(list, LK_ROLE_ID, "sum")) {
+        return true;
+    }
+    return lk_value_of(cell_for(list, LK_ROLE_HASH)).kind < LK_VALUE_SHORT ||
+           LK_FAIL_LIST(fault,
+                        "this seems to be a total; remove the row, or write its hash in hex");
 }
 
 static bool read_payload(lk_hash_list *list, lk_status *fault) {
@@ -198,9 +213,9 @@ static bool read_details(lk_hash_list *list) {
         return false;
     }
     *fault = (lk_status){0};
-    return check_width(list, fault) && read_id(list, fault) && read_payload(list, fault) &&
-           read_sha256(list, fault) && read_time(list, fault) && check_algorithm(list, fault) &&
-           read_decoding(list, fault);
+    return check_width(list, fault) && check_not_total(list, fault) && read_id(list, fault) &&
+           read_payload(list, fault) && read_sha256(list, fault) && read_time(list, fault) &&
+           check_algorithm(list, fault) && read_decoding(list, fault);
 }
 
 /* Lists that were joined repeat their header, and `dedupe` prints a row for a file that failed. */

@@ -1,3 +1,4 @@
+#include "dedupe/hash_list/cell.h"
 #include "dedupe/hash_list/layout.h"
 #include "dedupe/hash_list/value.h"
 
@@ -54,7 +55,9 @@ bool lk_is_remark(const lk_rows *rows) {
     if (line.size == 0 || rows->line != rows->text.number) {
         return false;
     }
-    if (line.data[0] == '#') {
+    lk_bytes rest = line;
+    if (lk_skip_prefix(&rest, "#") || lk_skip_prefix(&rest, "// ") ||
+        lk_skip_prefix(&rest, "```")) {
         for (size_t i = 0; i < rows->count; i++) {
             if (lk_likeness_of(rows->cells[i]) != LK_UNLIKE_HASH) {
                 return false;
@@ -113,6 +116,15 @@ static bool is_printed_hash(const lk_rows *rows) {
            lk_read_decimal(rows->cells[1].text, &quality) && quality <= 100;
 }
 
+/* A line that starts with # may be a row whose id does. */
+static bool has_hex_run(lk_bytes line) {
+    size_t run = 0;
+    for (size_t at = 0; at < line.size && run < 16; at++) {
+        run = lk_hex_value(line.data[at]) >= 0 ? run + 1 : 0;
+    }
+    return run == 16;
+}
+
 static bool starts_object(lk_bytes line) {
     return lk_skip_prefix(&line, "{") && (line = lk_trim(line)).size > 0 && line.data[0] == '"';
 }
@@ -167,7 +179,11 @@ bool lk_layout_find_syntax(lk_layout *layout, lk_rows *rows, const lk_hash_list_
                            lk_status *status) {
     layout->syntax = (lk_syntax){LK_SYNTAX_PRINTED, '\t'};
     lk_rows_restart(rows, layout->syntax);
-    if (!lk_rows_next(rows, status) || is_printed_hash(rows)) {
+    bool has_row = lk_rows_next(rows, status);
+    while (has_row && rows->count == 1 && lk_is_remark(rows) && !has_hex_run(rows->text.line)) {
+        has_row = lk_rows_next(rows, status);
+    }
+    if (!has_row || is_printed_hash(rows)) {
         return status->code == LK_OK;
     }
     lk_bytes line = lk_trim(rows->text.line);

@@ -53,12 +53,12 @@ static bool is_utf16(lk_bytes start) {
 }
 
 bool lk_starts_like_text(lk_bytes start) {
+    size_t controls = 0;
     for (size_t at = 0; at < start.size; at++) {
-        if (start.data[at] < 0x20 && !is_space(start.data[at])) {
-            return is_utf16(start);
-        }
+        controls += start.data[at] < 0x20 && !is_space(start.data[at]);
     }
-    return true;
+    /* A name may hold a few, but one byte in nine of compressed data is one. */
+    return is_utf16(start) || (controls <= start.size / 16 && !memchr(start.data, 0, start.size));
 }
 
 static bool fail_read(lk_status *status) {

@@ -128,7 +128,8 @@ lk_value lk_value_of(lk_list_cell cell) {
     lk_bytes *digits = &value.digits;
     bool marked_hex = lk_skip_prefix(digits, "0x") || lk_skip_prefix(digits, "0X") ||
                       lk_skip_prefix(digits, "\\x");
-    value.negative = !marked_hex && lk_skip_prefix(digits, "-");
+    value.negative =
+        !marked_hex && (lk_skip_prefix(digits, "-") || lk_skip_prefix(digits, "\u2212"));
     bool surely_decimal =
         cell.is_number || value.negative || (!marked_hex && lk_skip_prefix(digits, "+"));
     lk_bytes rest = *digits;

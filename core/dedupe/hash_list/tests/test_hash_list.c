@@ -253,6 +253,9 @@ static void asks_which_column(void **state) {
 static void no_bad_row_is_lost_in_silence(void **state) {
     (void)state;
     static const example EXAMPLES[] = {
+        {"a," A_SIGNED "\nTotal," A_SIGNED, "a=" A "\n!line 2: *a total*\n", {0}},
+        {"#1," A, "#1=" A "\n", {0}},
+        {"// made on Monday\n{\"id\":\"a\",\"hash\":\"" A "\"}", "a=" A "\n", {0}},
         {"a.jpg,None\nb," B, "!line 1: \"None\" is not a hash*\nb=" B "\n", {0}},
         {"8f373714acfcf4dZ\n" B, "!line 1: *not a hash*\n" B "=" B "\n", {0}},
         {"id,hash\r\n\r\na,\r\n\"b\r\n\"," B "\r\n," A,
