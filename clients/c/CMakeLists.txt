@@ -61,3 +61,7 @@ install(FILES include/lookalike/client.h ${core_headers}/bytes.h ${core_headers}
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/lookalike COMPONENT client)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/lookalike-client.pc
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT client)
+
+if(LOOKALIKE_TESTS)
+  add_subdirectory(tests)
+endif()

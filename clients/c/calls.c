@@ -163,7 +163,7 @@ bool lk_client_export_references(lk_client *client, const lk_call_options *call,
                  lk_rpc_send(&rpc, &message, true, status);
     while (going && !rpc.drained) {
         (void)lk_rpc_step(&rpc, true);
-        going = rpc.incoming == NULL ||
+        going = !rpc.has_message ||
                 lk_decode_references(lk_rpc_take(&rpc), visit_reference, &visit) ||
                 fail_visit(client, &visit, status);
     }

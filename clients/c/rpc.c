@@ -55,7 +55,8 @@ static bool complete(lk_rpc *rpc, gpr_timespec deadline) {
     }
     *(bool *)event.tag = false;
     if (event.tag == &rpc->receiving) {
-        rpc->drained = rpc->incoming == NULL;
+        rpc->has_message = rpc->incoming != NULL;
+        rpc->drained = !rpc->has_message;
     } else {
         /* A send that failed has ended the call, and receiving will tell why. */
         grpc_byte_buffer_destroy(rpc->outgoing);
@@ -145,6 +146,7 @@ lk_bytes lk_rpc_take(lk_rpc *rpc) {
     }
     grpc_byte_buffer_destroy(rpc->incoming);
     rpc->incoming = NULL;
+    rpc->has_message = false;
     return lk_bytes_of_slice(&rpc->taken);
 }
 
@@ -217,7 +219,7 @@ void lk_rpc_take_leave(lk_rpc *rpc) {
         await(rpc);
     }
     start(rpc, &(grpc_op){.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT}, 1, &rpc->sending);
-    while (!rpc->drained && rpc->incoming == NULL) {
+    while (!rpc->drained && !rpc->has_message) {
         (void)lk_rpc_step(rpc, true);
     }
     if (rpc->drained) {

@@ -14,6 +14,8 @@ typedef struct lk_rpc {
     bool sending;
     bool receiving;
     bool asked_for_headers;
+    /* `incoming` holds a message. The core sets that field before it reports the batch. */
+    bool has_message;
     /* The server will send no more messages. */
     bool drained;
     /* The longest wait for a batch; 0 for no limit. */
@@ -44,10 +46,10 @@ bool lk_rpc_open(lk_rpc *rpc, lk_client *client, const lk_call_options *call, co
 bool lk_rpc_send(lk_rpc *rpc, const lk_outgoing *message, bool last, lk_status *status);
 
 /* Lets a send or a receive complete, unless the stream is `drained`. Returns false if none did,
- * which happens only without `wait`. Take `incoming` before the next step. */
+ * which happens only without `wait`. If it then `has_message`, take that first. */
 bool lk_rpc_step(lk_rpc *rpc, bool wait);
 
-/* The `incoming` message, which lasts until the next is taken. */
+/* The message, which lasts until the next is taken. */
 lk_bytes lk_rpc_take(lk_rpc *rpc);
 
 /* Once the stream is `drained`: whether it ended well. Call it once. */

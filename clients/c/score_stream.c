@@ -92,7 +92,7 @@ static bool step(lk_score_stream *stream, bool wait) {
         return lk_rpc_finish(rpc, &stream->failure) &&
                lk_fail_response(rpc->client, &stream->failure);
     }
-    return rpc->incoming == NULL || deliver_message(stream, lk_rpc_take(rpc)) ||
+    return !rpc->has_message || deliver_message(stream, lk_rpc_take(rpc)) ||
            lk_fail_response(rpc->client, &stream->failure);
 }
 

@@ -1,0 +1,292 @@
+/* Makes every call of the client. test_calls.py gives it the address of an empty server. */
+#include <lookalike/client.h>
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include <cmocka.h>
+
+#define TEXT(text) lk_bytes_of(text)
+#define HASH(digits) ((lk_picture){LK_PICTURE_HASH, lk_bytes_of(digits)})
+#define assert_bytes(bytes, text) assert_true(lk_bytes_equal(bytes, lk_bytes_of(text)))
+
+static void assert_failed(bool succeeded, const lk_status *status, lk_code code,
+                          const char *reason) {
+    assert_false(succeeded);
+    assert_string_equal(status->reason, reason);
+    assert_int_equal(status->code, code);
+}
+
+static lk_call_options create(lk_client *client, const char *name) {
+    lk_call_options call = {.collection = name};
+    lk_status status;
+    assert_true(lk_client_create_collection(client, &call, &(lk_settings){0}, NULL, &status));
+    return call;
+}
+
+static bool note_name(void *names, const lk_collection_summary *summary) {
+    size_t used = strlen(names);
+    snprintf((char *)names + used, 64 - used, "%.*s ", (int)summary->name.size, summary->name.data);
+    return true;
+}
+
+static void collections(void **state) {
+    lk_client *client = *state;
+    lk_call_options call = {.collection = "a"};
+    lk_settings settings = {.decoding = LK_DECODING_COMPATIBLE,
+                            .has_threshold = true,
+                            .ttl_seconds = UINT64_C(1) << 33,
+                            .max_references = 9};
+    lk_collection_summary summary;
+    lk_status status;
+    assert_true(lk_client_create_collection(client, &call, &settings, &summary, &status));
+    assert_bytes(summary.name, "a");
+    assert_true(summary.settings.algorithm == LK_ALGORITHM_PHASH &&
+                summary.settings.decoding == LK_DECODING_COMPATIBLE);
+    assert_true(summary.settings.has_threshold && summary.settings.threshold == 0);
+    assert_true(summary.settings.ttl_seconds == settings.ttl_seconds &&
+                summary.settings.max_references == 9);
+
+    settings.threshold = 11;
+    assert_failed(lk_client_create_collection(client, &call, &settings, NULL, &status), &status,
+                  LK_ALREADY_EXISTS, "collection_exists");
+    assert_true(lk_client_update_collection(client, &call, &settings, NULL, &status));
+    assert_true(lk_client_get_collection(client, &call, &summary, &status));
+    assert_int_equal(summary.settings.threshold, 11);
+
+    char names[64] = "";
+    assert_true(lk_client_list_collections(client, NULL, note_name, names, &status));
+    assert_string_equal(names, "a default ");
+    assert_true(lk_client_delete_collection(client, &call, &status));
+    assert_failed(lk_client_get_collection(client, &call, &summary, &status), &status, LK_NOT_FOUND,
+                  "no_collection");
+}
+
+static void references(void **state) {
+    lk_client *client = *state;
+    lk_call_options call = create(client, "references");
+    const char *digest = "thirty-two bytes, like a SHA-256";
+    lk_reference given[] = {{TEXT("one"), HASH("00000000000000FF"), TEXT("p"), TEXT(digest), 1234},
+                            {.id = TEXT("two"), .picture = HASH("bad")}};
+    uint64_t count = 0;
+    lk_status status;
+    assert_failed(lk_client_put_references(client, &call, given, 2, &count, &status), &status,
+                  LK_INVALID_ARGUMENT, "bad_hash");
+    assert_non_null(strstr(status.message, "references[1]"));
+    given[1].picture = HASH("ffffffffffffffff");
+    assert_true(lk_client_put_references(client, &call, given, 2, &count, &status));
+    assert_int_equal(count, 2);
+
+    lk_reference got;
+    assert_true(lk_client_get_reference(client, &call, TEXT("one"), &got, &status));
+    assert_bytes(got.picture.bytes, "00000000000000ff");
+    assert_bytes(got.sha256, digest);
+    assert_true(got.picture.form == LK_PICTURE_HASH && got.stored_at_ms == 1234);
+    /* A result may be passed straight to the next call. */
+    assert_true(lk_client_set_payload(client, &call, got.id, got.sha256, &status));
+    assert_true(lk_client_get_reference(client, &call, TEXT("one"), &got, &status));
+    assert_bytes(got.payload, digest);
+
+    lk_bytes ids[] = {TEXT("one"), TEXT("three")};
+    assert_true(lk_client_delete_references(client, &call, ids, 2, &count, &status));
+    assert_int_equal(count, 1);
+    assert_failed(lk_client_get_reference(client, &call, ids[0], &got, &status), &status,
+                  LK_NOT_FOUND, "no_reference");
+}
+
+static void scoring(void **state) {
+    lk_client *client = *state;
+    lk_call_options call = create(client, "scoring");
+    uint8_t pixels[4096];
+    for (size_t i = 0; i < sizeof pixels; i++) {
+        pixels[i] = (uint8_t)(i * i / 7);
+    }
+    lk_score_request request = {.id = TEXT("first"),
+                                .picture = {LK_PICTURE_THUMBNAIL, {pixels, sizeof pixels}},
+                                .remember = true,
+                                .lease_ms = 600000,
+                                .payload = TEXT("result")};
+    lk_score_result result;
+    lk_status status;
+    assert_true(lk_client_score(client, &call, &request, &result, &status));
+    assert_true(result.verdict == LK_VERDICT_NEW && result.remembered && !result.replayed);
+    assert_true(result.hash.size == 16 && result.quality == 100);
+    assert_true(lk_client_score(client, &call, &request, &result, &status));
+    assert_true(result.replayed);
+
+    request = (lk_score_request){.picture = request.picture, .with_details = true, .exact = true};
+    assert_true(lk_client_score(client, &call, &request, &result, &status));
+    assert_true(result.verdict == LK_VERDICT_DUPLICATE && result.match_count == 1);
+    assert_true(result.matches[0].identical && result.matches[0].pending);
+    assert_bytes(result.matches[0].payload, "result");
+    pixels[0]++;
+    assert_true(lk_client_score(client, &call, &request, &result, &status));
+    assert_int_equal(result.verdict, LK_VERDICT_NEW);
+    request.top_k = LK_MAX_TOP_K + 1;
+    assert_failed(lk_client_score(client, &call, &request, &result, &status), &status,
+                  LK_INVALID_ARGUMENT, "bad_top_k");
+}
+
+enum { BAD_EVERY = 97 };
+
+static void check_answer(void *answered, const lk_score_answer *answer) {
+    assert_int_equal(answer->index, (*(size_t *)answered)++);
+    assert_int_equal(answer->id.size, LK_MAX_ID_BYTES);
+    if (answer->index % BAD_EVERY == 1) {
+        assert_string_equal(answer->status.reason, "no_picture");
+    } else {
+        assert_int_equal(answer->result.verdict, LK_VERDICT_FEATURELESS);
+    }
+}
+
+static long peak_kib(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss;
+}
+
+/* 80 MB go out in one call and 40 MB come back, far more than the windows of either side. */
+static void streams_read_while_they_send(void **state) {
+    enum { COUNT = 10000 };
+    static const uint8_t BLANK[4096];
+    uint8_t id[LK_MAX_ID_BYTES];
+    memset(id, 'i', sizeof id);
+    lk_score_request *requests = test_calloc(COUNT, sizeof *requests);
+    for (size_t i = 0; i < COUNT; i++) {
+        requests[i].id = (lk_bytes){id, sizeof id};
+        if (i % BAD_EVERY != 1) {
+            requests[i].picture = (lk_picture){LK_PICTURE_THUMBNAIL, {BLANK, sizeof BLANK}};
+        }
+    }
+    long before = peak_kib();
+    for (int batched = 0; batched < 2; batched++) {
+        size_t answered = 0;
+        lk_status status;
+        lk_score_stream *stream = (batched ? lk_client_score_batches : lk_client_score_stream)(
+            *state, NULL, check_answer, &answered, &status);
+        assert_true(lk_score_stream_send(stream, requests, COUNT, &status));
+        assert_true(lk_score_stream_wait(stream, 100, &status));
+        assert_in_range(answered, COUNT - 100, COUNT);
+        assert_true(lk_score_stream_wait(stream, 0, &status));
+        assert_int_equal(answered, COUNT);
+        lk_score_stream_close(stream);
+    }
+    printf("growth: %ld KiB\n", peak_kib() - before);
+    test_free(requests);
+}
+
+static void count_answer(void *answered, const lk_score_answer *answer) {
+    *(size_t *)answered += answer->status.code == LK_OK;
+}
+
+static void a_stream_takes_more_than_a_message_holds_and_can_be_abandoned(void **state) {
+    enum { COUNT = 2 * 4096 + 1 };
+    lk_score_request *requests = test_calloc(COUNT, sizeof *requests);
+    for (size_t i = 0; i < COUNT; i++) {
+        requests[i].picture = HASH("0123456789abcdef");
+    }
+    size_t answered = 0;
+    lk_status status;
+    lk_score_stream *stream = lk_client_score_batches(*state, NULL, count_answer, &answered, &status);
+    assert_true(lk_score_stream_send(stream, requests, COUNT, &status));
+    assert_true(lk_score_stream_wait(stream, 0, &status));
+    assert_int_equal(answered, COUNT);
+    assert_true(lk_score_stream_send(stream, requests, COUNT, &status));
+    size_t before_close = answered;
+    lk_score_stream_close(stream);
+    assert_int_equal(answered, before_close);
+    test_free(requests);
+}
+
+typedef struct copier {
+    lk_client *client;
+    lk_call_options target;
+    uint64_t copied;
+    uint64_t most;
+} copier;
+
+static bool copy_reference(void *context, const lk_reference *reference) {
+    copier *copy = context;
+    lk_status status;
+    assert_true(lk_client_put_references(copy->client, &copy->target, reference, 1, &copy->copied,
+                                         &status));
+    assert_int_equal(reference->stored_at_ms, copy->copied);
+    assert_int_equal(reference->payload.size, LK_MAX_PAYLOAD_BYTES);
+    return copy->copied < copy->most;
+}
+
+static void an_export_spans_messages_and_can_be_stopped(void **state) {
+    enum { COUNT = 80 };
+    static const uint8_t PAYLOAD[LK_MAX_PAYLOAD_BYTES];
+    lk_client *client = *state;
+    lk_call_options source = create(client, "source");
+    uint8_t ids[COUNT];
+    lk_reference given[COUNT];
+    for (size_t i = 0; i < COUNT; i++) {
+        ids[i] = (uint8_t)('!' + i);
+        given[i] = (lk_reference){{&ids[i], 1},
+                                  HASH("0123456789abcdef"),
+                                  {PAYLOAD, sizeof PAYLOAD},
+                                  .stored_at_ms = i + 1};
+    }
+    lk_status status;
+    assert_true(lk_client_put_references(client, &source, given, COUNT, NULL, &status));
+
+    copier copy = {client, create(client, "whole"), 0, COUNT + 1};
+    assert_true(lk_client_export_references(client, &source, copy_reference, &copy, &status));
+    assert_int_equal(copy.copied, COUNT);
+    copy = (copier){client, create(client, "part"), 0, 3};
+    assert_failed(lk_client_export_references(client, &source, copy_reference, &copy, &status),
+                  &status, LK_CANCELLED, "stopped");
+    assert_int_equal(copy.copied, 3);
+    source.collection = "missing";
+    assert_failed(lk_client_export_references(client, &source, copy_reference, &copy, &status),
+                  &status, LK_NOT_FOUND, "no_collection");
+}
+
+static void options_that_cannot_work_are_refused(void **state) {
+    const lk_client_options BAD[] = {
+        {.address = ""},
+        {.address = "http://127.0.0.1:1"},
+        {.tls_roots = "roots.pem"},
+        {.tls_key = "-----BEGIN "},
+        {.bearer_key = "key\n"},
+        {.bearer_key = ""},
+        {.reserved[7] = 1},
+    };
+    lk_status status;
+    for (size_t i = 0; i < sizeof BAD / sizeof *BAD; i++) {
+        assert_failed(lk_client_open(&BAD[i], &status) != NULL, &status, LK_INVALID_ARGUMENT,
+                      "bad_option");
+    }
+    assert_failed(
+        lk_client_get_collection(*state, &(lk_call_options){.reserved[3] = 1}, NULL, &status),
+        &status, LK_INVALID_ARGUMENT, "bad_option");
+}
+
+int main(int argc, char **argv) {
+    lk_status status;
+    lk_client_options options = {.address = argc == 2 ? argv[1] : "", .timeout_ms = 90000};
+    lk_client *client = lk_client_open(&options, &status);
+    if (client == NULL) {
+        fprintf(stderr, "%s\n", status.message);
+        return 2;
+    }
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(collections, client),
+        cmocka_unit_test_prestate(references, client),
+        cmocka_unit_test_prestate(scoring, client),
+        cmocka_unit_test_prestate(streams_read_while_they_send, client),
+        cmocka_unit_test_prestate(a_stream_takes_more_than_a_message_holds_and_can_be_abandoned,
+                                  client),
+        cmocka_unit_test_prestate(an_export_spans_messages_and_can_be_stopped, client),
+        cmocka_unit_test_prestate(options_that_cannot_work_are_refused, client),
+    };
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    lk_client_close(client);
+    return failures;
+}

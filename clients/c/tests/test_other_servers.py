@@ -1,0 +1,183 @@
+"""The client against grpcio servers, for TLS and for what lookaliked cannot be made to do."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import grpc
+import pytest
+from client_programs import probe, run
+
+from support.client import SCORING_CALLS
+from support.wire import PATIENCE, Code, pb, services
+
+ANSWER = pb.ScoreResponse(
+    hash="f" * 2048,
+    verdict=pb.VERDICT_DUPLICATE,
+    matches=[pb.Match(id="m", differences=[pb.DIFFERENCE_MIRRORED, pb.DIFFERENCE_BORDERED])],
+)
+ANSWERED = [f"{index} digits=2048 differences=9" for index in range(3)]
+
+
+class Scorer(services.ScorerServicer):
+    """Answers each request with `answer(id, context)`."""
+
+    def __init__(self, answer):
+        self.answer = answer
+
+    def Score(self, request, context):
+        return self.answer(request.id, context)
+
+    def ScoreStream(self, requests, context):
+        return (self.answer(request.id, context) for request in requests)
+
+    def ScoreBatches(self, messages, context):
+        for message in messages:
+            for request in message.requests:
+                yield pb.ScoreBatchesResponse(responses=[self.answer(request.id, context)])
+
+
+@contextmanager
+def serving(scorer, credentials=None):
+    with ThreadPoolExecutor(2) as threads:
+        server = grpc.server(threads)
+        services.add_ScorerServicer_to_server(scorer, server)
+        if credentials:
+            port = server.add_secure_port("127.0.0.1:0", credentials)
+        else:
+            port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        try:
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.stop(None).wait()
+
+
+def self_signed(folder, name):
+    key, certificate = folder / f"{name}.key", folder / f"{name}.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    names = ["-subj", f"/CN={name}", "-addext", f"subjectAltName=DNS:{name}"]
+    run(*command.split(), *names, "-keyout", key, "-out", certificate)
+    return SimpleNamespace(key=key.read_text(), certificate=certificate.read_text())
+
+
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory):
+    """A server that wants a client certificate and a key, and options that satisfy it."""
+    folder = tmp_path_factory.mktemp("tls")
+    server, client = self_signed(folder, "server.test"), self_signed(folder, "client.test")
+
+    def answer(_, context):
+        assert context.auth_context()["x509_common_name"] == [b"client.test"]
+        if dict(context.invocation_metadata()).get("authorization") != "Bearer open-sesame":
+            context.set_trailing_metadata([("lookalike-reason", "wrong_key")])
+            context.abort(Code.UNAUTHENTICATED, "the key is not known")
+        return ANSWER
+
+    credentials = grpc.ssl_server_credentials(
+        [(server.key.encode(), server.certificate.encode())], client.certificate.encode(), True
+    )
+    options = {
+        "tls_roots": server.certificate,
+        "tls_server_name": "server.test",
+        "tls_certificate": client.certificate,
+        "tls_key": client.key,
+        "bearer_key": "open-sesame",
+    }
+    with serving(Scorer(answer), credentials) as address:
+        yield address, options
+
+
+@pytest.mark.parametrize("method", SCORING_CALLS)
+def test_mutual_tls_with_a_key(secure, method):
+    address, options = secure
+    assert probe(method, address, **options) == ANSWERED[: 1 if method == "Score" else 3]
+    assert probe(method, address, **options | {"bearer_key": "other"}) == [
+        "UNAUTHENTICATED wrong_key: the key is not known"
+    ]
+
+
+@pytest.mark.parametrize("left_out", ["tls_roots", "tls_server_name", "tls_certificate tls_key"])
+def test_each_part_of_tls_is_needed(secure, left_out):
+    address, options = secure
+    rest = {name: value for name, value in options.items() if name not in left_out.split()}
+    [line] = probe("Score", address, **rest)
+    assert line.startswith("UNAVAILABLE unreachable")
+
+
+def test_tls_never_falls_back_to_plain_text():
+    with serving(Scorer(lambda *_: ANSWER)) as address:
+        assert probe("Score", address) == ANSWERED[:1]
+        [line] = probe("Score", address, tls=1)
+    assert line.startswith("UNAVAILABLE unreachable")
+
+
+@pytest.mark.parametrize(
+    ("method", "option"),
+    [
+        ("Score", "timeout_ms"),
+        ("Score", "call_timeout_ms"),
+        ("ScoreStream", "call_timeout_ms"),
+        ("ScoreBatches", "timeout_ms"),
+    ],
+)
+def test_a_silent_server_is_given_up(method, option):
+    released = threading.Event()
+    with serving(Scorer(lambda *_: released.wait(PATIENCE) and ANSWER)) as address:
+        [line] = probe(method, address, **{option: 200})
+        released.set()
+    assert line.startswith("DEADLINE_EXCEEDED deadline_exceeded")
+
+
+def test_the_server_is_told_the_deadline_of_a_call_but_a_stream_has_none():
+    remaining = []
+
+    def answer(_, context):
+        remaining.append(context.time_remaining())
+        return ANSWER
+
+    with serving(Scorer(answer)) as address:
+        probe("Score", address, timeout_ms=10_000, call_timeout_ms=500_000)
+        probe("ScoreStream", address, timeout_ms=100_000)
+    assert 400 < remaining[0] < 510
+    assert remaining[1] > 1e6
+
+
+@pytest.mark.parametrize("method", ["ScoreStream", "ScoreBatches"])
+def test_answers_before_an_error_are_delivered(method):
+    def answer(id, context):
+        if id == "c":
+            context.abort(Code.ABORTED, "gone \x1b[2J")
+        return ANSWER
+
+    with serving(Scorer(answer)) as address:
+        assert probe(method, address) == [
+            *ANSWERED[:2],
+            f"INTERNAL no_reason: the server at {address} gave gRPC status 10: gone ?[2J",
+        ]
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_too_few_or_too_many_answers_are_an_error(count):
+    class Miscounting(Scorer):
+        def ScoreBatches(self, messages, _):
+            next(messages)
+            yield pb.ScoreBatchesResponse(responses=[ANSWER] * count)
+
+    with serving(Miscounting(None)) as address:
+        *answers, last = probe("ScoreBatches", address)
+    assert answers == ANSWERED[:count]
+    assert last.startswith("INTERNAL bad_response")
+
+
+def test_the_refusal_of_a_whole_message_answers_each_request_in_it():
+    class Refusing(Scorer):
+        def ScoreBatches(self, messages, _):
+            error = pb.Error(code=8, reason="request_too_large", message="no")
+            for _ in messages:
+                yield pb.ScoreBatchesResponse(responses=[pb.ScoreResponse(error=error)])
+
+    with serving(Refusing(None)) as address:
+        lines = probe("ScoreBatches", address)
+    assert lines == [f"{index} other request_too_large: no" for index in range(3)]
