@@ -1,0 +1,90 @@
+/* lookalike hash */
+#include "commands.h"
+#include "message.h"
+#include "scanning.h"
+#include "table.h"
+
+#include <inttypes.h>
+
+/* Text has only the first three, and no rows for errors. */
+enum { HASH, QUALITY, PATH, ARCHIVE, MEMBER, WIDTH, HEIGHT, DECODING, ERROR, COLUMN_COUNT };
+enum { TEXT_COLUMN_COUNT = 3 };
+
+static const char *const COLUMNS[COLUMN_COUNT] = {
+    "hash", "quality", "path", "archive", "member", "width", "height", "decoding", "error"};
+
+static bool write_row(lk_table *table, const lk_cli_options *options, const lk_file *file,
+                      lk_status *status) {
+    lk_field fields[COLUMN_COUNT] = {[PATH] = lk_field_path(file->path)};
+    if (file->archive.size > 0) {
+        fields[ARCHIVE] = lk_field_path(file->archive);
+        fields[MEMBER] = lk_field_path(file->member);
+    }
+    if (file->status.code != LK_OK) {
+        fields[ERROR] = lk_field_text(lk_bytes_of(file->status.message));
+        return options->format == LK_FORMAT_TEXT || lk_table_write(table, fields, status);
+    }
+    fields[HASH] = lk_field_hash(file->hash);
+    fields[QUALITY] = lk_field_number(file->quality);
+    fields[WIDTH] = lk_field_number(file->width);
+    fields[HEIGHT] = lk_field_number(file->height);
+    bool compatible = options->settings.decoding == LK_DECODING_COMPATIBLE;
+    fields[DECODING] = lk_field_text(lk_bytes_of(compatible ? "compatible" : "displayed"));
+    return lk_table_write(table, fields, status);
+}
+
+static bool write_rows(lk_scan *scan, const lk_cli_options *options, uint64_t *errors,
+                       lk_status *status) {
+    size_t column_count = options->format == LK_FORMAT_TEXT ? TEXT_COLUMN_COUNT : COLUMN_COUNT;
+    lk_table *table = lk_table_open(stdout, options->format, COLUMNS, column_count, status);
+    lk_progress *progress = table != NULL ? lk_progress_of_scan(scan, status) : NULL;
+    const lk_file *file = NULL;
+    while (status->code == LK_OK && (file = lk_scan_next(scan, status)) != NULL) {
+        if (file->status.code != LK_OK) {
+            lk_say_about(file->path, file->status.message);
+            ++*errors;
+        }
+        lk_progress_hide(progress);
+        (void)write_row(table, options, file, status);
+        lk_progress_show(progress);
+    }
+    lk_progress_stop(progress);
+    bool written = status->code == LK_OK && lk_table_flush(table, status);
+    lk_table_destroy(table);
+    return written;
+}
+
+static void summarise(lk_scan *scan, uint64_t errors) {
+    lk_scan_progress totals = lk_scan_measure(scan);
+    lk_say_skipped(&totals);
+    if (errors > 0) {
+        uint64_t hashed = totals.pictures - errors;
+        lk_say("hashed %" PRIu64 " %s; %" PRIu64 " could not be read", hashed,
+               lk_plural(hashed, "picture", "pictures"), errors);
+    }
+    lk_status status = {0};
+    if (!lk_scan_save(scan, &status)) {
+        lk_say("%s", status.message);
+    }
+}
+
+int lk_command_hash(const lk_cli_options *options) {
+    lk_status status = {0};
+    lk_scan_options scanning = {.paths = options->arguments,
+                                .path_count = options->argument_count,
+                                .hashing = {.algorithm = options->settings.algorithm,
+                                            .decoding = options->settings.decoding},
+                                .cache = options->cache,
+                                .jobs = options->jobs};
+    lk_scan *scan = lk_cli_limits(options, &scanning.hashing.limits, &status)
+                        ? lk_scan_start(&scanning, &status)
+                        : NULL;
+    uint64_t errors = 0;
+    bool finished = scan != NULL && write_rows(scan, options, &errors, &status);
+    if (finished) {
+        summarise(scan, errors);
+    }
+    lk_scan_destroy(scan);
+    lk_budget_destroy(scanning.hashing.limits.budget);
+    return !finished ? lk_give_up(&status) : errors > 0 ? LK_EXIT_PARTIAL : LK_EXIT_OK;
+}

@@ -1,0 +1,317 @@
+#include "dedupe/cache.h"
+
+#include "dedupe/file.h"
+
+#include <lookalike/clock.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sqlite3.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* The application id is "LkHc". Both numbers are in the file's header, at these offsets. */
+#define APPLICATION_ID "1282099299"
+#define FORMAT "1"
+enum { FORMAT_OFFSET = 60, APPLICATION_OFFSET = 68, HEADER_BYTES = 100 };
+
+enum { WAIT_NS = 500000000, BUSY_MS = 10000, BUSY_STEP_MS = 10 };
+
+static const char CREATE[] =
+    "BEGIN IMMEDIATE;"
+    "PRAGMA application_id = " APPLICATION_ID ";"
+    "PRAGMA user_version = " FORMAT ";"
+    "CREATE TABLE IF NOT EXISTS hashes ("
+    "  location BLOB NOT NULL, member INTEGER NOT NULL,"
+    "  algorithm INTEGER NOT NULL, version INTEGER NOT NULL, decoding INTEGER NOT NULL,"
+    "  inode INTEGER, file_size INTEGER, modified_ns INTEGER, changed_ns INTEGER,"
+    "  hash TEXT, quality INTEGER, width INTEGER, height INTEGER, size INTEGER, sha256 BLOB,"
+    "  UNIQUE (location, member, algorithm, version, decoding));"
+    "COMMIT;"
+    /* Only now, so that the header is never in the log alone. */
+    "PRAGMA journal_mode = WAL;"
+    "PRAGMA synchronous = NORMAL";
+
+static const char FIND[] =
+    "SELECT hash, quality, width, height, size, sha256 FROM hashes"
+    " WHERE location = ? AND member = ? AND algorithm = ? AND version = ? AND decoding = ?"
+    " AND inode = ? AND file_size = ? AND modified_ns = ? AND changed_ns = ?";
+
+static const char PUT[] =
+    "INSERT OR REPLACE INTO hashes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+
+typedef struct row {
+    struct row *next;
+    lk_cache_key key;
+    lk_cache_value value;
+    char location[];
+} row;
+
+struct lk_cache {
+    char *location;
+    lk_file_stamp stamp;
+    uint32_t algorithm;
+    uint32_t decoding;
+    lk_algorithm_info info;
+
+    pthread_mutex_t lock;
+    sqlite3 *database;
+    sqlite3_stmt *find;
+    sqlite3_stmt *put;
+    /* Rows wait here, not in an open transaction, which would lock other processes out. */
+    row *first;
+    row **end;
+    uint64_t due_ns;
+    lk_status failure;
+};
+
+static bool fail(lk_cache *cache) {
+    int code = sqlite3_errcode(cache->database);
+    bool damaged = code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR;
+    return lk_fail(&cache->failure, damaged ? LK_DATA_LOSS : LK_UNAVAILABLE, "cache_failed",
+                   "cannot use the cache (%s%s): %s", sqlite3_errmsg(cache->database),
+                   damaged ? "; delete it" : "", cache->location);
+}
+
+static uint32_t number_at(const uint8_t *header, size_t offset) {
+    const uint8_t *bytes = header + offset;
+    return (uint32_t)bytes[0] << 24 | (uint32_t)bytes[1] << 16 | (uint32_t)bytes[2] << 8 | bytes[3];
+}
+
+/* Reads the header itself, because SQLite may write to a database merely by opening it. */
+static bool check_file(const char *path, lk_status *status) {
+    int file = open(path, O_RDWR | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0666);
+    if (file < 0) {
+        return lk_fail(status, LK_UNAVAILABLE, "cache_failed", "cannot open the cache (%s): %s",
+                       strerror(errno), path);
+    }
+    struct stat state;
+    uint8_t header[HEADER_BYTES] = {0};
+    bool is_plain = fstat(file, &state) == 0 && S_ISREG(state.st_mode);
+    ssize_t size = is_plain ? pread(file, header, sizeof header, 0) : -1;
+    close(file);
+    if (size == 0) {
+        return true;
+    }
+    if (memcmp(header, "SQLite format 3", 16) != 0 ||
+        number_at(header, APPLICATION_OFFSET) != strtoul(APPLICATION_ID, NULL, 10)) {
+        return lk_fail(status, LK_FAILED_PRECONDITION, "not_a_cache",
+                       "the cache must be a new file or an earlier cache, and this is neither: %s",
+                       path);
+    }
+    return number_at(header, FORMAT_OFFSET) == strtoul(FORMAT, NULL, 10) ||
+           lk_fail(status, LK_FAILED_PRECONDITION, "cache_too_new",
+                   "the cache has format %u, and this version reads format " FORMAT ": %s",
+                   number_at(header, FORMAT_OFFSET), path);
+}
+
+/* A change of journal mode does not wait for another process, as all else does. */
+static bool create_table(lk_cache *cache) {
+    int code = SQLITE_BUSY;
+    uint64_t deadline = lk_monotonic_ns() + BUSY_MS * UINT64_C(1000000);
+    while ((code = sqlite3_exec(cache->database, CREATE, NULL, NULL, NULL)) == SQLITE_BUSY &&
+           sqlite3_get_autocommit(cache->database) && lk_monotonic_ns() < deadline) {
+        sqlite3_sleep(BUSY_STEP_MS);
+    }
+    return code == SQLITE_OK;
+}
+
+static bool connect_to(lk_cache *cache, const char *path) {
+    struct stat state;
+    cache->location = realpath(path, NULL);
+    if (cache->location == NULL || stat(cache->location, &state) != 0) {
+        return lk_fail(&cache->failure, LK_UNAVAILABLE, "cache_failed",
+                       "cannot open the cache (%s): %s", strerror(errno), path);
+    }
+    cache->stamp = lk_stamp_of(&state);
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
+    return (sqlite3_open_v2(cache->location, &cache->database, flags, NULL) == SQLITE_OK &&
+            sqlite3_busy_timeout(cache->database, BUSY_MS) == SQLITE_OK && create_table(cache) &&
+            sqlite3_prepare_v2(cache->database, FIND, -1, &cache->find, NULL) == SQLITE_OK &&
+            sqlite3_prepare_v2(cache->database, PUT, -1, &cache->put, NULL) == SQLITE_OK) ||
+           fail(cache);
+}
+
+lk_cache *lk_cache_open(const char *path, const lk_hash_options *hashing, lk_status *status) {
+    lk_algorithm_info info;
+    if (!lk_algorithm_describe(hashing->algorithm, &info, status) || !check_file(path, status)) {
+        return NULL;
+    }
+    lk_cache *cache = malloc(sizeof *cache);
+    if (cache == NULL) {
+        lk_fail_memory(status);
+        return NULL;
+    }
+    *cache = (lk_cache){
+        .algorithm = hashing->algorithm != 0 ? hashing->algorithm : LK_ALGORITHM_PHASH,
+        .decoding = hashing->decoding != 0 ? hashing->decoding : LK_DECODING_DISPLAYED,
+        .info = info,
+        .end = &cache->first,
+    };
+    pthread_mutex_init(&cache->lock, NULL);
+    if (!connect_to(cache, path)) {
+        *status = cache->failure;
+        lk_cache_close(cache);
+        return NULL;
+    }
+    return cache;
+}
+
+bool lk_cache_owns(const lk_cache *cache, const char *location, const lk_file_stamp *stamp) {
+    if (stamp->device == cache->stamp.device && stamp->inode == cache->stamp.inode) {
+        return true;
+    }
+    size_t length = strlen(cache->location);
+    if (strncmp(location, cache->location, length) != 0) {
+        return false;
+    }
+    const char *ending = location + length;
+    return strcmp(ending, "-wal") == 0 || strcmp(ending, "-shm") == 0 ||
+           strcmp(ending, "-journal") == 0;
+}
+
+/* Binds from parameter `at` on, and returns the next one. */
+static int bind_numbers(sqlite3_stmt *statement, int at, const uint64_t *numbers, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        sqlite3_bind_int64(statement, at++, (sqlite3_int64)numbers[i]);
+    }
+    return at;
+}
+
+/* The device is left out, as its number can change from one mount to the next. */
+static int bind_key(const lk_cache *cache, sqlite3_stmt *statement, const lk_cache_key *key) {
+    sqlite3_bind_blob64(statement, 1, key->location, strlen(key->location), SQLITE_STATIC);
+    const uint64_t numbers[] = {key->member,           cache->algorithm,     cache->info.version,
+                                cache->decoding,       key->stamp.inode,     key->stamp.size,
+                                key->stamp.modified_ns, key->stamp.changed_ns};
+    return bind_numbers(statement, 2, numbers, sizeof numbers / sizeof numbers[0]);
+}
+
+static bool read_value(const lk_cache *cache, lk_cache_value *value) {
+    sqlite3_stmt *found = cache->find;
+    const char *hash = (const char *)sqlite3_column_text(found, 0);
+    size_t digits = cache->info.digits;
+    if (hash == NULL || strspn(hash, "0123456789abcdef") != digits || hash[digits] != '\0') {
+        return false;
+    }
+    memcpy(value->hashed.hash, hash, digits + 1);
+    value->hashed.quality = (uint32_t)sqlite3_column_int64(found, 1);
+    value->hashed.image = (lk_image_info){.width = (uint32_t)sqlite3_column_int64(found, 2),
+                                          .height = (uint32_t)sqlite3_column_int64(found, 3)};
+    value->size = (uint64_t)sqlite3_column_int64(found, 4);
+    const void *digest = sqlite3_column_blob(found, 5);
+    value->has_sha256 = digest != NULL && sqlite3_column_bytes(found, 5) == LK_SHA256_BYTES;
+    if (value->has_sha256) {
+        memcpy(value->sha256, digest, LK_SHA256_BYTES);
+    }
+    return true;
+}
+
+bool lk_cache_find(lk_cache *cache, const lk_cache_key *key, lk_cache_value *value) {
+    bool found = false;
+    pthread_mutex_lock(&cache->lock);
+    if (cache->failure.code == LK_OK) {
+        bind_key(cache, cache->find, key);
+        int code = sqlite3_step(cache->find);
+        found = code == SQLITE_ROW ? read_value(cache, value) : code != SQLITE_DONE && fail(cache);
+        sqlite3_reset(cache->find);
+    }
+    pthread_mutex_unlock(&cache->lock);
+    return found;
+}
+
+/* A file can change twice within one tick of its file system's clock, and keep its stamp. A time
+ * with no milliseconds hints at a clock as slow as FAT's. */
+static bool has_settled(const lk_file_stamp *stamp, uint64_t opened_ms) {
+    uint64_t tick_ms = stamp->changed_ns % 1000000 == 0 ? 2000 : 12;
+    uint64_t changed_ms = stamp->changed_ns / 1000000;
+    return changed_ms + tick_ms < opened_ms || changed_ms > lk_unix_ms() + tick_ms;
+}
+
+void lk_cache_put(lk_cache *cache, const lk_cache_key *key, const lk_cache_value *value,
+                  uint64_t opened_ms) {
+    size_t size = strlen(key->location) + 1;
+    row *added = has_settled(&key->stamp, opened_ms) ? malloc(sizeof *added + size) : NULL;
+    if (added == NULL) {
+        return;
+    }
+    *added = (row){.key = *key, .value = *value};
+    added->key.location = memcpy(added->location, key->location, size);
+    pthread_mutex_lock(&cache->lock);
+    if (cache->first == NULL) {
+        cache->due_ns = lk_monotonic_ns() + WAIT_NS;
+    }
+    *cache->end = added;
+    cache->end = &added->next;
+    pthread_mutex_unlock(&cache->lock);
+}
+
+static bool write_row(lk_cache *cache, const row *written) {
+    const lk_cache_value *value = &written->value;
+    int at = bind_key(cache, cache->put, &written->key);
+    sqlite3_bind_text(cache->put, at, value->hashed.hash, -1, SQLITE_STATIC);
+    const uint64_t numbers[] = {value->hashed.quality, value->hashed.image.width,
+                                value->hashed.image.height, value->size};
+    at = bind_numbers(cache->put, at + 1, numbers, sizeof numbers / sizeof numbers[0]);
+    sqlite3_bind_blob(cache->put, at, value->has_sha256 ? value->sha256 : NULL, LK_SHA256_BYTES,
+                      SQLITE_STATIC);
+    bool done = sqlite3_step(cache->put) == SQLITE_DONE || fail(cache);
+    sqlite3_reset(cache->put);
+    return done;
+}
+
+static bool run(lk_cache *cache, const char *statement) {
+    return sqlite3_exec(cache->database, statement, NULL, NULL, NULL) == SQLITE_OK || fail(cache);
+}
+
+static void write_rows(lk_cache *cache) {
+    if (cache->first == NULL) {
+        return;
+    }
+    bool began = cache->failure.code == LK_OK && run(cache, "BEGIN IMMEDIATE");
+    bool written = began;
+    while (cache->first != NULL) {
+        row *next = cache->first->next;
+        written = written && write_row(cache, cache->first);
+        free(cache->first);
+        cache->first = next;
+    }
+    cache->end = &cache->first;
+    if (began && !(written && run(cache, "COMMIT"))) {
+        sqlite3_exec(cache->database, "ROLLBACK", NULL, NULL, NULL);
+    }
+}
+
+void lk_cache_tend(lk_cache *cache) {
+    if (pthread_mutex_trylock(&cache->lock) == 0) {
+        if (lk_monotonic_ns() >= cache->due_ns) {
+            write_rows(cache);
+        }
+        pthread_mutex_unlock(&cache->lock);
+    }
+}
+
+bool lk_cache_save(lk_cache *cache, lk_status *status) {
+    pthread_mutex_lock(&cache->lock);
+    write_rows(cache);
+    bool sound = cache->failure.code == LK_OK;
+    if (!sound) {
+        *status = cache->failure;
+    }
+    pthread_mutex_unlock(&cache->lock);
+    return sound;
+}
+
+void lk_cache_close(lk_cache *cache) {
+    if (cache != NULL) {
+        write_rows(cache);
+        sqlite3_finalize(cache->find);
+        sqlite3_finalize(cache->put);
+        sqlite3_close(cache->database);
+        pthread_mutex_destroy(&cache->lock);
+        free(cache->location);
+        free(cache);
+    }
+}

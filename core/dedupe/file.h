@@ -1,0 +1,25 @@
+#ifndef LOOKALIKE_DEDUPE_FILE_H
+#define LOOKALIKE_DEDUPE_FILE_H
+
+#include <lookalike/scan.h>
+
+#include <sys/stat.h>
+
+/* Copies the file and all that it points to into one block, which the caller frees. NULL when out
+ * of memory. */
+lk_file *lk_file_copy(const lk_file *file);
+
+lk_file_stamp lk_stamp_of(const struct stat *state);
+bool lk_stamp_equal(const lk_file_stamp *left, const lk_file_stamp *right);
+
+/* The `location` of a path, which the caller frees. The last name need not exist, and is followed
+ * only if it leads to a folder. NULL, with errno set, on failure. */
+char *lk_locate(const char *path);
+
+/* Fails if there are paths, and none of them exists. */
+bool lk_require_any_path(const char *const *paths, size_t count, lk_status *status);
+
+/* Fails with the system's words for an errno value. */
+bool lk_fail_unreadable(lk_status *status, int error);
+
+#endif

@@ -1,0 +1,50 @@
+#include "dedupe/map.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The value follows it, and then the key's bytes. */
+typedef struct entry {
+    lk_bytes key;
+} entry;
+
+static int compare(const void *left_entry, const void *right_entry) {
+    lk_bytes left = ((const entry *)left_entry)->key;
+    lk_bytes right = ((const entry *)right_entry)->key;
+    if (left.size != right.size) {
+        return left.size < right.size ? -1 : 1;
+    }
+    return left.size > 0 ? memcmp(left.data, right.data, left.size) : 0;
+}
+
+void *lk_map_find(const lk_map *map, lk_bytes key) {
+    entry **found = tfind(&(entry){key}, &map->root, compare);
+    return found != NULL ? *found + 1 : NULL;
+}
+
+void *lk_map_add(lk_map *map, lk_bytes key, size_t size) {
+    entry *added = calloc(1, sizeof *added + size + key.size);
+    if (added == NULL) {
+        return NULL;
+    }
+    uint8_t *copy = (uint8_t *)(added + 1) + size;
+    if (key.size > 0) {
+        memcpy(copy, key.data, key.size);
+    }
+    added->key = (lk_bytes){copy, key.size};
+    if (tsearch(added, &map->root, compare) == NULL) {
+        free(added);
+        return NULL;
+    }
+    return added + 1;
+}
+
+bool lk_map_include(lk_map *map, lk_bytes key) {
+    return lk_map_find(map, key) != NULL || lk_map_add(map, key, 0) != NULL;
+}
+
+void lk_map_release(lk_map *map) {
+    tdestroy(map->root, free);
+    map->root = NULL;
+}

@@ -1,0 +1,24 @@
+/* Finds values by keys of any bytes. No choice of file names can slow it down. */
+#ifndef LOOKALIKE_DEDUPE_MAP_H
+#define LOOKALIKE_DEDUPE_MAP_H
+
+#include <lookalike/bytes.h>
+
+/* A zeroed map is empty. */
+typedef struct lk_map {
+    void *root;
+} lk_map;
+
+/* The key's value, or NULL. */
+void *lk_map_find(const lk_map *map, lk_bytes key);
+
+/* Adds a key that is not there yet. Returns its value, which is `size` bytes, zeroed and aligned to
+ * 8, and never moves. NULL when out of memory. */
+void *lk_map_add(lk_map *map, lk_bytes key, size_t size);
+
+/* Adds the key, with no value, unless it is there. False when out of memory. */
+bool lk_map_include(lk_map *map, lk_bytes key);
+
+void lk_map_release(lk_map *map);
+
+#endif

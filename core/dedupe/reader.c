@@ -1,0 +1,422 @@
+#include "dedupe/reader.h"
+
+#include "dedupe/file.h"
+#include "dedupe/names.h"
+
+#include <lookalike/clock.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Each thread may hold a small file. Larger ones share LARGE_BYTES, or else go one at a time. */
+enum { START_BYTES = 512, SMALL_BYTES = 16 << 20, LARGE_BYTES = 512 << 20 };
+
+/* A plain file, or else a member. */
+typedef struct input {
+    int file;
+    lk_unpacker *unpacker;
+} input;
+
+static uint64_t most_pixels(const lk_reading *shared) {
+    uint64_t chosen = shared->options.hashing.limits.max_pixels;
+    return chosen != 0 ? chosen : LK_DEFAULT_MAX_PIXELS;
+}
+
+/* Enough for the most pixels, uncompressed, at four bytes each, or at eight if that is raised. */
+static uint64_t most_bytes(const lk_reading *shared) {
+    uint64_t pixels = most_pixels(shared);
+    return pixels <= LK_DEFAULT_MAX_PIXELS ? 1 << 30 : pixels < SIZE_MAX / 32 ? 8 * pixels : SIZE_MAX / 4;
+}
+
+static bool fail_too_large(lk_file_reader *reader) {
+    return lk_fail(&reader->file.status, LK_RESOURCE_EXHAUSTED, "file_too_large",
+                   "the file is larger than a picture may be, which is %" PRIu64 " MiB",
+                   most_bytes(reader->shared) >> 20);
+}
+
+/* A reader never waits while it holds a share, so this cannot deadlock. */
+static void wait_for_room(lk_file_reader *reader, uint64_t size) {
+    lk_reading *shared = reader->shared;
+    if (size > SMALL_BYTES && reader->large_bytes == 0) {
+        pthread_mutex_lock(&shared->lock);
+        while (shared->large_bytes > 0 && shared->large_bytes + size > LARGE_BYTES) {
+            pthread_cond_wait(&shared->room, &shared->lock);
+        }
+        shared->large_bytes += reader->large_bytes = size;
+        pthread_mutex_unlock(&shared->lock);
+    }
+}
+
+static void give_room_back(lk_file_reader *reader) {
+    lk_reading *shared = reader->shared;
+    if (reader->large_bytes > 0) {
+        lk_buffer_release(&reader->content);
+        pthread_mutex_lock(&shared->lock);
+        shared->large_bytes -= reader->large_bytes;
+        reader->large_bytes = 0;
+        pthread_cond_broadcast(&shared->room);
+        pthread_mutex_unlock(&shared->lock);
+    }
+}
+
+static ssize_t read_plain(int file, uint8_t *bytes, size_t size, lk_status *status) {
+    size_t done = 0;
+    while (done < size) {
+        ssize_t count = read(file, bytes + done, size - done);
+        if (count == 0) {
+            break;
+        }
+        if (count < 0 && errno != EINTR) {
+            lk_fail_unreadable(status, errno);
+            return -1;
+        }
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return (ssize_t)done;
+}
+
+/* Reads until the content has `size` bytes, or the input ends. */
+static bool read_up_to(lk_file_reader *reader, input from, size_t size) {
+    lk_status *status = &reader->file.status;
+    size_t before = reader->content.size;
+    if (size <= before) {
+        return true;
+    }
+    uint8_t *space = lk_buffer_extend(&reader->content, size - before);
+    if (space == NULL) {
+        return lk_fail_memory(status);
+    }
+    ssize_t count = from.unpacker != NULL
+                        ? lk_unpacker_read(from.unpacker, space, size - before, status)
+                        : read_plain(from.file, space, size - before, status);
+    reader->content.size = before + (count > 0 ? (size_t)count : 0);
+    return count >= 0;
+}
+
+static lk_bytes content_of(const lk_file_reader *reader) {
+    return (lk_bytes){reader->content.data, reader->content.size};
+}
+
+/* Asking for a byte too many makes libarchive reach the end, where it checks a zip's checksum. */
+static bool read_member(lk_file_reader *reader, input from, uint64_t stated_size) {
+    uint64_t limit = stated_size != LK_UNKNOWN_SIZE ? stated_size : most_bytes(reader->shared);
+    if (limit > most_bytes(reader->shared)) {
+        return fail_too_large(reader);
+    }
+    for (uint64_t size = stated_size != LK_UNKNOWN_SIZE ? limit : 1 << 18;; size *= 2) {
+        size = size < limit ? size : limit;
+        wait_for_room(reader, size > SMALL_BYTES ? limit : 0);
+        if (!read_up_to(reader, from, size + 1)) {
+            return false;
+        }
+        if (reader->content.size <= size) {
+            return true;
+        }
+        if (size == limit) {
+            return stated_size == LK_UNKNOWN_SIZE
+                       ? fail_too_large(reader)
+                       : lk_fail(&reader->file.status, LK_INVALID_ARGUMENT, "bad_archive",
+                                 "cannot be unpacked: it is longer than the archive says");
+        }
+    }
+}
+
+static bool read_whole_file(lk_file_reader *reader, input from) {
+    const lk_file_stamp *before = &reader->file.stamp;
+    if (before->size > most_bytes(reader->shared)) {
+        return fail_too_large(reader);
+    }
+    wait_for_room(reader, before->size);
+    struct stat state;
+    if (!read_up_to(reader, from, before->size)) {
+        return false;
+    }
+    if (fstat(from.file, &state) != 0) {
+        return lk_fail_unreadable(&reader->file.status, errno);
+    }
+    lk_file_stamp after = lk_stamp_of(&state);
+    return (after.size == before->size && after.modified_ns == before->modified_ns) ||
+           lk_fail(&reader->file.status, LK_UNAVAILABLE, "file_changed",
+                   "the file changed while it was being read");
+}
+
+static bool is_wanted(const lk_file_reader *reader) {
+    const lk_scan_options *options = &reader->shared->options;
+    return options->wanted == NULL || options->wanted(options->context, reader->file.path);
+}
+
+static bool needs_digest(const lk_file_reader *reader) {
+    return reader->shared->options.digest_all || reader->value.hashed.quality < LK_LEAST_QUALITY;
+}
+
+/* A picture that is over today's limit is read again, to fail as it would without a cache. */
+static bool is_cached(lk_file_reader *reader) {
+    const lk_image_info *image = &reader->value.hashed.image;
+    reader->was_cached = reader->shared->cache != NULL &&
+                         lk_cache_find(reader->shared->cache, &reader->key, &reader->value) &&
+                         (reader->value.has_sha256 || !needs_digest(reader)) &&
+                         (uint64_t)image->width * image->height <= most_pixels(reader->shared);
+    return reader->was_cached;
+}
+
+/* For a file whose start is not a picture's. */
+static lk_outcome pass_over(lk_file_reader *reader, lk_name_kind named) {
+    lk_bytes start = content_of(reader);
+    /* macOS leaves its metadata in such files, as ._NAME beside each NAME. */
+    bool is_apple_double = start.size >= 4 && memcmp(start.data, "\0\5\26\7", 4) == 0;
+    if (named != LK_NAMED_PICTURE || is_apple_double) {
+        return LK_READ_OTHER_FILE;
+    }
+    lk_image_info info;
+    (void)lk_image_probe(start, &info, &reader->file.status);
+    return LK_READ_PICTURE;
+}
+
+static bool name_member(lk_file_reader *reader, lk_bytes member) {
+    lk_file *file = &reader->file;
+    lk_buffer *names = &reader->names;
+    names->size = 0;
+    const lk_bytes parts[] = {file->path,     lk_bytes_of("/"), member,
+                              file->location, lk_bytes_of("/"), member};
+    for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++) {
+        if (!lk_buffer_append(names, parts[i].data, parts[i].size)) {
+            return lk_fail_memory(&file->status);
+        }
+    }
+    file->archive = file->path;
+    file->member = (lk_bytes){names->data + file->archive.size + 1, member.size};
+    file->path = (lk_bytes){names->data, file->archive.size + 1 + member.size};
+    file->location = (lk_bytes){names->data + file->path.size, names->size - file->path.size};
+    return true;
+}
+
+static lk_outcome read_from_archive(lk_file_reader *reader, lk_source *source) {
+    lk_member member;
+    if (!lk_unpacker_next(source->unpacker, &member, &reader->file.status)) {
+        source->has_ended = true;
+        return reader->file.status.code != LK_OK ? LK_READ_PICTURE : LK_READ_NOTHING;
+    }
+    if (!name_member(reader, member.name)) {
+        return LK_READ_PICTURE;
+    }
+    lk_name_kind named = lk_name_kind_of(member.name);
+    reader->file.size = member.size != LK_UNKNOWN_SIZE ? member.size : 0;
+    reader->key.member = member.number;
+    if (!is_wanted(reader)) {
+        return LK_READ_NOTHING;
+    }
+    if (!member.is_file || named == LK_NAMED_DISGUISED) {
+        return LK_READ_OTHER_FILE;
+    }
+    input from = {.unpacker = source->unpacker};
+    if (is_cached(reader) || !read_up_to(reader, from, START_BYTES)) {
+        return LK_READ_PICTURE;
+    }
+    lk_packing packing = lk_packing_of(content_of(reader));
+    if (named != LK_NAMED_PICTURE && packing != LK_NOT_PACKED &&
+        (packing != LK_COMPRESSED || named == LK_NAMED_TAR)) {
+        return LK_READ_INNER_ARCHIVE;
+    }
+    if (lk_image_format(content_of(reader)) == NULL) {
+        return pass_over(reader, named);
+    }
+    if (reader->content.size < START_BYTES || read_member(reader, from, member.size)) {
+        reader->file.size = reader->content.size;
+    }
+    return LK_READ_PICTURE;
+}
+
+/* Takes over the file. */
+static lk_outcome open_archive(lk_file_reader *reader, lk_source *source, int file,
+                               lk_packing packing, lk_name_kind named) {
+    bool is_zip = packing == LK_PACKED_ZIP || (packing == LK_NOT_PACKED && named == LK_NAMED_ZIP);
+    source->unpacker = lk_unpacker_open(file, reader->file.size, is_zip, &reader->shared->cancelled,
+                                        &reader->file.status);
+    if (source->unpacker != NULL) {
+        source->has_ended = false;
+        return LK_READ_NOTHING;
+    }
+    return packing == LK_COMPRESSED && named == LK_NAMED_OTHER ? LK_READ_OTHER_FILE
+                                                               : LK_READ_PICTURE;
+}
+
+static bool fail_special(lk_status *status) {
+    return lk_fail(status, LK_INVALID_ARGUMENT, "not_a_file",
+                   "this is a pipe, a socket or a device, not a plain file");
+}
+
+/* The path may lead elsewhere than when it was listed, so the file is stamped afresh. */
+static int open_file(lk_file_reader *reader, lk_source *source) {
+    source->opened_ms = reader->opened_ms = lk_unix_ms();
+    int file = open(source->listed.path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    struct stat state;
+    if (file < 0 || fstat(file, &state) != 0) {
+        lk_fail_unreadable(&reader->file.status, errno);
+    } else if (!S_ISREG(state.st_mode)) {
+        fail_special(&reader->file.status);
+    } else {
+        source->listed.stamp = reader->file.stamp = reader->key.stamp = lk_stamp_of(&state);
+        reader->file.size = reader->file.stamp.size;
+        return file;
+    }
+    if (file >= 0) {
+        close(file);
+    }
+    return -1;
+}
+
+static bool is_expected(const lk_listed *listed, lk_name_kind named) {
+    return listed->is_given || (named != LK_NAMED_OTHER && named != LK_NAMED_DISGUISED);
+}
+
+static lk_outcome read_plain_file(lk_file_reader *reader, lk_source *source, lk_name_kind named) {
+    if (is_cached(reader)) {
+        return LK_READ_PICTURE;
+    }
+    input from = {.file = open_file(reader, source)};
+    if (from.file < 0) {
+        bool vanished = reader->file.status.code == LK_NOT_FOUND;
+        return vanished && !is_expected(&source->listed, named) ? LK_READ_OTHER_FILE
+                                                                : LK_READ_PICTURE;
+    }
+    lk_outcome outcome = LK_READ_PICTURE;
+    if (read_up_to(reader, from, START_BYTES)) {
+        /* A tar starts with a name, which may look like anything. */
+        lk_packing packing = lk_packing_of(content_of(reader));
+        bool is_picture = packing == LK_NOT_PACKED && lk_image_format(content_of(reader)) != NULL;
+        if (is_picture) {
+            (void)(is_wanted(reader) && read_whole_file(reader, from));
+        } else if (packing != LK_NOT_PACKED || named == LK_NAMED_TAR || named == LK_NAMED_ZIP) {
+            return open_archive(reader, source, from.file, packing, named);
+        } else {
+            outcome = pass_over(reader, named);
+        }
+    }
+    close(from.file);
+    return outcome;
+}
+
+static lk_outcome read_listed(lk_file_reader *reader, lk_source *source) {
+    const lk_listed *listed = &source->listed;
+    lk_name_kind named = lk_name_kind_of(reader->file.path);
+    switch (listed->kind) {
+    case LK_LISTED_FILE:
+        return named == LK_NAMED_DISGUISED && !listed->is_given
+                   ? LK_READ_OTHER_FILE
+                   : read_plain_file(reader, source, named);
+    case LK_LISTED_FOLDER_LINK:
+        return LK_READ_FOLDER_LINK;
+    case LK_LISTED_SPECIAL:
+        fail_special(&reader->file.status);
+        return is_expected(listed, named) ? LK_READ_PICTURE : LK_READ_OTHER_FILE;
+    default:
+        lk_fail_unreadable(&reader->file.status, listed->error);
+        bool leads_nowhere = listed->kind == LK_LISTED_UNREACHABLE &&
+                             (listed->error == ENOENT || listed->error == ELOOP);
+        return leads_nowhere && !is_expected(listed, named) ? LK_READ_OTHER_FILE : LK_READ_PICTURE;
+    }
+}
+
+lk_outcome lk_file_reader_read(lk_file_reader *reader, lk_source *source) {
+    const lk_listed *listed = &source->listed;
+    reader->file = (lk_file){.path = lk_bytes_of(listed->path),
+                             .location = lk_bytes_of(listed->location),
+                             .size = listed->stamp.size,
+                             .stamp = listed->stamp};
+    reader->key = (lk_cache_key){.location = listed->location, .stamp = listed->stamp};
+    reader->content.size = 0;
+    reader->opened_ms = source->opened_ms;
+    reader->was_cached = false;
+    source->has_ended = source->unpacker == NULL;
+    lk_outcome outcome =
+        source->has_ended ? read_listed(reader, source) : read_from_archive(reader, source);
+    if (source->has_ended) {
+        lk_unpacker_close(source->unpacker);
+        source->unpacker = NULL;
+    }
+    if (outcome == LK_READ_PICTURE && !is_wanted(reader)) {
+        give_room_back(reader);
+        return LK_READ_NOTHING;
+    }
+    return outcome;
+}
+
+static bool hash_content(lk_file_reader *reader) {
+    lk_cache_value *value = &reader->value;
+    lk_picture picture = {LK_PICTURE_IMAGE, content_of(reader)};
+    if (!lk_hash_picture(&reader->shared->options.hashing, picture, &value->hashed,
+                         &reader->file.status)) {
+        return false;
+    }
+    value->size = picture.bytes.size;
+    value->has_sha256 = needs_digest(reader);
+    if (value->has_sha256) {
+        lk_digest(picture.bytes, value->sha256);
+    }
+    if (reader->shared->cache != NULL) {
+        lk_cache_put(reader->shared->cache, &reader->key, value, reader->opened_ms);
+    }
+    return true;
+}
+
+static void add_hash(lk_file_reader *reader) {
+    lk_file *file = &reader->file;
+    const lk_cache_value *value = &reader->value;
+    if (reader->was_cached || hash_content(reader)) {
+        file->size = value->size;
+        file->hash = lk_bytes_of(value->hashed.hash);
+        file->quality = value->hashed.quality;
+        file->sha256 = (lk_bytes){value->sha256, needs_digest(reader) ? LK_SHA256_BYTES : 0};
+        file->width = value->hashed.image.width;
+        file->height = value->hashed.image.height;
+    }
+}
+
+/* Returns the JPEG, for the caller to free. */
+static uint8_t *add_preview(lk_file_reader *reader) {
+    const lk_scan_options *options = &reader->shared->options;
+    lk_file *file = &reader->file;
+    lk_image_info info;
+    uint8_t *jpeg = NULL;
+    size_t size = 0;
+    if (!lk_image_probe(content_of(reader), &info, &file->status) ||
+        !lk_image_preview(content_of(reader), &options->hashing.limits, options->preview_side,
+                          &jpeg, &size, &file->status)) {
+        return NULL;
+    }
+    file->width = info.width;
+    file->height = info.height;
+    file->content = (lk_bytes){jpeg, size};
+    return jpeg;
+}
+
+lk_file *lk_file_reader_finish(lk_file_reader *reader) {
+    uint8_t *preview = NULL;
+    if (reader->file.status.code == LK_OK) {
+        switch (reader->shared->options.work) {
+        case LK_SCAN_HASH:
+            add_hash(reader);
+            break;
+        case LK_SCAN_READ:
+            reader->file.content = content_of(reader);
+            break;
+        case LK_SCAN_PREVIEW:
+            preview = add_preview(reader);
+            break;
+        }
+    }
+    lk_file *copy = lk_file_copy(&reader->file);
+    free(preview);
+    give_room_back(reader);
+    return copy;
+}
+
+void lk_file_reader_release(lk_file_reader *reader) {
+    give_room_back(reader);
+    lk_buffer_release(&reader->names);
+    lk_buffer_release(&reader->content);
+}

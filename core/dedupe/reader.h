@@ -1,0 +1,63 @@
+/* What one thread of a scan does with a file: reading it, then working on it. The two are apart so
+ * that another thread can read on in an archive while this one decodes. */
+#ifndef LOOKALIKE_DEDUPE_READER_H
+#define LOOKALIKE_DEDUPE_READER_H
+
+#include "base/buffer.h"
+#include "dedupe/cache.h"
+#include "dedupe/unpack.h"
+#include "dedupe/walk.h"
+
+#include <pthread.h>
+
+/* What the readers of a scan share. */
+typedef struct lk_reading {
+    lk_scan_options options;
+    lk_cache *cache;
+    atomic_bool cancelled;
+    /* The bytes of the large files that are in memory. */
+    pthread_mutex_t lock;
+    pthread_cond_t room;
+    uint64_t large_bytes;
+} lk_reading;
+
+/* A plain file or an archive, and how far it has been read. */
+typedef struct lk_source {
+    lk_listed listed;
+    lk_unpacker *unpacker;
+    uint64_t opened_ms;
+    bool has_ended;
+} lk_source;
+
+typedef enum lk_outcome {
+    LK_READ_NOTHING,
+    LK_READ_OTHER_FILE,
+    LK_READ_FOLDER_LINK,
+    LK_READ_INNER_ARCHIVE,
+    /* Or a failure, which lk_file_reader_finish gives in the picture's place. */
+    LK_READ_PICTURE,
+} lk_outcome;
+
+/* It starts zeroed, but for `shared`. */
+typedef struct lk_file_reader {
+    lk_reading *shared;
+    lk_file file;
+    lk_buffer names;
+    lk_buffer content;
+    uint64_t large_bytes;
+    lk_cache_key key;
+    lk_cache_value value;
+    uint64_t opened_ms;
+    bool was_cached;
+} lk_file_reader;
+
+/* Reads the plain file, or the archive's next member. The source must not have ended. */
+lk_outcome lk_file_reader_read(lk_file_reader *reader, lk_source *source);
+
+/* Call it after each LK_READ_PICTURE, while the source's names last. The caller frees the result,
+ * which is NULL when out of memory. */
+lk_file *lk_file_reader_finish(lk_file_reader *reader);
+
+void lk_file_reader_release(lk_file_reader *reader);
+
+#endif

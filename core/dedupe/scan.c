@@ -1,0 +1,467 @@
+/* One thread walks the paths and queues an entry for each file. Workers take entries in order. An
+ * archive stays open, and workers take turns to read one member from it, each decoding what it read
+ * while the next one reads. The caller takes the results from the first entry as they finish. */
+#include <lookalike/scan.h>
+
+#include "dedupe/file.h"
+#include "dedupe/reader.h"
+
+#include <lookalike/clock.h>
+#include <lookalike/engine.h>
+#include <lookalike/thread.h>
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    /* How far the walk may run ahead, to learn the total. */
+    MOST_ENTRIES = 1 << 19,
+    /* How far the workers may. The first entry is allowed as much again, so it never waits for the
+     * later ones, which wait for it. */
+    MOST_ITEMS = 4096,
+    MOST_BYTES = 64 << 20,
+    /* A switch of threads for each picture would cost several percent, so the caller is woken for a
+     * bunch of them, and otherwise looks for itself. */
+    BUNCH = 64,
+    LOOK_NS = 20000000,
+    DEFAULT_PREVIEW_SIDE = 256,
+};
+
+typedef struct item {
+    struct item *next;
+    /* NULL until it is finished. */
+    lk_file *file;
+} item;
+
+/* What has been started, and not yet taken by the caller. */
+typedef struct load {
+    size_t items;
+    size_t bytes;
+} load;
+
+typedef struct entry {
+    struct entry *next;
+    struct entry *next_open;
+    uint64_t number;
+    /* Only the worker that made it busy may touch `source`. */
+    lk_source source;
+    bool is_busy;
+    bool is_read;
+    uint64_t size;
+    uint64_t bytes_done;
+    item *first_item;
+    item **item_end;
+    load held;
+    char names[];
+} entry;
+
+struct lk_scan {
+    lk_reading shared;
+    lk_budget *own_budget;
+    pthread_t *threads;
+    size_t thread_count;
+    lk_file *current;
+
+    pthread_mutex_t lock;
+    pthread_cond_t has_room;
+    pthread_cond_t has_work;
+    pthread_cond_t has_results;
+    entry *first;
+    entry **end;
+    entry *unstarted;
+    size_t entry_count;
+    uint64_t next_number;
+    /* The archives that are being read, in order. */
+    entry *open;
+    size_t open_count;
+    load held;
+    size_t unannounced;
+    lk_scan_progress progress;
+    lk_status failure;
+};
+
+/* ---- Under the lock ---- */
+
+static void stop(lk_scan *scan) {
+    atomic_store(&scan->shared.cancelled, true);
+    pthread_cond_broadcast(&scan->has_room);
+    pthread_cond_broadcast(&scan->has_work);
+    pthread_cond_broadcast(&scan->has_results);
+}
+
+static bool has_stopped(const lk_scan *scan) {
+    return scan->failure.code != LK_OK;
+}
+
+static void run_out_of_memory(lk_scan *scan) {
+    if (!has_stopped(scan)) {
+        lk_fail_memory(&scan->failure);
+        stop(scan);
+    }
+}
+
+static bool has_room(const load *held) {
+    return held->items < MOST_ITEMS && held->bytes < MOST_BYTES;
+}
+
+static entry *find_work(const lk_scan *scan) {
+    for (entry *archive = scan->open; archive != NULL; archive = archive->next_open) {
+        if (!archive->is_busy && has_room(archive == scan->first ? &archive->held : &scan->held)) {
+            return archive;
+        }
+    }
+    bool may_start = has_room(&scan->held) && scan->open_count < scan->shared.options.jobs;
+    return may_start ? scan->unstarted : NULL;
+}
+
+/* Each worker that wakes and finds work wakes the next. */
+static void offer_work(lk_scan *scan) {
+    if (find_work(scan) != NULL) {
+        pthread_cond_signal(&scan->has_work);
+    }
+}
+
+static void announce(lk_scan *scan) {
+    if (scan->unannounced > 0) {
+        scan->unannounced = 0;
+        pthread_cond_signal(&scan->has_results);
+    }
+}
+
+static void note_result(lk_scan *scan) {
+    if (++scan->unannounced >= BUNCH) {
+        announce(scan);
+    }
+}
+
+static entry *take_work(lk_scan *scan) {
+    entry *taken = NULL;
+    while (!has_stopped(scan) && (taken = find_work(scan)) == NULL) {
+        announce(scan);
+        pthread_cond_wait(&scan->has_work, &scan->lock);
+    }
+    if (taken != NULL) {
+        if (taken == scan->unstarted) {
+            scan->unstarted = taken->next;
+            scan->held.items++;
+        }
+        taken->is_busy = true;
+        offer_work(scan);
+    }
+    return taken;
+}
+
+static void set_open(lk_scan *scan, entry *archive, bool is_open) {
+    entry **link = &scan->open;
+    while (*link != NULL && (*link)->number < archive->number) {
+        link = &(*link)->next_open;
+    }
+    if (is_open && *link != archive) {
+        archive->next_open = *link;
+        *link = archive;
+        scan->open_count++;
+    } else if (!is_open && *link == archive) {
+        *link = archive->next_open;
+        scan->open_count--;
+    }
+}
+
+static void put_down(lk_scan *scan, entry *held, lk_outcome outcome) {
+    held->is_busy = false;
+    held->is_read = held->source.has_ended;
+    set_open(scan, held, !held->is_read);
+    uint64_t done = held->is_read ? held->size : lk_unpacker_progress(held->source.unpacker);
+    done = done < held->size ? done : held->size;
+    scan->progress.bytes_done += done - held->bytes_done;
+    held->bytes_done = done;
+    scan->progress.skipped += outcome != LK_READ_NOTHING && outcome != LK_READ_PICTURE;
+    scan->progress.folder_links += outcome == LK_READ_FOLDER_LINK;
+    scan->progress.inner_archives += outcome == LK_READ_INNER_ARCHIVE;
+}
+
+static item *add_item(lk_scan *scan, entry *owner) {
+    item *added = calloc(1, sizeof *added);
+    if (added == NULL) {
+        run_out_of_memory(scan);
+        return NULL;
+    }
+    *owner->item_end = added;
+    owner->item_end = &added->next;
+    owner->held.items++;
+    scan->held.items++;
+    return added;
+}
+
+static size_t bytes_of(const lk_file *file) {
+    return file->content.size + 3 * file->path.size;
+}
+
+static void finish_item(lk_scan *scan, entry *owner, item *finished, lk_file *file) {
+    if (file == NULL) {
+        run_out_of_memory(scan);
+        return;
+    }
+    finished->file = file;
+    owner->held.bytes += bytes_of(file);
+    scan->held.bytes += bytes_of(file);
+    scan->progress.pictures++;
+}
+
+/* The next result, or NULL if it is not ready. */
+static lk_file *take_result(lk_scan *scan) {
+    while (scan->first != NULL && scan->first->is_read && scan->first->first_item == NULL) {
+        entry *spent = scan->first;
+        scan->first = spent->next;
+        scan->end = scan->first != NULL ? scan->end : &scan->first;
+        scan->held.items--;
+        if (--scan->entry_count == MOST_ENTRIES - MOST_ITEMS) {
+            pthread_cond_signal(&scan->has_room);
+        }
+        free(spent);
+    }
+    entry *owner = scan->first;
+    item *taken = owner != NULL ? owner->first_item : NULL;
+    lk_file *file = taken != NULL ? taken->file : NULL;
+    if (file != NULL) {
+        owner->first_item = taken->next;
+        owner->item_end = owner->first_item != NULL ? owner->item_end : &owner->first_item;
+        owner->held.items--;
+        owner->held.bytes -= bytes_of(file);
+        scan->held.items--;
+        scan->held.bytes -= bytes_of(file);
+        free(taken);
+    }
+    offer_work(scan);
+    return file;
+}
+
+/* ---- The threads ---- */
+
+static void *work(void *argument) {
+    lk_scan *scan = argument;
+    lk_file_reader reader = {.shared = &scan->shared};
+    pthread_mutex_lock(&scan->lock);
+    for (entry *taken; (taken = take_work(scan)) != NULL; note_result(scan)) {
+        pthread_mutex_unlock(&scan->lock);
+        lk_outcome outcome = lk_file_reader_read(&reader, &taken->source);
+        pthread_mutex_lock(&scan->lock);
+        put_down(scan, taken, outcome);
+        item *place = outcome == LK_READ_PICTURE ? add_item(scan, taken) : NULL;
+        if (place != NULL) {
+            offer_work(scan);
+            pthread_mutex_unlock(&scan->lock);
+            lk_file *file = lk_file_reader_finish(&reader);
+            if (scan->shared.cache != NULL) {
+                lk_cache_tend(scan->shared.cache);
+            }
+            pthread_mutex_lock(&scan->lock);
+            scan->progress.cached += reader.was_cached;
+            finish_item(scan, taken, place, file);
+        }
+    }
+    pthread_mutex_unlock(&scan->lock);
+    lk_file_reader_release(&reader);
+    return NULL;
+}
+
+static entry *create_entry(const lk_listed *listed) {
+    size_t path_size = strlen(listed->path) + 1;
+    size_t location_size = strlen(listed->location) + 1;
+    entry *created = malloc(sizeof *created + path_size + location_size);
+    if (created != NULL) {
+        *created = (entry){
+            .source.listed = *listed, .size = listed->stamp.size, .item_end = &created->first_item};
+        created->source.listed.path = memcpy(created->names, listed->path, path_size);
+        created->source.listed.location =
+            memcpy(created->names + path_size, listed->location, location_size);
+    }
+    return created;
+}
+
+static bool queue_entry(void *context, const lk_listed *listed) {
+    lk_scan *scan = context;
+    lk_cache *cache = scan->shared.cache;
+    if (cache != NULL && lk_cache_owns(cache, listed->location, &listed->stamp)) {
+        return true;
+    }
+    entry *added = create_entry(listed);
+    if (added == NULL) {
+        return false;
+    }
+    pthread_mutex_lock(&scan->lock);
+    added->number = scan->next_number++;
+    *scan->end = added;
+    scan->end = &added->next;
+    scan->unstarted = scan->unstarted != NULL ? scan->unstarted : added;
+    scan->entry_count++;
+    scan->progress.bytes_total += added->size;
+    offer_work(scan);
+    while (scan->entry_count >= MOST_ENTRIES && !has_stopped(scan)) {
+        pthread_cond_wait(&scan->has_room, &scan->lock);
+    }
+    bool going_on = !has_stopped(scan);
+    pthread_mutex_unlock(&scan->lock);
+    return going_on;
+}
+
+static void *walk(void *argument) {
+    lk_scan *scan = argument;
+    const lk_scan_options *options = &scan->shared.options;
+    bool complete = lk_walk(options->paths, options->path_count, queue_entry, scan);
+    pthread_mutex_lock(&scan->lock);
+    if (!complete) {
+        run_out_of_memory(scan);
+    }
+    scan->progress.total_is_final = true;
+    pthread_cond_signal(&scan->has_results);
+    pthread_mutex_unlock(&scan->lock);
+    return NULL;
+}
+
+/* ---- The caller's side ---- */
+
+static bool settle_options(lk_scan *scan, lk_status *status) {
+    lk_scan_options *options = &scan->shared.options;
+    lk_algorithm_info info;
+    if (!lk_require_any_path(options->paths, options->path_count, status) ||
+        !lk_algorithm_describe(options->hashing.algorithm, &info, status)) {
+        return false;
+    }
+    options->jobs = options->jobs != 0 ? options->jobs : lk_usable_cpus();
+    options->jobs = options->jobs < LK_MAX_WORKERS ? options->jobs : LK_MAX_WORKERS;
+    options->preview_side = options->preview_side ? options->preview_side : DEFAULT_PREVIEW_SIDE;
+    if (options->hashing.limits.budget == NULL) {
+        options->hashing.limits.budget = scan->own_budget = lk_budget_create(0, status);
+        if (scan->own_budget == NULL) {
+            return false;
+        }
+    }
+    if (options->cache != NULL && options->work == LK_SCAN_HASH) {
+        scan->shared.cache = lk_cache_open(options->cache, &options->hashing, status);
+        return scan->shared.cache != NULL;
+    }
+    return true;
+}
+
+static bool start_threads(lk_scan *scan, lk_status *status) {
+    size_t count = 1 + scan->shared.options.jobs;
+    scan->threads = calloc(count, sizeof *scan->threads);
+    if (scan->threads == NULL) {
+        return lk_fail_memory(status);
+    }
+    for (; scan->thread_count < count; scan->thread_count++) {
+        bool walks = scan->thread_count == 0;
+        if (!lk_thread_start(&scan->threads[scan->thread_count], walks ? "walk" : "scan",
+                             walks ? walk : work, scan, status)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+lk_scan *lk_scan_start(const lk_scan_options *options, lk_status *status) {
+    lk_scan *scan = calloc(1, sizeof *scan);
+    if (scan == NULL) {
+        lk_fail_memory(status);
+        return NULL;
+    }
+    scan->shared.options = *options;
+    scan->end = &scan->first;
+    pthread_mutex_init(&scan->shared.lock, NULL);
+    pthread_cond_init(&scan->shared.room, NULL);
+    pthread_mutex_init(&scan->lock, NULL);
+    pthread_cond_init(&scan->has_room, NULL);
+    pthread_cond_init(&scan->has_work, NULL);
+    lk_condition_init(&scan->has_results);
+    if (!settle_options(scan, status) || !start_threads(scan, status)) {
+        lk_scan_destroy(scan);
+        return NULL;
+    }
+    return scan;
+}
+
+static void wait_for_results(lk_scan *scan) {
+    uint64_t due = lk_monotonic_ns() + LOOK_NS;
+    struct timespec deadline = {(time_t)(due / 1000000000), (long)(due % 1000000000)};
+    if (pthread_cond_timedwait(&scan->has_results, &scan->lock, &deadline) == ETIMEDOUT &&
+        scan->shared.cache != NULL) {
+        pthread_mutex_unlock(&scan->lock);
+        lk_cache_tend(scan->shared.cache);
+        pthread_mutex_lock(&scan->lock);
+    }
+}
+
+const lk_file *lk_scan_next(lk_scan *scan, lk_status *status) {
+    free(scan->current);
+    scan->current = NULL;
+    pthread_mutex_lock(&scan->lock);
+    while (!has_stopped(scan) && (scan->current = take_result(scan)) == NULL &&
+           (scan->first != NULL || !scan->progress.total_is_final)) {
+        wait_for_results(scan);
+    }
+    if (has_stopped(scan)) {
+        *status = scan->failure;
+    }
+    pthread_mutex_unlock(&scan->lock);
+    return scan->current;
+}
+
+lk_scan_progress lk_scan_measure(const lk_scan *scan) {
+    pthread_mutex_t *lock = (pthread_mutex_t *)&scan->lock;
+    pthread_mutex_lock(lock);
+    lk_scan_progress progress = scan->progress;
+    pthread_mutex_unlock(lock);
+    return progress;
+}
+
+void lk_scan_cancel(lk_scan *scan) {
+    pthread_mutex_lock(&scan->lock);
+    if (!has_stopped(scan)) {
+        lk_fail(&scan->failure, LK_CANCELLED, "cancelled", "the scan was cancelled");
+        stop(scan);
+    }
+    pthread_mutex_unlock(&scan->lock);
+}
+
+bool lk_scan_save(lk_scan *scan, lk_status *status) {
+    return scan->shared.cache == NULL || lk_cache_save(scan->shared.cache, status);
+}
+
+static void destroy_entry(entry *spent) {
+    for (item *next = NULL; spent->first_item != NULL; spent->first_item = next) {
+        next = spent->first_item->next;
+        free(spent->first_item->file);
+        free(spent->first_item);
+    }
+    lk_unpacker_close(spent->source.unpacker);
+    free(spent);
+}
+
+void lk_scan_destroy(lk_scan *scan) {
+    if (scan == NULL) {
+        return;
+    }
+    lk_scan_cancel(scan);
+    /* First, since a slow decode may outlast the user's patience. */
+    lk_status ignored;
+    (void)lk_scan_save(scan, &ignored);
+    for (size_t i = 0; i < scan->thread_count; i++) {
+        pthread_join(scan->threads[i], NULL);
+    }
+    for (entry *next = NULL; scan->first != NULL; scan->first = next) {
+        next = scan->first->next;
+        destroy_entry(scan->first);
+    }
+    lk_cache_close(scan->shared.cache);
+    lk_budget_destroy(scan->own_budget);
+    pthread_cond_destroy(&scan->has_results);
+    pthread_cond_destroy(&scan->has_work);
+    pthread_cond_destroy(&scan->has_room);
+    pthread_mutex_destroy(&scan->lock);
+    pthread_cond_destroy(&scan->shared.room);
+    pthread_mutex_destroy(&scan->shared.lock);
+    free(scan->threads);
+    free(scan->current);
+    free(scan);
+}

@@ -1,0 +1,55 @@
+/* Reads the members of a tar or zip archive, in stored order. One thread at a time uses each. */
+#ifndef LOOKALIKE_DEDUPE_UNPACK_H
+#define LOOKALIKE_DEDUPE_UNPACK_H
+
+
+
+#include <lookalike/bytes.h>
+#include <lookalike/status.h>
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+/* The size of a member that states none. */
+#define LK_UNKNOWN_SIZE UINT64_MAX
+
+typedef struct lk_unpacker lk_unpacker;
+
+typedef enum lk_packing {
+    LK_NOT_PACKED,
+    LK_PACKED_TAR,
+    LK_PACKED_ZIP,
+    /* It may hold a tar, or anything else. */
+    LK_COMPRESSED,
+} lk_packing;
+
+typedef struct lk_member {
+    /* As stored, in any locale. It lasts until the next member. */
+    lk_bytes name;
+    uint64_t size;
+    /* From 1. */
+    uint64_t number;
+    /* Not a link or a device. Folders are not members. */
+    bool is_file;
+} lk_member;
+
+/* What a file's first 512 bytes show. */
+lk_packing lk_packing_of(lk_bytes start);
+
+/* It takes over `file`, also when it fails. Reads fail soon after `cancelled` is set. */
+lk_unpacker *lk_unpacker_open(int file, uint64_t size, bool is_zip, const atomic_bool *cancelled,
+                              lk_status *status);
+
+/* False at the end, and also, with `status` filled, when the rest cannot be read. */
+bool lk_unpacker_next(lk_unpacker *unpacker, lk_member *member, lk_status *status);
+
+/* Reads on in the member. Returns fewer than `size` bytes only at its end, and -1 on failure. */
+ssize_t lk_unpacker_read(lk_unpacker *unpacker, uint8_t *bytes, size_t size, lk_status *status);
+
+/* How much of the archive's file has been passed. */
+uint64_t lk_unpacker_progress(const lk_unpacker *unpacker);
+
+/* Accepts NULL. */
+void lk_unpacker_close(lk_unpacker *unpacker);
+
+#endif
