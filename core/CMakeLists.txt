@@ -40,7 +40,7 @@ target_link_libraries(lookalike_core
           ${LOOKALIKE_CRYPTO_LIBRARY}
   PUBLIC Threads::Threads)
 
-add_subdirectory(dedupe/hash_list)
+add_subdirectory(dedupe)
 
 if(LOOKALIKE_TESTS)
   add_subdirectory(engine/tests)

@@ -2,9 +2,10 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(jansson REQUIRED QUIET IMPORTED_TARGET jansson)
 
 # What the commands share.
-add_library(lookalike_cli STATIC interrupt.c message.c options.c progress.c scanning.c table.c)
+add_library(lookalike_cli STATIC interrupt.c message.c options.c progress.c scanning.c table.c
+  hash.c)
 target_include_directories(lookalike_cli PUBLIC .)
-target_link_libraries(lookalike_cli PUBLIC lookalike_core lookalike_hash_list
+target_link_libraries(lookalike_cli PUBLIC lookalike_core lookalike_dedupe
                                     PRIVATE lookalike_private PkgConfig::jansson)
 
 add_subdirectory(report)

@@ -183,9 +183,9 @@ static int bind_numbers(sqlite3_stmt *statement, int at, const uint64_t *numbers
 /* The device is left out, as its number can change from one mount to the next. */
 static int bind_key(const lk_cache *cache, sqlite3_stmt *statement, const lk_cache_key *key) {
     sqlite3_bind_blob64(statement, 1, key->location, strlen(key->location), SQLITE_STATIC);
-    const uint64_t numbers[] = {key->member,           cache->algorithm,     cache->info.version,
-                                cache->decoding,       key->stamp.inode,     key->stamp.size,
-                                key->stamp.modified_ns, key->stamp.changed_ns};
+    const uint64_t numbers[] = {
+        key->member,      cache->algorithm, cache->info.version,    cache->decoding,
+        key->stamp.inode, key->stamp.size,  key->stamp.modified_ns, key->stamp.changed_ns};
     return bind_numbers(statement, 2, numbers, sizeof numbers / sizeof numbers[0]);
 }
 

@@ -5,13 +5,13 @@
 #include <string.h>
 
 /* The value follows it, and then the key's bytes. */
-typedef struct entry {
+typedef struct node {
     lk_bytes key;
-} entry;
+} node;
 
-static int compare(const void *left_entry, const void *right_entry) {
-    lk_bytes left = ((const entry *)left_entry)->key;
-    lk_bytes right = ((const entry *)right_entry)->key;
+static int compare(const void *left_node, const void *right_node) {
+    lk_bytes left = ((const node *)left_node)->key;
+    lk_bytes right = ((const node *)right_node)->key;
     if (left.size != right.size) {
         return left.size < right.size ? -1 : 1;
     }
@@ -19,12 +19,12 @@ static int compare(const void *left_entry, const void *right_entry) {
 }
 
 void *lk_map_find(const lk_map *map, lk_bytes key) {
-    entry **found = tfind(&(entry){key}, &map->root, compare);
+    node **found = tfind(&(node){key}, &map->root, compare);
     return found != NULL ? *found + 1 : NULL;
 }
 
 void *lk_map_add(lk_map *map, lk_bytes key, size_t size) {
-    entry *added = calloc(1, sizeof *added + size + key.size);
+    node *added = calloc(1, sizeof *added + size + key.size);
     if (added == NULL) {
         return NULL;
     }

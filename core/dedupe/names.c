@@ -3,12 +3,11 @@
 #include <string.h>
 #include <strings.h>
 
-static const char *const PICTURES[] = {
-    ".jpg",  ".png",  ".jpeg", ".webp", ".gif", ".tif", ".tiff", ".bmp", ".heic",
-    ".heif", ".avif", ".jfif", ".jpe",  ".pbm", ".pgm", ".ppm",  ".pnm", NULL};
-static const char *const TARS[] = {".tar",     ".tar.gz", ".tgz",     ".tar.bz2",
-                                   ".tbz2",    ".tar.xz", ".txz",     ".tar.zst",
-                                   ".tar.lz4", ".tzst",   NULL};
+static const char *const PICTURES[] = {".jpg",  ".png", ".jpeg", ".webp", ".gif",  ".tif",
+                                       ".tiff", ".bmp", ".heic", ".heif", ".avif", ".jfif",
+                                       ".jpe",  ".pbm", ".pgm",  ".ppm",  ".pnm",  NULL};
+static const char *const TARS[] = {".tar", ".tar.gz",  ".tgz",     ".tar.bz2", ".tbz2", ".tar.xz",
+                                   ".txz", ".tar.zst", ".tar.lz4", ".tzst",    NULL};
 static const char *const ZIPS[] = {".zip", ".cbz", NULL};
 static const char *const DISGUISED[] = {
     /* Documents. */

@@ -2,6 +2,7 @@
 
 #include "dedupe/file.h"
 #include "dedupe/names.h"
+#include "image/budget.h"
 
 #include <lookalike/clock.h>
 
@@ -12,8 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Each thread may hold a small file. Larger ones share LARGE_BYTES, or else go one at a time. */
-enum { START_BYTES = 512, SMALL_BYTES = 16 << 20, LARGE_BYTES = 512 << 20 };
+enum { START_BYTES = 512, SMALL_BYTES = 16 << 20 };
 
 /* A plain file, or else a member. */
 typedef struct input {
@@ -29,7 +29,9 @@ static uint64_t most_pixels(const lk_reading *shared) {
 /* Enough for the most pixels, uncompressed, at four bytes each, or at eight if that is raised. */
 static uint64_t most_bytes(const lk_reading *shared) {
     uint64_t pixels = most_pixels(shared);
-    return pixels <= LK_DEFAULT_MAX_PIXELS ? 1 << 30 : pixels < SIZE_MAX / 32 ? 8 * pixels : SIZE_MAX / 4;
+    return pixels <= LK_DEFAULT_MAX_PIXELS ? 1 << 30
+           : pixels < SIZE_MAX / 32        ? 8 * pixels
+                                           : SIZE_MAX / 4;
 }
 
 static bool fail_too_large(lk_file_reader *reader) {
@@ -38,28 +40,21 @@ static bool fail_too_large(lk_file_reader *reader) {
                    most_bytes(reader->shared) >> 20);
 }
 
-/* A reader never waits while it holds a share, so this cannot deadlock. */
+/* A file that is larger than the budget has it to itself. A reader never waits while it holds a
+ * share, so this cannot deadlock. */
 static void wait_for_room(lk_file_reader *reader, uint64_t size) {
-    lk_reading *shared = reader->shared;
+    lk_budget *budget = reader->shared->large_files;
     if (size > SMALL_BYTES && reader->large_bytes == 0) {
-        pthread_mutex_lock(&shared->lock);
-        while (shared->large_bytes > 0 && shared->large_bytes + size > LARGE_BYTES) {
-            pthread_cond_wait(&shared->room, &shared->lock);
-        }
-        shared->large_bytes += reader->large_bytes = size;
-        pthread_mutex_unlock(&shared->lock);
+        reader->large_bytes = size < lk_budget_size(budget) ? size : lk_budget_size(budget);
+        lk_budget_take(budget, reader->large_bytes);
     }
 }
 
 static void give_room_back(lk_file_reader *reader) {
-    lk_reading *shared = reader->shared;
     if (reader->large_bytes > 0) {
         lk_buffer_release(&reader->content);
-        pthread_mutex_lock(&shared->lock);
-        shared->large_bytes -= reader->large_bytes;
+        lk_budget_give_back(reader->shared->large_files, reader->large_bytes);
         reader->large_bytes = 0;
-        pthread_cond_broadcast(&shared->room);
-        pthread_mutex_unlock(&shared->lock);
     }
 }
 

@@ -8,17 +8,13 @@
 #include "dedupe/unpack.h"
 #include "dedupe/walk.h"
 
-#include <pthread.h>
-
 /* What the readers of a scan share. */
 typedef struct lk_reading {
     lk_scan_options options;
     lk_cache *cache;
     atomic_bool cancelled;
-    /* The bytes of the large files that are in memory. */
-    pthread_mutex_t lock;
-    pthread_cond_t room;
-    uint64_t large_bytes;
+    /* For the bytes of large files. Each thread may hold a small one besides. */
+    lk_budget *large_files;
 } lk_reading;
 
 /* A plain file or an archive, and how far it has been read. */
@@ -44,7 +40,7 @@ typedef struct lk_file_reader {
     lk_file file;
     lk_buffer names;
     lk_buffer content;
-    uint64_t large_bytes;
+    size_t large_bytes;
     lk_cache_key key;
     lk_cache_value value;
     uint64_t opened_ms;

@@ -25,6 +25,7 @@ enum {
      * bunch of them, and otherwise looks for itself. */
     BUNCH = 64,
     LOOK_NS = 20000000,
+    LARGE_FILE_BYTES = 512 << 20,
     DEFAULT_PREVIEW_SIDE = 256,
 };
 
@@ -331,6 +332,10 @@ static bool settle_options(lk_scan *scan, lk_status *status) {
     options->jobs = options->jobs != 0 ? options->jobs : lk_usable_cpus();
     options->jobs = options->jobs < LK_MAX_WORKERS ? options->jobs : LK_MAX_WORKERS;
     options->preview_side = options->preview_side ? options->preview_side : DEFAULT_PREVIEW_SIDE;
+    scan->shared.large_files = lk_budget_create(LARGE_FILE_BYTES, status);
+    if (scan->shared.large_files == NULL) {
+        return false;
+    }
     if (options->hashing.limits.budget == NULL) {
         options->hashing.limits.budget = scan->own_budget = lk_budget_create(0, status);
         if (scan->own_budget == NULL) {
@@ -368,8 +373,6 @@ lk_scan *lk_scan_start(const lk_scan_options *options, lk_status *status) {
     }
     scan->shared.options = *options;
     scan->end = &scan->first;
-    pthread_mutex_init(&scan->shared.lock, NULL);
-    pthread_cond_init(&scan->shared.room, NULL);
     pthread_mutex_init(&scan->lock, NULL);
     pthread_cond_init(&scan->has_room, NULL);
     pthread_cond_init(&scan->has_work, NULL);
@@ -455,12 +458,11 @@ void lk_scan_destroy(lk_scan *scan) {
     }
     lk_cache_close(scan->shared.cache);
     lk_budget_destroy(scan->own_budget);
+    lk_budget_destroy(scan->shared.large_files);
     pthread_cond_destroy(&scan->has_results);
     pthread_cond_destroy(&scan->has_work);
     pthread_cond_destroy(&scan->has_room);
     pthread_mutex_destroy(&scan->lock);
-    pthread_cond_destroy(&scan->shared.room);
-    pthread_mutex_destroy(&scan->shared.lock);
     free(scan->threads);
     free(scan->current);
     free(scan);

@@ -164,7 +164,8 @@ static int read_header(lk_unpacker *unpacker, struct archive_entry **entry, cons
 
 /* Whatever a compressed tar holds must be unpacked even to be passed over. */
 static bool would_overflow(const lk_unpacker *unpacker, struct archive_entry *entry) {
-    uint64_t size = archive_entry_sparse_count(entry) == 0 ? (uint64_t)archive_entry_size(entry) : 0;
+    uint64_t size =
+        archive_entry_sparse_count(entry) == 0 ? (uint64_t)archive_entry_size(entry) : 0;
     return archive_filter_count(unpacker->archive) > 1 &&
            (uint64_t)archive_filter_bytes(unpacker->archive, 0) + size > unpacker->allowance;
 }

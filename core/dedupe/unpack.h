@@ -2,8 +2,6 @@
 #ifndef LOOKALIKE_DEDUPE_UNPACK_H
 #define LOOKALIKE_DEDUPE_UNPACK_H
 
-
-
 #include <lookalike/bytes.h>
 #include <lookalike/status.h>
 

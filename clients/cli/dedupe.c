@@ -1,0 +1,325 @@
+/* lookalike dedupe */
+#include "commands.h"
+#include "groups.h"
+#include "interrupt.h"
+#include "message.h"
+#include "remote/judge.h"
+#include "report/report.h"
+#include "scanning.h"
+#include "table.h"
+
+#include <lookalike/clock.h>
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <string.h>
+
+enum {
+    PATH,
+    VERDICT,
+    DUPLICATE_OF,
+    DISTANCE,
+    DIFFERENCES,
+    HASH,
+    QUALITY,
+    WIDTH,
+    HEIGHT,
+    SIZE,
+    ARCHIVE,
+    MEMBER,
+    ERROR,
+    COLUMN_COUNT
+};
+
+static const char *const COLUMNS[COLUMN_COUNT] = {
+    "path",  "verdict", "duplicate_of", "distance", "differences", "hash", "quality",
+    "width", "height",  "size",         "archive",  "member",      "error"};
+
+static const char *const VERDICTS[] = {"error", "new", "duplicate", "featureless"};
+
+typedef struct run {
+    const lk_cli_options *options;
+    lk_image_limits limits;
+    lk_remote_judge *remote;
+    lk_judge judge;
+    lk_dedupe *dedupe;
+    lk_report *report;
+    /* NULL when the output is groups, or drops. */
+    lk_table *table;
+    lk_groups groups;
+    uint64_t started_ns;
+    /* By lk_verdict, with errors at 0. */
+    uint64_t counts[4];
+    uint64_t against_errors;
+    uint64_t drops;
+    _Atomic uint64_t previews_done;
+    _Atomic uint64_t previews_total;
+} run;
+
+/* ---- Starting ---- */
+
+static bool check_flags(const lk_cli_options *options, lk_status *status) {
+    const char *fault = NULL;
+    if (options->print_drops && options->has_format) {
+        fault = "--print0 and --format each choose the output; give one";
+    } else if (options->server != NULL && options->against_count > 0) {
+        fault = "--against and --server each choose what to compare with; give one";
+    } else if (options->server == NULL && (options->collection != NULL || options->timeout_ms)) {
+        fault = "--collection and --timeout need --server";
+    } else if (options->against_count == 0 &&
+               (options->id_column || options->hash_column || options->notation)) {
+        fault = "--id-column, --hash-column and --notation need a hash list in --against";
+    }
+    return fault == NULL || lk_fail(status, LK_INVALID_ARGUMENT, "usage", "%s", fault);
+}
+
+static void note_unreadable(void *context, lk_bytes path, const lk_status *cause) {
+    run *self = context;
+    self->against_errors++;
+    lk_say_about(path, cause->message);
+}
+
+static bool start_dedupe(run *self, lk_status *status) {
+    const lk_cli_options *options = self->options;
+    lk_dedupe_options deduping = {
+        .paths = options->arguments,
+        .path_count = options->argument_count,
+        .against = options->against,
+        .against_count = options->against_count,
+        .lists = {options->id_column, options->hash_column, options->notation, 0},
+        .settings = options->settings,
+        .limits = self->limits,
+        .keep_largest = options->keep_largest,
+        .list_drops = options->print_drops,
+        .cache = options->cache,
+        .jobs = options->jobs,
+        .unreadable = note_unreadable,
+        .context = self,
+    };
+    if (options->server != NULL) {
+        self->remote = lk_remote_judge_open(options, LK_DEDUPE_ALGORITHM, &self->judge,
+                                            &deduping.settings, status);
+        if (self->remote == NULL) {
+            return false;
+        }
+        deduping.judge = &self->judge;
+    }
+    self->dedupe = lk_dedupe_start(&deduping, status);
+    return self->dedupe != NULL;
+}
+
+static bool note_preview(void *context, uint64_t done, uint64_t total) {
+    run *self = context;
+    self->previews_done = done;
+    self->previews_total = total;
+    return lk_interrupted() == 0;
+}
+
+static bool open_outputs(run *self, lk_status *status) {
+    const lk_cli_options *options = self->options;
+    lk_settings settings = lk_dedupe_settings(self->dedupe);
+    lk_report_options reporting = {
+        .file = options->report,
+        .paths = options->arguments,
+        .path_count = options->argument_count,
+        .against = options->against,
+        .against_count = options->against_count,
+        .algorithm = settings.algorithm,
+        .threshold = settings.threshold,
+        .limits = self->limits,
+        .jobs = options->jobs,
+        .progress = note_preview,
+        .context = self,
+    };
+    if (options->report != NULL && (self->report = lk_report_open(&reporting, status)) == NULL) {
+        return false;
+    }
+    return options->format == LK_FORMAT_TEXT ||
+           (self->table = lk_table_open(stdout, options->format, COLUMNS, COLUMN_COUNT, status));
+}
+
+/* ---- Findings ---- */
+
+static bool write_row(lk_table *table, const lk_finding *finding, lk_status *status) {
+    const lk_file *file = finding->file;
+    lk_field fields[COLUMN_COUNT] = {
+        [PATH] = lk_field_path(file->path),
+        [VERDICT] = lk_field_text(lk_bytes_of(VERDICTS[finding->verdict])),
+    };
+    if (file->archive.size > 0) {
+        fields[ARCHIVE] = lk_field_path(file->archive);
+        fields[MEMBER] = lk_field_path(file->member);
+    }
+    if (finding->verdict == 0) {
+        fields[ERROR] = lk_field_text(lk_bytes_of(file->status.message));
+    } else {
+        fields[HASH] = lk_field_hash(file->hash);
+        fields[QUALITY] = lk_field_number(file->quality);
+        fields[WIDTH] = lk_field_number(file->width);
+        fields[HEIGHT] = lk_field_number(file->height);
+        fields[SIZE] = lk_field_number(file->size);
+    }
+    if (finding->verdict == LK_VERDICT_DUPLICATE) {
+        fields[DUPLICATE_OF] = lk_field_path(finding->duplicate_of);
+        fields[DISTANCE] = lk_field_number(finding->distance);
+        fields[DIFFERENCES] = lk_field_differences(finding->differences);
+    }
+    return lk_table_write(table, fields, status);
+}
+
+static bool take_finding(run *self, lk_progress *progress, const lk_finding *finding,
+                         lk_status *status) {
+    self->counts[finding->verdict]++;
+    if (finding->verdict == 0) {
+        lk_say_about(finding->file->path, finding->file->status.message);
+    }
+    if (self->report != NULL && !lk_report_add(self->report, finding, status)) {
+        return false;
+    }
+    if (self->table == NULL) {
+        return self->options->print_drops || lk_groups_add(&self->groups, finding, status);
+    }
+    lk_progress_hide(progress);
+    bool written = write_row(self->table, finding, status);
+    lk_progress_show(progress);
+    return written;
+}
+
+static lk_activity measure_dedupe(void *dedupe) {
+    lk_dedupe_progress progress = lk_dedupe_measure(dedupe);
+    switch (progress.stage) {
+    case LK_DEDUPE_READING_AGAINST:
+        return lk_activity_of_scan("to compare with", &progress.against);
+    case LK_DEDUPE_READING:
+        return lk_activity_of_scan("pictures", &progress.pictures);
+    default:
+        return (lk_activity){"compared", progress.compared, progress.compared,
+                             progress.pictures.pictures};
+    }
+}
+
+static void cancel_dedupe(void *dedupe) {
+    lk_dedupe_cancel(dedupe);
+}
+
+static bool write_findings(run *self, lk_status *status) {
+    lk_progress *progress = lk_progress_start(measure_dedupe, cancel_dedupe, self->dedupe, status);
+    const lk_finding *finding = NULL;
+    while (progress != NULL && (finding = lk_dedupe_next(self->dedupe, status)) != NULL &&
+           take_finding(self, progress, finding, status)) {
+    }
+    lk_progress_stop(progress);
+    if (status->code != LK_OK || lk_interrupted() != 0) {
+        return false;
+    }
+    lk_groups_print(&self->groups, stdout);
+    return self->table != NULL ? lk_table_flush(self->table, status) : lk_flush_output(status);
+}
+
+static lk_activity measure_previews(void *context) {
+    run *self = context;
+    uint64_t done = self->previews_done;
+    return (lk_activity){"previews", done, done, self->previews_total};
+}
+
+static bool write_report(run *self, lk_status *status) {
+    if (self->report == NULL) {
+        return true;
+    }
+    lk_progress *progress = lk_progress_start(measure_previews, NULL, self, status);
+    bool written = progress != NULL && lk_report_write(self->report, status);
+    lk_progress_stop(progress);
+    return written && lk_interrupted() == 0;
+}
+
+/* A pipe takes a write of up to PIPE_BUF whole or not at all. So whenever this program ends, xargs
+ * never gets the start of a path, which might name another file. */
+static bool write_drops(run *self, lk_status *status) {
+    size_t waiting = 0;
+    for (const char *path; (path = lk_dedupe_next_drop(self->dedupe)) != NULL; self->drops++) {
+        const char *prefix = path[0] == '-' ? "./" : "";
+        size_t size = strlen(prefix) + strlen(path) + 1;
+        if (waiting + size > PIPE_BUF) {
+            if (!lk_flush_output(status)) {
+                return false;
+            }
+            waiting = 0;
+        }
+        (void)printf("%s%s%c", prefix, path, '\0');
+        waiting += size;
+    }
+    return lk_flush_output(status);
+}
+
+/* ---- Ending ---- */
+
+static void say_totals(const run *self, const lk_scan_progress *pictures) {
+    const uint64_t *counts = self->counts;
+    char cached[48] = "";
+    if (self->options->cache != NULL) {
+        (void)snprintf(cached, sizeof cached, " (%" PRIu64 " from the cache)", pictures->cached);
+    }
+    lk_say("%" PRIu64 " %s%s in %.1f s: %" PRIu64 " new, %" PRIu64 " %s, %" PRIu64
+           " featureless, %" PRIu64 " %s",
+           pictures->pictures, lk_plural(pictures->pictures, "picture", "pictures"), cached,
+           (double)(lk_monotonic_ns() - self->started_ns) / 1e9, counts[LK_VERDICT_NEW],
+           counts[LK_VERDICT_DUPLICATE],
+           lk_plural(counts[LK_VERDICT_DUPLICATE], "duplicate", "duplicates"),
+           counts[LK_VERDICT_FEATURELESS], counts[0], lk_plural(counts[0], "error", "errors"));
+}
+
+static void summarise(const run *self) {
+    lk_dedupe_progress totals = lk_dedupe_measure(self->dedupe);
+    lk_status status = {0};
+    if (!lk_dedupe_check_cache(self->dedupe, &status)) {
+        lk_say("%s", status.message);
+    }
+    lk_say_skipped(&(lk_scan_progress){
+        .skipped = totals.pictures.skipped + totals.against.skipped,
+        .folder_links = totals.pictures.folder_links + totals.against.folder_links,
+        .inner_archives = totals.pictures.inner_archives + totals.against.inner_archives});
+    if (self->options->against_count > 0) {
+        lk_settings settings = lk_dedupe_settings(self->dedupe);
+        lk_algorithm_info info = {.name = ""};
+        (void)lk_algorithm_describe(settings.algorithm, &info, &status);
+        lk_say("compared with %" PRIu64 " %s, by %s%s", totals.references,
+               lk_plural(totals.references, "picture", "pictures"), info.name,
+               settings.decoding == LK_DECODING_COMPATIBLE ? " with compatible decoding" : "");
+    }
+    uint64_t unlisted = self->counts[LK_VERDICT_DUPLICATE] - self->drops;
+    if (self->options->print_drops && unlisted > 0) {
+        lk_say("%" PRIu64 " %s not safe to drop: in an archive, the same file as one that stays, "
+               "or with no kept copy that is known to be intact",
+               unlisted, lk_plural(unlisted, "duplicate is", "duplicates are"));
+    }
+    if (self->report != NULL) {
+        lk_say("wrote %s", self->options->report);
+    }
+    say_totals(self, &totals.pictures);
+}
+
+int lk_command_dedupe(const lk_cli_options *options) {
+    run self = {.options = options, .started_ns = lk_monotonic_ns()};
+    lk_status status = {0};
+    /* The drops come last, as the report needs the files that they may get deleted. */
+    bool finished = check_flags(options, &status) &&
+                    lk_cli_limits(options, &self.limits, &status) && start_dedupe(&self, &status) &&
+                    open_outputs(&self, &status) && write_findings(&self, &status) &&
+                    write_report(&self, &status) && write_drops(&self, &status);
+    int exit_status = self.counts[0] + self.against_errors > 0 ? LK_EXIT_PARTIAL : LK_EXIT_OK;
+    if (finished) {
+        summarise(&self);
+    } else {
+        exit_status = lk_give_up(&status);
+    }
+    /* Before the slow releases, which a second Ctrl-C may cut short. */
+    (void)fflush(stdout);
+    lk_dedupe_destroy(self.dedupe);
+    lk_groups_release(&self.groups);
+    lk_table_destroy(self.table);
+    lk_report_destroy(self.report);
+    lk_remote_judge_close(self.remote);
+    lk_budget_destroy(self.limits.budget);
+    return exit_status;
+}

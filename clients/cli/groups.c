@@ -1,0 +1,91 @@
+#include "groups.h"
+
+#include "message.h"
+#include "table.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct lk_grouped {
+    size_t arrival;
+    uint32_t distance;
+    uint32_t differences;
+    const char *path;
+    char original[];
+} lk_grouped;
+
+static bool make_room(lk_groups *groups) {
+    if (groups->count == groups->capacity) {
+        size_t capacity = 2 * groups->capacity + 64;
+        lk_grouped **grown = realloc(groups->duplicates, capacity * sizeof(lk_grouped *));
+        if (grown == NULL) {
+            return false;
+        }
+        groups->duplicates = grown;
+        groups->capacity = capacity;
+    }
+    return true;
+}
+
+bool lk_groups_add(lk_groups *groups, const lk_finding *finding, lk_status *status) {
+    if (finding->verdict != LK_VERDICT_DUPLICATE) {
+        return true;
+    }
+    lk_bytes original = finding->duplicate_of;
+    lk_bytes path = finding->file->path;
+    lk_grouped *added =
+        make_room(groups) ? calloc(1, sizeof *added + original.size + path.size + 2) : NULL;
+    if (added == NULL) {
+        return lk_fail_memory(status);
+    }
+    added->arrival = groups->count;
+    added->distance = finding->distance;
+    added->differences = finding->differences;
+    memcpy(added->original, original.data, original.size);
+    added->path = memcpy(added->original + original.size + 1, path.data, path.size);
+    groups->duplicates[groups->count++] = added;
+    return true;
+}
+
+static int compare(const void *left_pointer, const void *right_pointer) {
+    const lk_grouped *left = *(lk_grouped *const *)left_pointer;
+    const lk_grouped *right = *(lk_grouped *const *)right_pointer;
+    int order = strcmp(left->original, right->original);
+    return order != 0 ? order : (left->arrival > right->arrival) - (left->arrival < right->arrival);
+}
+
+static void print_duplicate(const lk_grouped *duplicate, FILE *file) {
+    (void)fputs("  ", file);
+    lk_print_name(file, lk_bytes_of(duplicate->path));
+    (void)fprintf(file, "  (distance %" PRIu32, duplicate->distance);
+    const char *const *names = lk_field_differences(duplicate->differences).words.names;
+    for (uint32_t bit = 0; duplicate->differences != 0 && names[bit] != NULL; bit++) {
+        if (duplicate->differences >> bit & 1) {
+            (void)fprintf(file, ", %s", names[bit]);
+        }
+    }
+    (void)fputs(")\n", file);
+}
+
+void lk_groups_print(lk_groups *groups, FILE *file) {
+    if (groups->count > 0) {
+        qsort(groups->duplicates, groups->count, sizeof(lk_grouped *), compare);
+    }
+    for (size_t i = 0; i < groups->count && !ferror(file); i++) {
+        const lk_grouped *duplicate = groups->duplicates[i];
+        if (i == 0 || strcmp(duplicate->original, groups->duplicates[i - 1]->original) != 0) {
+            (void)fputs(i > 0 ? "\n" : "", file);
+            lk_print_name(file, lk_bytes_of(duplicate->original));
+            (void)fputc('\n', file);
+        }
+        print_duplicate(duplicate, file);
+    }
+}
+
+void lk_groups_release(lk_groups *groups) {
+    for (size_t i = 0; i < groups->count; i++) {
+        free(groups->duplicates[i]);
+    }
+    free(groups->duplicates);
+}

@@ -1,0 +1,149 @@
+#include "dedupe/local_judge.h"
+
+#include "base/buffer.h"
+
+#include <lookalike/engine.h>
+
+#include <errno.h>
+#include <semaphore.h>
+#include <stdlib.h>
+
+enum { PUTS_AT_ONCE = 4096 };
+
+static const char COLLECTION[] = "dedupe";
+
+struct lk_local_judge {
+    lk_engine *engine;
+    lk_stream *stream;
+    sem_t ready;
+    /* Of pointers to jobs. There is always one. */
+    lk_buffer jobs;
+    /* References that wait to be put. Their ids and hashes lie back to back in `text`, which moves,
+     * so until then they have only their sizes. */
+    lk_reference waiting[PUTS_AT_ONCE];
+    size_t waiting_count;
+    lk_buffer text;
+};
+
+static lk_job **jobs_of(const lk_local_judge *local) {
+    return (lk_job **)local->jobs.data;
+}
+
+static bool have_jobs(lk_local_judge *local, size_t count, lk_status *status) {
+    while (local->jobs.size < count * sizeof(lk_job *)) {
+        lk_job *job = lk_job_create();
+        if (job == NULL || !lk_buffer_append(&local->jobs, &job, sizeof(lk_job *))) {
+            lk_job_destroy(job);
+            return lk_fail_memory(status);
+        }
+    }
+    return true;
+}
+
+static void fill(lk_job *job, lk_request request) {
+    (void)lk_job_clear(job);
+    request.collection = lk_bytes_of(COLLECTION);
+    *lk_job_request(job) = request;
+}
+
+static bool run(lk_local_judge *local, lk_request request, lk_status *status) {
+    lk_job *job = jobs_of(local)[0];
+    fill(job, request);
+    if (!lk_engine_run(local->engine, job)) {
+        *status = lk_job_result(job)->status;
+        return false;
+    }
+    return true;
+}
+
+static bool put_waiting(lk_local_judge *local, lk_status *status) {
+    size_t count = local->waiting_count;
+    const uint8_t *next = local->text.data;
+    for (size_t i = 0; i < count; i++) {
+        lk_reference *reference = &local->waiting[i];
+        reference->id.data = next;
+        reference->picture.bytes.data = next + reference->id.size;
+        next += reference->id.size + reference->picture.bytes.size;
+    }
+    local->waiting_count = local->text.size = 0;
+    lk_request request = {.operation = LK_PUT_REFERENCES, .put = {local->waiting, count}};
+    return count == 0 || run(local, request, status);
+}
+
+bool lk_local_judge_put(lk_local_judge *local, lk_bytes id, lk_bytes hash, lk_status *status) {
+    if (!lk_buffer_append(&local->text, id.data, id.size) ||
+        !lk_buffer_append(&local->text, hash.data, hash.size)) {
+        return lk_fail_memory(status);
+    }
+    local->waiting[local->waiting_count++] =
+        (lk_reference){.id.size = id.size, .picture = {LK_PICTURE_HASH, {NULL, hash.size}}};
+    return local->waiting_count < PUTS_AT_ONCE || put_waiting(local, status);
+}
+
+static void post(void *semaphore) {
+    sem_post(semaphore);
+}
+
+static bool score(void *context, const lk_score_request *requests, size_t count,
+                  void (*answer)(void *asker, size_t index, const lk_result *result), void *asker,
+                  lk_status *status) {
+    lk_local_judge *local = context;
+    if (!put_waiting(local, status) || !have_jobs(local, count, status)) {
+        return false;
+    }
+    lk_job **jobs = jobs_of(local);
+    for (size_t i = 0; i < count; i++) {
+        fill(jobs[i], (lk_request){.operation = LK_SCORE, .score = requests[i]});
+    }
+    for (size_t submitted = 0, answered = 0; answered < count;) {
+        lk_status refusal = {0};
+        submitted += lk_stream_submit(local->stream, jobs + submitted, count - submitted, &refusal);
+        if (submitted == answered) {
+            *status = refusal;
+            return false;
+        }
+        while (sem_wait(&local->ready) != 0 && errno == EINTR) {
+        }
+        for (size_t left = lk_stream_collect(local->stream); left > 0; left--, answered++) {
+            answer(asker, answered, lk_job_result(jobs[answered]));
+        }
+    }
+    return true;
+}
+
+lk_local_judge *lk_local_judge_open(const lk_settings *settings, size_t workers, lk_judge *judge,
+                                    lk_status *status) {
+    lk_local_judge *local = calloc(1, sizeof *local);
+    if (local == NULL) {
+        lk_fail_memory(status);
+        return NULL;
+    }
+    sem_init(&local->ready, 0, 0);
+    lk_engine_options options = {.no_default_collection = true, .workers = workers};
+    local->engine = lk_engine_open(&options, status);
+    local->stream = local->engine != NULL ? lk_stream_create(local->engine, status) : NULL;
+    lk_request creation = {.operation = LK_CREATE_COLLECTION, .settings = *settings};
+    if (local->stream == NULL || !have_jobs(local, 1, status) || !run(local, creation, status)) {
+        lk_local_judge_close(local);
+        return NULL;
+    }
+    lk_stream_begin(local->stream,
+                    &(lk_stream_options){.bulk = true, .ready = post, .context = &local->ready});
+    *judge = (lk_judge){score, local};
+    return local;
+}
+
+void lk_local_judge_close(lk_local_judge *local) {
+    if (local == NULL) {
+        return;
+    }
+    lk_stream_destroy(local->stream);
+    lk_engine_close(local->engine);
+    for (size_t i = 0; i < local->jobs.size / sizeof(lk_job *); i++) {
+        lk_job_destroy(jobs_of(local)[i]);
+    }
+    lk_buffer_release(&local->jobs);
+    lk_buffer_release(&local->text);
+    sem_destroy(&local->ready);
+    free(local);
+}
