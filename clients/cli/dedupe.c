@@ -1,6 +1,6 @@
 /* lookalike dedupe */
 #include "commands.h"
-#include "groups.h"
+#include "listing.h"
 #include "interrupt.h"
 #include "message.h"
 #include "remote/judge.h"
@@ -47,7 +47,7 @@ typedef struct run {
     lk_report *report;
     /* NULL when the output is groups, or drops. */
     lk_table *table;
-    lk_groups groups;
+    lk_listing listing;
     uint64_t started_ns;
     /* By lk_verdict, with errors at 0. */
     uint64_t counts[4];
@@ -178,7 +178,7 @@ static bool take_finding(run *self, lk_progress *progress, const lk_finding *fin
         return false;
     }
     if (self->table == NULL) {
-        return self->options->print_drops || lk_groups_add(&self->groups, finding, status);
+        return self->options->print_drops || lk_listing_add(&self->listing, finding, status);
     }
     lk_progress_hide(progress);
     bool written = write_row(self->table, finding, status);
@@ -213,7 +213,7 @@ static bool write_findings(run *self, lk_status *status) {
     if (status->code != LK_OK || lk_interrupted() != 0) {
         return false;
     }
-    lk_groups_print(&self->groups, stdout);
+    lk_listing_print(&self->listing, stdout);
     return self->table != NULL ? lk_table_flush(self->table, status) : lk_flush_output(status);
 }
 
@@ -316,7 +316,7 @@ int lk_command_dedupe(const lk_cli_options *options) {
     /* Before the slow releases, which a second Ctrl-C may cut short. */
     (void)fflush(stdout);
     lk_dedupe_destroy(self.dedupe);
-    lk_groups_release(&self.groups);
+    lk_listing_release(&self.listing);
     lk_table_destroy(self.table);
     lk_report_destroy(self.report);
     lk_remote_judge_close(self.remote);

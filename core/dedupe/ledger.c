@@ -1,6 +1,7 @@
 #include "dedupe/ledger.h"
 
 #include "base/text.h"
+#include "dedupe/path_id.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -8,7 +9,7 @@
 #include <string.h>
 
 /* The marks that tell ids apart are "#" and 16 hex digits, and an id may get two. */
-enum { MARK_BYTES = 17, LONGEST_PLAIN_ID = LK_MAX_ID_BYTES - 2 * MARK_BYTES };
+enum { MARK_BYTES = 17 };
 
 /* One call of the judge. */
 typedef struct hearing {
@@ -61,23 +62,23 @@ static void write_mark(char *mark, lk_bytes source) {
     }
 }
 
-/* An id must be UTF-8, and not too long. A location that is not keeps what it can, and a mark. The
- * id has room for one more. */
+/* One that would be too long keeps its start, and gets a mark. The id has room for one more. */
 static char *id_of_location(lk_bytes location) {
-    size_t size = location.size < LONGEST_PLAIN_ID ? location.size : LONGEST_PLAIN_ID;
-    char *id = calloc(size + 2 * MARK_BYTES + 1, 1);
-    if (id == NULL) {
+    lk_buffer id = {0};
+    if (!lk_append_path_id(&id, location) || lk_buffer_extend(&id, MARK_BYTES + 1) == NULL) {
+        lk_buffer_release(&id);
         return NULL;
     }
-    memcpy(id, location.data, size);
-    for (size_t at = 0, length = 0; at < size; at += length != 0 ? length : 1) {
-        length = lk_utf8_length(location.data + at, size - at);
-        id[at] = (char)(length != 0 ? id[at] : '?');
+    size_t size = id.size - (MARK_BYTES + 1);
+    id.data[size] = '\0';
+    if (size > LK_MAX_ID_BYTES - MARK_BYTES) {
+        size = LK_MAX_ID_BYTES - 2 * MARK_BYTES;
+        while (lk_utf8_length(id.data + size, 4) == 0) {
+            size--;
+        }
+        write_mark((char *)id.data + size, location);
     }
-    if (!lk_bytes_equal(lk_bytes_of(id), location)) {
-        write_mark(id + size, location);
-    }
-    return id;
+    return (char *)id.data;
 }
 
 bool lk_ledger_add_reference(lk_ledger *ledger, const lk_file *file, lk_status *status) {

@@ -1,4 +1,4 @@
-#include "groups.h"
+#include "listing.h"
 
 #include "message.h"
 #include "table.h"
@@ -15,36 +15,36 @@ typedef struct lk_grouped {
     char original[];
 } lk_grouped;
 
-static bool make_room(lk_groups *groups) {
-    if (groups->count == groups->capacity) {
-        size_t capacity = 2 * groups->capacity + 64;
-        lk_grouped **grown = realloc(groups->duplicates, capacity * sizeof(lk_grouped *));
+static bool make_room(lk_listing *listing) {
+    if (listing->count == listing->capacity) {
+        size_t capacity = 2 * listing->capacity + 64;
+        lk_grouped **grown = realloc(listing->duplicates, capacity * sizeof(lk_grouped *));
         if (grown == NULL) {
             return false;
         }
-        groups->duplicates = grown;
-        groups->capacity = capacity;
+        listing->duplicates = grown;
+        listing->capacity = capacity;
     }
     return true;
 }
 
-bool lk_groups_add(lk_groups *groups, const lk_finding *finding, lk_status *status) {
+bool lk_listing_add(lk_listing *listing, const lk_finding *finding, lk_status *status) {
     if (finding->verdict != LK_VERDICT_DUPLICATE) {
         return true;
     }
     lk_bytes original = finding->duplicate_of;
     lk_bytes path = finding->file->path;
     lk_grouped *added =
-        make_room(groups) ? calloc(1, sizeof *added + original.size + path.size + 2) : NULL;
+        make_room(listing) ? calloc(1, sizeof *added + original.size + path.size + 2) : NULL;
     if (added == NULL) {
         return lk_fail_memory(status);
     }
-    added->arrival = groups->count;
+    added->arrival = listing->count;
     added->distance = finding->distance;
     added->differences = finding->differences;
     memcpy(added->original, original.data, original.size);
     added->path = memcpy(added->original + original.size + 1, path.data, path.size);
-    groups->duplicates[groups->count++] = added;
+    listing->duplicates[listing->count++] = added;
     return true;
 }
 
@@ -68,13 +68,13 @@ static void print_duplicate(const lk_grouped *duplicate, FILE *file) {
     (void)fputs(")\n", file);
 }
 
-void lk_groups_print(lk_groups *groups, FILE *file) {
-    if (groups->count > 0) {
-        qsort(groups->duplicates, groups->count, sizeof(lk_grouped *), compare);
+void lk_listing_print(lk_listing *listing, FILE *file) {
+    if (listing->count > 0) {
+        qsort(listing->duplicates, listing->count, sizeof(lk_grouped *), compare);
     }
-    for (size_t i = 0; i < groups->count && !ferror(file); i++) {
-        const lk_grouped *duplicate = groups->duplicates[i];
-        if (i == 0 || strcmp(duplicate->original, groups->duplicates[i - 1]->original) != 0) {
+    for (size_t i = 0; i < listing->count && !ferror(file); i++) {
+        const lk_grouped *duplicate = listing->duplicates[i];
+        if (i == 0 || strcmp(duplicate->original, listing->duplicates[i - 1]->original) != 0) {
             (void)fputs(i > 0 ? "\n" : "", file);
             lk_print_name(file, lk_bytes_of(duplicate->original));
             (void)fputc('\n', file);
@@ -83,9 +83,9 @@ void lk_groups_print(lk_groups *groups, FILE *file) {
     }
 }
 
-void lk_groups_release(lk_groups *groups) {
-    for (size_t i = 0; i < groups->count; i++) {
-        free(groups->duplicates[i]);
+void lk_listing_release(lk_listing *listing) {
+    for (size_t i = 0; i < listing->count; i++) {
+        free(listing->duplicates[i]);
     }
-    free(groups->duplicates);
+    free(listing->duplicates);
 }

@@ -1,0 +1,32 @@
+#include "dedupe/path_id.h"
+
+#include "base/text.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define MARK "\xef\xbf\xbd"
+
+enum { MARK_BYTES = sizeof MARK - 1, ESCAPE_BYTES = MARK_BYTES + 2 };
+
+static bool reads_as_escape(const uint8_t *bytes, size_t size) {
+    return size >= ESCAPE_BYTES && memcmp(bytes, MARK, MARK_BYTES) == 0 &&
+           memchr("89ABCDEF", bytes[MARK_BYTES], 8) != NULL &&
+           memchr("0123456789ABCDEF", bytes[MARK_BYTES + 1], 16) != NULL;
+}
+
+bool lk_append_path_id(lk_buffer *out, lk_bytes path) {
+    bool appended = true;
+    for (size_t at = 0; appended && at < path.size;) {
+        size_t length = lk_utf8_length(path.data + at, path.size - at);
+        if (length == 0 || reads_as_escape(path.data + at, path.size - at)) {
+            char escape[ESCAPE_BYTES + 1];
+            (void)snprintf(escape, sizeof escape, "%s%02X", MARK, path.data[at++]);
+            appended = lk_buffer_append(out, escape, ESCAPE_BYTES);
+        } else {
+            appended = lk_buffer_append(out, path.data + at, length);
+            at += length;
+        }
+    }
+    return appended;
+}
