@@ -43,8 +43,8 @@ static const char *keep_reason(lk_client *client, lk_bytes reason) {
 
 /* gRPC puts the cause of a failed connection after several layers of its own. */
 static const char *without_preamble(const char *message) {
-    static const char *const ENDS[] = {"last error: ", "UNKNOWN: ", "UNAVAILABLE: ",
-                                       "Failed to connect to remote host: "};
+    static const char *const ENDS[] = {
+        "last error: ", "UNKNOWN: ", "UNAVAILABLE: ", "Failed to connect to remote host: "};
     for (size_t i = 0; i < sizeof ENDS / sizeof *ENDS; i++) {
         const char *found = strstr(message, ENDS[i]);
         message = found != NULL ? found + strlen(ENDS[i]) : message;

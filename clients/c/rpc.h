@@ -38,7 +38,8 @@ lk_bytes lk_collection_of(const lk_call_options *call);
 bool lk_rpc_call(lk_client *client, const lk_call_options *call, const char *method,
                  const lk_outgoing *message, grpc_slice *response, lk_status *status);
 
-/* Opens a stream, whose first step tells of a connection that failed. Close `rpc` even if this fails. */
+/* Opens a stream, whose first step tells of a connection that failed. Close `rpc` even if this
+ * fails. */
 bool lk_rpc_open(lk_rpc *rpc, lk_client *client, const lk_call_options *call, const char *method,
                  lk_status *status);
 

@@ -8,11 +8,12 @@ target_include_directories(lookalike_cli PUBLIC .)
 target_link_libraries(lookalike_cli PUBLIC lookalike_core lookalike_dedupe
                                     PRIVATE lookalike_private PkgConfig::jansson)
 
+add_subdirectory(remote)
 add_subdirectory(report)
 
 add_executable(lookalike main.c commands.c)
 target_compile_definitions(lookalike PRIVATE LOOKALIKE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(lookalike PRIVATE lookalike_cli lookalike_report)
+target_link_libraries(lookalike PRIVATE lookalike_cli lookalike_remote lookalike_report)
 
 if(LOOKALIKE_TESTS)
   lookalike_test(table tests/test_table.c LIBRARIES lookalike_cli)

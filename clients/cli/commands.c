@@ -1,10 +1,40 @@
 #include "commands.h"
 
+#define SERVER_FLAGS "server collection timeout"
+#define SETTINGS_FLAGS "algorithm compatible threshold ttl max-references"
+
 const lk_command lk_commands[] = {
     {"hash", lk_command_hash, "PATH...", 1, SIZE_MAX,
      "algorithm compatible format cache jobs max-pixels decode-memory",
      "print each picture's hash",
      "Prints a line a picture: its hash, its quality from 0 to 100, and its path. PATH is a\n"
      "file, a folder, or a tar or zip archive. The default algorithm is phash."},
+    {"add", lk_command_add, "PATH...", 1, SIZE_MAX,
+     SERVER_FLAGS " " SETTINGS_FLAGS " cache jobs max-pixels decode-memory",
+     "store pictures in a server's collection",
+     "Stores every picture in files, folders and archives, with its path as its id.\n"
+     "A missing collection is created from the flags."},
+    {"score", lk_command_score, "PATH...", 1, SIZE_MAX,
+     SERVER_FLAGS " algorithm compatible threshold format top-k remember jobs",
+     "ask a server whether it has seen pictures before",
+     "Prints a line a picture: path, verdict, and for a duplicate the id that it matches,\n"
+     "the distance and the differences. With --top-k, it prints a line a match."},
+    {"remove", lk_command_remove, "ID...", 1, SIZE_MAX, SERVER_FLAGS " recursive",
+     "remove references from a server's collection",
+     "Removes the references with these ids. The id of a picture is its path as `add`\n"
+     "was given it. No file is read or changed."},
+    {"import", lk_command_import, "FILE...", 1, SIZE_MAX,
+     SERVER_FLAGS " " SETTINGS_FLAGS " id-column hash-column notation",
+     "store a list of hashes in a server's collection",
+     "Stores the hashes in CSV, TSV or JSON Lines files; - is standard input. A missing\n"
+     "collection is created to fit them. Bad rows are named, and the rest are stored."},
+    {"export", lk_command_export, "", 0, 0, SERVER_FLAGS " format",
+     "print a server's collection as a list of hashes",
+     "Prints every reference, oldest first, in a form that `import` reads back exactly.\n"
+     "Text is TSV here."},
+    {"collections", lk_command_collections, "[list | show|create|update|delete NAME]", 0, 2,
+     SERVER_FLAGS " " SETTINGS_FLAGS " format", "list or manage a server's collections",
+     "Lists the collections, or acts on one. `update` changes only what its flags name.\n"
+     "`delete` also removes the references."},
     {0},
 };

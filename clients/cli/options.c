@@ -59,6 +59,7 @@ static const flag FLAGS[] = {
     {"cache", "FILE", "reuse the hashes of unchanged files", TEXT, FIELD(cache)},
     {"top-k", "N", "how many matches to list", NUMBER, FIELD(top_k), 1, LK_MAX_TOP_K},
     {"remember", NULL, "store each picture that is new", SWITCH, FIELD(remember)},
+    {"recursive", NULL, "also remove the ids that start with ID/", SWITCH, FIELD(recursive)},
     {"ttl", "TIME", "how long references last, such as 90, 15m, 12h or 30d; 0 for ever", SECONDS,
      FIELD(settings.ttl_seconds), 0, UINT64_MAX},
     {"max-references", "N", "the most references to hold; 0 for no limit", NUMBER,
@@ -221,6 +222,8 @@ static bool set(lk_cli_options *options, const flag *which, const char *value, l
         return true;
     default:
         options->settings.has_threshold |= which->kind == THRESHOLD;
+        options->has_ttl |= field == &options->settings.ttl_seconds;
+        options->has_max_references |= field == &options->settings.max_references;
         return set_number(field, which, value, status);
     }
 }

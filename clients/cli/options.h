@@ -16,6 +16,8 @@ typedef struct lk_cli_options {
 
     /* --algorithm, --compatible, --threshold, --ttl and --max-references. */
     lk_settings settings;
+    bool has_ttl;
+    bool has_max_references;
     lk_format format;
     bool has_format;
     size_t jobs;
@@ -35,6 +37,7 @@ typedef struct lk_cli_options {
     uint64_t timeout_ms;
     uint32_t top_k;
     bool remember;
+    bool recursive;
 
     /* Of a hash list: --id-column, --hash-column, and --notation, which is "hex" or "decimal". */
     const char *id_column;

@@ -191,7 +191,8 @@ static void a_stream_takes_more_than_a_message_holds_and_can_be_abandoned(void *
     }
     size_t answered = 0;
     lk_status status;
-    lk_score_stream *stream = lk_client_score_batches(*state, NULL, count_answer, &answered, &status);
+    lk_score_stream *stream =
+        lk_client_score_batches(*state, NULL, count_answer, &answered, &status);
     assert_true(lk_score_stream_send(stream, requests, COUNT, &status));
     assert_true(lk_score_stream_wait(stream, 0, &status));
     assert_int_equal(answered, COUNT);

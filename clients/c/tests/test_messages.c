@@ -111,8 +111,8 @@ static void no_message_needs_the_heap(void **state) {
 
 static void a_oneof_is_sent_even_when_it_is_zero(void **state) {
     (void)state;
-    lk_outgoing message = {
-        .request = {LK_SCORE, .score = {.picture.form = LK_PICTURE_IMAGE, .has_max_distance = true}}};
+    lk_outgoing message = {.request = {LK_SCORE, .score = {.picture.form = LK_PICTURE_IMAGE,
+                                                           .has_max_distance = true}}};
     uint8_t bytes[16];
     assert_int_equal(encode(&message, bytes, sizeof bytes), 4);
     assert_memory_equal(bytes, "\x22\x00\x38\x00", 4);
@@ -124,7 +124,8 @@ static void a_response_keeps_every_field(void **state) {
     lk_response response;
     assert_true(lk_decode_response(BYTES(RESPONSE), matches, &response));
     const lk_score_result *result = &response.result;
-    assert_true(lk_bytes_equal(response.id, BYTES("q")) && lk_bytes_equal(result->hash, BYTES("ab")));
+    assert_true(lk_bytes_equal(response.id, BYTES("q")) &&
+                lk_bytes_equal(result->hash, BYTES("ab")));
     assert_true(result->quality == 50 && result->verdict == LK_VERDICT_DUPLICATE);
     assert_true(result->remembered && result->replayed && !response.failed);
     assert_int_equal(result->match_count, 2);

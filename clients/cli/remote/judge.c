@@ -65,8 +65,9 @@ lk_remote_judge *lk_remote_judge_open(const lk_cli_options *options, uint32_t de
             lk_client_score_batches(remote->client, &remote->call, pass_on, self, status);
     }
     if (self->stream == NULL) {
-        lk_remote_close(remote, status);
-        free(self);
+        /* The reason may be the client's, which is about to go. */
+        status->reason = "server_failed";
+        lk_remote_judge_close(self);
         return NULL;
     }
     *judge = (lk_judge){score, self};
@@ -80,7 +81,7 @@ lk_remote_judge *lk_remote_judge_open(const lk_cli_options *options, uint32_t de
 void lk_remote_judge_close(lk_remote_judge *remote) {
     if (remote != NULL) {
         lk_score_stream_close(remote->stream);
-        lk_remote_close(&remote->remote, NULL);
+        lk_remote_close(&remote->remote);
         free(remote);
     }
 }

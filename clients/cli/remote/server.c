@@ -1,7 +1,8 @@
 #include "server.h"
 
+#include "../message.h"
+
 #include <inttypes.h>
-#include <stdio.h>
 
 enum { DEFAULT_TIMEOUT_MS = 300 * 1000 };
 
@@ -22,9 +23,9 @@ bool lk_remote_open(lk_remote *remote, const lk_cli_options *options, lk_status 
         return lk_fail(status, LK_INVALID_ARGUMENT, "bad_collection_name",
                        "the collection's name is empty");
     }
-    lk_client_options connection = {
-        .address = options->server,
-        .timeout_ms = options->timeout_ms != 0 ? options->timeout_ms : DEFAULT_TIMEOUT_MS};
+    lk_client_options connection = {.address = options->server,
+                                    .timeout_ms = options->timeout_ms != 0 ? options->timeout_ms
+                                                                           : DEFAULT_TIMEOUT_MS};
     remote->client = lk_client_open(&connection, status);
     return remote->client != NULL;
 }
@@ -40,11 +41,10 @@ static bool check_word(const lk_remote *remote, const char *setting, const char 
 
 static bool check_number(const lk_remote *remote, const char *flag, uint64_t has, uint64_t wanted,
                          lk_status *status) {
-    return has == wanted ||
-           lk_fail(status, LK_FAILED_PRECONDITION, "other_settings",
-                   "the collection %s has %s %" PRIu64 ", not %" PRIu64
-                   "; leave the flag out, or use `lookalike collections update`",
-                   remote->call.collection, flag, has, wanted);
+    return has == wanted || lk_fail(status, LK_FAILED_PRECONDITION, "other_settings",
+                                    "the collection %s has %s %" PRIu64 ", not %" PRIu64
+                                    "; leave the flag out, or use `lookalike collections update`",
+                                    remote->call.collection, flag, has, wanted);
 }
 
 static bool check_flags(const lk_remote *remote, const lk_settings *flags, lk_status *status) {
@@ -67,9 +67,9 @@ static bool create(lk_remote *remote, const lk_settings *fresh, lk_collection_su
                    lk_status *status) {
     lk_status failure;
     if (lk_client_create_collection(remote->client, &remote->call, fresh, summary, &failure)) {
-        fprintf(stderr, "lookalike: created the collection %s: %s, %s decoding, threshold %u\n",
-                remote->call.collection, lk_algorithm_word(summary->settings.algorithm),
-                lk_decoding_word(summary->settings.decoding), summary->settings.threshold);
+        lk_say("created the collection %s: %s, %s decoding, threshold %" PRIu32,
+               remote->call.collection, lk_algorithm_word(summary->settings.algorithm),
+               lk_decoding_word(summary->settings.decoding), summary->settings.threshold);
         return true;
     }
     if (failure.code == LK_ALREADY_EXISTS) {
@@ -93,13 +93,10 @@ bool lk_remote_join(lk_remote *remote, const lk_settings *flags, const lk_settin
         }
     }
     remote->settings = summary.settings;
+    remote->reference_count = summary.reference_count;
     return check_flags(remote, flags, status);
 }
 
-void lk_remote_close(lk_remote *remote, lk_status *status) {
-    if (status != NULL && status->code != LK_OK) {
-        status->reason = "remote_failure";
-    }
+void lk_remote_close(lk_remote *remote) {
     lk_client_close(remote->client);
-    remote->client = NULL;
 }

@@ -12,6 +12,7 @@ typedef struct lk_remote {
     lk_call_options call;
     /* Filled by lk_remote_join. */
     lk_settings settings;
+    uint64_t reference_count;
 } lk_remote;
 
 /* Close `remote` even if this fails. */
@@ -22,8 +23,8 @@ bool lk_remote_open(lk_remote *remote, const lk_cli_options *options, lk_status 
 bool lk_remote_join(lk_remote *remote, const lk_settings *flags, const lk_settings *fresh,
                     lk_status *status);
 
-/* `status` is kept usable, though its reason may have been the client's. Accepts NULL for it. */
-void lk_remote_close(lk_remote *remote, lk_status *status);
+/* The reasons of its statuses go with it. Accepts a zeroed one. */
+void lk_remote_close(lk_remote *remote);
 
 /* As flags and output spell them; "unknown" for a later server's. */
 const char *lk_algorithm_word(uint32_t algorithm);

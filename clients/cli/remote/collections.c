@@ -1,0 +1,177 @@
+#include "../commands.h"
+#include "../message.h"
+#include "../table.h"
+#include "server.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const char *const COLUMNS[] = {"name",           "algorithm",   "decoding",
+                                      "threshold",      "ttl_seconds", "max_references",
+                                      "reference_count"};
+
+enum { NAME_WIDTH = 24 };
+
+typedef struct managing {
+    const lk_cli_options *options;
+    lk_remote remote;
+    bool has_header;
+    /* NULL for text. */
+    lk_table *table;
+    lk_status failure;
+} managing;
+
+static void print_header(void) {
+    printf("%-*s %-9s  %-10s  %9s  %11s  %14s  %15s\n", NAME_WIDTH, COLUMNS[0], COLUMNS[1],
+           COLUMNS[2], COLUMNS[3], COLUMNS[4], COLUMNS[5], COLUMNS[6]);
+}
+
+static void print_row(const lk_collection_summary *summary) {
+    const lk_settings *settings = &summary->settings;
+    lk_print_name(stdout, summary->name);
+    printf("%*s %-9s  %-10s  %9" PRIu32 "  %11" PRIu64 "  %14" PRIu64 "  %15" PRIu64 "\n",
+           summary->name.size < NAME_WIDTH ? NAME_WIDTH - (int)summary->name.size : 0, "",
+           lk_algorithm_word(settings->algorithm), lk_decoding_word(settings->decoding),
+           settings->threshold, settings->ttl_seconds, settings->max_references,
+           summary->reference_count);
+}
+
+/* Not before the server has answered, so that a failure prints nothing. */
+static bool write_header(managing *run) {
+    if (run->has_header) {
+        return true;
+    }
+    run->has_header = true;
+    if (run->options->format == LK_FORMAT_TEXT) {
+        print_header();
+        return true;
+    }
+    run->table = lk_table_open(stdout, run->options->format, COLUMNS,
+                               sizeof COLUMNS / sizeof *COLUMNS, &run->failure);
+    return run->table != NULL;
+}
+
+static bool write_collection(void *context, const lk_collection_summary *summary) {
+    managing *run = context;
+    if (!write_header(run)) {
+        return false;
+    }
+    if (run->table == NULL) {
+        print_row(summary);
+        return true;
+    }
+    const lk_settings *settings = &summary->settings;
+    lk_field fields[] = {lk_field_text(summary->name),
+                         lk_field_text(lk_bytes_of(lk_algorithm_word(settings->algorithm))),
+                         lk_field_text(lk_bytes_of(lk_decoding_word(settings->decoding))),
+                         lk_field_number(settings->threshold),
+                         lk_field_number(settings->ttl_seconds),
+                         lk_field_number(settings->max_references),
+                         lk_field_number(summary->reference_count)};
+    return lk_table_write(run->table, fields, &run->failure);
+}
+
+static bool list(managing *run, lk_status *status) {
+    return lk_client_list_collections(run->remote.client, NULL, write_collection, run, status) &&
+           write_header(run);
+}
+
+static bool show(managing *run, lk_status *status) {
+    lk_collection_summary summary;
+    return lk_client_get_collection(run->remote.client, &run->remote.call, &summary, status) &&
+           write_collection(run, &summary);
+}
+
+static bool create(managing *run, lk_status *status) {
+    lk_collection_summary summary;
+    return lk_client_create_collection(run->remote.client, &run->remote.call,
+                                       &run->options->settings, &summary, status) &&
+           write_collection(run, &summary);
+}
+
+/* The call replaces all three settings, so those without a flag are sent as they are. */
+static bool update(managing *run, lk_status *status) {
+    const lk_cli_options *options = run->options;
+    lk_settings settings = options->settings;
+    lk_collection_summary summary;
+    if (!lk_client_get_collection(run->remote.client, &run->remote.call, &summary, status)) {
+        return false;
+    }
+    if (!settings.has_threshold) {
+        settings.has_threshold = true;
+        settings.threshold = summary.settings.threshold;
+    }
+    if (!options->has_ttl) {
+        settings.ttl_seconds = summary.settings.ttl_seconds;
+    }
+    if (!options->has_max_references) {
+        settings.max_references = summary.settings.max_references;
+    }
+    return lk_client_update_collection(run->remote.client, &run->remote.call, &settings, &summary,
+                                       status) &&
+           write_collection(run, &summary);
+}
+
+static bool drop(managing *run, lk_status *status) {
+    if (!lk_client_delete_collection(run->remote.client, &run->remote.call, status)) {
+        return false;
+    }
+    lk_say("deleted the collection %s", run->remote.call.collection);
+    return true;
+}
+
+typedef struct action {
+    const char *name;
+    bool (*run)(managing *run, lk_status *status);
+    bool takes_name;
+    bool takes_settings;
+} action;
+
+static const action *find_action(const lk_cli_options *options, lk_status *status) {
+    static const action ACTIONS[] = {
+        {"list", list, false, false},   {"show", show, true, false},
+        {"create", create, true, true}, {"update", update, true, true},
+        {"delete", drop, true, false},
+    };
+    const char *name = options->argument_count > 0 ? options->arguments[0] : "list";
+    for (size_t i = 0; i < sizeof ACTIONS / sizeof *ACTIONS; i++) {
+        if (strcmp(ACTIONS[i].name, name) == 0) {
+            return &ACTIONS[i];
+        }
+    }
+    lk_fail(status, LK_INVALID_ARGUMENT, "usage",
+            "\"%s\" is not an action; it must be list, show, create, update or delete", name);
+    return NULL;
+}
+
+static bool check_usage(const action *chosen, const lk_cli_options *options, lk_status *status) {
+    const lk_settings *settings = &options->settings;
+    size_t names = (size_t)(options->argument_count == 2) + (options->collection != NULL);
+    bool has_settings = settings->algorithm != 0 || settings->decoding != 0 ||
+                        settings->has_threshold || options->has_ttl || options->has_max_references;
+    const char *fault = NULL;
+    if (names != chosen->takes_name) {
+        fault = chosen->takes_name ? "needs the name of one collection" : "takes no name";
+    } else if (has_settings && !chosen->takes_settings) {
+        fault = "takes no settings";
+    } else if (!has_settings && chosen->run == update) {
+        fault = "needs --threshold, --ttl or --max-references";
+    }
+    return fault == NULL ||
+           lk_fail(status, LK_INVALID_ARGUMENT, "usage", "collections %s %s", chosen->name, fault);
+}
+
+int lk_command_collections(const lk_cli_options *options) {
+    lk_cli_options named = *options;
+    named.collection = options->argument_count == 2 ? options->arguments[1] : options->collection;
+    managing run = {.options = options};
+    lk_status status = {0};
+    const action *chosen = find_action(options, &status);
+    bool done = chosen != NULL && check_usage(chosen, options, &status) &&
+                lk_remote_open(&run.remote, &named, &status) && chosen->run(&run, &status);
+    int exit_status =
+        done ? LK_EXIT_OK : lk_give_up(run.failure.code != LK_OK ? &run.failure : &status);
+    lk_table_destroy(run.table);
+    lk_remote_close(&run.remote);
+    return exit_status;
+}

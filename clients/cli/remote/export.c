@@ -1,0 +1,95 @@
+#include "../commands.h"
+#include "../interrupt.h"
+#include "../message.h"
+#include "../progress.h"
+#include "../table.h"
+#include "server.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+static const char *const COLUMNS[] = {"id",           "hash",      "payload", "sha256",
+                                      "stored_at_ms", "algorithm", "decoding"};
+
+typedef struct exporting {
+    lk_remote remote;
+    lk_table *table;
+    /* Why the table stopped the export. */
+    lk_status failure;
+    _Atomic uint64_t count;
+} exporting;
+
+static lk_activity measure(void *context) {
+    exporting *run = context;
+    uint64_t count = atomic_load_explicit(&run->count, memory_order_relaxed);
+    uint64_t expected = run->remote.reference_count;
+    return (lk_activity){"references", count, count, count <= expected ? expected : 0};
+}
+
+/* `digits` has room for two for each byte of a SHA-256. */
+static lk_field digest_field(lk_bytes digest, uint8_t *digits) {
+    if (digest.size != LK_SHA256_BYTES) {
+        return (lk_field){0};
+    }
+    for (size_t i = 0; i < digest.size; i++) {
+        digits[2 * i] = (uint8_t) "0123456789abcdef"[digest.data[i] >> 4];
+        digits[2 * i + 1] = (uint8_t) "0123456789abcdef"[digest.data[i] & 15];
+    }
+    return lk_field_hash((lk_bytes){digits, 2 * digest.size});
+}
+
+static bool write_reference(void *context, const lk_reference *reference) {
+    exporting *run = context;
+    uint8_t digits[2 * LK_SHA256_BYTES];
+    lk_field fields[] = {
+        lk_field_text(reference->id),
+        lk_field_hash(reference->picture.bytes),
+        reference->payload.size > 0 ? lk_field_bytes(reference->payload) : (lk_field){0},
+        digest_field(reference->sha256, digits),
+        lk_field_number(reference->stored_at_ms),
+        lk_field_text(lk_bytes_of(lk_algorithm_word(run->remote.settings.algorithm))),
+        lk_field_text(lk_bytes_of(lk_decoding_word(run->remote.settings.decoding))),
+    };
+    atomic_fetch_add_explicit(&run->count, 1, memory_order_relaxed);
+    return lk_interrupted() == 0 && lk_table_write(run->table, fields, &run->failure);
+}
+
+static bool export_all(exporting *run, lk_status *status) {
+    lk_progress *progress = NULL;
+    if (!isatty(STDOUT_FILENO) &&
+        (progress = lk_progress_start(measure, NULL, run, status)) == NULL) {
+        return false;
+    }
+    bool exported = lk_client_export_references(run->remote.client, &run->remote.call,
+                                                write_reference, run, status) &&
+                    lk_table_flush(run->table, &run->failure);
+    lk_progress_stop(progress);
+    if (run->failure.code != LK_OK) {
+        *status = run->failure;
+    } else if (!exported) {
+        lk_fail(status, status->code, status->reason, "the export is incomplete: %s",
+                status->message);
+    } else {
+        uint64_t count = run->count;
+        lk_say("exported %" PRIu64 " %s", count, lk_plural(count, "hash", "hashes"));
+    }
+    return exported;
+}
+
+int lk_command_export(const lk_cli_options *options) {
+    exporting run = {0};
+    lk_status status = {0};
+    if (lk_remote_open(&run.remote, options, &status) &&
+        lk_remote_join(&run.remote, &options->settings, NULL, &status)) {
+        /* Without a header, the columns could not be read back. */
+        lk_format format = options->format == LK_FORMAT_TEXT ? LK_FORMAT_TSV : options->format;
+        run.table =
+            lk_table_open(stdout, format, COLUMNS, sizeof COLUMNS / sizeof *COLUMNS, &status);
+    }
+    bool exported = run.table != NULL && export_all(&run, &status);
+    int exit_status = exported ? LK_EXIT_OK : lk_give_up(&status);
+    lk_table_destroy(run.table);
+    lk_remote_close(&run.remote);
+    return exit_status;
+}

@@ -1,0 +1,107 @@
+#include "score_output.h"
+
+#include <stdlib.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+static const char *const OBJECT_KEYS[] = {"path",        "archive",    "member",       "verdict",
+                                          "hash",        "quality",    "duplicate_of", "distance",
+                                          "differences", "remembered", "matches",      "error"};
+static const char *const MATCH_KEYS[] = {"id", "distance", "differences", "identical", "payload"};
+
+static const char *const COLUMNS[] = {"path",        "verdict", "match",   "distance",
+                                      "differences", "hash",    "quality", "error"};
+enum { TEXT_COLUMNS = 5 };
+
+static const lk_field ABSENT;
+
+lk_table *lk_score_table_open(lk_format format, lk_status *status) {
+    if (format == LK_FORMAT_JSONL) {
+        return lk_table_open(stdout, format, OBJECT_KEYS, COUNT(OBJECT_KEYS), status);
+    }
+    return lk_table_open(stdout, format, COLUMNS,
+                         format == LK_FORMAT_TEXT ? TEXT_COLUMNS : COUNT(COLUMNS), status);
+}
+
+static lk_field verdict_field(const lk_score_result *result) {
+    static const char *const WORDS[] = {"unknown", "new", "duplicate", "featureless"};
+    if (result == NULL) {
+        return lk_field_text(lk_bytes_of("error"));
+    }
+    return lk_field_text(lk_bytes_of(WORDS[result->verdict < COUNT(WORDS) ? result->verdict : 0]));
+}
+
+static lk_field differences_field(const lk_match *match) {
+    return match != NULL && match->differences != 0 ? lk_field_differences(match->differences)
+                                                    : ABSENT;
+}
+
+static const lk_match *original_of(const lk_score_result *result) {
+    return result != NULL && result->verdict == LK_VERDICT_DUPLICATE ? result->matches : NULL;
+}
+
+static bool write_object(lk_table *table, const lk_file *file, const lk_score_result *result,
+                         const char *error, lk_status *status) {
+    size_t count = result != NULL ? result->match_count : 0;
+    lk_field *matches = calloc(count + 1, COUNT(MATCH_KEYS) * sizeof *matches);
+    if (matches == NULL) {
+        return lk_fail_memory(status);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const lk_match *match = &result->matches[i];
+        lk_field *row = matches + i * COUNT(MATCH_KEYS);
+        row[0] = lk_field_text(match->id);
+        row[1] = lk_field_number(match->distance);
+        row[2] = differences_field(match);
+        row[3] = match->identical ? lk_field_boolean(true) : ABSENT;
+        row[4] = match->payload.size > 0 ? lk_field_bytes(match->payload) : ABSENT;
+    }
+    const lk_match *original = original_of(result);
+    lk_field fields[] = {
+        lk_field_path(file->path),
+        file->archive.size > 0 ? lk_field_path(file->archive) : ABSENT,
+        file->archive.size > 0 ? lk_field_path(file->member) : ABSENT,
+        verdict_field(result),
+        result ? lk_field_hash(result->hash) : ABSENT,
+        result ? lk_field_number(result->quality) : ABSENT,
+        original ? lk_field_text(original->id) : ABSENT,
+        original ? lk_field_number(original->distance) : ABSENT,
+        differences_field(original),
+        result && result->remembered ? lk_field_boolean(true) : ABSENT,
+        result ? lk_field_rows(MATCH_KEYS, COUNT(MATCH_KEYS), matches, count) : ABSENT,
+        error ? lk_field_text(lk_bytes_of(error)) : ABSENT,
+    };
+    bool written = lk_table_write(table, fields, status);
+    free(matches);
+    return written;
+}
+
+static bool write_row(lk_table *table, const lk_file *file, const lk_score_result *result,
+                      const lk_match *match, const char *error, lk_status *status) {
+    lk_field fields[] = {
+        lk_field_path(file->path),
+        verdict_field(result),
+        match ? lk_field_text(match->id) : ABSENT,
+        match ? lk_field_number(match->distance) : ABSENT,
+        differences_field(match),
+        result ? lk_field_hash(result->hash) : ABSENT,
+        result ? lk_field_number(result->quality) : ABSENT,
+        error ? lk_field_text(lk_bytes_of(error)) : ABSENT,
+    };
+    return lk_table_write(table, fields, status);
+}
+
+bool lk_write_score(lk_table *table, const lk_cli_options *options, const lk_file *file,
+                    const lk_score_result *result, const char *error, lk_status *status) {
+    if (options->format == LK_FORMAT_JSONL) {
+        return write_object(table, file, result, error, status);
+    }
+    if (options->top_k == 0 || result == NULL || result->match_count == 0) {
+        return write_row(table, file, result, original_of(result), error, status);
+    }
+    bool written = true;
+    for (size_t i = 0; written && i < result->match_count; i++) {
+        written = write_row(table, file, result, &result->matches[i], NULL, status);
+    }
+    return written;
+}
