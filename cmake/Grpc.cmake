@@ -24,10 +24,12 @@ function(lookalike_ask_about_grpc result)
   endif()
 endfunction()
 
-# The version is that of the C interface: 29 is gRPC 1.51.
+# These three need no walk. The version is that of the C interface: 29 is gRPC 1.51.
+set(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH} 1)
 lookalike_ask_about_grpc(GRPC_VERSION --modversion)
 lookalike_ask_about_grpc(GRPC_INCLUDE_DIRS --variable=includedir)
 lookalike_ask_about_grpc(GRPC_LIBRARY_DIRS --variable=libdir)
+unset(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH})
 lookalike_ask_about_grpc(GRPC_LINK_FLAGS --libs-only-l)
 separate_arguments(GRPC_LIBRARIES UNIX_COMMAND "${GRPC_LINK_FLAGS}")
 list(TRANSFORM GRPC_LIBRARIES REPLACE "^-l" "")

@@ -1,4 +1,4 @@
-"""The example that scripts/try runs."""
+"""What scripts/try runs."""
 
 import os
 import subprocess
@@ -12,7 +12,28 @@ from support.wire import PATIENCE
 pytestmark = pytest.mark.sequential
 
 
-def test_the_example_finds_the_copy_and_leaves_nothing_behind(server, tmp_path):
+def try_it(address, folder):
+    return subprocess.run(
+        [ROOT / "scripts/try", address],
+        env=os.environ | {"LOOKALIKE_SAMPLES": str(folder / "samples")},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
+    )
+
+
+def test_try_shows_a_match_and_leaves_nothing_behind(server, tmp_path):
+    result = try_it(server.address, tmp_path)
+    assert result.returncode == 0, result.stderr
+    rows = [line.split("\t")[:3] for line in result.stdout.splitlines()]
+    assert ["uploads/dawn-resized.png", "duplicate", "originals/dawn.png"] in rows
+    assert ["uploads/new.png", "new"] in [row[:2] for row in rows]
+    collections = server.client.list_collections()
+    assert [(one.name, one.reference_count) for one in collections] == [("default", 0)]
+
+
+def test_the_python_example_finds_the_copy_and_leaves_nothing_behind(server, tmp_path):
     def python(*arguments):
         return subprocess.check_output(
             [sys.executable, *arguments],
