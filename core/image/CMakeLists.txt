@@ -39,6 +39,7 @@ function(lookalike_codec name)
   endif()
   if(NOT LOOKALIKE_WITH_${name} OR NOT headers OR NOT usable OR "${files}" MATCHES NOTFOUND)
     message(STATUS "Building without ${name}")
+    set(missing_codecs ${missing_codecs} ${name} PARENT_SCOPE)
     return()
   endif()
   target_sources(lookalike_image PRIVATE ${CODEC_SOURCES})
@@ -57,3 +58,7 @@ lookalike_codec(WEBP HEADER webp/demux.h SOURCES webp.c LIBRARIES webpdemux webp
 # Debian's builds of these two bring in GPL code and a dozen other libraries.
 lookalike_codec(TIFF HEADER tiffio.h SOURCES tiff.c LOADS tiff NEEDS TIFFClientOpenExt)
 lookalike_codec(HEIF HEADER libheif/heif.h SOURCES heif.c LOADS heif NEEDS heif_init)
+
+if(LOOKALIKE_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,17 @@
+add_library(image_canvas STATIC canvas.c)
+target_link_libraries(image_canvas PUBLIC lookalike_image lookalike_base lookalike_private)
+
+lookalike_test(image_budget test_budget.c LIBRARIES image_canvas)
+foreach(parser bmp exif pnm)
+  lookalike_fuzzer(${parser} fuzz_${parser}.c LIBRARIES image_canvas)
+endforeach()
+
+if(missing_codecs)
+  message(WARNING "The tests of image formats are left out, for want of: ${missing_codecs}")
+  return()
+endif()
+add_library(image_writers STATIC writers.c)
+target_link_libraries(image_writers PUBLIC image_canvas)
+lookalike_test(image_decodings test_decodings.c LIBRARIES image_writers)
+lookalike_test(image_formats test_formats.c LIBRARIES image_writers)
+target_compile_definitions(test_image_formats PRIVATE TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
