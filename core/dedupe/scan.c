@@ -10,7 +10,6 @@
 #include <lookalike/engine.h>
 #include <lookalike/thread.h>
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,6 +24,7 @@ enum {
      * bunch of them, and otherwise looks for itself. */
     BUNCH = 64,
     LOOK_NS = 20000000,
+    TEND_NS = 200000000,
     LARGE_FILE_BYTES = 512 << 20,
     DEFAULT_PREVIEW_SIDE = 256,
 };
@@ -134,6 +134,12 @@ static void note_result(lk_scan *scan) {
     if (++scan->unannounced >= BUNCH) {
         announce(scan);
     }
+}
+
+static void wait_at_most(lk_scan *scan, pthread_cond_t *condition, uint64_t nanoseconds) {
+    uint64_t due = lk_monotonic_ns() + nanoseconds;
+    struct timespec deadline = {(time_t)(due / 1000000000), (long)(due % 1000000000)};
+    pthread_cond_timedwait(condition, &scan->lock, &deadline);
 }
 
 static entry *take_work(lk_scan *scan) {
@@ -316,6 +322,13 @@ static void *walk(void *argument) {
     }
     scan->progress.total_is_final = true;
     pthread_cond_signal(&scan->has_results);
+    /* The workers tend the cache too, but they may all be idle, or deep in a decode. */
+    while (scan->shared.cache != NULL && !has_stopped(scan)) {
+        wait_at_most(scan, &scan->has_room, TEND_NS);
+        pthread_mutex_unlock(&scan->lock);
+        lk_cache_tend(scan->shared.cache);
+        pthread_mutex_lock(&scan->lock);
+    }
     pthread_mutex_unlock(&scan->lock);
     return NULL;
 }
@@ -374,7 +387,7 @@ lk_scan *lk_scan_start(const lk_scan_options *options, lk_status *status) {
     scan->shared.options = *options;
     scan->end = &scan->first;
     pthread_mutex_init(&scan->lock, NULL);
-    pthread_cond_init(&scan->has_room, NULL);
+    lk_condition_init(&scan->has_room);
     pthread_cond_init(&scan->has_work, NULL);
     lk_condition_init(&scan->has_results);
     if (!settle_options(scan, status) || !start_threads(scan, status)) {
@@ -384,24 +397,13 @@ lk_scan *lk_scan_start(const lk_scan_options *options, lk_status *status) {
     return scan;
 }
 
-static void wait_for_results(lk_scan *scan) {
-    uint64_t due = lk_monotonic_ns() + LOOK_NS;
-    struct timespec deadline = {(time_t)(due / 1000000000), (long)(due % 1000000000)};
-    if (pthread_cond_timedwait(&scan->has_results, &scan->lock, &deadline) == ETIMEDOUT &&
-        scan->shared.cache != NULL) {
-        pthread_mutex_unlock(&scan->lock);
-        lk_cache_tend(scan->shared.cache);
-        pthread_mutex_lock(&scan->lock);
-    }
-}
-
 const lk_file *lk_scan_next(lk_scan *scan, lk_status *status) {
     free(scan->current);
     scan->current = NULL;
     pthread_mutex_lock(&scan->lock);
     while (!has_stopped(scan) && (scan->current = take_result(scan)) == NULL &&
            (scan->first != NULL || !scan->progress.total_is_final)) {
-        wait_for_results(scan);
+        wait_at_most(scan, &scan->has_results, LOOK_NS);
     }
     if (has_stopped(scan)) {
         *status = scan->failure;

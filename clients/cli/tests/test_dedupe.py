@@ -1,0 +1,222 @@
+"""Verdicts, and the files that are safe to drop."""
+
+import csv
+import os
+import random
+import subprocess
+from pathlib import Path
+
+import imagehash
+import pytest
+from command import (
+    blank,
+    dedupe,
+    drops,
+    encode,
+    environment,
+    hashes,
+    lookalike,
+    picture,
+    program,
+    scene,
+    tar_of,
+    write,
+    zip_of,
+)
+from PIL import Image
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+@pytest.fixture
+def album(here):
+    write(
+        {
+            "d/a.jpg": picture(1),
+            "d/b.jpg": picture(2),
+            "d/c.png": picture(1, 192, "PNG"),
+            "d/dark.png": blank(0),
+            "d/dark2.png": blank(0),
+            "d/e.zip": zip_of([("b.jpg", picture(2))]),
+            "d/light.png": blank(255),
+        }
+    )
+    return {
+        "d/a.jpg": "new",
+        "d/b.jpg": "new",
+        "d/c.png": "d/a.jpg",
+        "d/dark.png": "featureless",
+        "d/dark2.png": "d/dark.png",
+        "d/e.zip/b.jpg": "d/b.jpg",
+        "d/light.png": "featureless",
+    }
+
+
+def distance(left, right):
+    return (int(left["hash"], 16) ^ int(right["hash"], 16)).bit_count()
+
+
+def test_every_format_tells_the_same(album):
+    outcome = dedupe("d")
+    assert list(outcome.verdicts.items()) == list(album.items())
+    assert "2 new, 3 duplicates, 2 featureless, 0 errors" in outcome.messages
+    table = csv.DictReader(lookalike("dedupe", "d", "--format=csv").output.decode().splitlines())
+    assert {row["path"]: row["duplicate_of"] or row["verdict"] for row in table} == album
+    assert lookalike("dedupe", "d").output.decode() == (
+        f"d/a.jpg\n  d/c.png  (distance {outcome.rows[2]['distance']})\n\n"
+        "d/b.jpg\n  d/e.zip/b.jpg  (distance 0)\n\n"
+        "d/dark.png\n  d/dark2.png  (distance 0)\n"
+    )
+
+
+def test_the_largest_copy_can_be_the_one_kept(album):
+    verdicts = dedupe("d", "--keep=largest").verdicts
+    assert verdicts == {**album, "d/c.png": "new", "d/a.jpg": "d/c.png"}
+    assert list(verdicts)[:3] == ["d/c.png", "d/a.jpg", "d/b.jpg"]
+
+
+def test_verdicts_follow_a_plain_model_whatever_the_threads():
+    """Pictures fade from one scene into the next, so that chains would join them all."""
+    scenes = [scene(seed, 32) for seed in range(21)]
+    fades = [
+        encode(Image.blend(scenes[step // 30], scenes[step // 30 + 1], step % 30 / 30), "PPM")
+        for step in range(600)
+    ]
+    random.Random(1).shuffle(fades)
+    named = [(f"{number:03}", content) for number, content in enumerate(fades)]
+    write({f"d/b{name}": content for name, content in named[:100]})
+    write({"d/a.tar": tar_of(named[100:400]), "d/c.zip": zip_of(named[400:])})
+    flags = ("d", "--algorithm=phash", "--threshold=9")
+    outcome = dedupe(*flags, "--jobs=1")
+    assert dedupe(*flags, "--jobs=20").output == outcome.output
+    kept = []
+    for row in outcome.rows:
+        nearest = min(kept, key=lambda other, row=row: distance(row, other), default=None)
+        if nearest is None or distance(row, nearest) > 9:
+            assert row["verdict"] == "new"
+            kept.append(row)
+        else:
+            assert (row["duplicate_of"], row["distance"]) == (nearest["path"], distance(row, nearest))
+    assert len(outcome.rows) == 600
+    assert 21 < len(kept) < 300
+
+
+def test_against_compares_only_with_the_other_set(album):
+    write({"x/1.png": picture(1, 128, "PNG"), "x/bad.jpg": b"", "y": tar_of([("0", blank(0))])})
+    outcome = dedupe("d", "--against", "x", "--against=y", status=1)
+    assert outcome.verdicts == {
+        **album,
+        **dict.fromkeys(["d/a.jpg", "d/c.png"], "x/1.png"),
+        **dict.fromkeys(["d/dark.png", "d/dark2.png"], "y/0"),
+        "d/e.zip/b.jpg": "new",
+    }
+    assert "x/bad.jpg: the file is empty" in outcome.messages
+
+
+def test_a_hash_list_brings_its_own_algorithm():
+    write({"a.jpg": picture(1), "b.jpg": picture(2), "old.png": picture(1, kind="PNG")})
+    expected = {"a.jpg": "old.png", "b.jpg": "new"}
+    listed = lookalike("hash", "old.png").output
+    assert dedupe("a.jpg", "b.jpg", "--against=-", input=listed).verdicts == expected
+    theirs = f"name,phash\nold.png,{imagehash.phash(Image.open('old.png'))}\nbad,xyz\n"
+    write({"theirs.csv": theirs.encode()})
+    outcome = dedupe("a.jpg", "b.jpg", "--against=theirs.csv", status=1)
+    assert outcome.verdicts == expected
+    assert "theirs.csv: line 3" in outcome.messages
+    assert "pHash with compatible decoding" in outcome.messages
+    refusal = dedupe("a.jpg", "--against=theirs.csv", "--algorithm=pdq", status=2).messages
+    assert "pHash, which cannot be compared with PDQ" in refusal
+    refusal = lookalike("dedupe", ".", "--against=theirs.csv", "--print0", status=2).messages
+    assert "no file is safe to drop" in refusal
+
+
+def test_drops_are_plain_files_and_nothing_is_touched(album):
+    write({"-x\n\udcff.jpg": picture(2)})
+    before = {path: path.stat().st_ctime_ns for path in Path().rglob("*")}
+    assert drops("d", "--", "-x\n\udcff.jpg") == ["d/c.png", "d/dark2.png", "./-x\n\udcff.jpg"]
+    assert {path: path.stat().st_ctime_ns for path in Path().rglob("*")} == before
+
+
+def test_no_name_of_a_kept_file_is_dropped():
+    write({"d/real.jpg": picture(1), "d/second.jpg": picture(1), "d/white.png": blank(255)})
+    os.symlink("real.jpg", "d/a-link.jpg")
+    os.symlink("white.png", "d/a-link.png")
+    os.link("d/real.jpg", "d/hard.jpg")
+    os.link("d/second.jpg", "d/third.jpg")
+    os.symlink("d", "alias")
+    assert dedupe("d").verdicts["d/real.jpg"] == "d/a-link.jpg"
+    assert drops("d", "alias", "./d/real.jpg") == ["d/second.jpg", "d/third.jpg"]
+
+
+def test_no_file_of_the_other_set_is_dropped():
+    write(dict.fromkeys(["all/a.jpg", "all/b.jpg", "all/test/c.jpg", "all/test/d.jpg"], picture(1)))
+    os.symlink("../b.jpg", "all/test/e.jpg")
+    assert set(dedupe("all", "--against=all/test").verdicts.values()) == {"all/test/c.jpg"}
+    assert drops("all", "--against=all/test") == ["all/a.jpg"]
+
+
+def test_a_file_that_changes_during_the_run_is_not_dropped_nor_are_its_copies():
+    write({f"d/{seed}{copy}.jpg": picture(seed) for seed in range(3) for copy in "ab"})
+    write({"d/z.tar": tar_of((f"{number}{'x' * 90}.jpg", b"") for number in range(1000))})
+    command = [program(), "dedupe", "d", "--print0"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment()
+    ) as process:
+        # The pictures have been judged, and the errors that follow are more than a pipe holds.
+        process.stderr.readline()
+        os.remove("d/0a.jpg")
+        write({"d/1b.jpg": picture(7)})
+        assert b"2 duplicates are not safe to drop" in process.stderr.read()
+        assert process.stdout.read() == b"d/2b.jpg\0"
+
+
+def test_a_server_gives_the_same_verdicts_every_time(album, server):
+    twice = tar_of([("same", picture(3)), ("same", picture(3)), ("same", picture(4))])
+    long = tar_of((f"{'é' * 3000}{seed}", picture(seed)) for seed in (5, 6))
+    write({"d/twice.tar": twice, "d/long.tar": long, "d/\udcfe": picture(7), "d/\udcff": picture(8)})
+    local = dedupe("d").output
+    for _ in range(2):
+        assert dedupe("d", "--server", server.address, "--collection=photos").output == local
+
+
+def test_a_server_remembers_files_by_where_they_lie(here, server):
+    flags = ("--server", server.address)
+    write({"one/a.jpg": picture(1), "two/a.jpg": picture(1), "two/b.jpg": picture(2)})
+    assert dedupe("a.jpg", *flags, cwd="one").verdicts == {"a.jpg": "new"}
+    assert dedupe("a.jpg", *flags, cwd="two").verdicts == {"a.jpg": f"{here}/one/a.jpg"}
+    assert drops("two", *flags) == []
+    assert drops("one", "two", *flags) == ["two/a.jpg"]
+    write({"two/b.jpg": picture(2, 128), "one/a.jpg": picture(3), "one/z.jpg": picture(3)})
+    assert dedupe("two/b.jpg", *flags).verdicts == {"two/b.jpg": "new"}
+    dedupe("one/a.jpg", *flags)
+    assert dedupe("one", *flags).verdicts == {"one/a.jpg": "new", "one/z.jpg": "one/a.jpg"}
+    # The server still has the old a.jpg, of which this is now the only copy.
+    assert drops("one", "two", *flags) == ["one/z.jpg"]
+
+
+def test_a_picture_that_was_added_is_no_duplicate_of_itself(server):
+    write({"d/a.jpg": picture(1), "d/b.jpg": picture(1)})
+    lookalike("add", "d/a.jpg", "--server", server.address)
+    outcome = dedupe("d", "--server", server.address)
+    assert outcome.verdicts == {"d/a.jpg": "new", "d/b.jpg": "d/a.jpg"}
+    assert outcome.rows[0]["hash"] == hashes("d/a.jpg").rows[0]["hash"]
+
+
+@pytest.mark.parametrize("algorithm", [(), ("--algorithm=phash",)])
+def test_awkward_files(test_data, algorithm):
+    outcome = dedupe(".", *algorithm, cwd=test_data / "awkward", status=1)
+    expected = {"same": "./plain.png", "broken": "error", "featureless": "featureless"}
+    assert len(outcome.rows) == len(list((test_data / "awkward").iterdir()))
+    for path, verdict in outcome.verdicts.items():
+        assert verdict == expected.get(Path(path).stem.split("-")[0], "new"), path
+    for error, cause in zip(outcome.errors.values(), ("cut short", "empty", "HTML"), strict=True):
+        assert cause in error
+
+
+def test_every_orientation_is_one_picture(test_data):
+    first, *others = dedupe(test_data / "orientation").rows
+    assert [row["duplicate_of"] for row in others] == [first["path"]] * 7
+
+
+def test_all_of_pngsuite_decodes(test_data):
+    assert len(dedupe(test_data / "pngsuite").rows) == 161

@@ -1,0 +1,121 @@
+"""Flags, exit statuses, terminals, signals and outputs that fail."""
+
+import os
+import pty
+import re
+import select
+import signal
+import subprocess
+import time
+
+import pytest
+from command import (
+    environment,
+    hashes,
+    let_files_settle,
+    lookalike,
+    picture,
+    program,
+    write,
+)
+from support.wire import PATIENCE
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def test_help_and_version():
+    assert re.fullmatch(rb"lookalike \d+\.\d+\.\d+\n", lookalike("--version").output)
+    assert b"dedupe" in lookalike("--help").output
+    assert "Usage" in lookalike(status=2).messages
+    help = lookalike("dedupe", "-h").output
+    assert b"--against PATH" in help
+    assert b"--top-k" not in help
+    assert lookalike("help", "dedupe").output == help
+
+
+def test_flags_go_anywhere_until_two_dashes():
+    write({"a.jpg": picture(1), "--jobs": picture(2)})
+    expected = lookalike("hash", "--algorithm", "pdq", "a.jpg").output
+    assert re.fullmatch(rb"[0-9a-f]{64}\t\d+\ta\.jpg\n", expected)
+    assert lookalike("hash", "a.jpg", "--algorithm=PDQ").output == expected
+    assert lookalike("--algorithm", "pdq", "hash", "a.jpg").output == expected
+    assert hashes("--", "--jobs").paths == ["--jobs"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("hush .", "not a command"),
+        ("hash", "needs PATH"),
+        ("hash missing", "missing: cannot be read: No such file"),
+        ("hash . --colour", "not a known flag"),
+        ("hash . --threshold 3", "hash does not take --threshold"),
+        ("hash . --jobs", "needs a value"),
+        ("hash . --jobs 0", "from 1 to 1024"),
+        ("hash . --compatible=no", "takes no value"),
+        ("hash . --decode-memory 99999999999999999G", "a size"),
+        ("dedupe . --threshold -1", "whole number"),
+        ("dedupe . --algorithm phash --threshold 65", "threshold"),
+        ("dedupe . --keep best", "first|largest"),
+        ("dedupe . --against missing", "missing: cannot be read"),
+        ("dedupe . --print0 --format csv", "give one"),
+        ("dedupe . --collection photos", "need --server"),
+        ("dedupe . --server unix:nobody --against .", "give one"),
+    ],
+)
+def test_what_cannot_run_says_why(arguments, words):
+    outcome = lookalike(*arguments.split(), status=2)
+    assert words in outcome.messages
+    assert outcome.output == b""
+
+
+@pytest.mark.parametrize("arguments", ["hash", "dedupe", "dedupe --format csv", "dedupe --print0"])
+def test_an_output_that_fails(arguments):
+    write({"a.jpg": picture(1), "b.jpg": picture(1)})
+    with open("/dev/full", "wb") as full:
+        assert "No space left" in lookalike(*arguments.split(), ".", stdout=full, status=2).messages
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as closed:
+        outcome = lookalike(*arguments.split(), ".", stdout=closed, status=-signal.SIGPIPE)
+    assert outcome.messages == ""
+
+
+def read_until(terminal, pattern):
+    seen = b""
+    deadline = time.monotonic() + PATIENCE
+    while not re.search(pattern, seen):
+        assert select.select([terminal], [], [], max(0, deadline - time.monotonic()))[0], seen
+        seen += os.read(terminal, 4096)
+    return seen
+
+
+def test_a_terminal_gets_a_bar_and_ctrl_c_keeps_the_work():
+    write({"one.jpg": picture(1, 32)})
+    os.mkdir("many")
+    for number in range(600):
+        os.link("one.jpg", f"many/{number}{'x' * 200}.jpg")
+    let_files_settle()
+    terminal, its_end = pty.openpty()
+    command = [program(), "dedupe", "many", "--format=jsonl", "--cache=cache"]
+    env = environment(TERM="xterm")
+    # Nobody reads the output yet, so the run cannot finish.
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=its_end,
+        env=env,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        read_until(terminal, rb"\r\[#+\] 100%  600 pictures, \d+/s, 0:\d\d left")
+        process.send_signal(signal.SIGINT)
+        time.sleep(0.3)
+        output, _ = process.communicate(timeout=PATIENCE)
+    os.close(terminal)
+    os.close(its_end)
+    assert process.returncode == -signal.SIGINT
+    assert output.endswith(b"}\n")
+    assert output.count(b"\n") < 600
+    messages = lookalike("dedupe", "many", "--cache=cache").messages
+    assert "600 pictures (600 from the cache)" in messages
+    assert "\r" not in messages
