@@ -9,6 +9,13 @@ const lk_command lk_commands[] = {
      "print each picture's hash",
      "Prints a line a picture: its hash, its quality from 0 to 100, and its path. PATH is a\n"
      "file, a folder, or a tar or zip archive. The default algorithm is phash."},
+    {"dedupe", lk_command_dedupe, "PATH...", 1, SIZE_MAX,
+     "algorithm compatible threshold format against keep report print0 cache id-column hash-column "
+     "notation " SERVER_FLAGS " jobs max-pixels decode-memory",
+     "find the duplicates among pictures",
+     "Prints groups of duplicates, each under the picture that is kept. PATH is a file, a\n"
+     "folder, or a tar or zip archive. It needs no server, and never changes or deletes a\n"
+     "file. With --server, it also finds what that server's collection has seen before."},
     {"add", lk_command_add, "PATH...", 1, SIZE_MAX,
      SERVER_FLAGS " " SETTINGS_FLAGS " cache jobs max-pixels decode-memory",
      "store pictures in a server's collection",
