@@ -17,8 +17,12 @@ target_link_libraries(paced_client PRIVATE bench_support lookalike_grpc Threads:
 add_executable(bare_select bare_select.c)
 target_link_libraries(bare_select PRIVATE bench_support PkgConfig::bench_sqlite)
 
-add_library(in_process MODULE in_process.c)
-target_link_libraries(in_process PRIVATE lookalike_core)
+add_library(in_process MODULE in_process.c hashing.c bare_decode.c blends.c)
+# The codecs' archives are not built for use in a shared object. Their shared forms come first, so
+# that nothing is taken from them.
+target_link_libraries(in_process PRIVATE
+                      jpeg png z deflate gif webpdemux webp lookalike_core lookalike_private)
+target_link_options(in_process PRIVATE LINKER:--no-as-needed)
 # Or the libcrypto inside it would bind to the one that Python has loaded.
 target_link_options(in_process PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(in_process PROPERTIES

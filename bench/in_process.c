@@ -1,5 +1,7 @@
 /* Loops over liblookalike's public API, for the harness to load beside the Python peers. A function
  * that returns a string returns NULL on success, and otherwise what went wrong. */
+#include "exported.h"
+
 #include <lookalike/cpu.h>
 #include <lookalike/engine.h>
 #include <lookalike/hash.h>
@@ -7,8 +9,6 @@
 #include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define EXPORTED __attribute__((visibility("default")))
 
 enum { HEX_DIGITS = 16, ID_BYTES = 16 };
 

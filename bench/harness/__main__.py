@@ -15,12 +15,17 @@ import grpc
 
 from . import machine
 from .benchmarks import (
+    accuracy,
     allocations,
     batch_cpu,
     batching,
+    dedupe,
     durable,
+    image_files,
     latency,
+    pdq,
     phash,
+    robust_scale,
     rss,
     scale,
     search,
@@ -30,8 +35,9 @@ from .benchmarks import (
 )
 from .errors import BenchError, Skipped
 from .library import kernel_level
+from .photos import HALVES
 from .report import Table
-from .session import BUILD, Session
+from .session import BUILD, RESULTS, Session
 
 BENCHMARKS: dict[str, Callable[[Session], list[Table]]] = {
     "latency": latency.run,
@@ -47,6 +53,13 @@ BENCHMARKS: dict[str, Callable[[Session], list[Table]]] = {
     "start-up": scale.run_start_up,
     "writer": writer.run,
     "wrong-matches": wrong_matches.run,
+    "large-jpegs": image_files.run_large,
+    "photos": image_files.run_photos,
+    "pdq": pdq.run,
+    "dedupe": dedupe.run_speed,
+    "dedupe-memory": dedupe.run_memory,
+    "accuracy": accuracy.run,
+    "robust-scale": robust_scale.run,
 }
 
 
@@ -68,6 +81,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--quick", action="store_true", help="small sizes: checks the harness, not the targets")
     add("--references", type=Path, metavar="FILE", help="4096-byte thumbnails; default: seeded")
     add("--queries", type=Path, metavar="FILE", help="the same, to score")
+    add("--photos", type=Path, metavar="DIR", help="no two alike; default: the test data's")
+    add("--seed", type=int, default=1, metavar="N", help="of the edits and the hard cases")
+    add("--half", choices=HALVES, default="report", help="the photos to edit; default: report")
     add("--rates", type=numbers, default=(1000, 2000, 4000), metavar="N,N", help="for latency")
     add("--server-cpus", type=numbers, default=cpus[-1:], metavar="N,N", help="default: the last")
     add("--load-cpus", type=numbers, metavar="N,N", help="default: the others")
@@ -112,7 +128,7 @@ def run_session(session: Session, names: list[str]) -> bool:
         table.notes.append("**A quick run: its sizes are not those that the targets are for.**")
     print(table.markdown(), flush=True)
 
-    file = BUILD / "results" / time.strftime("%Y%m%d-%H%M%S.json")
+    file = RESULTS / time.strftime("%Y%m%d-%H%M%S.json")
     file.parent.mkdir(exist_ok=True)
     results: dict[str, dict[str, object]] = {}
     for name in names:
@@ -140,6 +156,9 @@ def main() -> int:
                 references_file=arguments.references,
                 queries_file=arguments.queries,
                 rates=arguments.rates,
+                photos_folder=arguments.photos,
+                seed=arguments.seed,
+                half=arguments.half,
             )
             return 0 if run_session(session, arguments.names) else 1
     except (BenchError, OSError) as error:

@@ -17,14 +17,15 @@ DEFAULT_BATCH = 32
 
 
 def codes(hashes: Hashes) -> NDArray[np.uint8]:
-    return hashes.view(np.uint8).reshape(-1, 8)
+    """Takes a word for each hash, or a row of words."""
+    return hashes.view(np.uint8).reshape(len(hashes), -1)
 
 
 class FlatIndex:
     def __init__(self, references: Hashes) -> None:
         faiss.omp_set_num_threads(1)
         # FAISS's type stubs leave out the settings.
-        self._index: Any = faiss.IndexBinaryFlat(64)
+        self._index: Any = faiss.IndexBinaryFlat(codes(references).shape[1] * 8)
         self._index.add(codes(references))
 
     def tune(self, queries: Hashes, batch: int) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .errors import BenchError, require
 from .messages import MAX_PUT
 from .model import TOP_K
-from .pictures import ID_BYTES, Hashes, Strings, Thumbnails, hex_digits
+from .pictures import ID_BYTES, SIDE, Hashes, Strings, Thumbnails, hex_digits, text
 from .session import PROGRAMS
 
 
@@ -26,6 +26,14 @@ def library() -> ctypes.CDLL:
     loaded.bench_put.restype = c_char_p
     loaded.bench_search.argtypes = [c_void_p, array, c_size_t, c_size_t, c_uint32, array, array]
     loaded.bench_search.restype = c_char_p
+    loaded.bench_hash_digits.argtypes = [c_uint32]
+    loaded.bench_hash_digits.restype = c_size_t
+    loaded.bench_hash_thumbnails.argtypes = [c_uint32, array, c_size_t, array]
+    loaded.bench_hash_file.argtypes = [c_char_p, c_size_t, array]
+    loaded.bench_pdq_of_pixels.argtypes = [array, c_uint32, c_uint32, array, array]
+    loaded.bench_bare_decode.argtypes = [c_char_p, c_size_t]
+    loaded.bench_bare_decode.restype = c_size_t
+    loaded.bench_blend.argtypes = [array, c_size_t, c_size_t, c_size_t, array]
     return loaded
 
 
@@ -40,6 +48,39 @@ def phash(thumbnails: Thumbnails) -> Hashes:
     hashes = np.zeros(len(thumbnails), np.uint64)
     library().bench_phash(thumbnails, len(thumbnails), hashes)
     return hashes
+
+
+def hash_thumbnails(algorithm: int, thumbnails: Thumbnails) -> Strings:
+    digits = np.zeros((len(thumbnails), library().bench_hash_digits(algorithm)), np.uint8)
+    hashed = library().bench_hash_thumbnails(algorithm, thumbnails, len(thumbnails), digits)
+    require(hashed, f"the library cannot hash thumbnails with algorithm {algorithm}")
+    return digits
+
+
+def phash_of_file(content: bytes) -> str:
+    digits = np.zeros(16, np.uint8)
+    require(library().bench_hash_file(content, len(content), digits), "a file did not decode")
+    return text(digits)
+
+
+def pdq_of_pixels(pixels: NDArray[np.uint8]) -> tuple[str, int]:
+    """The hash and the quality of rows of red, green and blue."""
+    words, quality = np.zeros(4, np.uint64), np.zeros(1, np.uint32)
+    height, width, _ = pixels.shape
+    require(library().bench_pdq_of_pixels(pixels, width, height, words, quality), "PDQ failed")
+    return words.astype(">u8").tobytes().hex(), int(quality[0])
+
+
+def bare_decode(jpeg: bytes) -> int:
+    """Decodes the luma at 1/8 size with libjpeg alone, and returns the number of pixels."""
+    return int(library().bench_bare_decode(jpeg, len(jpeg)))
+
+
+def blends(sources: Thumbnails, first: int, count: int) -> Thumbnails:
+    """Part of an endless, fixed series of distinct pictures."""
+    made = np.zeros((count, SIDE, SIDE), np.uint8)
+    library().bench_blend(sources, len(sources), first, count, made)
+    return made
 
 
 def check(problem: bytes | None) -> None:

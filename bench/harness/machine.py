@@ -3,11 +3,13 @@
 import os
 import platform
 import subprocess
+import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
+from .errors import require
 from .session import BUILD, PROGRAMS, ROOT, Session
 
 
@@ -17,6 +19,26 @@ def cpu_list(cpus: Collection[int]) -> str:
 
 def pinned(cpus: Collection[int], *command: object) -> list[str]:
     return ["taskset", "--cpu-list", cpu_list(cpus), *map(str, command)]
+
+
+def environment() -> dict[str, str]:
+    """Without the variables that would set a flag, such as the user's own data folder."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("LOOKALIKE_") or name == "LOOKALIKE_KERNELS"
+    }
+
+
+def output_of(cpus: Collection[int], *command: object) -> tuple[str, float]:
+    """What a command printed, and the seconds from its start to its end. It must succeed."""
+    start = time.perf_counter()
+    done = subprocess.run(
+        pinned(cpus, *command), env=environment(), capture_output=True, text=True, check=False
+    )
+    seconds = time.perf_counter() - start
+    require(done.returncode == 0, f"{command[0]} ended with {done.returncode}:\n{done.stderr}")
+    return done.stdout, seconds
 
 
 @contextmanager
@@ -53,7 +75,7 @@ def file_system(folder: Path) -> str:
 def describe(session: Session, kernels: str) -> dict[str, str]:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     compiler = field(BUILD / "CMakeCache.txt", "CMAKE_C_COMPILER:")
-    packages = ("ImageHash", "pillow", "faiss-cpu", "numpy", "scipy", "grpcio")
+    packages = ("ImageHash", "pillow", "pdqhash", "faiss-cpu", "numpy", "scipy", "grpcio")
     commit = first_line("git", "-C", ROOT, "describe", "--always", "--dirty")
     return {
         "CPU": f"{field(Path('/proc/cpuinfo'), 'model name')}, {os.cpu_count()} cores",

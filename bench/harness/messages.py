@@ -13,6 +13,7 @@ SCORE_STREAM = "/lookalike.v1.Scorer/ScoreStream"
 SCORE_BATCHES = "/lookalike.v1.Scorer/ScoreBatches"
 PUT_REFERENCES = "/lookalike.v1.Collections/PutReferences"
 DELETE_REFERENCES = "/lookalike.v1.Collections/DeleteReferences"
+CREATE_COLLECTION = "/lookalike.v1.Collections/CreateCollection"
 GET_COLLECTION = "/lookalike.v1.Collections/GetCollection"
 
 BATCH = 64

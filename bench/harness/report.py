@@ -43,6 +43,9 @@ class Target:
     words: str
     met: Callable[[float], bool]
 
+    def result(self, value: float) -> str:
+        return "met" if self.met(value) else "**missed**"
+
 
 def at_least(bound: float) -> Target:
     return Target(f"at least {bound:g}", lambda value: value >= bound)
@@ -50,6 +53,10 @@ def at_least(bound: float) -> Target:
 
 def at_most(bound: float) -> Target:
     return Target(f"at most {bound:g}", lambda value: value <= bound)
+
+
+def above(bound: float) -> Target:
+    return Target(f"above {bound:.4g}", lambda value: value > bound)
 
 
 def under(bound: float) -> Target:
@@ -82,20 +89,20 @@ class Scorecard(Table):
     def __init__(self, title: str) -> None:
         super().__init__(title, ["case", "measured", "against", "ratio", "target", "result"])
 
-    def speed_up(self, case: str, ours: Figure, peer: Figure, target: Target) -> None:
+    def speed_up(self, case: str, ours: Figure, peer: Figure, target: Target | None) -> None:
         """For costs: the ratio is how many times less ours is."""
         self._add(case, ours, peer, peer.median / ours.median, target)
 
     def ratio(self, case: str, ours: Figure, peer: Figure, target: Target | None) -> None:
         self._add(case, ours, peer, ours.median / peer.median, target)
 
-    def absolute(self, case: str, ours: Figure, target: Target) -> None:
+    def absolute(self, case: str, ours: Figure, target: Target | None) -> None:
         self._add(case, ours, None, ours.median, target)
 
     def _add(
         self, case: str, ours: Figure, peer: Figure | None, value: float, target: Target | None
     ) -> None:
-        result = "" if target is None else "met" if target.met(value) else "**missed**"
+        result = "" if target is None else target.result(value)
         comparison = [str(peer), number(value)] if peer else ["", ""]
         self.rows.append([case, str(ours), *comparison, target.words if target else "", result])
         self.data.append({"case": case, "measured": ours, "against": peer, "value": value})

@@ -1,7 +1,6 @@
 """Starts servers on loopback, and reads what they use from the kernel."""
 
 import ctypes
-import os
 import queue
 import re
 import signal
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from .client import Client
 from .errors import BenchError, require
-from .machine import field, pinned
+from .machine import environment, field, pinned
 from .session import PROGRAMS, Session
 
 PATIENCE_SECONDS = 300
@@ -83,16 +82,10 @@ class Server:
 def serve(
     session: Session, command: Sequence[object], variables: Mapping[str, str] | None = None
 ) -> Iterator[Server]:
-    # Any other of these variables would set a flag, such as the user's own data folder.
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("LOOKALIKE_") or name == "LOOKALIKE_KERNELS"
-    }
     started = time.perf_counter()
     process = subprocess.Popen(
         pinned(session.server_cpus, *command),
-        env={**environment, **(variables or {})},
+        env={**environment(), **(variables or {})},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,

@@ -14,7 +14,7 @@ from .lettering import WORDS, colour, font, words
 Family = Callable[[Random, Image.Image, Image.Image], Image.Image]
 
 # Half the width, at heights from the top (0) to the bottom (1), for a height of 1.
-OUTLINES = {
+OUTLINES: dict[str, list[tuple[float, float]]] = {
     "bottle": [(0, 0.05), (0.22, 0.05), (0.38, 0.16), (0.98, 0.16), (1, 0.14)],
     "can": [(0, 0.24), (0.05, 0.28), (0.95, 0.28), (1, 0.24)],
     "box": [(0, 0.38), (1, 0.38)],

@@ -35,7 +35,7 @@ def run(session: Session) -> list[Table]:
             imagehash.phash(image)
         return (time.perf_counter() - start) * 1e6 / len(images)
 
-    with running_on([max(session.server_cpus)]):
+    with running_on(session.one_cpu):
         runs = interleave(session.size(9, 3), {"Lookalike": ours, "imagehash": peer})
     table = Scorecard("pHash")
     our_figure, peer_figure = (Figure(name, each, "µs") for name, each in runs.items())

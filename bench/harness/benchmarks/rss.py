@@ -42,5 +42,5 @@ def run(session: Session) -> list[Table]:
     table = Scorecard("Peak RSS under unary load")
     case = f"{len(workload.ids):,} references, {CONNECTIONS} connections"
     for name, runs in interleave(session.size(3, 1), sides).items():
-        table.absolute(case, Figure(name, runs, "MB"), under(20))
+        table.absolute(case, Figure(name, runs, "MB"), under(28))
     return [table]

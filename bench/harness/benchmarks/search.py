@@ -56,7 +56,7 @@ def compare(session: Session, table: Scorecard, size: int, count: int, batch_tar
 def run(session: Session) -> list[Table]:
     """Top 5 of 1M and of 2,000 hashes, batched and not, against FAISS"""
     table = Scorecard(f"Search: time a query for the top {TOP_K}")
-    with running_on([max(session.server_cpus)]):
+    with running_on(session.one_cpu):
         compare(session, table, session.size(1_000_000, 100_000), session.size(512, 64), 5)
         compare(session, table, 2000, session.size(32768, 1024), 2)
     return [table]

@@ -1,8 +1,6 @@
 """How pHash's chance of a wrong match grows with the threshold and the collection."""
 
 import math
-import os
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +10,7 @@ from ..errors import Skipped, require
 from ..model import hash_images, images_of
 from ..pictures import Hashes, Thumbnails, read_thumbnails
 from ..report import Table, number
-from ..session import ROOT, Session
+from ..session import TEST_DATA, Session
 
 BITS = 64
 # Further apart than this, copies are too few among the unlike pairs to change the count.
@@ -27,9 +25,8 @@ SHOWN_THRESHOLDS = (*range(0, 25, 2), 28, 32)
 def real_thumbnails(session: Session) -> Thumbnails:
     references, queries = session.references_file, session.queries_file
     if references is None:
-        data = Path(os.environ.get("LOOKALIKE_TEST_DATA", ROOT.parent / "shared" / "data"))
-        references = data / "thumbnails" / "references.gray"
-        queries = queries or data / "thumbnails" / "queries.gray"
+        references = TEST_DATA / "thumbnails" / "references.gray"
+        queries = queries or TEST_DATA / "thumbnails" / "queries.gray"
         if not references.exists():
             raise Skipped("it needs thumbnails of real pictures: pass --references FILE")
     parts = [read_thumbnails(references)]

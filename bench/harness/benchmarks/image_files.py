@@ -1,0 +1,137 @@
+"""`lookalike hash` on one core, against imagehash, a bare decode and itself."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import imagehash
+from PIL import Image
+
+from .. import library
+from ..collages import LARGE_SIZE, write_large
+from ..command import hash_files
+from ..errors import require
+from ..inputs import cached, processes, sources
+from ..machine import running_on
+from ..report import Figure, Scorecard, Table, at_least, at_most, interleave
+from ..session import Session
+
+DISPLAYED, COMPATIBLE, ROBUST = "pHash", "pHash, `--compatible`", "robust"
+FLAGS = {DISPLAYED: [], COMPATIBLE: ["--compatible"], ROBUST: ["--algorithm", "robust"]}
+PEER = "imagehash"
+# The share of displayed hashes that must be this near to imagehash's.
+NEAR_BITS, NEAR_SHARE = 2, 0.9
+
+
+def imagehash_files(files: Sequence[Path]) -> tuple[list[str], float]:
+    start = time.perf_counter()
+    hashes = []
+    for file in files:
+        with Image.open(file) as picture:
+            hashes.append(str(imagehash.phash(picture)))
+    return hashes, time.perf_counter() - start
+
+
+def compare(
+    session: Session, table: Scorecard, case: str, files: Sequence[Path], runs: int, target: float
+) -> list[str]:
+    """Adds the rows for these files, and returns their displayed pHashes."""
+
+    def ours(flags: list[str]) -> tuple[list[str], float]:
+        hashed, seconds = hash_files(session.one_cpu, files, *flags)
+        return [each.hash for each in hashed], seconds
+
+    sides: dict[str, Callable[[], tuple[list[str], float]]] = {
+        name: partial(ours, flags) for name, flags in FLAGS.items()
+    }
+    sides[PEER] = partial(imagehash_files, files)
+    for file in files:
+        file.read_bytes()
+    with running_on(session.one_cpu):
+        results = interleave(runs, sides)
+
+    hashes = {name: each[0][0] for name, each in results.items()}
+    for name, each in results.items():
+        require(all(found == hashes[name] for found, _ in each), f"{name} changed between runs")
+    require(hashes[COMPATIBLE] == hashes[PEER], "compatible hashes differ from imagehash's")
+    pairs = zip(hashes[DISPLAYED], hashes[PEER], strict=True)
+    near = sum((int(left, 16) ^ int(right, 16)).bit_count() <= NEAR_BITS for left, right in pairs)
+    agreement = (
+        f"{near} of {len(files)} displayed hashes are within {NEAR_BITS} bits of imagehash's"
+    )
+    require(near >= NEAR_SHARE * len(files), f"only {agreement}")
+
+    figures = {
+        name: Figure(name, [seconds * 1e3 / len(files) for _, seconds in each], "ms")
+        for name, each in results.items()
+    }
+    table.speed_up(case, figures[DISPLAYED], figures[PEER], at_least(target))
+    table.speed_up(case, figures[COMPATIBLE], figures[PEER], None)
+    table.ratio(case, figures[ROBUST], figures[DISPLAYED], at_most(1.5))
+    table.notes.append(f"{case}: every compatible hash equals imagehash's, and {agreement}.")
+    return hashes[DISPLAYED]
+
+
+def new_table(title: str) -> Scorecard:
+    table = Scorecard(f"{title}: time a file, on one core")
+    table.notes.append("Our times include starting the command; imagehash's leave out Python's.")
+    return table
+
+
+def large_files(session: Session) -> list[Path]:
+    names = [f"{number}.jpg" for number in range(session.size(20, 2))]
+
+    def fill(folder: Path) -> None:
+        with processes(session) as pool:
+            list(pool.map(partial(write_large, session.photos), [folder / name for name in names]))
+
+    digests = [photo.digest for photo in session.photos]
+    folder = cached("large", [names, digests, *sources("harness/collages.py")], fill)
+    return [folder / name for name in names]
+
+
+def against_bare_decode(
+    session: Session, table: Scorecard, case: str, files: Sequence[Path], hashes: list[str]
+) -> None:
+    pixels = LARGE_SIZE[0] * LARGE_SIZE[1] // 64
+
+    def in_process(work: Callable[[bytes], object], expected: Sequence[object]) -> float:
+        start = time.perf_counter()
+        results = [work(file.read_bytes()) for file in files]
+        seconds = time.perf_counter() - start
+        require(results == expected, f"{work.__name__} gave {results}, not {expected}")
+        return seconds * 1e3 / len(files)
+
+    sides: dict[str, Callable[[], float]] = {
+        "`lookalike hash`": lambda: hash_files(session.one_cpu, files)[1] * 1e3 / len(files),
+        "`lk_hash_picture`": lambda: in_process(library.phash_of_file, hashes),
+        "bare 1/8-size luma decode": lambda: in_process(library.bare_decode, [pixels] * len(files)),
+    }
+    with running_on(session.one_cpu):
+        runs = interleave(session.size(7, 1), sides)
+    *ours, bare = (Figure(name, each, "ms") for name, each in runs.items())
+    for figure in ours:
+        table.ratio(case, figure, bare, at_most(1.15))
+
+
+def run_large(session: Session) -> list[Table]:
+    """Hashing 12-megapixel JPEGs, against imagehash and a bare decode"""
+    files = large_files(session)
+    megabytes = sum(file.stat().st_size for file in files) / len(files) / 1e6
+    case = f"{len(files)} JPEGs of {megabytes:.1f} MB"
+    table = new_table("12-megapixel baseline JPEGs")
+    hashes = compare(session, table, case, files, session.size(5, 1), 2.5)
+    against_bare_decode(session, table, case, files, hashes)
+    return [table]
+
+
+def run_photos(session: Session) -> list[Table]:
+    """Hashing the photos, against imagehash; robust against pHash"""
+    files = [photo.path for photo in session.photos][:: session.size(1, 8)]
+    jpegs = [file for file in files if file.suffix.lower() in (".jpg", ".jpeg")]
+    table = new_table("The photos")
+    if jpegs:
+        compare(session, table, f"the {len(jpegs)} JPEGs", jpegs, session.size(7, 1), 2)
+    compare(session, table, f"all {len(files)} files", files, session.size(5, 1), 1.4)
+    return [table]

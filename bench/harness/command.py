@@ -1,0 +1,52 @@
+"""Runs the `lookalike` command, and reads what it prints."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import require
+from .machine import output_of
+from .session import PROGRAMS
+
+LOOKALIKE = PROGRAMS / "lookalike"
+# LK_LEAST_QUALITY.
+LEAST_QUALITY = 10
+# Keeps a command line well under the kernel's limit.
+FILES_A_CALL = 2000
+
+
+@dataclass(frozen=True)
+class Hashed:
+    hash: str
+    quality: int
+
+
+def hash_files(
+    cpus: Collection[int], files: Sequence[Path], *flags: str
+) -> tuple[list[Hashed], float]:
+    """Each file's hash, and the seconds that the command took."""
+    hashes, seconds = [], 0.0
+    for first in range(0, len(files), FILES_A_CALL):
+        part = files[first : first + FILES_A_CALL]
+        output, taken = output_of(cpus, LOOKALIKE, "hash", "--jobs", len(cpus), *flags, *part)
+        rows = [line.split("\t") for line in output.splitlines()]
+        require(len(rows) == len(part), f"{len(part)} files got {len(rows)} hashes")
+        hashes += [Hashed(row[0], int(row[1])) for row in rows]
+        seconds += taken
+    return hashes, seconds
+
+
+def dedupe_command(cpus: Collection[int], folder: Path, *flags: str) -> list[object]:
+    return [LOOKALIKE, "dedupe", "--format", "jsonl", "--jobs", len(cpus), *flags, folder]
+
+
+def duplicates(output: str, count: int) -> dict[str, str]:
+    """The name of each duplicate, and of the file that it copies, from a run on `count` files."""
+    rows = list(map(json.loads, output.splitlines()))
+    require(len(rows) == count, f"{count} files got {len(rows)} verdicts")
+    return {
+        Path(row["path"]).name: Path(row["duplicate_of"]).name
+        for row in rows
+        if row["verdict"] == "duplicate"
+    }
