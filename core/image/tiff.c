@@ -46,7 +46,8 @@ static void load_library(void) {
         lk_load_library(LOOKALIKE_TIFF_FILE, symbols, sizeof symbols / sizeof *symbols);
 }
 
-enum { MAX_SAMPLES = 16, MAX_TILE_SIDE = 1 << 20, REFUSAL_BYTES = 1024 };
+enum { MAX_SAMPLES = 16, REFUSAL_BYTES = 1024 };
+enum { MAX_TILE_SIDE = 1 << 20, MAX_PADDING_PIXELS = 1 << 28 };
 
 typedef struct reader {
     lk_decoder *decoder;
@@ -147,6 +148,16 @@ static uint32_t long_tag(const reader *self, uint32_t tag) {
     return value;
 }
 
+/* Tiles far larger than the picture would cost time that the limit on pixels does not see. */
+static bool blocks_are_plausible(const reader *self) {
+    uint64_t across = self->block_width;
+    uint64_t down = self->block_height;
+    uint64_t width = self->plan.width;
+    uint64_t height = self->plan.height;
+    return across - 1 < MAX_TILE_SIDE && down - 1 < MAX_TILE_SIDE &&
+           (width + across) * (height + down) <= 4 * width * height + MAX_PADDING_PIXELS;
+}
+
 static bool measure_blocks(reader *self) {
     lk_plan *plan = &self->plan;
     self->tiled = library.TIFFIsTiled(self->tiff);
@@ -155,7 +166,7 @@ static bool measure_blocks(reader *self) {
     if (!self->tiled && self->block_height > plan->height) {
         self->block_height = plan->height;
     }
-    if (self->block_width - 1 >= MAX_TILE_SIDE || self->block_height - 1 >= MAX_TILE_SIDE) {
+    if (!blocks_are_plausible(self)) {
         return lk_decoder_corrupt(self->decoder, "its blocks are %" PRIu32 " x %" PRIu32,
                                   self->block_width, self->block_height);
     }
