@@ -3,13 +3,15 @@
 
 # configure SOURCE FOLDER [CMAKE OPTION...]. A new folder gets Ninja, if that is installed.
 configure() {
-    local source=$1 folder=$2 generator="Unix Makefiles"
+    local source=$1 folder=$2 generator=${CMAKE_GENERATOR:-} quiet=()
     shift 2
-    have ninja && generator=Ninja
+    if [[ -z $generator ]] && have ninja; then
+        generator=Ninja
+    fi
+    [[ $generator == Ninja ]] || quiet=(-DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF)
     say "Building in $folder"
-    CMAKE_GENERATOR=${CMAKE_GENERATOR:-$generator} cmake -S "$source" -B "$folder" \
-        --log-level=WARNING --no-warn-unused-cli -DCMAKE_RULE_MESSAGES=OFF \
-        -DCMAKE_TARGET_MESSAGES=OFF "$@" >&2
+    CMAKE_GENERATOR=${generator:-Unix Makefiles} \
+        cmake -S "$source" -B "$folder" --log-level=WARNING "${quiet[@]}" "$@" >&2
 }
 
 # compile FOLDER [TARGET...]

@@ -7,7 +7,6 @@
     test_build_packages=(libcmocka-dev ninja-build)
     # pdqhash comes as source.
     python_packages=(python3 python3-dev python3-venv)
-    test_packages=(chromium chromium-driver)
     arm_packages=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
     lint_packages=(clang-format clang-tidy git shellcheck "${arm_packages[@]}")
     fuzz_packages=(clang libclang-rt-dev)
