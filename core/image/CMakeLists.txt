@@ -57,7 +57,8 @@ lookalike_codec(GIF HEADER gif_lib.h SOURCES gif.c LIBRARIES gif)
 lookalike_codec(WEBP HEADER webp/demux.h SOURCES webp.c LIBRARIES webpdemux webp)
 # Debian's builds of these two bring in GPL code and a dozen other libraries.
 lookalike_codec(TIFF HEADER tiffio.h SOURCES tiff.c LOADS tiff NEEDS TIFFClientOpenExt)
-lookalike_codec(HEIF HEADER libheif/heif.h SOURCES heif.c LOADS heif NEEDS heif_init)
+lookalike_codec(HEIF HEADER libheif/heif.h SOURCES heif.c LOADS heif
+                NEEDS heif_get_decoder_descriptors)
 
 if(LOOKALIKE_TESTS)
   add_subdirectory(tests)

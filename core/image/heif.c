@@ -13,8 +13,10 @@
     EACH(heif_context_read_from_memory_without_copy)                                               \
     EACH(heif_context_set_max_decoding_threads)                                                    \
     EACH(heif_decode_image)                                                                        \
+    EACH(heif_decoder_descriptor_get_id_name)                                                      \
     EACH(heif_decoding_options_alloc)                                                              \
     EACH(heif_decoding_options_free)                                                               \
+    EACH(heif_get_decoder_descriptors)                                                             \
     EACH(heif_image_get_height)                                                                    \
     EACH(heif_image_get_plane_readonly)                                                            \
     EACH(heif_image_get_width)                                                                     \
@@ -32,8 +34,24 @@
 /* Filled once. */
 static struct {
     bool loaded;
+    /* NULL leaves the choice to libheif. */
+    const char *av1_decoder;
     FUNCTIONS(LK_FUNCTION_SLOT)
 } library;
+
+/* libheif prefers dav1d, which it lets print complaints and start a thread for each core. */
+static const char *choose_av1_decoder(void) {
+    enum { MOST = 16 };
+    const struct heif_decoder_descriptor *decoders[MOST];
+    int count = library.heif_get_decoder_descriptors(heif_compression_AV1, decoders, MOST);
+    for (int index = 0; index < count; index++) {
+        const char *name = library.heif_decoder_descriptor_get_id_name(decoders[index]);
+        if (name && strcmp(name, "aom") == 0) {
+            return name;
+        }
+    }
+    return NULL;
+}
 
 static void load_library(void) {
     const lk_symbol symbols[] = {FUNCTIONS(LK_FUNCTION_SYMBOL)};
@@ -42,6 +60,7 @@ static void load_library(void) {
     if (library.loaded) {
         /* It fails if any plugin does; one that a file needs is reported with that file. */
         library.heif_init(NULL);
+        library.av1_decoder = choose_av1_decoder();
     }
 }
 
@@ -49,6 +68,7 @@ typedef struct reader {
     lk_decoder *decoder;
     /* Whether to apply the container's crop, turn and mirroring. EXIF only repeats them. */
     bool transformed;
+    bool av1;
     struct heif_context *context;
     struct heif_image_handle *handle;
     struct heif_decoding_options *options;
@@ -105,8 +125,18 @@ static lk_layout choose_layout(const reader *self) {
     return layout;
 }
 
+/* The codec's planes, of which aom keeps several sets; libheif's copy; planar and interleaved RGB.
+ */
+static uint64_t library_bytes(const reader *self, const lk_plan *plan) {
+    bool deep = library.heif_image_handle_get_luma_bits_per_pixel(self->handle) > 8;
+    uint64_t sample_bytes = self->av1 ? (deep ? 12 : 8) : (deep ? 7 : 4);
+    return (uint64_t)plan->width * plan->height * plan->layout.samples * sample_bytes +
+           2 * self->decoder->file.size + 4 * 1024 * 1024;
+}
+
 static bool read_pixels(reader *self, const lk_plan *plan) {
     self->options->ignore_transformations = !self->transformed;
+    self->options->decoder_id = self->av1 ? library.av1_decoder : NULL;
     self->options->convert_hdr_to_8bit = true;
     enum heif_chroma chroma =
         plan->layout.samples == 4 ? heif_chroma_interleaved_RGBA : heif_chroma_interleaved_RGB;
@@ -138,11 +168,7 @@ static bool read_picture(reader *self) {
     lk_plan plan = {.width = (uint32_t)library.heif_image_handle_get_ispe_width(self->handle),
                     .height = (uint32_t)library.heif_image_handle_get_ispe_height(self->handle),
                     .layout = choose_layout(self)};
-    /* The codec's planes, libheif's copy of them, planar RGB and interleaved RGB. */
-    uint64_t sample_bytes =
-        library.heif_image_handle_get_luma_bits_per_pixel(self->handle) > 8 ? 6 : 4;
-    plan.library_bytes = (uint64_t)plan.width * plan.height * plan.layout.samples * sample_bytes +
-                         2 * decoder->file.size + 4 * 1024 * 1024;
+    plan.library_bytes = library_bytes(self, &plan);
     /* All the pixels are decoded, however few of them a crop leaves. */
     if (decoder->reducer &&
         !lk_decoder_admit(decoder, plan.width, plan.height, (lk_orientation){0})) {
@@ -156,7 +182,7 @@ static bool read_picture(reader *self) {
            lk_decoder_begin(decoder, &plan) && read_pixels(self, &plan);
 }
 
-static bool read_container(lk_decoder *decoder, bool transformed) {
+static bool read_container(lk_decoder *decoder, bool av1, bool transformed) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_library);
     if (!library.loaded) {
@@ -167,6 +193,7 @@ static bool read_container(lk_decoder *decoder, bool transformed) {
     }
     reader self = {.decoder = decoder,
                    .transformed = transformed,
+                   .av1 = av1,
                    .context = library.heif_context_alloc(),
                    .options = library.heif_decoding_options_alloc()};
     bool sound =
@@ -184,10 +211,10 @@ static bool read_container(lk_decoder *decoder, bool transformed) {
 
 /* Pillow leaves an AVIF picture as it is stored. */
 bool lk_read_avif(lk_decoder *decoder) {
-    return read_container(decoder, decoder->displayed);
+    return read_container(decoder, true, decoder->displayed);
 }
 
 /* Pillow reads HEIC through pillow-heif, which turns it. */
 bool lk_read_heic(lk_decoder *decoder) {
-    return read_container(decoder, true);
+    return read_container(decoder, false, true);
 }

@@ -142,7 +142,7 @@ static void damage_anywhere_prints_nothing(void **state) {
     const lk_image_limits limits = {.max_pixels = 1 << 16};
     sample *samples = *state;
     for (sample *each = samples; each < samples + SAMPLES; each++) {
-        for (size_t at = 0; at < each->file.size; at += 3 + at / 32) {
+        for (size_t at = 0; at < each->file.size; at += each->file.size < 600 ? 1 : 3 + at / 32) {
             each->file.data[at] ^= 0x5a;
             free(canvas_decode(bytes_of(each->file), LK_DECODING_DISPLAYED, &limits).pixels);
             each->file.data[at] ^= 0x5a;
