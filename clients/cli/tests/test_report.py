@@ -1,0 +1,232 @@
+"""The page that `dedupe --report` writes: as a file, and in a browser."""
+
+import io
+import json
+import os
+import random
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import tarfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+from PIL import Image
+
+import chromium
+
+HOSTILE = "<img src=x onerror=alert(1)> \"'&amp; <!--<script> 🙂"
+
+
+def noise(seed: int, side: int = 8) -> bytes:
+    return b"P5 %d %d 255\n" % (side, side) + random.Random(seed).randbytes(side * side)
+
+
+def save(path: Path, seed: int, size: tuple[int, int]) -> Path:
+    """A pattern in one of three pure colours, so that a preview shows whose it is."""
+    pattern = Image.open(io.BytesIO(noise(seed))).resize(size, Image.Resampling.BICUBIC)
+    bands = [pattern if band == seed % 3 else Image.new("L", size) for band in range(3)]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.merge("RGB", bands).save(path, "PNG")
+    return path
+
+
+def pack(path: Path, members: Iterable[tuple[str, bytes]]) -> None:
+    with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as archive:
+        for name, content in members:
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+
+
+def run(folder: Path, *arguments: str, **options: Any) -> subprocess.CompletedProcess[bytes]:
+    command = [os.path.abspath(os.environ["LOOKALIKE"]), *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, check=False, **options)
+
+
+def report(folder: Path, *arguments: str, status: int = 0) -> Path:
+    done = run(folder, "dedupe", "--algorithm", "phash", "--report", "out.html", *arguments)
+    assert done.returncode == status, done.stderr
+    return folder / "out.html"
+
+
+def findings(page: Path) -> Any:
+    return json.loads(re.findall(r'id="findings">(.*?)</script>', page.read_text(), re.DOTALL)[0])
+
+
+@pytest.fixture
+def album(tmp_path: Path) -> Path:
+    """A red group of two, a green group of four, and one each of everything else."""
+    folder = tmp_path / "in"
+    save(folder / "a-red.png", 0, (160, 120))
+    save(folder / "z<" / f"script>{HOSTILE}.png", 0, (480, 360))
+    green = save(folder / "b-green.png", 1, (120, 160)).read_bytes()
+    (folder / os.fsdecode(b"caf\xe9\n\xe2\x80\xae.png")).write_bytes(green)
+    pack(folder / "shard.tar", [("one.png", green), ("two.png", green)])
+    save(folder / "c-blue.png", 2, (64, 64))
+    Image.new("L", (32, 32), 128).save(folder / "flat.png")
+    (folder / "broken.png").write_bytes(green[:100])
+    return tmp_path
+
+
+@pytest.fixture(scope="module")
+def running_browser(tmp_path_factory: pytest.TempPathFactory) -> Iterator[chromium.Browser]:
+    driver, binary = shutil.which("chromedriver"), shutil.which("chromium")
+    if not driver or not binary:
+        give_up = pytest.fail if os.environ.get("LOOKALIKE_REQUIRE_CHROMIUM") else pytest.skip
+        give_up("chromium and chromedriver are not on the PATH")
+    with chromium.start(driver, binary, tmp_path_factory.mktemp("profile")) as started:
+        yield started
+
+
+@pytest.fixture
+def browser(running_browser: chromium.Browser) -> Iterator[chromium.Browser]:
+    yield running_browser
+    assert running_browser.complaints() == []
+
+
+def preview_colours(browser: chromium.Browser) -> str:
+    """The strongest of r, g and b in each preview on show."""
+    return browser.evaluate("""Promise.all([...document.images].map(async image => {
+        await image.decode();
+        const canvas = new OffscreenCanvas(1, 1).getContext("2d");
+        canvas.drawImage(image, 0, 0, 1, 1);
+        const bands = [...canvas.getImageData(0, 0, 1, 1).data.slice(0, 3)];
+        return "rgb"[bands.indexOf(Math.max(...bands))];
+    })).then(letters => letters.join(""))""")
+
+
+@pytest.mark.parametrize("name", ["in/a-red.png", "link.html", "notes.html", "in", "no/out.html"])
+def test_what_is_not_a_page_is_refused_before_the_run(album: Path, name: str) -> None:
+    (album / "link.html").symlink_to("in/a-red.png")
+    (album / "notes.html").write_text("my notes")
+    before = {path: path.is_file() and path.read_bytes() for path in album.rglob("*")}
+    done = run(album, "dedupe", "in", "--format", "jsonl", "--report", name)
+    assert (done.returncode, done.stdout) == (2, b"")
+    assert name.encode() in done.stderr
+    assert {path: path.is_file() and path.read_bytes() for path in album.rglob("*")} == before
+
+
+def test_an_old_page_is_replaced_whole_or_not_at_all(album: Path) -> None:
+    def limit_file_size() -> None:
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
+
+    page = report(album, "in/c-blue.png")
+    page.chmod(0o600)
+    done = run(album, "dedupe", "in", "--report", "out.html", preexec_fn=limit_file_size)
+    assert done.returncode == 2
+    assert b"cannot write the report out.html" in done.stderr
+    assert findings(page)["pictures"] == 1
+    assert sorted(os.listdir(album)) == ["in", "out.html"]
+
+    assert findings(report(album, "in", status=1))["pictures"] == 9
+    assert page.stat().st_mode & 0o777 == 0o600
+
+
+def test_only_space_that_dropping_frees_is_counted(tmp_path: Path) -> None:
+    kept = save(tmp_path / "a.png", 0, (64, 64))
+    os.link(kept, tmp_path / "b.png")
+    shutil.copy(kept, tmp_path / "c.png")
+    os.link(tmp_path / "c.png", tmp_path / "d.png")
+    pack(tmp_path / "e.tar", [(name, kept.read_bytes()) for name in ("1.png", "2.png")])
+    found = findings(report(tmp_path, "."))
+    assert found["freedBytes"] == kept.stat().st_size
+    assert found["archivedBytes"] == 2 * kept.stat().st_size
+
+
+@pytest.mark.plain_only
+def test_the_page_shows_each_group_and_names_stay_text(
+    album: Path, browser: chromium.Browser
+) -> None:
+    browser.open(report(album, "in", status=1))
+    assert browser.texts("#summary dd")[:2] == ["9", "4"]
+    assert browser.texts(".kept .name") == ["in/a-red.png", "in/b-green.png"]
+    assert browser.texts(".copy .name") == [
+        f"in/z</script>{HOSTILE}.png",
+        "in/caf\ufffd\\u000a\\u202e.png",
+        "in/shard.tar/one.png",
+        "in/shard.tar/two.png",
+    ]
+    assert preview_colours(browser) == "rrgggg"
+    facts = browser.texts(".facts")
+    assert facts[0] == f"160 \xd7 120 · {(album / 'in/a-red.png').stat().st_size / 1000:.1f} kB"
+    assert facts[-1].endswith("in an archive")
+    assert browser.texts(".tag.warning") == ["larger"]
+    assert browser.texts(".tag.distance")[1:] == ["distance 0"] * 3
+
+    browser.click("#sort [value=copies]")
+    assert browser.texts(".group h2") == ["3 copies", "1 copy"]
+    browser.click("[value=featureless]")
+    assert browser.texts(".name") == ["in/flat.png"]
+    browser.click("[value=errors]")
+    assert browser.texts(".name") == ["in/broken.png"]
+    assert "PNG" in browser.texts(".error p")[0]
+    browser.click("[value=groups]")
+    browser.press("/TWO")
+    assert browser.texts(".name") == ["in/b-green.png", "in/shard.tar/two.png"]
+
+
+@pytest.mark.plain_only
+def test_the_policy_stops_any_other_script(album: Path, browser: chromium.Browser) -> None:
+    page = report(album, "in/c-blue.png")
+    page.write_text(page.read_text() + "<script>document.title = 'ran'</script>")
+    browser.open(page)
+    assert browser.texts("#status") == ["No duplicates were found."]
+    assert browser.evaluate("document.title") == "Lookalike report"
+    assert ["Content Security Policy" in text for text in browser.complaints()] == [True]
+
+
+@pytest.mark.plain_only
+def test_references_come_from_the_second_set(tmp_path: Path, browser: chromium.Browser) -> None:
+    save(tmp_path / "test/red.png", 0, (160, 120))
+    save(tmp_path / "test/blue.png", 2, (64, 64))
+    save(tmp_path / "train/red.png", 0, (320, 240))
+    blue = run(tmp_path, "hash", "test/blue.png").stdout.split()[0].decode()
+    (tmp_path / "list.csv").write_text(f"id,hash\nphoto 7,0x{blue}\n")
+    browser.open(report(tmp_path, "test", "--against", "train", "--against", "list.csv"))
+    assert browser.texts(".name") == ["train/red.png", "test/red.png", "photo 7", "test/blue.png"]
+    assert browser.texts(".kept .frame") == ["", "No preview"]
+    assert browser.texts(".kept .facts")[0].startswith("320 \xd7 240")
+    assert preview_colours(browser) == "rrb"
+
+
+@pytest.mark.plain_only
+def test_ten_thousand_groups_and_a_huge_one(tmp_path: Path, browser: chromium.Browser) -> None:
+    pairs = ((f"{n:05}{end}", noise(n)) for n in range(10_000) for end in ("a.pgm", "b.pgm"))
+    pack(tmp_path / "pairs.tar", pairs)
+    # Names this long overflow the page with few files.
+    long = "/".join(["x" * 200] * 18)
+    pack(tmp_path / "same.tar", ((f"{long}/{n:04}.pgm", noise(10**6)) for n in range(7001)))
+    page = report(tmp_path, "pairs.tar", "same.tar", "--threshold", "0")
+    assert page.stat().st_size < 50e6
+
+    browser.open(page)
+    assert browser.texts("#status") == ["10,001 groups."]
+    assert browser.texts(".group h2")[0] == "7,000 copies"
+    assert re.fullmatch(r"the 6,\d+ least alike are listed", browser.texts(".heading > span")[0])
+    assert browser.evaluate("document.querySelectorAll('*').length") < 2000
+    browser.click("[aria-label='Next copies']")
+    assert browser.texts(".copy .name")[0].endswith("/0012.pgm")
+
+    browser.press(chromium.RIGHT * 2 + chromium.LEFT)
+    assert browser.texts(".kept .name")[0] == "pairs.tar/00029a.pgm"
+    browser.press("/9999b")
+    assert browser.texts(".name") == ["pairs.tar/09999a.pgm", "pairs.tar/09999b.pgm"]
+    assert len(preview_colours(browser)) == 2
+
+
+@pytest.mark.plain_only
+def test_the_sample_pictures_match_their_originals(tmp_path: Path) -> None:
+    script = Path(__file__).parents[2] / "examples/samples.py"
+    subprocess.run([sys.executable, script, tmp_path], check=True)
+    groups = findings(report(tmp_path, "originals", "uploads"))["groups"]["listed"]
+    assert {kept[0]: [copy[0] for copy in copies] for _, _, kept, copies in groups} == {
+        "originals/dawn.png": ["uploads/dawn-resized.png"],
+        "originals/desert.png": ["uploads/desert-brightened.png"],
+    }
