@@ -28,9 +28,10 @@ def noise(seed: int, side: int = 8) -> bytes:
 
 
 def save(path: Path, seed: int, size: tuple[int, int]) -> Path:
-    """A pattern in one of three pure colours, so that a preview shows whose it is."""
+    """A pattern tinted red, green or blue, so that a preview shows whose it is."""
     pattern = Image.open(io.BytesIO(noise(seed))).resize(size, Image.Resampling.BICUBIC)
-    bands = [pattern if band == seed % 3 else Image.new("L", size) for band in range(3)]
+    dim = pattern.point(lambda value: value * 2 // 3)
+    bands = [pattern if band == seed % 3 else dim for band in range(3)]
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.merge("RGB", bands).save(path, "PNG")
     return path
