@@ -36,6 +36,7 @@ typedef struct row_buffers {
 } row_buffers;
 
 typedef struct workload {
+    row_buffers row;
     const lk_kernels *kernels;
     size_t code_words;
     uint8_t pictures[PICTURES][LK_PICTURE_BYTES];
@@ -46,7 +47,6 @@ typedef struct workload {
     size_t next_query;
     lk_plane within;
     lk_distances distances;
-    row_buffers row;
 } workload;
 
 /* Each job returns how many units of work it did. */
