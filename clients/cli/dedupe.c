@@ -1,7 +1,7 @@
 /* lookalike dedupe */
 #include "commands.h"
-#include "listing.h"
 #include "interrupt.h"
+#include "listing.h"
 #include "message.h"
 #include "remote/judge.h"
 #include "report/report.h"

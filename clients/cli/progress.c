@@ -14,14 +14,22 @@
 
 enum { TICK_NS = 100000000, GRACE_TICKS = 20, LINE_BYTES = 160, WIDEST_BAR = 30 };
 
+/* Rates go by the last one to two of these, since a run may start with what the cache knew. */
+#define WINDOW_NS UINT64_C(10000000000)
+
+typedef struct moment {
+    lk_activity activity;
+    uint64_t time_ns;
+} moment;
+
 struct lk_progress {
     lk_activity (*measure)(void *context);
     void (*cancel)(void *context);
     void *context;
     bool is_shown;
     bool shares_terminal;
-    const char *label;
-    uint64_t started_ns;
+    moment older;
+    moment newer;
     /* Guarded by the lock of stderr. */
     bool is_drawn;
 
@@ -50,18 +58,21 @@ static void write_time_left(char *text, size_t size, double seconds) {
     }
 }
 
-static void compose(char *line, const lk_activity *activity, double seconds, int columns) {
+static void compose(char *line, const moment *before, const moment *now, int columns) {
+    const lk_activity *activity = &now->activity;
+    double seconds = (double)(now->time_ns - before->time_ns) / 1e9;
     char counts[80];
     (void)snprintf(counts, sizeof counts, "%" PRIu64 " %s, %.0f/s", activity->count,
-                   activity->label, (double)activity->count / seconds);
-    if (activity->total == 0 || activity->done == 0) {
+                   activity->label, (double)(activity->count - before->activity.count) / seconds);
+    if (activity->total == 0 || activity->done <= before->activity.done) {
         (void)snprintf(line, LINE_BYTES, "%s", counts);
         return;
     }
     double share =
         activity->done < activity->total ? (double)activity->done / (double)activity->total : 1;
     char left[24];
-    write_time_left(left, sizeof left, seconds * (1 - share) / share);
+    double speed = (double)(activity->done - before->activity.done) / seconds;
+    write_time_left(left, sizeof left, (1 - share) * (double)activity->total / speed);
     int width = columns - 60 < 10 ? 10 : columns - 60 > WIDEST_BAR ? WIDEST_BAR : columns - 60;
     char bar[WIDEST_BAR + 1] = {0};
     memset(bar, '-', (size_t)width);
@@ -70,16 +81,23 @@ static void compose(char *line, const lk_activity *activity, double seconds, int
                    left);
 }
 
-static void draw(lk_progress *progress) {
-    lk_activity activity = progress->measure(progress->context);
-    uint64_t now = lk_monotonic_ns();
-    if (progress->label != NULL && strcmp(progress->label, activity.label) != 0) {
-        progress->started_ns = now - TICK_NS;
+static void move_window(lk_progress *progress, const moment *now) {
+    const char *label = progress->newer.activity.label;
+    if (label == NULL || strcmp(label, now->activity.label) != 0) {
+        progress->older = (moment){{.label = now->activity.label}, now->time_ns - TICK_NS};
+        progress->newer = *now;
+    } else if (now->time_ns - progress->newer.time_ns >= WINDOW_NS) {
+        progress->older = progress->newer;
+        progress->newer = *now;
     }
-    progress->label = activity.label;
+}
+
+static void draw(lk_progress *progress) {
+    moment now = {progress->measure(progress->context), lk_monotonic_ns()};
+    move_window(progress, &now);
     int columns = terminal_columns();
     char line[LINE_BYTES];
-    compose(line, &activity, (double)(now - progress->started_ns) / 1e9, columns);
+    compose(line, &progress->older, &now, columns);
     /* Whoever holds the lock may be stuck on a paused terminal, and Ctrl-C must still be seen. */
     if (ftrylockfile(stderr) == 0) {
         (void)fprintf(stderr, "\r%.*s\033[K", columns - 1, line);
@@ -135,8 +153,7 @@ lk_progress *lk_progress_start(lk_activity (*measure)(void *context), void (*can
                               .cancel = cancel,
                               .context = context,
                               .is_shown = lk_progress_is_shown(),
-                              .shares_terminal = lk_progress_is_shown() && isatty(STDOUT_FILENO),
-                              .started_ns = lk_monotonic_ns()};
+                              .shares_terminal = lk_progress_is_shown() && isatty(STDOUT_FILENO)};
     pthread_mutex_init(&progress->lock, NULL);
     lk_condition_init(&progress->stop);
     if (!lk_thread_start(&progress->thread, "progress", watch, progress, status)) {

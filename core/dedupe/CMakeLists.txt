@@ -8,3 +8,7 @@ add_library(lookalike_dedupe STATIC
 target_link_libraries(lookalike_dedupe
   PUBLIC lookalike_core lookalike_hash_list
   PRIVATE lookalike_private lookalike_sqlite LibArchive::LibArchive)
+
+if(LOOKALIKE_TESTS)
+  lookalike_test(dedupe tests/test_dedupe.c LIBRARIES lookalike_dedupe LibArchive::LibArchive)
+endif()

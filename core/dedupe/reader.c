@@ -228,9 +228,12 @@ static lk_outcome read_from_archive(lk_file_reader *reader, lk_source *source) {
 /* Takes over the file. */
 static lk_outcome open_archive(lk_file_reader *reader, lk_source *source, int file,
                                lk_packing packing, lk_name_kind named) {
-    bool is_zip = packing == LK_PACKED_ZIP || (packing == LK_NOT_PACKED && named == LK_NAMED_ZIP);
-    source->unpacker = lk_unpacker_open(file, reader->file.size, is_zip, &reader->shared->cancelled,
-                                        &reader->file.status);
+    /* An old tar has no magic, and a zip may start with a program. */
+    if (packing == LK_NOT_PACKED) {
+        packing = named == LK_NAMED_ZIP ? LK_PACKED_ZIP : LK_PACKED_TAR;
+    }
+    source->unpacker = lk_unpacker_open(file, reader->file.size, packing,
+                                        &reader->shared->cancelled, &reader->file.status);
     if (source->unpacker != NULL) {
         source->has_ended = false;
         return LK_READ_NOTHING;

@@ -105,14 +105,17 @@ static bool fail_bomb(lk_unpacker *unpacker, lk_status *status) {
                    MOST_RATIO);
 }
 
-static void support_formats(struct archive *archive, bool is_zip) {
-    if (is_zip) {
+static void support_formats(struct archive *archive, lk_packing packing) {
+    if (packing == LK_PACKED_ZIP) {
         archive_read_support_format_zip(archive);
         return;
     }
     archive_read_support_format_tar(archive);
-    /* As `cat a.tar b.tar` makes them. */
-    archive_read_set_format_option(archive, "tar", "read_concatenated_archives", "1");
+    if (packing == LK_PACKED_TAR) {
+        /* As `cat a.tar b.tar` makes them. Compressed, the zeros between might never end. */
+        archive_read_set_format_option(archive, "tar", "read_concatenated_archives", "1");
+        return;
+    }
     archive_read_support_filter_gzip(archive);
     archive_read_support_filter_bzip2(archive);
     archive_read_support_filter_xz(archive);
@@ -120,13 +123,14 @@ static void support_formats(struct archive *archive, bool is_zip) {
     archive_read_support_filter_lz4(archive);
 }
 
-static bool start(lk_unpacker *unpacker, bool is_zip, lk_status *status) {
-    unpacker->locale = newlocale(LC_CTYPE_MASK, is_zip ? "C.UTF-8" : "C", (locale_t)0);
+static bool start(lk_unpacker *unpacker, lk_packing packing, lk_status *status) {
+    unpacker->locale =
+        newlocale(LC_CTYPE_MASK, packing == LK_PACKED_ZIP ? "C.UTF-8" : "C", (locale_t)0);
     struct archive *archive = unpacker->archive = archive_read_new();
     if (archive == NULL) {
         return lk_fail_memory(status);
     }
-    support_formats(archive, is_zip);
+    support_formats(archive, packing);
     archive_read_set_read_callback(archive, read_block);
     archive_read_set_skip_callback(archive, skip_bytes);
     archive_read_set_seek_callback(archive, seek_to);
@@ -135,8 +139,8 @@ static bool start(lk_unpacker *unpacker, bool is_zip, lk_status *status) {
            fail(unpacker, "cannot be read as an archive", status);
 }
 
-lk_unpacker *lk_unpacker_open(int file, uint64_t size, bool is_zip, const atomic_bool *cancelled,
-                              lk_status *status) {
+lk_unpacker *lk_unpacker_open(int file, uint64_t size, lk_packing packing,
+                              const atomic_bool *cancelled, lk_status *status) {
     lk_unpacker *unpacker = calloc(1, sizeof *unpacker);
     if (unpacker == NULL) {
         close(file);
@@ -147,7 +151,7 @@ lk_unpacker *lk_unpacker_open(int file, uint64_t size, bool is_zip, const atomic
     unpacker->size = size;
     unpacker->cancelled = cancelled;
     unpacker->allowance = size < UINT64_C(1) << 50 ? FREE_BYTES + MOST_RATIO * size : INT64_MAX;
-    if (!start(unpacker, is_zip, status)) {
+    if (!start(unpacker, packing, status)) {
         lk_unpacker_close(unpacker);
         return NULL;
     }
@@ -162,12 +166,24 @@ static int read_header(lk_unpacker *unpacker, struct archive_entry **entry, cons
     return code;
 }
 
+static uint64_t stored_size(struct archive_entry *entry) {
+    if (archive_entry_sparse_reset(entry) == 0) {
+        return (uint64_t)archive_entry_size(entry);
+    }
+    uint64_t size = 0;
+    la_int64_t offset = 0;
+    la_int64_t length = 0;
+    while (archive_entry_sparse_next(entry, &offset, &length) == ARCHIVE_OK) {
+        size += (uint64_t)length;
+    }
+    return size;
+}
+
 /* Whatever a compressed tar holds must be unpacked even to be passed over. */
 static bool would_overflow(const lk_unpacker *unpacker, struct archive_entry *entry) {
-    uint64_t size =
-        archive_entry_sparse_count(entry) == 0 ? (uint64_t)archive_entry_size(entry) : 0;
     return archive_filter_count(unpacker->archive) > 1 &&
-           (uint64_t)archive_filter_bytes(unpacker->archive, 0) + size > unpacker->allowance;
+           (uint64_t)archive_filter_bytes(unpacker->archive, 0) + stored_size(entry) >
+               unpacker->allowance;
 }
 
 static void describe(lk_unpacker *unpacker, struct archive_entry *entry, const char *name,

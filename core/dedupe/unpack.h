@@ -35,8 +35,8 @@ typedef struct lk_member {
 lk_packing lk_packing_of(lk_bytes start);
 
 /* It takes over `file`, also when it fails. Reads fail soon after `cancelled` is set. */
-lk_unpacker *lk_unpacker_open(int file, uint64_t size, bool is_zip, const atomic_bool *cancelled,
-                              lk_status *status);
+lk_unpacker *lk_unpacker_open(int file, uint64_t size, lk_packing packing,
+                              const atomic_bool *cancelled, lk_status *status);
 
 /* False at the end, and also, with `status` filled, when the rest cannot be read. */
 bool lk_unpacker_next(lk_unpacker *unpacker, lk_member *member, lk_status *status);

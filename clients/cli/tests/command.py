@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image
+
 from support import ROOT
 from support.server import SANITIZER_OPTIONS, check_for_reports
 from support.wire import PATIENCE

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import imagehash
 import pytest
+from PIL import Image
+
 from command import (
     blank,
     dedupe,
@@ -23,7 +25,6 @@ from command import (
     write,
     zip_of,
 )
-from PIL import Image
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -96,7 +97,10 @@ def test_verdicts_follow_a_plain_model_whatever_the_threads():
             assert row["verdict"] == "new"
             kept.append(row)
         else:
-            assert (row["duplicate_of"], row["distance"]) == (nearest["path"], distance(row, nearest))
+            assert (row["duplicate_of"], row["distance"]) == (
+                nearest["path"],
+                distance(row, nearest),
+            )
     assert len(outcome.rows) == 600
     assert 21 < len(kept) < 300
 
@@ -173,7 +177,9 @@ def test_a_file_that_changes_during_the_run_is_not_dropped_nor_are_its_copies():
 def test_a_server_gives_the_same_verdicts_every_time(album, server):
     twice = tar_of([("same", picture(3)), ("same", picture(3)), ("same", picture(4))])
     long = tar_of((f"{'é' * 3000}{seed}", picture(seed)) for seed in (5, 6))
-    write({"d/twice.tar": twice, "d/long.tar": long, "d/\udcfe": picture(7), "d/\udcff": picture(8)})
+    write(
+        {"d/twice.tar": twice, "d/long.tar": long, "d/\udcfe": picture(7), "d/\udcff": picture(8)}
+    )
     local = dedupe("d").output
     for _ in range(2):
         assert dedupe("d", "--server", server.address, "--collection=photos").output == local

@@ -15,6 +15,8 @@ from pathlib import Path
 
 import imagehash
 import pytest
+from PIL import Image
+
 from command import (
     dedupe,
     environment,
@@ -26,7 +28,6 @@ from command import (
     write,
     zip_of,
 )
-from PIL import Image
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -54,7 +55,16 @@ def test_a_folder_comes_in_byte_order_of_whole_paths():
 def test_a_name_is_taken_once_however_it_is_reached(here):
     write(dict.fromkeys(["d/a.jpg", "d/e/b.jpg", "d/e/c.jpg", "dd.jpg"], picture(1)))
     os.symlink("d", "link")
-    given = ["d/e/c.jpg", "d/e", "./d/../d", "d", here / "d/a.jpg", "link", "link/e/b.jpg", "dd.jpg"]
+    given = [
+        "d/e/c.jpg",
+        "d/e",
+        "./d/../d",
+        "d",
+        here / "d/a.jpg",
+        "link",
+        "link/e/b.jpg",
+        "dd.jpg",
+    ]
     assert hashes(*given).paths == ["d/e/c.jpg", "d/e/b.jpg", "./d/../d/a.jpg", "dd.jpg"]
 
 
@@ -182,7 +192,9 @@ def test_archives_are_told_by_content_and_come_in_stored_order():
 
 def test_documents_links_and_inner_archives_are_left_shut():
     inner = zip_of([("a.jpg", picture(1))])
-    write({"d/letter.docx": inner, "d/outer.tar": tar_of([("inner", inner), ("b.jpg", picture(2))])})
+    write(
+        {"d/letter.docx": inner, "d/outer.tar": tar_of([("inner", inner), ("b.jpg", picture(2))])}
+    )
     with tarfile.open("d/outer.tar", "a") as archive:
         for kind in (tarfile.LNKTYPE, tarfile.SYMTYPE):
             link = tarfile.TarInfo("link.jpg")
