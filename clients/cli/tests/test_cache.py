@@ -97,7 +97,9 @@ def test_a_run_that_is_killed_has_saved_its_work():
     dedupe(os.devnull, "--cache=cache", status=1)
     command = [program(), "dedupe", "a.tar", "--cache=cache", "--format=jsonl"]
     # Nobody reads the output, so the run cannot finish.
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment()) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, pipesize=4096, env=environment()
+    ) as process:
         deadline = time.monotonic() + PATIENCE
         while query("SELECT count(*) FROM hashes") != [(600,)] and time.monotonic() < deadline:
             time.sleep(0.05)

@@ -164,7 +164,7 @@ def test_a_file_that_changes_during_the_run_is_not_dropped_nor_are_its_copies():
     write({"d/z.tar": tar_of((f"{number}{'x' * 90}.jpg", b"") for number in range(1000))})
     command = [program(), "dedupe", "d", "--print0"]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment()
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, pipesize=4096, env=environment()
     ) as process:
         # The pictures have been judged, and the errors that follow are more than a pipe holds.
         process.stderr.readline()
@@ -178,7 +178,7 @@ def test_a_server_gives_the_same_verdicts_every_time(album, server):
     twice = tar_of([("same", picture(3)), ("same", picture(3)), ("same", picture(4))])
     long = tar_of((f"{'é' * 3000}{seed}", picture(seed)) for seed in (5, 6))
     write(
-        {"d/twice.tar": twice, "d/long.tar": long, "d/\udcfe": picture(7), "d/\udcff": picture(8)}
+        {"d/twice.tar": twice, "d/long.tar": long, "d/x\udcfe": picture(7), "d/y\udcff": picture(8)}
     )
     local = dedupe("d").output
     for _ in range(2):

@@ -130,7 +130,7 @@ def test_files_that_change_during_the_run_do_not_end_it():
     write({"d/a.tar": tar_of((f"{n}.jpg", b"") for n in range(6000))})
     command = [program(), "hash", "d", "one.jpg", "--format=csv", "--jobs=1"]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment()
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, pipesize=4096, env=environment()
     ) as process:
         # The folder has been listed, and the scan cannot get far past what has been read.
         process.stdout.readline()

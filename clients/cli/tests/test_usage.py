@@ -98,7 +98,16 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_keeps_the_work():
         os.link("one.jpg", f"many/{number}{'x' * 200}.jpg")
     let_files_settle()
     terminal, its_end = pty.openpty()
-    command = [program(), "dedupe", "many", "--format=jsonl", "--cache=cache"]
+    # A shell starts background jobs, as these tests may be, with Ctrl-C ignored.
+    command = [
+        "env",
+        "--default-signal=INT",
+        program(),
+        "dedupe",
+        "many",
+        "--format=jsonl",
+        "--cache=cache",
+    ]
     env = environment(TERM="xterm")
     # Nobody reads the output yet, so the run cannot finish.
     with subprocess.Popen(
@@ -106,7 +115,7 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_keeps_the_work():
         stdout=subprocess.PIPE,
         stderr=its_end,
         env=env,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        pipesize=4096,
     ) as process:
         read_until(terminal, rb"\r\[#+\] 100%  600 pictures, \d+/s, 0:\d\d left")
         process.send_signal(signal.SIGINT)
