@@ -101,17 +101,18 @@ static void a_small_claim_waits_behind_a_large_one(void **state) {
     lk_budget *budget = lk_budget_create(10, &(lk_status){0});
     lk_budget_take(budget, 5);
     claim large = {budget, 10, false};
-    claim small = {budget, 1, true};
+    claim small = {budget, 1, false};
     pthread_t first;
     pthread_t second;
     assert_int_equal(pthread_create(&first, NULL, take, &large), 0);
-    for (int attempt = 0; attempt < 50 && small.granted; attempt++) {
-        if (attempt > 0) {
-            pthread_join(second, NULL);
-        }
-        small.granted = false;
+    for (int attempt = 1;; attempt++) {
         assert_int_equal(pthread_create(&second, NULL, take, &small), 0);
         usleep(100 * 1000);
+        if (!small.granted || attempt == 50) {
+            break;
+        }
+        pthread_join(second, NULL);
+        small.granted = false;
     }
     assert_false(small.granted || large.granted);
     lk_budget_give_back(budget, 5);
