@@ -9,7 +9,7 @@ from .outcome import Outcome
 
 WIDTH, HEIGHT = 900, 500
 LEFT, RIGHT, TOP, BOTTOM = 64, 640, 44, 440
-DECADES = 4
+DECADES = 6
 # Okabe and Ito's colours, which the colour-blind can tell apart.
 COLOURS = ("#d55e00", "#0072b2", "#009e73", "#56b4e9", "#e69f00", "#cc79a7", "#777777", "#000000")
 
