@@ -147,7 +147,8 @@ static bool visit_folder(walk *walker) {
 
 static bool was_listed(const walk *walker, lk_bytes location) {
     for (size_t size = 1; size <= location.size; size++) {
-        bool is_boundary = size == 1 || size == location.size || location.data[size] == '/';
+        bool is_root = size == 1 && location.data[0] == '/';
+        bool is_boundary = is_root || size == location.size || location.data[size] == '/';
         if (is_boundary && lk_map_find(&walker->given, (lk_bytes){location.data, size}) != NULL) {
             return true;
         }
