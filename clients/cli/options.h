@@ -18,8 +18,8 @@ typedef struct lk_cli_options {
     lk_settings settings;
     bool has_ttl;
     bool has_max_references;
-    lk_format format;
     bool has_format;
+    lk_format format;
     size_t jobs;
     uint64_t max_pixels;
     size_t decode_bytes;
@@ -27,8 +27,8 @@ typedef struct lk_cli_options {
     const char *report;
     const char *const *against;
     size_t against_count;
-    bool keep_largest;
     const char *cache;
+    bool keep_largest;
     /* --print0: the plain files to drop. */
     bool print_drops;
 

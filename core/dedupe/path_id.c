@@ -9,10 +9,14 @@
 
 enum { MARK_BYTES = sizeof MARK - 1, ESCAPE_BYTES = MARK_BYTES + 2 };
 
+static bool is_among(const char *digits, uint8_t byte) {
+    return byte != '\0' && strchr(digits, byte) != NULL;
+}
+
 static bool reads_as_escape(const uint8_t *bytes, size_t size) {
     return size >= ESCAPE_BYTES && memcmp(bytes, MARK, MARK_BYTES) == 0 &&
-           memchr("89ABCDEF", bytes[MARK_BYTES], 8) != NULL &&
-           memchr("0123456789ABCDEF", bytes[MARK_BYTES + 1], 16) != NULL;
+           is_among("89ABCDEF", bytes[MARK_BYTES]) &&
+           is_among("0123456789ABCDEF", bytes[MARK_BYTES + 1]);
 }
 
 bool lk_append_path_id(lk_buffer *out, lk_bytes path) {
