@@ -33,13 +33,13 @@ def pdq(image):
 
 
 def black_png(side):
-    """A small file of a picture of any size, made at once. `side` is a multiple of 1,000."""
+    """A small file of a picture of any size, made at once. `side` is a multiple of 200."""
 
     def chunk(body):
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
-    band = bytes(1000 * (1 + side // 8))
-    bands = side // 1000
+    band = bytes(100 * (1 + side // 8))
+    bands = side // 100
     deflate = zlib.compressobj(wbits=-15)
     packed_band = deflate.compress(band) + deflate.flush(zlib.Z_FULL_FLUSH)
     adler32 = struct.pack(">HH", len(band) * bands % 65521, 1)
