@@ -38,15 +38,24 @@ static bool check_bearer_key(const char *key, lk_status *status) {
     return true;
 }
 
-static bool check_options(const lk_client_options *options, lk_status *status) {
-    if (options->address != NULL && options->address[0] == '\0') {
-        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_option",
-                       "the server's address is empty; give HOST:PORT or unix:PATH");
+/* gRPC would take a missing port for 443, and a large one modulo 65,536. */
+static bool is_address(const char *address) {
+    if (strncmp(address, "unix:", 5) == 0) {
+        return address[5] != '\0';
     }
-    if (options->address != NULL && strncmp(options->address, "http", 4) == 0 &&
-        strstr(options->address, "://") != NULL) {
+    const char *colon = strrchr(address, ':');
+    if (colon == NULL || colon == address || strchr(address, '/') != NULL ||
+        colon[1 + strspn(colon + 1, "0123456789")] != '\0') {
+        return false;
+    }
+    unsigned long port = strtoul(colon + 1, NULL, 10);
+    return port >= 1 && port <= UINT16_MAX;
+}
+
+static bool check_options(const lk_client_options *options, lk_status *status) {
+    if (options->address != NULL && !is_address(options->address)) {
         return lk_fail(status, LK_INVALID_ARGUMENT, "bad_option",
-                       "the server's address is a URL, %s; give HOST:PORT or unix:PATH",
+                       "the server's address is \"%.128s\"; it must be HOST:PORT or unix:PATH",
                        options->address);
     }
     if ((options->tls_certificate == NULL) != (options->tls_key == NULL)) {

@@ -102,8 +102,9 @@ static grpc_op receive_message(lk_rpc *rpc) {
 }
 
 static grpc_op receive_status(lk_rpc *rpc) {
-    return (grpc_op){.op = GRPC_OP_RECV_STATUS_ON_CLIENT,
-                     .data.recv_status_on_client = {&rpc->trailers, &rpc->code, &rpc->details}};
+    return (grpc_op){
+        .op = GRPC_OP_RECV_STATUS_ON_CLIENT,
+        .data.recv_status_on_client = {&rpc->trailers, &rpc->code, &rpc->details, NULL}};
 }
 
 static bool encode(lk_rpc *rpc, const lk_outgoing *message, lk_status *status) {

@@ -5,8 +5,8 @@ import socket
 import time
 
 import pytest
-from client_programs import build_folder, probe, run
 
+from client_programs import build_folder, probe, run
 from support.client import SCORING_CALLS
 from support.server import is_sanitized
 

@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from client_programs import build_folder, run
 from PIL import Image
 
+from client_programs import build_folder, run
 from support import ROOT, pictures
 
 

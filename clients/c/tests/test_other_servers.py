@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import grpc
 import pytest
-from client_programs import probe, run
 
+from client_programs import probe, run
 from support.client import SCORING_CALLS
 from support.wire import PATIENCE, Code, pb, services
 

@@ -62,8 +62,9 @@ static void warn_of_decoding(importing *run) {
 }
 
 static bool refuse_list(importing *run, const char *why) {
-    lk_say_about(run->name, why);
-    lk_say_about(run->name, "nothing was imported from it");
+    char message[512];
+    (void)snprintf(message, sizeof message, "not imported: %s", why);
+    lk_say_about(run->name, message);
     run->bad_lists++;
     return true;
 }
@@ -153,8 +154,11 @@ static int import_all(importing *run, lk_status *status) {
     for (size_t i = 0; going && i < run->options->argument_count; i++) {
         going = import_path(run, run->options->arguments[i], status);
     }
-    lk_upload_summarise(&run->upload, "imported", "hash", "hashes");
     uint64_t bad_rows = run->bad_rows + run->upload.refused;
+    bool flawless = going && bad_rows + run->bad_lists == 0;
+    if (flawless || run->upload.stored > 0) {
+        lk_upload_summarise(&run->upload, "imported", "hash", "hashes");
+    }
     if (bad_rows > 0) {
         lk_say("left out %" PRIu64 " bad %s; a corrected list can be imported again", bad_rows,
                lk_plural(bad_rows, "row", "rows"));
@@ -162,7 +166,7 @@ static int import_all(importing *run, lk_status *status) {
     if (!going) {
         return lk_give_up(status);
     }
-    if (bad_rows + run->bad_lists == 0) {
+    if (flawless) {
         return LK_EXIT_OK;
     }
     return run->upload.stored > 0 ? LK_EXIT_PARTIAL : LK_EXIT_FAILED;

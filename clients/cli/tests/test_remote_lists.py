@@ -3,10 +3,11 @@
 import os
 import signal
 import sys
+import threading
 
 import pytest
-from remote_commands import Remote
 
+from remote_commands import Remote
 from support import pictures
 from support.server import is_sanitized
 from support.wire import pb
@@ -96,8 +97,8 @@ def test_a_list_that_does_not_fit_is_left_out_whole(remote, server, tmp_path):
     assert len(server.client.list_collections()) == 1
 
     messages = remote("import", "pdq.csv", "missing.csv", "phash.csv", status=1).messages
-    assert "pdq.csv: it holds pdq hashes" in messages
-    assert "missing.csv: nothing was imported" in messages
+    assert "pdq.csv: not imported: it holds pdq hashes" in messages
+    assert "missing.csv: not imported" in messages
     assert server.client.ids() == ["a"]
 
 
@@ -130,6 +131,23 @@ def test_an_export_that_cannot_be_written_fails(remote, server):
     os.close(reader)
     with open(writer, "wb") as abandoned:
         assert remote("export", stdout=abandoned, status=-signal.SIGPIPE).messages == ""
+
+
+def test_a_server_that_dies_fails_the_import(remote, server, tmp_path):
+    os.mkfifo(tmp_path / "list")
+
+    def feed():
+        # The command opens the list once it has reached the server.
+        with open(tmp_path / "list", "w") as pipe:
+            server.kill()
+            pipe.write(f"id,hash\nb,{'b' * 16}\n")
+
+    feeder = threading.Thread(target=feed, daemon=True)
+    feeder.start()
+    messages = remote("import", "list", status=2).messages
+    feeder.join()
+    assert "cannot reach the server" in messages
+    assert "imported" not in messages
 
 
 def test_collections(remote, server):

@@ -8,8 +8,8 @@ import zipfile
 
 import pytest
 from PIL import Image
-from remote_commands import Remote
 
+from remote_commands import Remote
 from support import pictures
 from support.wire import MIB, pb
 
