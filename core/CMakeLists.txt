@@ -26,10 +26,13 @@ find_path(LOOKALIKE_CRYPTO_HEADERS openssl/sha.h REQUIRED)
 add_library(lookalike_core STATIC
   hash/algorithm.c hash/estimator.c hash/hash.c hash/lanczos.c hash/pdq.c hash/phash.c
   hash/resize.c hash/sampler.c hash/shrink.c hash/signature.c
-  index/change.c index/compact.c index/expiry.c index/nearest.c index/part.c index/search.c
-  index/view.c
+  index/block.c index/change.c index/compact.c index/expiry.c index/nearest.c index/part.c index/search.c
+  index/sift.c index/view.c
+  robust/align.c robust/code.c robust/compare.c robust/distance.c robust/map.c robust/query.c
+  robust/robust.c robust/sieve.c robust/signature.c robust/trim.c
   collection/changes.c collection/check.c collection/collection.c collection/edit.c
-  collection/ids.c collection/label.c collection/load.c collection/reader.c collection/reads.c
+  collection/ids.c collection/label.c collection/load.c collection/lookup.c
+  collection/reader.c collection/reads.c
   collection/remember.c collection/score.c collection/writes.c
   pool/cpus.c pool/pool.c
   engine/catalog.c engine/commit.c engine/decide.c engine/engine.c engine/janitor.c engine/job.c
@@ -38,6 +41,7 @@ target_include_directories(lookalike_core PUBLIC include PRIVATE ${LOOKALIKE_CRY
 target_link_libraries(lookalike_core
   PRIVATE lookalike_private lookalike_image lookalike_kernels lookalike_store lookalike_base
           ${LOOKALIKE_CRYPTO_LIBRARY}
+          m
   PUBLIC Threads::Threads)
 
 add_subdirectory(dedupe)

@@ -8,7 +8,7 @@
 enum { TIME_BYTES = 6, FLAG_BITS = 3, HAS_LEASE = 1, HAS_DIGEST = 2, HAS_PAYLOAD = 4 };
 
 static size_t code_bytes(const lk_algorithm *algorithm) {
-    return algorithm->shape.code_words * algorithm->shape.reference_codes * sizeof(uint64_t);
+    return algorithm->shape.code_words * sizeof(uint64_t);
 }
 
 static uint8_t *put_time(uint8_t *at, uint64_t value) {

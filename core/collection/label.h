@@ -20,7 +20,7 @@ typedef struct lk_label {
     uint32_t fingerprint;
     /* The store holds a payload, a digest or a lease for it. */
     bool has_details;
-    /* The stored form of the words that follow the signature's reference codes. */
+    /* The stored form of the words that follow the signature's code. */
     lk_bytes signature_rest;
 } lk_label;
 

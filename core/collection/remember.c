@@ -28,7 +28,7 @@ static bool require_same_picture(lk_scoring *scoring, lk_reader *reader, const l
 }
 
 static void replay(lk_scoring *scoring, lk_reader *reader, const lk_entry *stored) {
-    scoring->query.count = 0;
+    scoring->lookup.count = 0;
     scoring->incomplete = false;
     lk_answer_forget_failure(scoring->answer);
     if (require_same_picture(scoring, reader, stored) && lk_scoring_answer(scoring, reader)) {
@@ -74,8 +74,8 @@ bool lk_scoring_decide(lk_scoring *scoring, lk_edit *edit) {
         return false;
     }
     uint64_t end = 0;
-    for (size_t i = 0; i < scoring->query.count; i++) {
-        uint64_t position = lk_neighbour_position(scoring->query.nearest[i]);
+    for (size_t i = 0; i < scoring->lookup.count; i++) {
+        uint64_t position = lk_neighbour_position(scoring->lookup.nearest[i]);
         end = position >= end ? position + 1 : end;
     }
     return lk_edit_is_durable_before(edit, end);

@@ -15,24 +15,16 @@ bool lk_scoring_begin(lk_scoring *scoring, const lk_collection *collection,
     if (!lk_check_score(request, status)) {
         return false;
     }
-    size_t limit = request->top_k != 0 ? request->top_k : LK_DEFAULT_TOP_K;
     size_t words = algorithm->signature_words;
-    size_t code_words = algorithm->query_codes != NULL
-                            ? algorithm->shape.query_codes * algorithm->shape.code_words
-                            : 0;
     scratch->size = 0;
-    uint64_t *space = lk_buffer_extend(scratch, (2 * words + code_words + limit) * sizeof *space);
+    uint64_t *space = lk_buffer_extend(scratch, 2 * words * sizeof *space +
+                                                    lk_lookup_bytes(algorithm, lk_top_k(request)));
     if (space == NULL) {
         return lk_fail_memory(status);
     }
-    uint64_t *codes = space + 2 * words;
     *scoring = (lk_scoring){
         .request = request,
         .answer = answer,
-        .query = {.codes = code_words ? codes : space,
-                  .limit = limit,
-                  .context = scoring,
-                  .nearest = codes + code_words},
         .signature = space,
         .stored_signature = (uint8_t *)(space + words),
     };
@@ -40,9 +32,8 @@ bool lk_scoring_begin(lk_scoring *scoring, const lk_collection *collection,
                          &scoring->quality, status)) {
         return false;
     }
-    if (algorithm->query_codes != NULL) {
-        algorithm->query_codes(scoring->signature, codes);
-    }
+    lk_lookup_begin(&scoring->lookup, algorithm, space, lk_top_k(request), space + 2 * words);
+    scoring->lookup.query.context = scoring;
     return true;
 }
 
@@ -89,28 +80,31 @@ static void aim(lk_scoring *scoring, lk_reader *reader) {
     const lk_state *state = reader->state;
     scoring->threshold = request->has_max_distance ? request->max_distance : state->rules.threshold;
     bool bounded = request->has_max_distance || request->remember;
-    scoring->query.radius = request->exact ? 0 : bounded ? scoring->threshold : UINT32_MAX;
+    lk_lookup_set_radius(&scoring->lookup, request->exact ? 0
+                                           : bounded      ? scoring->threshold
+                                                          : UINT32_MAX);
+    lk_query *query = &scoring->lookup.query;
     /* Reading labels costs a cache miss for each candidate, so do it only when one can fail. */
-    scoring->query.accept = request->exact || state->due <= reader->now_ms ? accept : NULL;
+    query->accept = request->exact || state->due <= reader->now_ms ? accept : NULL;
     uint64_t ttl_ms = lk_due(0, 0, state->rules.ttl_seconds);
-    scoring->query.stored_since = ttl_ms <= reader->now_ms ? reader->now_ms - ttl_ms + 1 : 0;
+    query->stored_since = ttl_ms <= reader->now_ms ? reader->now_ms - ttl_ms + 1 : 0;
     scoring->reader = reader;
     scoring->searched_end = lk_view_end(state->view);
     scoring->rules_version = state->rules_version;
 }
 
 void lk_scorings_search(lk_reader *reader, lk_scoring *const *scorings, size_t count) {
-    lk_query *queries[LK_MAX_BATCH];
+    lk_lookup *lookups[LK_MAX_BATCH];
     for (size_t i = 0; i < count; i++) {
         lk_scoring *scoring = scorings[i];
         aim(scoring, reader);
-        scoring->query.count = 0;
+        scoring->lookup.query.count = 0;
         scoring->passed_lease = false;
         scoring->incomplete = false;
         lk_answer_forget_failure(scoring->answer);
-        queries[i] = &scoring->query;
+        lookups[i] = &scoring->lookup;
     }
-    lk_view_search(reader->state->view, 0, queries, count);
+    lk_lookups_search(reader, 0, lookups, count);
 }
 
 /* Returns false if the list was full and has lost some: others might now belong in it. */
@@ -132,14 +126,14 @@ static bool drop_dead(lk_query *query, const lk_reader *reader) {
 void lk_scoring_catch_up(lk_scoring *scoring, lk_reader *reader) {
     if (scoring->passed_lease || scoring->incomplete ||
         scoring->rules_version != reader->state->rules_version ||
-        !drop_dead(&scoring->query, reader)) {
+        !drop_dead(&scoring->lookup.query, reader)) {
         lk_scorings_search(reader, &scoring, 1);
         return;
     }
     uint64_t from = scoring->searched_end;
-    lk_query *query = &scoring->query;
+    lk_lookup *lookup = &scoring->lookup;
     aim(scoring, reader);
-    lk_view_search(reader->state->view, from, &query, 1);
+    lk_lookups_search(reader, from, &lookup, 1);
 }
 
 static bool add_details(lk_scoring *scoring, lk_reader *reader, const lk_entry *entry,
@@ -156,13 +150,15 @@ static bool add_details(lk_scoring *scoring, lk_reader *reader, const lk_entry *
     return true;
 }
 
-static bool add_match(lk_scoring *scoring, lk_reader *reader, lk_neighbour neighbour) {
+static bool add_match(lk_scoring *scoring, lk_reader *reader, size_t index) {
+    lk_neighbour neighbour = scoring->lookup.nearest[index];
     lk_answer *answer = scoring->answer;
     lk_match *match = lk_answer_item(answer, sizeof *match);
     if (match == NULL) {
         return false;
     }
-    *match = (lk_match){.distance = lk_neighbour_distance(neighbour)};
+    *match = (lk_match){.distance = lk_neighbour_distance(neighbour),
+                        .differences = lk_lookup_differences(&scoring->lookup, index)};
     lk_entry entry;
     lk_view_find(reader->state->view, lk_neighbour_position(neighbour), &entry);
     bool detailed = scoring->request->with_details && match->distance <= scoring->threshold &&
@@ -181,8 +177,8 @@ static lk_verdict verdict_of(const lk_scoring *scoring) {
     if (scoring->quality < LK_LEAST_QUALITY && !scoring->request->exact) {
         return LK_VERDICT_FEATURELESS;
     }
-    const lk_query *query = &scoring->query;
-    return query->count > 0 && lk_neighbour_distance(query->nearest[0]) <= scoring->threshold
+    const lk_lookup *lookup = &scoring->lookup;
+    return lookup->count > 0 && lk_neighbour_distance(lookup->nearest[0]) <= scoring->threshold
                ? LK_VERDICT_DUPLICATE
                : LK_VERDICT_NEW;
 }
@@ -197,7 +193,7 @@ bool lk_scoring_answer(lk_scoring *scoring, lk_reader *reader) {
     *result = (lk_score_result){.hash = {NULL, words * 16},
                                 .quality = scoring->quality,
                                 .verdict = verdict_of(scoring),
-                                .match_count = scoring->query.count};
+                                .match_count = scoring->lookup.count};
     lk_answer_reset(answer);
     uint8_t *hex = lk_buffer_extend(&answer->text, result->hash.size);
     if (hex == NULL) {
@@ -205,7 +201,7 @@ bool lk_scoring_answer(lk_scoring *scoring, lk_reader *reader) {
     }
     lk_signature_to_hex(scoring->signature, words, hex);
     for (size_t i = 0; i < result->match_count; i++) {
-        if (!add_match(scoring, reader, scoring->query.nearest[i])) {
+        if (!add_match(scoring, reader, i)) {
             return false;
         }
     }
@@ -221,11 +217,11 @@ bool lk_scoring_answer(lk_scoring *scoring, lk_reader *reader) {
 
 void lk_scoring_anticipate(lk_scoring *scoring, const lk_reader *reader) {
     const lk_score_request *request = scoring->request;
-    const lk_query *query = &scoring->query;
+    const lk_lookup *lookup = &scoring->lookup;
     bool needed = request->remember && verdict_of(scoring) == LK_VERDICT_NEW;
-    if (query->count > 0 && lk_neighbour_distance(query->nearest[0]) == 0) {
+    if (lookup->count > 0 && lk_neighbour_distance(lookup->nearest[0]) == 0) {
         lk_entry entry;
-        lk_view_find(reader->state->view, lk_neighbour_position(query->nearest[0]), &entry);
+        lk_view_find(reader->state->view, lk_neighbour_position(lookup->nearest[0]), &entry);
         lk_label label = lk_label_unpack(reader->collection->algorithm, &entry);
         bool retry = request->remember && lk_bytes_equal(label.id, request->id);
         needed = label.has_digest && (request->with_details || retry);

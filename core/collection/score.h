@@ -4,7 +4,7 @@
 
 #include "collection/answer.h"
 #include "collection/edit.h"
-#include "index/search.h"
+#include "collection/lookup.h"
 
 #include <lookalike/hash.h>
 
@@ -14,8 +14,8 @@ enum { LK_DEFAULT_TOP_K = 5 };
 typedef struct lk_scoring {
     const lk_score_request *request;
     lk_answer *answer;
-    lk_query query;
-    /* These, and the query's arrays, lie in the scratch buffer. */
+    lk_lookup lookup;
+    /* These, and the lookup's arrays, lie in the scratch buffer. */
     uint64_t *signature;
     uint8_t *stored_signature;
     uint32_t quality;
@@ -32,6 +32,11 @@ typedef struct lk_scoring {
     /* It could not read a digest from the store. */
     bool incomplete;
 } lk_scoring;
+
+/* The matches that a request asks for. */
+static inline size_t lk_top_k(const lk_score_request *request) {
+    return request->top_k == 0 || request->top_k > LK_MAX_TOP_K ? LK_DEFAULT_TOP_K : request->top_k;
+}
 
 /* Checks the request and hashes its picture. */
 bool lk_scoring_begin(lk_scoring *scoring, const lk_collection *collection,

@@ -54,10 +54,9 @@ static size_t greater(size_t left, size_t right) {
     return left > right ? left : right;
 }
 
-/* A signature as words, as stored and as hex, and the codes of its query. */
-static size_t scoring_bytes(const lk_algorithm *algorithm) {
-    return sizeof(uint64_t) * (4 * algorithm->signature_words +
-                               algorithm->shape.query_codes * algorithm->shape.code_words);
+/* A signature as words, as stored and as hex, and its lookup. */
+static size_t scoring_bytes(const lk_algorithm *algorithm, size_t matches) {
+    return 4 * sizeof(uint64_t) * algorithm->signature_words + lk_lookup_bytes(algorithm, matches);
 }
 
 size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request) {
@@ -67,11 +66,12 @@ size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request) {
     const lk_score_request *score = &request->score;
     size_t id_bytes = score->id.size;
     size_t payload_bytes = score->payload.size;
+    size_t matches = lk_top_k(score);
     size_t signature_bytes = 0;
     lk_collection *collection =
         lk_registry_find(&engine->registry, lk_engine_name(engine, request->collection));
     if (collection != NULL) {
-        signature_bytes = scoring_bytes(collection->algorithm);
+        signature_bytes = scoring_bytes(collection->algorithm, matches);
         id_bytes = greater(id_bytes, atomic_load(&collection->longest_id));
         /* Charging every match for one outsize payload would leave few jobs in flight. */
         size_t likely = greater(atomic_load(&collection->mean_payload),
@@ -79,10 +79,9 @@ size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request) {
         payload_bytes = greater(payload_bytes, likely);
         lk_collection_release(collection);
     }
-    size_t matches =
-        score->top_k == 0 || score->top_k > LK_MAX_TOP_K ? LK_DEFAULT_TOP_K : score->top_k;
+
     size_t text = matches * (id_bytes + (score->with_details ? payload_bytes : 0));
-    return sizeof(lk_job) + signature_bytes + matches * (sizeof(lk_match) + sizeof(lk_neighbour)) +
+    return sizeof(lk_job) + signature_bytes + matches * sizeof(lk_match) +
            (text < LK_MAX_ANSWER_BYTES ? text : LK_MAX_ANSWER_BYTES);
 }
 
@@ -102,12 +101,16 @@ static bool writes(const lk_request *request) {
 }
 
 static void estimate_score(lk_job *job) {
-    enum { MATCH_NS = 150 };
+    enum { MATCH_NS = 150, COMPARISON_NS = 10000 };
     const lk_score_request *score = &job->request.score;
     job->task.bytes = score->id.size + score->picture.bytes.size + score->payload.size;
     job->decodes = score->picture.form == LK_PICTURE_IMAGE;
     job->task.cost_ns += atomic_load_explicit(&job->collection->search_ns, memory_order_relaxed) +
                          (score->top_k <= LK_MAX_TOP_K ? score->top_k * MATCH_NS : 0);
+    const lk_matcher *matcher = job->collection->algorithm->matcher;
+    if (matcher != NULL) {
+        job->task.cost_ns += matcher->query_ns + lk_top_k(score) * COMPARISON_NS;
+    }
     if (score->picture.form == LK_PICTURE_THUMBNAIL) {
         job->task.cost_ns += job->collection->algorithm->thumbnail_ns;
     }

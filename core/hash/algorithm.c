@@ -3,6 +3,7 @@
 static const lk_algorithm *const ALGORITHMS[] = {
     &lk_phash_algorithm,
     &lk_pdq_algorithm,
+    &lk_robust_algorithm,
 };
 
 const lk_algorithm *lk_algorithm_find(uint32_t id, lk_status *status) {
@@ -12,12 +13,8 @@ const lk_algorithm *lk_algorithm_find(uint32_t id, lk_status *status) {
             return ALGORITHMS[i];
         }
     }
-    if (id == LK_ALGORITHM_ROBUST) {
-        lk_fail(status, LK_UNIMPLEMENTED, "unimplemented",
-                "the robust algorithm is not implemented; use ALGORITHM_PHASH or ALGORITHM_PDQ");
-    } else {
-        lk_fail(status, LK_INVALID_ARGUMENT, "bad_algorithm",
-                "algorithm %d is unknown; use ALGORITHM_PHASH or ALGORITHM_PDQ", (int)id);
-    }
+    lk_fail(status, LK_INVALID_ARGUMENT, "bad_algorithm",
+            "algorithm %d is unknown; use ALGORITHM_PHASH, ALGORITHM_PDQ or ALGORITHM_ROBUST",
+            (int)id);
     return NULL;
 }

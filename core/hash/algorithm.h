@@ -3,7 +3,7 @@
 #define LOOKALIKE_HASH_ALGORITHM_H
 
 #include "image/image.h"
-#include "index/index.h"
+#include "index/search.h"
 
 #include <lookalike/request.h>
 
@@ -18,8 +18,29 @@ typedef struct lk_reduction {
     lk_image_info whole;
 } lk_reduction;
 
+typedef struct lk_likeness {
+    uint32_t distance;
+    /* Bits of lk_difference. */
+    uint32_t differences;
+} lk_likeness;
+
+/* For an algorithm whose codes only rank references. The best of those are then compared with the
+ * query, signature against signature. Nothing here allocates. */
+typedef struct lk_matcher {
+    /* The size of a prepared query: a multiple of 8. */
+    size_t prepared_bytes;
+    /* About how long one query takes, the references' share of `sift` aside. */
+    uint64_t query_ns;
+    /* The signature must outlast what is prepared from it. */
+    void (*prepare)(const uint64_t *signature, void *prepared);
+    /* Calls lk_view_sift. Rank 0 is kept for references with the query's own code. */
+    void (*sift)(const void *prepared, const lk_view *view, uint64_t from, lk_query *query);
+    /* The distance is at most the width of a code. */
+    lk_likeness (*compare)(const void *prepared, const uint64_t *reference);
+} lk_matcher;
+
 /* A signature is what is printed, exported and stored: 64-bit words, the first digits first. It
- * begins with the codes that it has as a reference. */
+ * begins with the code that the index holds. */
 typedef struct lk_algorithm {
     lk_algorithm_id id;
     const char *name;
@@ -33,14 +54,15 @@ typedef struct lk_algorithm {
     void (*reduce_thumbnail)(const uint8_t *pixels, uint64_t *signature);
     lk_reducer reduce_image;
     bool wants_whole_size;
-    /* Fills in the shape's `query_codes`. NULL if the signature begins with them. */
-    void (*query_codes)(const uint64_t *signature, uint64_t *codes);
+    /* NULL where the distance is the Hamming distance of the codes. */
+    const lk_matcher *matcher;
     /* The measured chance that two unlike photographs are within `threshold` of each other. */
     double (*pair_chance)(uint32_t threshold);
 } lk_algorithm;
 
 extern const lk_algorithm lk_phash_algorithm;
 extern const lk_algorithm lk_pdq_algorithm;
+extern const lk_algorithm lk_robust_algorithm;
 
 /* Takes an lk_algorithm_id, or 0 for the default. */
 const lk_algorithm *lk_algorithm_find(uint32_t id, lk_status *status);

@@ -84,7 +84,7 @@ const lk_algorithm lk_pdq_algorithm = {
     .name = "PDQ",
     .version = 1,
     .signature_words = LK_PDQ_WORDS,
-    .shape = {.code_words = LK_PDQ_WORDS, .reference_codes = 1, .query_codes = 1},
+    .shape = {.code_words = LK_PDQ_WORDS},
     .default_threshold = 31,
     .thumbnail_ns = 7000,
     .reduce_thumbnail = reduce_thumbnail,

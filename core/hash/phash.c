@@ -73,7 +73,7 @@ const lk_algorithm lk_phash_algorithm = {
     .name = "pHash",
     .version = 1,
     .signature_words = 1,
-    .shape = {.code_words = 1, .reference_codes = 1, .query_codes = 1},
+    .shape = {.code_words = 1},
     .default_threshold = 6,
     .thumbnail_ns = 2500,
     .reduce_thumbnail = reduce_thumbnail,

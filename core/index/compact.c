@@ -1,4 +1,5 @@
 /* Rewrites one part without its removed references, or two neighbours as one. */
+#include "index/block.h"
 #include "index/part.h"
 
 #include <stdlib.h>
@@ -52,17 +53,14 @@ static size_t live_label_bytes(const lk_part *part) {
 
 static void copy_live(lk_part *target, const lk_part *source, const lk_shape *shape,
                       uint64_t *unpacked) {
-    size_t row_words = lk_row_words(shape);
+    size_t row_words = shape->code_words;
     size_t unpacked_block = SIZE_MAX;
     for (size_t slot = 0; (slot = lk_part_next_live(source, slot, source->count)) < source->count;
          slot++) {
         size_t block = slot / LK_LANES;
         bool sealed = slot < source->sealed_count;
         if (sealed && block != unpacked_block) {
-            for (size_t code = 0; code < shape->reference_codes; code++) {
-                lk_sheet_unpack(lk_part_sheet(source, shape, block, code), shape->code_words,
-                                unpacked + code * shape->code_words, row_words);
-            }
+            lk_block_unpack(lk_part_block(source, shape, block), shape, unpacked);
             unpacked_block = block;
         }
         const uint64_t *codes = (sealed ? unpacked : source->rows) + (slot % LK_LANES) * row_words;
@@ -80,7 +78,7 @@ static lk_part *rewrite(lk_part *const *sources, size_t count, size_t live_count
     size_t oldest = lk_part_next_live(sources[0], 0, sources[0]->count);
     lk_part *part =
         lk_part_create(shape, lk_part_position(sources[0], oldest), live_count, label_bytes);
-    uint64_t *unpacked = malloc(LK_LANES * lk_row_words(shape) * sizeof(uint64_t));
+    uint64_t *unpacked = malloc(LK_LANES * shape->code_words * sizeof(uint64_t));
     bool done = part != NULL && unpacked != NULL;
     for (size_t i = 0; done && i < count; i++) {
         copy_live(part, sources[i], shape, unpacked);

@@ -1,6 +1,6 @@
 /* Codes in order of age, in views that never change.
  *
- * Each reference has a position, which rises with age and is never altered; its codes; and a label
+ * Each reference has a position, which rises with age and is never altered; its code; and a label
  * of its owner's bytes, which a search does not touch until the codes have matched. One thread
  * changes an index. Any number may read the views that it hands out, and neither waits. */
 #ifndef LOOKALIKE_INDEX_INDEX_H
@@ -10,14 +10,11 @@
 
 #define LK_NEVER UINT64_MAX
 
-enum { LK_MAX_QUERY_CODES = 64 };
-
-/* The distance from a query to a reference is the least over all pairs of their codes. */
 typedef struct lk_shape {
     /* 1 for 64 bits, 4 for 256. */
     size_t code_words;
-    size_t reference_codes;
-    size_t query_codes;
+    /* Its codes have 4 words, and are searched by lk_view_sift, not by Hamming distance. */
+    bool sifted;
 } lk_shape;
 
 typedef struct lk_view lk_view;
@@ -60,7 +57,7 @@ bool lk_view_next(const lk_view *view, uint64_t position, lk_entry *entry);
 bool lk_view_visit(const lk_view *view, bool (*visit)(void *context, const lk_entry *entry),
                    void *context);
 
-/* Copies out the codes of the live reference at `position`. */
+/* Copies out the code of the live reference at `position`. */
 void lk_view_codes(const lk_view *view, uint64_t position, uint64_t *codes);
 
 /* No reference expires before this. It may be too early, until lk_index_expire has looked. */

@@ -1,5 +1,7 @@
 #include "index/part.h"
 
+#include "index/block.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,8 +13,7 @@ static size_t round_to_planes(size_t bytes) {
 static lk_segment *create_segment(const lk_shape *shape, uint64_t first_position, size_t capacity,
                                   size_t label_capacity) {
     size_t header_bytes = round_to_planes(sizeof(lk_segment));
-    size_t planes =
-        lk_blocks_for(capacity) * shape->reference_codes * lk_sheet_planes(shape->code_words);
+    size_t planes = lk_blocks_for(capacity) * lk_block_planes(shape);
     size_t column_bytes = (2 * capacity + 1) * sizeof(uint32_t);
     size_t size = header_bytes + planes * sizeof(lk_plane) + column_bytes + label_capacity;
     lk_segment *segment = aligned_alloc(sizeof(lk_plane), round_to_planes(size));
@@ -23,8 +24,8 @@ static lk_segment *create_segment(const lk_shape *shape, uint64_t first_position
     segment->first_position = first_position;
     segment->capacity = capacity;
     segment->label_capacity = label_capacity;
-    segment->sheets = (lk_plane *)((uint8_t *)segment + header_bytes);
-    segment->offsets = (uint32_t *)(segment->sheets + planes);
+    segment->sealed = (lk_plane *)((uint8_t *)segment + header_bytes);
+    segment->offsets = (uint32_t *)(segment->sealed + planes);
     segment->label_starts = segment->offsets + capacity;
     segment->labels = (uint8_t *)(segment->label_starts + capacity + 1);
     segment->label_starts[0] = 0;
@@ -34,7 +35,7 @@ static lk_segment *create_segment(const lk_shape *shape, uint64_t first_position
 /* The blocks that are in use, and the rows, are left for the caller to fill. */
 static lk_part *allocate_part(const lk_shape *shape, size_t blocks, bool open) {
     size_t bitmap_words = blocks * LK_PLANE_WORDS;
-    size_t words = 2 * (bitmap_words + blocks) + (open ? LK_LANES * lk_row_words(shape) : 0);
+    size_t words = 2 * (bitmap_words + blocks) + (open ? LK_LANES * shape->code_words : 0);
     lk_part *part = malloc(sizeof *part + words * sizeof(uint64_t));
     if (part == NULL) {
         return NULL;
@@ -91,7 +92,7 @@ static lk_part *copy_part(const lk_part *part, const lk_shape *shape, bool open)
     memcpy(copy->blocks, part->blocks, blocks * sizeof(lk_lifetime));
     if (open) {
         size_t row_count = part->count - part->sealed_count;
-        memcpy(copy->rows, part->rows, row_count * lk_row_words(shape) * sizeof(uint64_t));
+        memcpy(copy->rows, part->rows, row_count * shape->code_words * sizeof(uint64_t));
     }
     return copy;
 }
@@ -109,18 +110,14 @@ bool lk_part_unshare(lk_part **part, const lk_shape *shape) {
     return true;
 }
 
-lk_plane *lk_part_sheet(const lk_part *part, const lk_shape *shape, size_t block, size_t code) {
-    return part->segment->sheets +
-           (block * shape->reference_codes + code) * lk_sheet_planes(shape->code_words);
+lk_plane *lk_part_block(const lk_part *part, const lk_shape *shape, size_t block) {
+    return part->segment->sealed + block * lk_block_planes(shape);
 }
 
 /* Older versions go on reading these slots from their own copies of the rows. */
 static void seal_rows(lk_part *part, const lk_shape *shape, const uint64_t *rows) {
-    for (size_t code = 0; code < shape->reference_codes; code++) {
-        lk_sheet_pack(lk_part_sheet(part, shape, part->sealed_count / LK_LANES, code),
-                      shape->code_words, rows + code * shape->code_words, lk_row_words(shape),
-                      part->count - part->sealed_count);
-    }
+    lk_block_pack(lk_part_block(part, shape, part->sealed_count / LK_LANES), shape, rows,
+                  part->count - part->sealed_count);
     part->sealed_count = part->count;
 }
 
@@ -171,7 +168,7 @@ void lk_part_append(lk_part *part, const lk_shape *shape, const lk_entry *entry,
     bounds->due = lifetime.due < bounds->due ? lifetime.due : bounds->due;
     part->due = lifetime.due < part->due ? lifetime.due : part->due;
 
-    size_t row_words = lk_row_words(shape);
+    size_t row_words = shape->code_words;
     memcpy(part->rows + (slot % LK_LANES) * row_words, codes, row_words * sizeof(uint64_t));
     if (part->count % LK_LANES == 0) {
         seal_rows(part, shape, part->rows);

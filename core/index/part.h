@@ -18,8 +18,8 @@ typedef struct lk_segment {
     uint64_t first_position;
     size_t capacity;
     size_t label_capacity;
-    /* For each block of LK_LANES slots, a sheet for each of a reference's codes. */
-    lk_plane *sheets;
+    /* A sealed block for each LK_LANES slots. */
+    lk_plane *sealed;
     /* For each slot, its position less `first_position`. */
     uint32_t *offsets;
     /* A slot's label runs from its own start to the next slot's. */
@@ -33,7 +33,7 @@ typedef struct lk_part {
     lk_segment *segment;
     size_t count;
     size_t live_count;
-    /* The slots before this are in sheets, and the rest in `rows`. */
+    /* The slots before this are in sealed blocks, and the rest in `rows`. */
     size_t sealed_count;
     /* The least of the blocks' `due`. */
     uint64_t due;
@@ -57,10 +57,6 @@ struct lk_view {
     /* Oldest first. None is without slots, and only the last can be open. */
     lk_part *parts[];
 };
-
-static inline size_t lk_row_words(const lk_shape *shape) {
-    return shape->code_words * shape->reference_codes;
-}
 
 static inline size_t lk_blocks_for(size_t slots) {
     return (slots + LK_LANES - 1) / LK_LANES;
@@ -103,13 +99,12 @@ bool lk_part_has_room(const lk_part *part, uint64_t position, size_t label_size)
 void lk_part_append(lk_part *part, const lk_shape *shape, const lk_entry *entry,
                     const uint64_t *codes, lk_lifetime lifetime);
 
-/* Replaces `*part` by a closed copy, with its last rows in a sheet. */
+/* Replaces `*part` by a closed copy, with its last rows sealed. */
 bool lk_part_close(lk_part **part, const lk_shape *shape);
 
 void lk_part_remove(lk_part *part, size_t slot);
 
-/* The sheet of one block that holds each reference's `code`-th code. */
-lk_plane *lk_part_sheet(const lk_part *part, const lk_shape *shape, size_t block, size_t code);
+lk_plane *lk_part_block(const lk_part *part, const lk_shape *shape, size_t block);
 
 /* The first slot whose position is at least `position`, or `count`. */
 size_t lk_part_seek(const lk_part *part, uint64_t position);

@@ -1,23 +1,21 @@
 /* Walks a view in runs of blocks that fit the cache, and scores every query against a run before
- * it moves on. Positions are met in rising order, so a later reference must be strictly nearer to
- * displace an earlier one. */
-#include "index/nearest.h"
-#include "index/part.h"
+ * it moves on. */
+#include "index/block.h"
+#include "index/offer.h"
 #include "kernels/kernels.h"
 
 enum {
     RUN_BYTES = 24 * 1024,
     BRIEF_NS = 10000,
+    SIFT_NS = 2,
+    GROUP_QUERIES = 64,
     /* Up to this many, reading each lane's distance is quicker than finding the least. */
     FEW_LANES = 10,
 };
 
-/* One query's pass over a view. */
 typedef struct scan {
-    lk_query *query;
-    const lk_probe *probes;
-    /* A reference must be nearer than this to be kept. At 0 the query is finished. */
-    uint32_t ceiling;
+    lk_pass pass;
+    lk_probe probe;
 } scan;
 
 /* Where all the scans of a pass are. */
@@ -29,26 +27,10 @@ typedef struct place {
     size_t first_slot;
 } place;
 
-static void lower_ceiling(scan *scanning) {
-    const lk_query *query = scanning->query;
-    if (query->count == query->limit) {
-        scanning->ceiling = lk_neighbour_distance(query->nearest[0]);
-    }
-}
-
 static void offer(scan *scanning, const place *at, size_t slot, uint32_t distance) {
-    lk_query *query = scanning->query;
-    if (slot < at->first_slot || !lk_bit(at->part->live, slot)) {
-        return;
+    if (slot >= at->first_slot) {
+        lk_pass_offer(&scanning->pass, at->part, slot, distance);
     }
-    if (query->accept != NULL) {
-        lk_entry entry = lk_part_entry(at->part, slot);
-        if (!query->accept(query->context, &entry)) {
-            return;
-        }
-    }
-    lk_nearest_keep(query, lk_neighbour_of(distance, lk_part_position(at->part, slot)));
-    lower_ceiling(scanning);
 }
 
 /* Returns false, having done nothing, if there are more than a few. */
@@ -74,7 +56,7 @@ static bool offer_few(scan *scanning, const place *at, size_t block, const lk_pl
         for (size_t bit = 0; bit < LK_DISTANCE_PLANES; bit++) {
             distance |= (uint32_t)lk_bit(distances->planes[bit].words, found[i]) << bit;
         }
-        if (distance < scanning->ceiling) {
+        if (distance < scanning->pass.ceiling) {
             offer(scanning, at, block * LK_LANES + found[i], distance);
         }
     }
@@ -84,7 +66,7 @@ static bool offer_few(scan *scanning, const place *at, size_t block, const lk_pl
 /* Nearest first, so that a loose ceiling falls before most lanes have been looked at. */
 static void offer_block(scan *scanning, const place *at, size_t block, lk_plane *within,
                         const lk_distances *distances) {
-    if (at->part->blocks[block].stored_at < scanning->query->stored_since ||
+    if (at->part->blocks[block].stored_at < scanning->pass.query->stored_since ||
         offer_few(scanning, at, block, within, distances)) {
         return;
     }
@@ -92,15 +74,15 @@ static void offer_block(scan *scanning, const place *at, size_t block, lk_plane 
         within->words[word] &= at->part->live[block * LK_PLANE_WORDS + word];
     }
     lk_plane nearest;
-    for (uint32_t least = 0; least < scanning->ceiling;) {
+    for (uint32_t least = 0; least < scanning->pass.ceiling;) {
         uint32_t distance = at->kernels->take_nearest(distances, within, &nearest);
-        if (distance >= scanning->ceiling) {
+        if (distance >= scanning->pass.ceiling) {
             return;
         }
         least = distance + 1;
         for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
-            for (uint64_t lanes = nearest.words[word]; lanes != 0 && distance < scanning->ceiling;
-                 lanes &= lanes - 1) {
+            for (uint64_t lanes = nearest.words[word];
+                 lanes != 0 && distance < scanning->pass.ceiling; lanes &= lanes - 1) {
                 size_t lane = word * 64 + (size_t)__builtin_ctzll(lanes);
                 offer(scanning, at, block * LK_LANES + lane, distance);
             }
@@ -108,117 +90,31 @@ static void offer_block(scan *scanning, const place *at, size_t block, lk_plane 
     }
 }
 
-static void scan_blocks_of_one_code(scan *scanning, const place *at, size_t block, size_t end) {
+static void scan_blocks(scan *scanning, const place *at, size_t block, size_t end) {
     lk_plane within;
     lk_distances distances;
-    for (; block < end && scanning->ceiling > 0; block++) {
-        block += at->kernels->scan_sheets(at->part->segment->sheets + block * at->block_planes,
-                                          at->block_planes, end - block, scanning->probes,
-                                          scanning->ceiling - 1, &within, &distances);
+    for (; block < end && scanning->pass.ceiling > 0; block++) {
+        block += at->kernels->scan_sheets(at->part->segment->sealed + block * at->block_planes,
+                                          at->block_planes, end - block, &scanning->probe,
+                                          scanning->pass.ceiling - 1, &within, &distances);
         if (block < end) {
             offer_block(scanning, at, block, &within, &distances);
         }
     }
 }
 
-static void keep_lesser(lk_distances *least, const lk_distances *other) {
-    for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
-        uint64_t lesser = 0;
-        for (size_t bit = 0; bit < LK_DISTANCE_PLANES; bit++) {
-            uint64_t ours = least->planes[bit].words[word];
-            uint64_t differs = ours ^ other->planes[bit].words[word];
-            lesser = (differs & ours) | (~differs & lesser);
-        }
-        for (size_t bit = 0; bit < LK_DISTANCE_PLANES; bit++) {
-            uint64_t *ours = &least->planes[bit].words[word];
-            *ours ^= (*ours ^ other->planes[bit].words[word]) & lesser;
-        }
-    }
-}
-
-static void scan_block_of_many_codes(scan *scanning, const place *at, size_t block) {
-    bool found = false;
-    lk_plane any_within;
-    lk_distances least;
-    for (size_t code = 0; code < at->shape->reference_codes; code++) {
-        const lk_plane *sheet = lk_part_sheet(at->part, at->shape, block, code);
-        for (size_t probe = 0; probe < at->shape->query_codes; probe++) {
-            lk_plane within;
-            lk_distances distances;
-            if (at->kernels->scan_sheets(sheet, 0, 1, &scanning->probes[probe],
-                                         scanning->ceiling - 1, found ? &within : &any_within,
-                                         found ? &distances : &least) != 0) {
-                continue;
-            }
-            if (found) {
-                keep_lesser(&least, &distances);
-                for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
-                    any_within.words[word] |= within.words[word];
-                }
-            }
-            found = true;
-        }
-    }
-    if (found) {
-        offer_block(scanning, at, block, &any_within, &least);
-    }
-}
-
-static bool has_one_code(const lk_shape *shape) {
-    return shape->reference_codes == 1 && shape->query_codes == 1;
-}
-
-static void scan_blocks(scan *scanning, const place *at, size_t block, size_t end) {
-    if (has_one_code(at->shape)) {
-        scan_blocks_of_one_code(scanning, at, block, end);
-        return;
-    }
-    for (; block < end && scanning->ceiling > 0; block++) {
-        scan_block_of_many_codes(scanning, at, block);
-    }
-}
-
-/* Finds the first row from `row` on that is under the ceiling for one pair of codes. */
-static size_t next_row(const scan *scanning, const place *at, size_t row, size_t reference_code,
-                       size_t query_code, uint32_t *distance) {
-    size_t count = at->part->count - at->part->sealed_count;
-    size_t words = at->shape->code_words;
-    size_t stride = lk_row_words(at->shape);
-    if (row >= count || scanning->ceiling == 0) {
-        return LK_LANES;
-    }
-    row += at->kernels->scan_rows(at->part->rows + row * stride + reference_code * words, stride,
-                                  count - row, scanning->query->codes + query_code * words, words,
-                                  scanning->ceiling - 1, distance);
-    return row < count ? row : LK_LANES;
-}
-
 static void scan_rows(scan *scanning, const place *at) {
     size_t sealed = at->part->sealed_count;
-    size_t first = at->first_slot > sealed ? at->first_slot - sealed : 0;
-    uint32_t distance = 0;
-    if (has_one_code(at->shape)) {
-        for (size_t row = first; (row = next_row(scanning, at, row, 0, 0, &distance)) < LK_LANES;
-             row++) {
+    size_t count = at->part->count - sealed;
+    size_t words = at->shape->code_words;
+    size_t row = at->first_slot > sealed ? at->first_slot - sealed : 0;
+    for (; row < count && scanning->pass.ceiling > 0; row++) {
+        uint32_t distance = 0;
+        row += at->kernels->scan_rows(at->part->rows + row * words, words, count - row,
+                                      scanning->pass.query->codes, words,
+                                      scanning->pass.ceiling - 1, &distance);
+        if (row < count) {
             offer(scanning, at, sealed + row, distance);
-        }
-        return;
-    }
-    uint32_t least[LK_LANES];
-    for (size_t row = 0; row < LK_LANES; row++) {
-        least[row] = UINT32_MAX;
-    }
-    for (size_t code = 0; code < at->shape->reference_codes; code++) {
-        for (size_t probe = 0; probe < at->shape->query_codes; probe++) {
-            for (size_t row = first;
-                 (row = next_row(scanning, at, row, code, probe, &distance)) < LK_LANES; row++) {
-                least[row] = distance < least[row] ? distance : least[row];
-            }
-        }
-    }
-    for (size_t row = first; row < LK_LANES; row++) {
-        if (least[row] < scanning->ceiling) {
-            offer(scanning, at, sealed + row, least[row]);
         }
     }
 }
@@ -240,7 +136,7 @@ static void scan_part(scan *scans, size_t count, const place *at) {
 
 static uint64_t scan_ns(const lk_shape *shape, uint64_t references) {
     enum { WORDS_PER_NS = 12 };
-    return references * lk_row_words(shape) * shape->query_codes / WORDS_PER_NS;
+    return references * shape->code_words / WORDS_PER_NS;
 }
 
 static bool is_brief(const lk_view *view, uint64_t from, size_t queries) {
@@ -251,22 +147,14 @@ static bool is_brief(const lk_view *view, uint64_t from, size_t queries) {
 static void search_group(const lk_view *view, uint64_t from, lk_query *const *queries,
                          size_t count) {
     const lk_shape *shape = &view->shape;
-    uint32_t width = (uint32_t)shape->code_words * 64;
-    scan scans[LK_MAX_QUERY_CODES];
-    lk_probe probes[LK_MAX_QUERY_CODES];
+    scan scans[GROUP_QUERIES];
     for (size_t i = 0; i < count; i++) {
-        lk_query *query = queries[i];
-        lk_probe *own = &probes[i * shape->query_codes];
-        for (size_t code = 0; code < shape->query_codes; code++) {
-            lk_probe_init(&own[code], query->codes + code * shape->code_words, shape->code_words);
-        }
-        scans[i] = (scan){query, own, (query->radius < width ? query->radius : width) + 1};
-        lk_nearest_begin(query);
-        lower_ceiling(&scans[i]);
+        lk_probe_init(&scans[i].probe, queries[i]->codes, shape->code_words);
+        scans[i].pass = lk_pass_begin(queries[i], (uint32_t)shape->code_words * 64);
     }
     place at = {.kernels = is_brief(view, from, count) ? lk_kernels_brief() : lk_kernels_get(),
                 .shape = shape,
-                .block_planes = shape->reference_codes * lk_sheet_planes(shape->code_words)};
+                .block_planes = lk_block_planes(shape)};
     for (size_t i = lk_view_seek(view, from); i < view->part_count; i++) {
         at.part = view->parts[i];
         at.first_slot = lk_part_seek(at.part, from);
@@ -280,12 +168,13 @@ static void search_group(const lk_view *view, uint64_t from, lk_query *const *qu
 }
 
 void lk_view_search(const lk_view *view, uint64_t from, lk_query *const *queries, size_t count) {
-    size_t group = LK_MAX_QUERY_CODES / view->shape.query_codes;
+    size_t group = GROUP_QUERIES;
     for (size_t done = 0; from < view->end && done < count; done += group) {
         search_group(view, from, queries + done, count - done < group ? count - done : group);
     }
 }
 
 uint64_t lk_view_search_ns(const lk_view *view) {
-    return scan_ns(&view->shape, view->live_count);
+    return view->shape.sifted ? view->live_count * SIFT_NS
+                              : scan_ns(&view->shape, view->live_count);
 }

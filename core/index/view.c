@@ -1,3 +1,4 @@
+#include "index/block.h"
 #include "index/part.h"
 
 #include <stdlib.h>
@@ -96,12 +97,9 @@ void lk_view_codes(const lk_view *view, uint64_t position, uint64_t *codes) {
     const lk_part *part = view->parts[lk_view_seek(view, position)];
     size_t slot = lk_part_seek(part, position);
     if (slot >= part->sealed_count) {
-        size_t row_words = lk_row_words(shape);
+        size_t row_words = shape->code_words;
         memcpy(codes, part->rows + (slot % LK_LANES) * row_words, row_words * sizeof(uint64_t));
         return;
     }
-    for (size_t code = 0; code < shape->reference_codes; code++) {
-        lk_sheet_read(lk_part_sheet(part, shape, slot / LK_LANES, code), shape->code_words,
-                      slot % LK_LANES, codes + code * shape->code_words);
-    }
+    lk_block_read(lk_part_block(part, shape, slot / LK_LANES), shape, slot % LK_LANES, codes);
 }

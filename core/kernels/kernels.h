@@ -3,6 +3,7 @@
 #ifndef LOOKALIKE_KERNELS_KERNELS_H
 #define LOOKALIKE_KERNELS_KERNELS_H
 
+#include "kernels/map.h"
 #include "kernels/rows.h"
 #include "kernels/sheet.h"
 
@@ -46,6 +47,29 @@ typedef struct lk_kernels {
 
     /* The quality of 64 x 64 samples. */
     uint32_t (*pdq_quality)(const float *samples);
+
+    /* A matrix product, each sum in rising order. `rows` is a multiple of 4, `columns` of 16. */
+    void (*multiply)(const float *left, size_t left_stride, size_t rows, size_t depth,
+                     const float *right, size_t columns, float *product);
+
+    /* For each cell, the weighted mean of d / (|d| + softness) over its differences d from those
+     * around it. */
+    void (*contrast)(const lk_map *means, float softness, lk_map *contrasts);
+
+    /* Bit i is set if the i-th of 64 values is above `level`. */
+    uint64_t (*mark_above)(const float *values, float level);
+
+    /* Samples the map where `affine` takes each cell, and marks with 1 those that fall inside. */
+    void (*warp)(const lk_padded_map *map, const lk_affine *affine, lk_map *samples,
+                 lk_map *inside);
+
+    /* Lists the lanes, from `from` up to `end`, whose first words the gate lets through, and
+     * returns how many. `next` is the block to fetch meanwhile. */
+    size_t (*pass_gate)(const lk_columns *block, const lk_columns *next, size_t from, size_t end,
+                        const lk_gate *gate, uint16_t *lanes);
+
+    /* The weight of the code's bits that differ from these two words. */
+    uint32_t (*weigh_differences)(const lk_weighted_code *code, const uint64_t *bits);
 
     /* Looks through `count` sheets, `stride` planes apart, for the first that has a lane at most
      * `bound` bits from the probe. Returns its number, with those lanes in `within` and the

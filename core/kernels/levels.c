@@ -64,6 +64,7 @@ static void use_level(lk_kernels *kernels, lk_level level) {
 #if defined(LK_BUILD_X86)
     case LK_LEVEL_AVX2:
         lk_use_hash_avx2(kernels);
+        lk_use_map_avx2(kernels);
         lk_use_rows_avx2(kernels);
         lk_use_search_avx2(kernels);
         break;
@@ -80,6 +81,7 @@ static void use_level(lk_kernels *kernels, lk_level level) {
 #endif
     default:
         lk_use_hash_plain(kernels);
+        lk_use_map_plain(kernels);
         lk_use_rows_plain(kernels);
         lk_use_search_plain(kernels);
         break;

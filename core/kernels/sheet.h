@@ -25,6 +25,13 @@ typedef struct lk_distances {
     lk_plane planes[LK_DISTANCE_PLANES];
 } lk_distances;
 
+/* The other form of a block, for codes that are sifted. Most are turned away by their first word,
+ * so those lie together. */
+typedef struct lk_columns {
+    uint64_t first[LK_LANES];
+    uint64_t rest[LK_LANES][LK_MAX_CODE_WORDS - 1];
+} lk_columns;
+
 /* A query code, prepared for scanning sheets. Only the kernels look inside. */
 typedef struct lk_probe {
     /* In bytes from the start of a sheet: the planes where the query has its rarer bit value, then

@@ -165,19 +165,11 @@ typedef struct query {
 
 static uint32_t distance_to(const lk_shape *shape, const uint64_t *codes,
                             const lk_model_reference *held) {
-    uint32_t least = UINT32_MAX;
-    size_t words = shape->code_words;
-    for (size_t left = 0; left < shape->query_codes * words; left += words) {
-        for (size_t right = 0; right < shape->reference_codes * words; right += words) {
-            uint32_t distance = 0;
-            for (size_t i = 0; i < words; i++) {
-                distance +=
-                    (uint32_t)__builtin_popcountll(codes[left + i] ^ held->signature[right + i]);
-            }
-            least = distance < least ? distance : least;
-        }
+    uint32_t distance = 0;
+    for (size_t i = 0; i < shape->code_words; i++) {
+        distance += (uint32_t)__builtin_popcountll(codes[i] ^ held->signature[i]);
     }
-    return least;
+    return distance;
 }
 
 static bool is_identical(const query *asked, const lk_model_reference *held) {
@@ -251,9 +243,7 @@ static lk_result score(lk_model *model, lk_model_collection *collection,
         .featureless = result.quality < LEAST_QUALITY && !request->exact,
     };
     memcpy(asked.codes, signature, sizeof signature);
-    if (algorithm->query_codes != NULL) {
-        algorithm->query_codes(signature, asked.codes);
-    }
+
     const lk_model_reference *held = request->remember ? find_id(collection, request->id) : NULL;
     if (held != NULL) {
         return retry(&asked, held, result);

@@ -1,10 +1,8 @@
-/* Stands in for LK_ALGORITHM_ROBUST, with every feature that pHash lacks: 256-bit codes, several
- * of them on both sides, and signature words that are not reference codes. */
+/* Takes the place of LK_ALGORITHM_ROBUST, so that the model can check, by plain Hamming distance,
+ * 256-bit codes and signature words that are not part of the code. */
 #include "hash/algorithm.h"
 
 #include <lookalike/hash.h>
-
-#include <string.h>
 
 enum { CODE_WORDS = 4, SIGNATURE_WORDS = 3 * CODE_WORDS + 1 };
 
@@ -19,14 +17,6 @@ static void reduce_thumbnail(const uint8_t *pixels, uint64_t *signature) {
     }
 }
 
-/* The first reference code, the complement of the second, and a code that no reference has. */
-static void query_codes(const uint64_t *signature, uint64_t *codes) {
-    memcpy(codes, signature, sizeof *codes * 3 * CODE_WORDS);
-    for (size_t i = 0; i < CODE_WORDS; i++) {
-        codes[CODE_WORDS + i] = ~codes[CODE_WORDS + i];
-    }
-}
-
 static double pair_chance(uint32_t threshold) {
     (void)threshold;
     return 0;
@@ -37,11 +27,11 @@ static const lk_algorithm wide_algorithm = {
     .name = "wide",
     .version = 7,
     .signature_words = SIGNATURE_WORDS,
-    .shape = {.code_words = CODE_WORDS, .reference_codes = 2, .query_codes = 3},
+    .shape = {.code_words = CODE_WORDS},
     .default_threshold = 9,
     .thumbnail_ns = 2000,
     .reduce_thumbnail = reduce_thumbnail,
-    .query_codes = query_codes,
+
     .pair_chance = pair_chance,
 };
 

@@ -1,9 +1,11 @@
 #include "index/tests/model.h"
 
+#include "index/sift.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_QUERIES = 80, MOST_NEAREST = 1000 };
+enum { MOST_QUERIES = 80, MOST_NEAREST = 1000, MOST_PICKED = 6 };
 
 uint64_t next_random(uint64_t *seed) {
     uint64_t mixed = *seed += UINT64_C(0x9e3779b97f4a7c15);
@@ -12,17 +14,15 @@ uint64_t next_random(uint64_t *seed) {
     return mixed ^ mixed >> 31;
 }
 
-void random_codes(uint64_t *seed, size_t code_words, size_t count, uint64_t *codes) {
-    for (uint64_t *code = codes; code < codes + count * code_words; code += code_words) {
-        uint64_t cluster = next_random(seed) % 24;
-        uint64_t centre = cluster < 12 ? cluster : next_random(seed);
-        for (size_t word = 0; word < code_words; word++) {
-            code[word] = cluster == 0 ? 0 : cluster == 1 ? UINT64_MAX : next_random(&centre);
-        }
-        for (uint64_t flips = next_random(seed) % 6; flips > 0; flips--) {
-            uint64_t bit = next_random(seed) % (code_words * 64);
-            code[bit / 64] ^= UINT64_C(1) << bit % 64;
-        }
+void random_code(uint64_t *seed, size_t code_words, uint64_t *code) {
+    uint64_t cluster = next_random(seed) % 24;
+    uint64_t centre = cluster < 12 ? cluster : next_random(seed);
+    for (size_t word = 0; word < code_words; word++) {
+        code[word] = cluster == 0 ? 0 : cluster == 1 ? UINT64_MAX : next_random(&centre);
+    }
+    for (uint64_t flips = next_random(seed) % 6; flips > 0; flips--) {
+        uint64_t bit = next_random(seed) % (code_words * 64);
+        code[bit / 64] ^= UINT64_C(1) << bit % 64;
     }
 }
 
@@ -64,7 +64,7 @@ static bool holds_reference(const lk_view *view, const model *expected,
         return false;
     }
     lk_view_codes(view, reference->position, codes);
-    size_t words = expected->shape.code_words * expected->shape.reference_codes;
+    size_t words = expected->shape.code_words;
     return next.position == reference->position && found.marked == reference->marked &&
            lk_bytes_equal(found.label, label_of(reference, label)) &&
            memcmp(codes, reference->codes, words * sizeof *codes) == 0 &&
@@ -89,17 +89,37 @@ bool holds_the_same(const lk_view *view, const model *expected) {
 
 static uint32_t distance_between(const lk_shape *shape, const uint64_t *query,
                                  const uint64_t *reference) {
-    uint32_t least = UINT32_MAX;
-    for (size_t pair = 0; pair < shape->query_codes * shape->reference_codes; pair++) {
-        const uint64_t *left = query + pair % shape->query_codes * shape->code_words;
-        const uint64_t *right = reference + pair / shape->query_codes * shape->code_words;
-        uint32_t distance = 0;
-        for (size_t word = 0; word < shape->code_words; word++) {
-            distance += (uint32_t)__builtin_popcountll(left[word] ^ right[word]);
-        }
-        least = distance < least ? distance : least;
+    uint32_t distance = 0;
+    for (size_t word = 0; word < shape->code_words; word++) {
+        distance += (uint32_t)__builtin_popcountll(query[word] ^ reference[word]);
     }
-    return least;
+    return shape->sifted && distance > MOST_PICKED ? LK_UNRANKED : distance;
+}
+
+static size_t pick_near(const void *code, const lk_columns *block, const lk_columns *next,
+                        size_t from, size_t end, lk_pick *picks) {
+    (void)next;
+    size_t count = 0;
+    for (size_t lane = from; lane < end; lane++) {
+        const uint64_t *rest = block->rest[lane];
+        uint64_t row[] = {block->first[lane], rest[0], rest[1], rest[2]};
+        uint32_t rank = distance_between(&(lk_shape){4, true}, code, row);
+        if (rank != LK_UNRANKED) {
+            picks[count++] = (lk_pick){(uint16_t)lane, (uint16_t)rank};
+        }
+    }
+    return count;
+}
+
+void search_any(const lk_view *view, const lk_shape *shape, uint64_t from, lk_query *const *queries,
+                size_t count) {
+    if (!shape->sifted) {
+        lk_view_search(view, from, queries, count);
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        lk_view_sift(view, from, queries[i], pick_near, queries[i]->codes);
+    }
 }
 
 /* The time that a reference was stored is its position. */
@@ -140,10 +160,10 @@ bool finds_the_same(const lk_view *view, const model *expected, uint64_t *seed, 
     static const uint32_t RADII[] = {0, 1, 3, 6, 26, 110, 256, UINT32_MAX, UINT32_MAX};
     uint64_t codes[MOST_QUERIES][MOST_WORDS];
     lk_query queries[MOST_QUERIES];
-    lk_query *pointers[MOST_QUERIES];
+    lk_query *pointers[MOST_QUERIES] = {0};
     lk_neighbour *nearest = malloc(count * MOST_NEAREST * sizeof *nearest);
     for (size_t i = 0; i < count; i++) {
-        random_codes(seed, expected->shape.code_words, expected->shape.query_codes, codes[i]);
+        random_code(seed, expected->shape.code_words, codes[i]);
         queries[i] = (lk_query){.codes = codes[i], .nearest = nearest + i * MOST_NEAREST};
         queries[i].radius = RADII[next_random(seed) % 9];
         queries[i].limit = LIMITS[next_random(seed) % 8];
@@ -158,7 +178,7 @@ bool finds_the_same(const lk_view *view, const model *expected, uint64_t *seed, 
     uint64_t from = expected->count > 0 && next_random(seed) % 3 == 0
                         ? expected->references[next_random(seed) % expected->count].position
                         : 0;
-    lk_view_search(view, from, pointers, count);
+    search_any(view, &expected->shape, from, pointers, count);
     bool right = true;
     for (size_t i = 0; i < count; i++) {
         right = right && is_right(&queries[i], expected, from);

@@ -4,7 +4,7 @@
 
 #include "index/search.h"
 
-enum { MOST_WORDS = 16, MOST_LABEL_BYTES = 300 };
+enum { MOST_WORDS = 4, MOST_LABEL_BYTES = 300 };
 
 typedef struct model_reference {
     uint64_t position;
@@ -23,7 +23,11 @@ typedef struct model {
 uint64_t next_random(uint64_t *seed);
 
 /* Codes lie in a few clusters, so that ties and near matches are common. */
-void random_codes(uint64_t *seed, size_t code_words, size_t count, uint64_t *codes);
+void random_code(uint64_t *seed, size_t code_words, uint64_t *code);
+
+/* A sifted shape is searched with a sieve that picks near codes, and ranks them by distance. */
+void search_any(const lk_view *view, const lk_shape *shape, uint64_t from, lk_query *const *queries,
+                size_t count);
 
 /* A label holds the time when its reference is due, and a filling whose length varies. */
 lk_bytes label_of(const model_reference *reference, uint8_t *space);

@@ -8,10 +8,9 @@
 
 #include <cmocka.h>
 
-static const lk_shape ONE_SHORT_CODE = {1, 1, 1};
-static const lk_shape ONE_LONG_CODE = {4, 1, 1};
-static const lk_shape MANY_SHORT_CODES = {1, 2, 3};
-static const lk_shape MANY_LONG_CODES = {4, 3, 4};
+static const lk_shape SHORT_CODES = {1, false};
+static const lk_shape LONG_CODES = {4, false};
+static const lk_shape SIFTED_CODES = {4, true};
 
 /* An index and its model, changed together. */
 typedef struct pair {
@@ -49,8 +48,7 @@ static void append(pair *both, size_t count) {
         model_reference *added = &both->model.references[both->model.count++];
         *added = (model_reference){.position = lk_view_end(both->index) + gap, .live = true};
         added->due = below(both, 4) == 0 ? both->now + below(both, 20) : LK_NEVER;
-        random_codes(&both->seed, both->model.shape.code_words, both->model.shape.reference_codes,
-                     added->codes);
+        random_code(&both->seed, both->model.shape.code_words, added->codes);
         uint8_t label[MOST_LABEL_BYTES];
         assert_true(lk_index_append(&both->index, added->position, added->codes,
                                     label_of(added, label),
@@ -149,7 +147,7 @@ static void test_random_changes(void **state) {
 static void test_search_carries_on_in_a_later_view(void **state) {
     pair both = create_pair(*(const lk_shape *)*state, 4000, 2);
     uint64_t codes[MOST_WORDS];
-    random_codes(&both.seed, both.model.shape.code_words, both.model.shape.query_codes, codes);
+    random_code(&both.seed, both.model.shape.code_words, codes);
     lk_neighbour in_steps[20];
     lk_neighbour at_once[20];
     lk_query *stepwise =
@@ -157,10 +155,10 @@ static void test_search_carries_on_in_a_later_view(void **state) {
     while (both.model.count < both.capacity) {
         uint64_t from = lk_view_end(both.index);
         append(&both, 1 + below(&both, both.model.count + 2));
-        lk_view_search(both.index, from, &stepwise, 1);
+        search_any(both.index, &both.model.shape, from, &stepwise, 1);
         lk_query *whole =
             &(lk_query){.codes = codes, .radius = 256, .limit = 20, .nearest = at_once};
-        lk_view_search(both.index, 0, &whole, 1);
+        search_any(both.index, &both.model.shape, 0, &whole, 1);
         assert_int_equal(stepwise->count, whole->count);
         assert_memory_equal(in_steps, at_once, whole->count * sizeof *at_once);
     }
@@ -178,11 +176,11 @@ static size_t slots_held(const lk_view *view) {
 static void test_full_segments_and_their_compaction(void **state) {
     (void)state;
     enum { COUNT = 3 * LK_SEGMENT_REFERENCES + 77 };
-    pair both = create_pair(ONE_SHORT_CODE, COUNT, 3);
+    pair both = create_pair(SHORT_CODES, COUNT, 3);
     for (size_t i = 0; i < COUNT; i++) {
         model_reference *added = &both.model.references[both.model.count++];
         *added = (model_reference){.position = i, .due = LK_NEVER, .live = true};
-        random_codes(&both.seed, 1, 1, added->codes);
+        random_code(&both.seed, 1, added->codes);
         uint8_t label[MOST_LABEL_BYTES];
         assert_true(lk_index_append(&both.index, i, added->codes, label_of(added, label),
                                     (lk_lifetime){i, LK_NEVER}));
@@ -259,14 +257,14 @@ static void test_searches_while_it_changes(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        FOR_SHAPE(test_random_changes, ONE_SHORT_CODE),
-        FOR_SHAPE(test_random_changes, ONE_LONG_CODE),
-        FOR_SHAPE(test_random_changes, MANY_SHORT_CODES),
-        FOR_SHAPE(test_random_changes, MANY_LONG_CODES),
-        FOR_SHAPE(test_search_carries_on_in_a_later_view, ONE_SHORT_CODE),
-        FOR_SHAPE(test_search_carries_on_in_a_later_view, MANY_LONG_CODES),
-        FOR_SHAPE(test_searches_while_it_changes, ONE_SHORT_CODE),
-        FOR_SHAPE(test_searches_while_it_changes, MANY_LONG_CODES),
+        FOR_SHAPE(test_random_changes, SHORT_CODES),
+        FOR_SHAPE(test_random_changes, LONG_CODES),
+
+        FOR_SHAPE(test_random_changes, SIFTED_CODES),
+        FOR_SHAPE(test_search_carries_on_in_a_later_view, SHORT_CODES),
+        FOR_SHAPE(test_search_carries_on_in_a_later_view, SIFTED_CODES),
+        FOR_SHAPE(test_searches_while_it_changes, SHORT_CODES),
+        FOR_SHAPE(test_searches_while_it_changes, SIFTED_CODES),
         cmocka_unit_test(test_full_segments_and_their_compaction),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

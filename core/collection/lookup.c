@@ -1,0 +1,121 @@
+#include "collection/lookup.h"
+
+#include "index/sift.h"
+
+#include <lookalike/engine.h>
+
+enum { LEAST_CANDIDATES = 16, FARTHEST = 64 * LK_MAX_CODE_WORDS };
+
+/* Even, so that the differences fill whole words. */
+static size_t candidates_for(size_t limit) {
+    return 2 * limit > LEAST_CANDIDATES ? 2 * limit : LEAST_CANDIDATES;
+}
+
+size_t lk_lookup_bytes(const lk_algorithm *algorithm, size_t limit) {
+    return algorithm->matcher == NULL
+               ? limit * sizeof(lk_neighbour)
+               : algorithm->matcher->prepared_bytes +
+                     candidates_for(limit) * (2 * sizeof(lk_neighbour) + sizeof(uint32_t));
+}
+
+void lk_lookup_begin(lk_lookup *lookup, const lk_algorithm *algorithm, const uint64_t *signature,
+                     size_t limit, void *space) {
+    *lookup = (lk_lookup){.nearest = space,
+                          .query = {.codes = signature, .limit = limit, .nearest = space},
+                          .limit = limit,
+                          .matcher = algorithm->matcher};
+    if (lookup->matcher != NULL) {
+        size_t candidates = candidates_for(limit);
+        lookup->query.limit = candidates;
+        lookup->compared = lookup->query.nearest + candidates;
+        lookup->nearest = lookup->compared;
+        lookup->differences = (uint32_t *)(lookup->compared + candidates);
+        lookup->prepared = lookup->differences + candidates;
+        lookup->matcher->prepare(signature, lookup->prepared);
+    }
+}
+
+void lk_lookup_set_radius(lk_lookup *lookup, uint32_t radius) {
+    /* Only the same signature is at distance 0, and its rank is 0 too. */
+    bool any_rank = lookup->matcher != NULL && radius > 0 && radius < FARTHEST;
+    lookup->radius = radius;
+    lookup->query.radius = any_rank ? LK_UNRANKED - 1 : radius;
+}
+
+static bool lists(const lk_neighbour *neighbours, size_t count, uint64_t position) {
+    for (size_t i = 0; i < count; i++) {
+        if (lk_neighbour_position(neighbours[i]) == position) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void forget_displaced(lk_lookup *lookup) {
+    const lk_query *query = &lookup->query;
+    size_t kept = 0;
+    for (size_t i = 0; i < lookup->compared_count; i++) {
+        lookup->compared[kept] = lookup->compared[i];
+        lookup->differences[kept] = lookup->differences[i];
+        kept += lists(query->nearest, query->count, lk_neighbour_position(lookup->compared[i]));
+    }
+    lookup->compared_count = kept;
+}
+
+static lk_likeness compare(const lk_lookup *lookup, const lk_reader *reader,
+                           lk_neighbour candidate) {
+    if (lk_neighbour_distance(candidate) == LK_UNRANKED) {
+        return (lk_likeness){FARTHEST, 0};
+    }
+    lk_entry entry;
+    uint64_t signature[LK_MAX_SIGNATURE_WORDS];
+    lk_view_find(reader->state->view, lk_neighbour_position(candidate), &entry);
+    lk_reader_signature(reader, &entry, signature);
+    return lookup->matcher->compare(lookup->prepared, signature);
+}
+
+static void insert(lk_lookup *lookup, uint64_t position, lk_likeness likeness) {
+    lk_neighbour neighbour = lk_neighbour_of(likeness.distance, position);
+    size_t at = lookup->compared_count++;
+    for (; at > 0 && lookup->compared[at - 1] > neighbour; at--) {
+        lookup->compared[at] = lookup->compared[at - 1];
+        lookup->differences[at] = lookup->differences[at - 1];
+    }
+    lookup->compared[at] = neighbour;
+    lookup->differences[at] = likeness.differences;
+}
+
+static void sift_and_compare(lk_lookup *lookup, const lk_reader *reader, uint64_t from) {
+    lk_query *query = &lookup->query;
+    lookup->matcher->sift(lookup->prepared, reader->state->view, from, query);
+    forget_displaced(lookup);
+    for (size_t i = 0; i < query->count; i++) {
+        uint64_t position = lk_neighbour_position(query->nearest[i]);
+        if (!lists(lookup->compared, lookup->compared_count, position)) {
+            insert(lookup, position, compare(lookup, reader, query->nearest[i]));
+        }
+    }
+    size_t count = lookup->compared_count < lookup->limit ? lookup->compared_count : lookup->limit;
+    while (count > 0 && lk_neighbour_distance(lookup->compared[count - 1]) > lookup->radius) {
+        count--;
+    }
+    lookup->count = count;
+}
+
+void lk_lookups_search(const lk_reader *reader, uint64_t from, lk_lookup *const *lookups,
+                       size_t count) {
+    if (count == 0 || reader->collection->algorithm->matcher != NULL) {
+        for (size_t i = 0; i < count; i++) {
+            sift_and_compare(lookups[i], reader, from);
+        }
+        return;
+    }
+    lk_query *queries[LK_MAX_BATCH];
+    for (size_t i = 0; i < count; i++) {
+        queries[i] = &lookups[i]->query;
+    }
+    lk_view_search(reader->state->view, from, queries, count);
+    for (size_t i = 0; i < count; i++) {
+        lookups[i]->count = queries[i]->count;
+    }
+}

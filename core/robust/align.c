@@ -1,0 +1,178 @@
+/* Gauss-Newton steps on the six numbers of the affine map. Cells that differ greatly count little,
+ * so a caption does not pull the rest out of line. */
+#include "robust/align.h"
+
+#include "kernels/kernels.h"
+
+#include <math.h>
+#include <stddef.h>
+
+enum { MOST_STEPS = 5, UNKNOWNS = 6, LAST = LK_MAP_SIDE - 1 };
+
+static const float CENTRE = LAST / 2.0F;
+
+static int clamp_cell(int cell) {
+    return cell < 0 ? 0 : cell > LAST ? LAST : cell;
+}
+
+/* How much of each neighbour a cell takes in, to lose the detail that the coarser map cannot hold.
+ */
+static float blur_for(float scale) {
+    float share = 0.1F * (scale * scale - 1);
+    return share < 0 ? 0 : share > 0.33F ? 0.33F : share;
+}
+
+static void blur_and_pad(const lk_map *map, const lk_affine *affine, lk_padded_map *padded) {
+    float across = blur_for(affine->x[0]);
+    float down = blur_for(affine->y[1]);
+    for (int y = 0; y < LK_PADDED_SIDE; y++) {
+        int row = clamp_cell(y - LK_MAP_MARGIN);
+        const float *above = map->cells[clamp_cell(row - 1)];
+        const float *below = map->cells[clamp_cell(row + 1)];
+        float line[LK_MAP_SIDE + 2];
+        for (size_t x = 0; x < LK_MAP_SIDE; x++) {
+            line[x + 1] = (1 - 2 * down) * map->cells[row][x] + down * (above[x] + below[x]);
+        }
+        line[0] = line[1];
+        line[LK_MAP_SIDE + 1] = line[LK_MAP_SIDE];
+        float *cells = padded->cells[y] + LK_MAP_MARGIN;
+        for (size_t x = 0; x < LK_MAP_SIDE; x++) {
+            cells[x] = (1 - 2 * across) * line[x + 1] + across * (line[x] + line[x + 2]);
+        }
+        for (int x = 1; x <= LK_MAP_MARGIN; x++) {
+            cells[-x] = cells[0];
+            cells[LAST + x] = cells[LAST];
+        }
+    }
+}
+
+/* Weighted products of the slopes across and down and of the error; then two plain sums. */
+enum { ACROSS_ACROSS, ACROSS_DOWN, DOWN_DOWN, ACROSS_ERROR, DOWN_ERROR, PRODUCTS };
+
+/* For each column, each product's sum times y^0, y^1 and y^2. */
+typedef struct moments {
+    float sums[PRODUCTS][3][LK_MAP_SIDE];
+    float errors[LK_MAP_SIDE];
+    float energies[LK_MAP_SIDE];
+} moments;
+
+static void add_row(const lk_map *fixed, const lk_overlay *overlay, size_t y,
+                    moments *restrict found) {
+    const float(*ours)[LK_MAP_SIDE] = fixed->cells;
+    const float(*theirs)[LK_MAP_SIDE] = overlay->samples.cells;
+    float products[PRODUCTS][LK_MAP_SIDE] = {0};
+    for (size_t x = 1; x < LAST; x++) {
+        float across = (ours[y][x + 1] - ours[y][x - 1] + theirs[y][x + 1] - theirs[y][x - 1]) / 4;
+        float down = (ours[y + 1][x] - ours[y - 1][x] + theirs[y + 1][x] - theirs[y - 1][x]) / 4;
+        float error = ours[y][x] - theirs[y][x];
+        float inside = overlay->inside.cells[y][x];
+        float weight = inside * 4 / (4 + error * error);
+        products[ACROSS_ACROSS][x] = weight * across * across;
+        products[ACROSS_DOWN][x] = weight * across * down;
+        products[DOWN_DOWN][x] = weight * down * down;
+        products[ACROSS_ERROR][x] = weight * across * error;
+        products[DOWN_ERROR][x] = weight * down * error;
+        found->errors[x] += inside * error * error;
+        found->energies[x] += inside * (ours[y][x] * ours[y][x] + theirs[y][x] * theirs[y][x]);
+    }
+    float place = (float)y - CENTRE;
+    for (size_t product = 0; product < PRODUCTS; product++) {
+        for (size_t x = 0; x < LK_MAP_SIDE; x++) {
+            found->sums[product][0][x] += products[product][x];
+            found->sums[product][1][x] += products[product][x] * place;
+            found->sums[product][2][x] += products[product][x] * (place * place);
+        }
+    }
+}
+
+/* The sum of a product times two of (x, y, 1), which are numbered 0 to 2. */
+static double moment(const moments *found, size_t product, size_t first, size_t second) {
+    const float *columns = found->sums[product][(first == 1) + (second == 1)];
+    float sum = 0;
+    for (size_t x = 0; x < LK_MAP_SIDE; x++) {
+        float place = (float)x - CENTRE;
+        sum += columns[x] * ((first == 0 ? place : 1) * (second == 0 ? place : 1));
+    }
+    return sum;
+}
+
+static bool is_hopeless(const moments *found, int steps) {
+    float error = 0;
+    float energy = 0;
+    for (size_t x = 0; x < LK_MAP_SIDE; x++) {
+        error += found->errors[x];
+        energy += found->energies[x];
+    }
+    return error > (steps == 0 ? 0.7F : 0.5F) * energy;
+}
+
+/* The damping keeps the equations positive definite, so they need no pivots. */
+static void solve(const moments *found, float step[UNKNOWNS]) {
+    double rows[UNKNOWNS][UNKNOWNS + 1];
+    for (size_t i = 0; i < UNKNOWNS; i++) {
+        for (size_t j = 0; j <= i; j++) {
+            rows[i][j] = rows[j][i] = moment(found, ACROSS_ACROSS + i / 3 + j / 3, i % 3, j % 3);
+        }
+        rows[i][i] += i % 3 == 2 ? 5 : 500;
+        rows[i][UNKNOWNS] = moment(found, ACROSS_ERROR + i / 3, i % 3, 2);
+    }
+    for (size_t i = 0; i < UNKNOWNS; i++) {
+        for (size_t j = 0; j < UNKNOWNS; j++) {
+            double factor = j != i ? rows[j][i] / rows[i][i] : 0;
+            for (size_t k = i; k <= UNKNOWNS; k++) {
+                rows[j][k] -= factor * rows[i][k];
+            }
+        }
+    }
+    for (size_t i = 0; i < UNKNOWNS; i++) {
+        step[i] = (float)(rows[i][UNKNOWNS] / rows[i][i]);
+    }
+}
+
+static void apply(const float step[UNKNOWNS], float row[3]) {
+    float across = row[0];
+    float down = row[1];
+    for (size_t i = 0; i < 3; i++) {
+        row[i] += across * step[i] + down * step[3 + i];
+    }
+}
+
+static bool is_plausible(float scale, float shear, float shift) {
+    return scale > 0.25F && scale < 4 && fabsf(shear) < 0.25F * scale &&
+           fabsf(shift) < LK_MAP_SIDE * scale;
+}
+
+/* About how far a typical cell moves. */
+static float length_of(const float step[UNKNOWNS]) {
+    return (fabsf(step[0]) + fabsf(step[1]) + fabsf(step[3]) + fabsf(step[4])) * LK_MAP_SIDE / 4 +
+           fabsf(step[2]) + fabsf(step[5]);
+}
+
+bool lk_align(const lk_map *fixed, const lk_map *moving, lk_affine *affine, lk_overlay *overlay) {
+    const lk_kernels *kernels = lk_kernels_brief();
+    lk_padded_map padded;
+    blur_and_pad(moving, affine, &padded);
+    kernels->warp(&padded, affine, &overlay->samples, &overlay->inside);
+    for (int steps = 0; steps < MOST_STEPS; steps++) {
+        moments found = {0};
+        for (size_t y = 1; y < LAST; y++) {
+            add_row(fixed, overlay, y, &found);
+        }
+        if (is_hopeless(&found, steps)) {
+            break;
+        }
+        float step[UNKNOWNS];
+        solve(&found, step);
+        if (length_of(step) < 0.04F) {
+            break;
+        }
+        apply(step, affine->x);
+        apply(step, affine->y);
+        if (!is_plausible(affine->x[0], affine->x[1], affine->x[2]) ||
+            !is_plausible(affine->y[1], affine->y[0], affine->y[2])) {
+            return false;
+        }
+        kernels->warp(&padded, affine, &overlay->samples, &overlay->inside);
+    }
+    return true;
+}

@@ -1,0 +1,154 @@
+/* Compares two signatures: aligns their maps from the best guess, and says what the edit was. */
+#include "kernels/ones.h"
+#include "robust/align.h"
+#include "robust/query.h"
+
+#include <math.h>
+#include <string.h>
+
+/* A match this near needs no second try. */
+enum { CLOSE = 20 };
+
+static const float HALF_MAP = LK_MAP_SIDE / 2.0F;
+
+/* A map, and how far the untrimmed picture reaches from its centre, in cells. */
+typedef struct picture {
+    lk_map map;
+    /* For each axis: towards its start, and towards its end. */
+    float reach[2][2];
+} picture;
+
+static void read_picture(const uint64_t *signature, unsigned symmetry, picture *read) {
+    lk_map map;
+    lk_robust_read_map(signature, &map);
+    bool transposed = symmetry & LK_TRANSPOSE;
+    bool mirrored[2] = {symmetry & LK_MIRROR_ACROSS, symmetry & LK_MIRROR_DOWN};
+    for (size_t y = 0; y < LK_MAP_SIDE; y++) {
+        size_t row = mirrored[LK_DOWN] ? LK_MAP_SIDE - 1 - y : y;
+        for (size_t x = 0; x < LK_MAP_SIDE; x++) {
+            size_t column = mirrored[LK_ACROSS] ? LK_MAP_SIDE - 1 - x : x;
+            read->map.cells[y][x] = transposed ? map.cells[column][row] : map.cells[row][column];
+        }
+    }
+    lk_content box = lk_robust_read_box(signature);
+    for (int axis = LK_ACROSS; axis <= LK_DOWN; axis++) {
+        int start = box.start[axis ^ transposed];
+        int end = box.end[axis ^ transposed];
+        float cells = LK_MAP_SIDE / (float)(end - start);
+        read->reach[axis][mirrored[axis]] = HALF_MAP + (float)start * cells;
+        read->reach[axis][!mirrored[axis]] = HALF_MAP + (float)(LK_SQUARE_SIDE - end) * cells;
+    }
+}
+
+/* Where one picture reaches past the other, what it has there is either border or picture. */
+static uint32_t describe_axis(const float ours[2], const float theirs[2], float scale,
+                              float shift) {
+    uint32_t differences = 0;
+    float least_change = 0.012F * (ours[0] + ours[1]);
+    for (size_t end = 0; end < 2; end++) {
+        float outwards = end ? shift : -shift;
+        float their_reach = (theirs[end] - outwards) / scale;
+        float their_content = (HALF_MAP - outwards) / scale;
+        float lost = their_reach > ours[end] ? their_content - ours[end] : HALF_MAP - their_reach;
+        if (fabsf(their_reach - ours[end]) > least_change) {
+            differences |= lost > least_change ? LK_CROPPED : LK_BORDERED;
+        }
+    }
+    return differences;
+}
+
+static uint32_t describe(const picture *fixed, const picture *moving, const lk_affine *affine,
+                         unsigned symmetry) {
+    /* The square of the sine of 0.7 degrees. */
+    const float least_tilt = 1.5e-4F;
+    bool tilted = -affine->x[1] * affine->y[0] > least_tilt * affine->x[0] * affine->y[1];
+    bool turned = symmetry >= (LK_MIRROR_ACROSS | LK_MIRROR_DOWN);
+    return (lk_count_ones(symmetry) % 2 ? LK_MIRRORED : 0U) | (turned || tilted ? LK_TURNED : 0U) |
+           describe_axis(fixed->reach[LK_ACROSS], moving->reach[LK_ACROSS], affine->x[0],
+                         affine->x[2]) |
+           describe_axis(fixed->reach[LK_DOWN], moving->reach[LK_DOWN], affine->y[1], affine->y[2]);
+}
+
+/* `start` takes the turned reference's cells to the query's, with no shear. The map that shows more
+ * of the scene is the coarser, so that one stays fixed. */
+static lk_likeness compare_from(const picture *query, const picture *reference, lk_affine start,
+                                unsigned symmetry) {
+    const picture *fixed = reference;
+    const picture *moving = query;
+    if (start.x[0] * start.y[1] < 1) {
+        start = (lk_affine){{1 / start.x[0], 0, -start.x[2] / start.x[0]},
+                            {0, 1 / start.y[1], -start.y[2] / start.y[1]}};
+        fixed = query;
+        moving = reference;
+    }
+    lk_overlay overlay;
+    if (!lk_align(&fixed->map, &moving->map, &start, &overlay)) {
+        return (lk_likeness){LK_UNRELATED, 0};
+    }
+    return (lk_likeness){lk_overlay_distance(&fixed->map, &overlay),
+                         describe(fixed, moving, &start, symmetry)};
+}
+
+typedef struct choice {
+    uint32_t rank;
+    unsigned symmetry;
+    const lk_guess *guess;
+} choice;
+
+static choice choose_guess(const lk_robust_query *query, const uint64_t *reference) {
+    const lk_kernels *kernels = lk_kernels_brief();
+    choice best = {UINT32_MAX, 0, query->guesses};
+    for (unsigned symmetry = 0; symmetry < LK_SYMMETRIES; symmetry++) {
+        uint64_t turned[2];
+        lk_code_turn(reference + LK_FRAME_WORD, symmetry, turned);
+        for (size_t i = 0; i < query->guess_count; i++) {
+            uint32_t rank = lk_guess_rank(kernels, &query->guesses[i], turned, symmetry);
+            best = rank < best.rank ? (choice){rank, symmetry, &query->guesses[i]} : best;
+        }
+    }
+    return best;
+}
+
+static lk_affine start_of(lk_window window) {
+    return (lk_affine){
+        {window.across.size / LK_FRAME, 0, (window.across.centre - 0.5F) * LK_MAP_SIDE},
+        {0, window.down.size / LK_FRAME, (window.down.centre - 0.5F) * LK_MAP_SIDE}};
+}
+
+/* Lays the untrimmed pictures edge to edge. */
+static lk_affine start_of_wholes(const picture *query, const picture *reference) {
+    float scales[2];
+    float shifts[2];
+    for (int axis = LK_ACROSS; axis <= LK_DOWN; axis++) {
+        const float *ours = query->reach[axis];
+        const float *theirs = reference->reach[axis];
+        scales[axis] = (ours[0] + ours[1]) / (theirs[0] + theirs[1]);
+        shifts[axis] = ours[1] - scales[axis] * theirs[1];
+    }
+    return (lk_affine){{scales[LK_ACROSS], 0, shifts[LK_ACROSS]},
+                       {0, scales[LK_DOWN], shifts[LK_DOWN]}};
+}
+
+lk_likeness lk_robust_compare(const void *prepared, const uint64_t *reference) {
+    const lk_robust_query *query = prepared;
+    const uint64_t *own = query->signature;
+    if (memcmp(own, reference, LK_ROBUST_WORDS * sizeof *own) == 0) {
+        return (lk_likeness){0, 0};
+    }
+    picture ours;
+    picture theirs;
+    read_picture(own, 0, &ours);
+    lk_likeness best = {LK_UNRELATED, 0};
+    choice chosen = choose_guess(query, reference);
+    if (chosen.rank <= LK_WORST_RANK) {
+        read_picture(reference, chosen.symmetry, &theirs);
+        best = compare_from(&ours, &theirs, start_of(chosen.guess->window), chosen.symmetry);
+    }
+    if (best.distance > CLOSE && lk_count_ones((own[LK_GATE_WORD] ^ reference[LK_GATE_WORD]) >>
+                                               LK_KEY_BITS) <= LK_PLAIN_RADIUS) {
+        read_picture(reference, 0, &theirs);
+        lk_likeness plain = compare_from(&ours, &theirs, start_of_wholes(&ours, &theirs), 0);
+        best = plain.distance <= best.distance ? plain : best;
+    }
+    return best;
+}

@@ -1,0 +1,59 @@
+/* A signature as a query: guesses at where a reference's frame lies in its map, each with the code
+ * that such a reference would have. */
+#ifndef LOOKALIKE_ROBUST_QUERY_H
+#define LOOKALIKE_ROBUST_QUERY_H
+
+#include "hash/algorithm.h"
+#include "kernels/kernels.h"
+#include "robust/code.h"
+#include "robust/signature.h"
+
+enum {
+    LK_MOST_GUESSES = 112,
+    LK_HEAD_BITS = 2 * LK_KEY_PAIRS,
+    /* The first guess is that nothing was cut. */
+    LK_UNCUT_ALLOWANCE = 20,
+    LK_CUT_ALLOWANCE = 14,
+    /* Plain codes this many bits apart are worth a comparison. */
+    LK_PLAIN_RADIUS = 8,
+    /* So are ranks up to this. */
+    LK_WORST_RANK = 72,
+};
+
+typedef struct lk_guess {
+    lk_weighted_code code;
+    lk_window window;
+    /* The rank is `base_rank`, and `rank_step` more for each unit of weight that differs. */
+    float base_rank;
+    float rank_step;
+    /* The sieve tries a reference only if the costs of the bits that differ in its head add up to
+     * at most `allowance`. The weakest wave costs 1, the next 2, and so on. */
+    uint8_t costs[LK_HEAD_BITS];
+    uint8_t allowance;
+    uint32_t head;
+    /* The bits that cost more than that alone. */
+    uint32_t firm;
+} lk_guess;
+
+typedef struct lk_robust_query {
+    const uint64_t *signature;
+    size_t guess_count;
+    lk_guess guesses[LK_MOST_GUESSES];
+} lk_robust_query;
+
+/* At least 1, and less the likelier that `turned`, a code under `symmetry`, is a copy's. */
+static inline uint32_t lk_guess_rank(const lk_kernels *kernels, const lk_guess *guess,
+                                     const uint64_t *turned, unsigned symmetry) {
+    /* A symmetric picture fits several ways, and is then taken to be as it was. */
+    enum { TURN_PENALTY = 3 };
+    float weight = (float)kernels->weigh_differences(&guess->code, turned);
+    return (uint32_t)(guess->base_rank + guess->rank_step * weight) +
+           (symmetry != 0 ? TURN_PENALTY : 0);
+}
+
+/* The parts of the algorithm's lk_matcher. What is prepared is an lk_robust_query. */
+void lk_robust_prepare(const uint64_t *signature, void *prepared);
+void lk_robust_sift(const void *prepared, const lk_view *view, uint64_t from, lk_query *query);
+lk_likeness lk_robust_compare(const void *prepared, const uint64_t *reference);
+
+#endif
