@@ -1,0 +1,157 @@
+/* The robust hash's kernels against their definitions, and against the plain level bit for bit. */
+#include "check.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void fill(float *values, size_t count, uint64_t *seed) {
+    for (size_t i = 0; i < count; i++) {
+        values[i] = (float)(lk_random(seed) % 25600) / 100 - 128;
+    }
+}
+
+static bool same_cells(const lk_map *left, const lk_map *right) {
+    return memcmp((const uint8_t *)left, (const uint8_t *)right, sizeof *left) == 0 ||
+           lk_mismatch("the map is not the plain level's");
+}
+
+static bool check_multiply(const lk_kernels *kernels) {
+    enum { ROWS = 12, STRIDE = 40, DEPTH = 29, COLUMNS = 48 };
+    float left[ROWS * STRIDE];
+    float right[DEPTH * COLUMNS];
+    float product[ROWS * COLUMNS];
+    uint64_t seed = 1;
+    fill(left, sizeof left / sizeof *left, &seed);
+    fill(right, sizeof right / sizeof *right, &seed);
+    kernels->multiply(left, STRIDE, ROWS, DEPTH, right, COLUMNS, product);
+    for (size_t i = 0; i < sizeof product / sizeof *product; i++) {
+        float sum = 0;
+        for (size_t k = 0; k < DEPTH; k++) {
+            sum += left[i / COLUMNS * STRIDE + k] * right[k * COLUMNS + i % COLUMNS];
+        }
+        if (product[i] != sum) {
+            return lk_mismatch("entry %zu is %.9g, not %.9g", i, product[i], sum);
+        }
+    }
+    return true;
+}
+
+static float contrast_at(const lk_map *means, float softness, int x, int y) {
+    float sum = 0;
+    float weights = 0;
+    for (int cell = 0; cell < LK_MAP_CELLS; cell++) {
+        int across = cell % LK_MAP_SIDE - x;
+        int down = cell / LK_MAP_SIDE - y;
+        int square = across * across + down * down;
+        if (square > 0 && square <= 30) {
+            float difference = means->cells[y][x] - means->cells[y + down][x + across];
+            float weight = 1 / (float)(5 + square);
+            sum += weight * (difference / (fabsf(difference) + softness));
+            weights += weight;
+        }
+    }
+    return sum / weights;
+}
+
+static bool check_contrast(const lk_kernels *kernels) {
+    lk_map means;
+    lk_map found;
+    uint64_t seed = 2;
+    fill((float *)means.cells, LK_MAP_CELLS, &seed);
+    kernels->contrast(&means, 9.25F, &found);
+    for (int y = 0; y < LK_MAP_SIDE; y++) {
+        for (int x = 0; x < LK_MAP_SIDE; x++) {
+            if (found.cells[y][x] != contrast_at(&means, 9.25F, x, y)) {
+                return lk_mismatch("cell (%d, %d) is %.9g", x, y, found.cells[y][x]);
+            }
+        }
+    }
+    return true;
+}
+
+static bool check_warp(const lk_kernels *kernels) {
+    lk_kernels plain;
+    lk_kernels_fill(&plain, LK_LEVEL_PLAIN);
+    lk_padded_map map;
+    lk_map found[2];
+    lk_map expected[2];
+    uint64_t seed = 3;
+    fill((float *)map.cells, sizeof map / sizeof(float), &seed);
+
+    kernels->warp(&map, &(lk_affine){{1, 0, 3}, {0, 1, -2}}, &found[0], &found[1]);
+    for (size_t cell = 0; cell < LK_MAP_CELLS; cell++) {
+        size_t x = cell % LK_MAP_SIDE;
+        size_t y = cell / LK_MAP_SIDE;
+        bool inside = x + 3 < LK_MAP_SIDE && y >= 2;
+        if (found[1].cells[y][x] != (float)inside ||
+            (inside && fabsf(found[0].cells[y][x] -
+                             map.cells[LK_MAP_MARGIN + y - 2][LK_MAP_MARGIN + x + 3]) > 1e-3F)) {
+            return lk_mismatch("a shift by whole cells is wrong at (%zu, %zu)", x, y);
+        }
+    }
+    lk_affine skewed = {{1.31F, 0.07F, -9.4F}, {-0.05F, 0.77F, 6.3F}};
+    kernels->warp(&map, &skewed, &found[0], &found[1]);
+    plain.warp(&map, &skewed, &expected[0], &expected[1]);
+    return same_cells(&found[0], &expected[0]) && same_cells(&found[1], &expected[1]);
+}
+
+static bool check_bits(const lk_kernels *kernels) {
+    uint64_t seed = 4;
+    float values[64];
+    fill(values, 64, &seed);
+    lk_weighted_code code;
+    uint64_t other[2];
+    for (size_t half = 0; half < 2; half++) {
+        code.bits[half] = lk_random(&seed);
+        code.strong[half] = lk_random(&seed);
+        code.stronger[half] = lk_random(&seed);
+        other[half] = lk_random(&seed);
+    }
+    uint64_t marks = 0;
+    uint64_t weight = 0;
+    for (size_t bit = 0; bit < 64; bit++) {
+        marks |= (uint64_t)(values[bit] > values[9]) << bit;
+        for (size_t half = 0; half < 2; half++) {
+            weight += ((code.bits[half] ^ other[half]) >> bit & 1) *
+                      ((code.strong[half] >> bit & 1) + (code.stronger[half] >> bit & 1));
+        }
+    }
+    return kernels->mark_above(values, values[9]) == marks &&
+           kernels->weigh_differences(&code, other) == weight;
+}
+
+static bool check_gate(const lk_kernels *kernels) {
+    enum { KEYS = 1 << LK_KEY_BITS, FROM = 13, END = 499 };
+    uint64_t seed = 5;
+    uint64_t *keys = lk_allocate(KEYS / 8);
+    lk_columns *block = lk_allocate(sizeof *block);
+    for (size_t word = 0; word < KEYS / 64; word++) {
+        keys[word] = lk_random(&seed);
+        keys[word] &= lk_random(&seed);
+    }
+    lk_gate gate = {keys, lk_random(&seed), 18};
+    uint16_t expected[LK_LANES];
+    size_t count = 0;
+    for (size_t lane = 0; lane < LK_LANES; lane++) {
+        uint64_t word = block->first[lane] = lk_random(&seed);
+        expected[count] = (uint16_t)lane;
+        count += lane >= FROM && lane < END &&
+                 ((keys[word % KEYS / 64] >> word % 64 & 1) != 0 ||
+                  __builtin_popcountll((word ^ gate.word) / KEYS) <= 18);
+    }
+    uint16_t lanes[LK_LANES];
+    bool same = kernels->pass_gate(block, block, FROM, END, &gate, lanes) == count &&
+                memcmp(lanes, expected, count * sizeof *lanes) == 0;
+    free(keys);
+    free(block);
+    return same;
+}
+
+void lk_check_map(const char *level, const lk_kernels *kernels) {
+    lk_report(level, "multiply", check_multiply(kernels));
+    lk_report(level, "contrast", check_contrast(kernels));
+    lk_report(level, "warp", check_warp(kernels));
+    lk_report(level, "mark_above and weigh_differences", check_bits(kernels));
+    lk_report(level, "pass_gate", check_gate(kernels));
+}

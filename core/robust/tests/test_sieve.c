@@ -1,0 +1,109 @@
+/* The list of keys is only a short cut, and a signature from outside may hold any bits. */
+#include "index/sift.h"
+#include "robust/align.h"
+#include "robust/tests/scenes.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+enum { REFERENCES = 1500, FEW = 20 };
+
+static uint64_t random_word(uint32_t *seed) {
+    *seed += 2;
+    return (uint64_t)lk_mix(*seed) << 32 | lk_mix(*seed + 1);
+}
+
+/* A guess's code, turned, with a few bits inverted: near the edge of what the sieve allows. */
+static void make_near_code(const lk_robust_query *query, uint32_t *seed, uint64_t *row) {
+    uint64_t code[2];
+    memcpy(code, query->guesses[random_word(seed) % query->guess_count].code.bits, sizeof code);
+    for (uint64_t flips = random_word(seed) % 4; flips > 0; flips--) {
+        code[random_word(seed) % 2] ^= UINT64_C(1) << random_word(seed) % LK_KEY_PAIRS;
+    }
+    code[0] ^= random_word(seed) & random_word(seed) & random_word(seed) << LK_KEY_PAIRS;
+    lk_code_turn(code, (unsigned)(random_word(seed) % LK_SYMMETRIES), row + LK_FRAME_WORD);
+    uint64_t plain = random_word(seed);
+    if (random_word(seed) % 8 == 0) {
+        plain = query->signature[LK_GATE_WORD] ^ (plain & random_word(seed));
+    }
+    row[LK_GATE_WORD] = plain >> LK_KEY_BITS << LK_KEY_BITS | lk_code_key(row + LK_FRAME_WORD);
+    row[LK_BOX_WORD] = 0;
+}
+
+static void test_listing_keys_changes_no_rank(void **state) {
+    (void)state;
+    static lk_robust_query query;
+    static lk_neighbour at_once[REFERENCES];
+    static lk_neighbour in_steps[REFERENCES];
+    for (uint32_t seed = 0; seed < 4000; seed += 1000) {
+        uint64_t signature[LK_ROBUST_WORDS];
+        uint32_t random = seed * 1000;
+        lk_shot_signature(&(lk_shot){.seed = seed, .width = 80, .height = 60}, signature);
+        lk_robust_prepare(signature, &query);
+        lk_view *index = lk_view_create(lk_robust_algorithm.shape);
+        lk_query stepwise = {.radius = LK_UNRANKED - 1, .limit = REFERENCES, .nearest = in_steps};
+        for (uint64_t position = 0; position < REFERENCES; position++) {
+            uint64_t row[LK_MAP_WORD];
+            make_near_code(&query, &random, row);
+            assert_true(
+                lk_index_append(&index, position, row, (lk_bytes){0}, (lk_lifetime){0, LK_NEVER}));
+            if ((position + 1) % FEW == 0) {
+                lk_robust_sift(&query, index, position + 1 - FEW, &stepwise);
+            }
+        }
+        lk_query whole = {.radius = LK_UNRANKED - 1, .limit = REFERENCES, .nearest = at_once};
+        lk_robust_sift(&query, index, 0, &whole);
+        assert_in_range(whole.count, REFERENCES / 4, REFERENCES * 7 / 8);
+        assert_int_equal(whole.count, stepwise.count);
+        assert_memory_equal(at_once, in_steps, whole.count * sizeof *at_once);
+        lk_view_release(index);
+    }
+}
+
+static void make_up(uint32_t *seed, uint64_t *signature) {
+    uint64_t kind = random_word(seed) % 4;
+    for (size_t word = 0; word < LK_ROBUST_WORDS; word++) {
+        const uint64_t choices[] = {0, UINT64_MAX, 0x8888888888888888, random_word(seed)};
+        signature[word] = choices[word < LK_MAP_WORD ? random_word(seed) % 4 : kind];
+    }
+    if (random_word(seed) % 2 == 0) {
+        signature[LK_BOX_WORD] = (random_word(seed) & 0x3f3f3f3f00000000) + 0x0000404000000000;
+    }
+}
+
+static void test_made_up_signatures_are_safe(void **state) {
+    (void)state;
+    static lk_robust_query query;
+    uint32_t seed = 1;
+    for (size_t round = 0; round < 300; round++) {
+        uint64_t own[LK_ROBUST_WORDS];
+        uint64_t other[LK_ROBUST_WORDS];
+        make_up(&seed, own);
+        make_up(&seed, other);
+        other[LK_GATE_WORD] = own[LK_GATE_WORD] ^ 1;
+        lk_robust_prepare(own, &query);
+        assert_in_range(lk_robust_compare(&query, other).distance, 1, LK_UNRELATED);
+        assert_int_equal(lk_robust_compare(&query, own).distance, 0);
+
+        lk_view *index = lk_view_create(lk_robust_algorithm.shape);
+        for (uint64_t position = 0; position <= 2 * (uint64_t)FEW; position++) {
+            assert_true(lk_index_append(&index, position, position == FEW ? own : other,
+                                        (lk_bytes){0}, (lk_lifetime){0, LK_NEVER}));
+        }
+        lk_neighbour best = 0;
+        lk_robust_sift(&query, index, 0, &(lk_query){.radius = 100, .limit = 1, .nearest = &best});
+        assert_int_equal(best, lk_neighbour_of(0, FEW));
+        lk_view_release(index);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_listing_keys_changes_no_rank),
+        cmocka_unit_test(test_made_up_signatures_are_safe),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
