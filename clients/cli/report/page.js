@@ -266,12 +266,12 @@ function summarise() {
 }
 
 function onKey(event) {
-  if (event.altKey || event.ctrlKey || event.metaKey || event.shiftKey && event.key !== "/") return;
-  if (event.target.matches("input, select")) return;
+  const modified = event.altKey || event.ctrlKey || event.metaKey;
+  if (modified || event.target.matches("input, select")) return;
   if (event.key === "/") {
     event.preventDefault();
     byId("filter").focus();
-  } else if (event.key === "ArrowLeft" || event.key === "ArrowRight") {
+  } else if (!event.shiftKey && (event.key === "ArrowLeft" || event.key === "ArrowRight")) {
     turn(event.key === "ArrowLeft" ? -1 : 1);
   }
 }

@@ -174,6 +174,16 @@ def test_the_page_shows_each_group_and_names_stay_text(
 
 
 @pytest.mark.plain_only
+def test_each_difference_has_its_word(album: Path, browser: chromium.Browser) -> None:
+    page = report(album, "in/a-red.png", "in/z<")
+    text = page.read_text()
+    for bits, words in ((5, ["mirrored", "cropped"]), (10, ["turned", "bordered"])):
+        page.write_text(text.replace(",0,0]]]", f",{bits},0]]]"))
+        browser.open(page)
+        assert browser.texts(".tag.difference") == words
+
+
+@pytest.mark.plain_only
 def test_the_policy_stops_any_other_script(album: Path, browser: chromium.Browser) -> None:
     page = report(album, "in/c-blue.png")
     page.write_text(page.read_text() + "<script>document.title = 'ran'</script>")

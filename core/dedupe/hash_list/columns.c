@@ -205,6 +205,12 @@ static bool find_hash(const survey *seen, lk_status *status) {
                             "one with --hash-column",
                             seen->line, chosen.names);
     }
+    if (chosen.count == 0 && !seen->has_names && choose(seen, is_used).count <= 1) {
+        return LK_FAIL_LIST(status,
+                            "line %" PRIu64 ": found no column of hashes, here or further on. To "
+                                            "get a hash list from dedupe, pass it --format csv",
+                            seen->line);
+    }
     if (chosen.count == 0) {
         return LK_FAIL_LIST(status,
                             "line %" PRIu64 ": found no %s of pHash, PDQ or robust hashes among: "
@@ -255,7 +261,9 @@ static void find_details(const survey *seen, lk_rows *rows) {
     seen->layout->from_lookalike = printed || columns[LK_ROLE_STORED_AT] != LK_NO_COLUMN ||
                                    columns[LK_ROLE_DECODING] != LK_NO_COLUMN;
     if (!seen->layout->from_lookalike) {
-        columns[LK_ROLE_QUALITY] = LK_NO_COLUMN;
+        columns[LK_ROLE_QUALITY] = columns[LK_ROLE_ERROR] = LK_NO_COLUMN;
+    } else if (rows->keys != NULL && columns[LK_ROLE_ERROR] == LK_NO_COLUMN) {
+        columns[LK_ROLE_ERROR] = lk_rows_column_of_key(rows, lk_role_name(LK_ROLE_ERROR));
     }
     /* A key need not be in the first rows. */
     for (lk_role role = LK_ROLE_PAYLOAD; rows->keys != NULL && role < LK_ROLE_QUALITY; role++) {

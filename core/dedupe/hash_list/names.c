@@ -29,9 +29,9 @@ static const struct {
 };
 
 const char *lk_role_name(lk_role role) {
-    static const char *const ROLES[LK_ROLES] = {"hash",     "id",           "payload",
-                                                "sha256",   "stored_at_ms", "algorithm",
-                                                "decoding", "quality",      "verdict"};
+    static const char *const ROLES[LK_ROLES] = {"hash",         "id",        "payload",  "sha256",
+                                                "stored_at_ms", "algorithm", "decoding", "quality",
+                                                "verdict",      "error"};
     return ROLES[role];
 }
 

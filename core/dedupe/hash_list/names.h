@@ -15,6 +15,7 @@ typedef enum lk_role {
     LK_ROLE_DECODING,
     LK_ROLE_QUALITY,
     LK_ROLE_VERDICT,
+    LK_ROLE_ERROR,
     LK_ROLES,
     /* A digest, or a perceptual hash that is not one of ours. */
     LK_ROLE_OTHER_HASH,

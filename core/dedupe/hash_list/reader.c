@@ -218,13 +218,15 @@ static bool read_details(lk_hash_list *list) {
            check_algorithm(list, fault) && read_decoding(list, fault);
 }
 
-/* Lists that were joined repeat their header, and `dedupe` prints a row for a file that failed. */
+/* Lists that were joined repeat their header, and `lookalike` prints a row for a file that failed.
+ */
 static bool is_passed_over(const lk_hash_list *list) {
     lk_bytes hash = text_for(list, LK_ROLE_HASH);
     const char *name = list->layout.hash_name;
     return list->rows.line < list->layout.first_line || lk_is_remark(&list->rows) ||
            (hash.size > 0 && list->layout.header_line && lk_bytes_equal(hash, lk_bytes_of(name))) ||
-           (hash.size == 0 && says(list, LK_ROLE_VERDICT, "error"));
+           (hash.size == 0 &&
+            (says(list, LK_ROLE_VERDICT, "error") || text_for(list, LK_ROLE_ERROR).size > 0));
 }
 
 static bool next_row(lk_hash_list *list, lk_status *status) {

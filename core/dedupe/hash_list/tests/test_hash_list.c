@@ -117,6 +117,7 @@ static void reads_a_list_however_it_was_saved(void **state) {
         ",filename,phash\n0,a.jpg," A "\n1,b.jpg," B "\n",
         ",0\na.jpg," A "\nb.jpg," B "\n",
         ",where,phash\n0,a.jpg," A "\n1,b.jpg," B "\n",
+        "hash,quality,path,error\n" A ",50,a.jpg,\n,,c.jpg,the file is empty\n" B ",50,b.jpg,\n",
         "a.jpg, " A "\nb.jpg, " B "\n",
         A ",100,a.jpg\n" B ",100,b.jpg\n",
         A "  a.jpg\n" B "  b.jpg\n",
