@@ -1,6 +1,7 @@
 /* Ranks references without trying each against every guess. The query lists every key that one of
  * its guesses allows, so a single bit turns away all but about one reference in a hundred. */
 #include "index/sift.h"
+#include "kernels/inline.h"
 #include "kernels/ones.h"
 #include "robust/query.h"
 
@@ -9,7 +10,7 @@
 enum {
     /* For fewer references than this, listing the keys takes longer than it saves. */
     FEW_REFERENCES = 32,
-    BUCKET_BITS = 13,
+    BUCKET_BITS = 15,
     /* The sets of different whole numbers whose sum is at most 20, and at most 14. */
     UNCUT_KEYS = 371,
     CUT_KEYS = 110,
@@ -95,59 +96,58 @@ static void list_keys(const lk_robust_query *query, key_list *list) {
 }
 
 static bool allows(const lk_guess *guess, uint32_t head) {
-    uint32_t differing = head ^ guess->head;
-    if ((differing & guess->firm) != 0) {
-        return false;
-    }
     uint32_t cost = 0;
-    for (; differing != 0; differing &= differing - 1) {
+    for (uint32_t differing = head ^ guess->head; differing != 0; differing &= differing - 1) {
         cost += guess->costs[__builtin_ctz(differing)];
     }
     return cost <= guess->allowance;
 }
 
-/* A reference's frame code in its eight symmetries. */
-typedef struct turns {
-    uint64_t codes[LK_SYMMETRIES][2];
-    uint32_t heads[LK_SYMMETRIES];
-} turns;
-
-static uint32_t try_guess(const sieve *sifting, size_t number, const turns *turned, uint32_t best) {
+/* `heads` are those of the reference's code in its eight symmetries. The tests come in the order
+ * that makes their outcomes easiest to predict. */
+static uint32_t try_guess(const sieve *sifting, size_t number, const uint64_t *code,
+                          const uint32_t *heads, uint32_t best) {
     const lk_guess *guess = &sifting->query->guesses[number];
+    unsigned symmetries = 0;
+    LK_UNROLL
     for (unsigned symmetry = 0; symmetry < LK_SYMMETRIES; symmetry++) {
-        if (allows(guess, turned->heads[symmetry])) {
-            uint32_t rank =
-                lk_guess_rank(sifting->kernels, guess, turned->codes[symmetry], symmetry);
-            best = rank < best ? rank : best;
+        symmetries |= (unsigned)(((heads[symmetry] ^ guess->head) & guess->firm) == 0) << symmetry;
+    }
+    for (; symmetries != 0; symmetries &= symmetries - 1) {
+        unsigned symmetry = (unsigned)__builtin_ctz(symmetries);
+        uint64_t turned[2];
+        lk_code_turn(code, symmetry, turned);
+        uint32_t rank = lk_guess_rank(sifting->kernels, guess, turned, symmetry);
+        if (rank < best && allows(guess, heads[symmetry])) {
+            best = rank;
         }
     }
     return best;
 }
 
 static uint32_t rank_by_frame(const sieve *sifting, uint32_t key, const uint64_t *code) {
-    turns turned;
+    uint32_t heads[LK_SYMMETRIES];
+    LK_UNROLL
     for (unsigned symmetry = 0; symmetry < LK_SYMMETRIES; symmetry++) {
-        lk_code_turn(code, symmetry, turned.codes[symmetry]);
-        turned.heads[symmetry] = lk_code_head(turned.codes[symmetry]);
+        uint64_t turned[2];
+        lk_code_turn(code, symmetry, turned);
+        heads[symmetry] = lk_code_head(turned);
     }
-    uint32_t best = LK_UNRANKED;
+    uint32_t best = LK_WORST_RANK + 1;
     const key_list *list = sifting->list;
-    /* Only a signature that was made up has a key that is not its code's. */
-    if (key != lk_code_key(code)) {
-        return best;
-    }
     if (list == NULL) {
         for (size_t guess = 0; guess < sifting->query->guess_count; guess++) {
-            best = try_guess(sifting, guess, &turned, best);
+            best = try_guess(sifting, guess, code, heads, best);
         }
     } else {
         for (size_t at = list->buckets[bucket_of(key)]; at != 0; at = list->links[at].next) {
             if (list->links[at].key_top == key >> BUCKET_BITS) {
-                best = try_guess(sifting, list->links[at].guess, &turned, best);
+                best = try_guess(sifting, list->links[at].guess, code, heads, best);
             }
         }
     }
-    return best <= LK_WORST_RANK ? best : LK_UNRANKED;
+    /* Only a signature that was made up has a key that is not its code's. */
+    return best <= LK_WORST_RANK && key == lk_code_key(code) ? best : LK_UNRANKED;
 }
 
 static uint32_t rank_of(const sieve *sifting, uint64_t first, const uint64_t *rest) {
