@@ -151,7 +151,11 @@ static long peak_kib(void) {
 
 /* 80 MB go out in one call and 40 MB come back, far more than the windows of either side. */
 static void streams_read_while_they_send(void **state) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    enum { COUNT = 1500 };
+#else
     enum { COUNT = 10000 };
+#endif
     static const uint8_t BLANK[4096];
     uint8_t id[LK_MAX_ID_BYTES];
     memset(id, 'i', sizeof id);

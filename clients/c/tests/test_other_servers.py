@@ -9,7 +9,9 @@ import grpc
 import pytest
 
 from client_programs import probe, run
+from support import ROOT
 from support.client import SCORING_CALLS
+from support.server import SANITIZER_OPTIONS
 from support.wire import PATIENCE, Code, pb, services
 
 ANSWER = pb.ScoreResponse(
@@ -18,6 +20,15 @@ ANSWER = pb.ScoreResponse(
     matches=[pb.Match(id="m", differences=[pb.DIFFERENCE_MIRRORED, pb.DIFFERENCE_BORDERED])],
 )
 ANSWERED = [f"{index} digits=2048 differences=9" for index in range(3)]
+
+
+@pytest.fixture
+def tls_env(tmp_path):
+    """gRPC hands OpenSSL's buffers from thread to thread, under locks that TSan cannot see."""
+    path = tmp_path / "tsan.supp"
+    openssl = "called_from_lib:libcrypto.so\ncalled_from_lib:libssl.so\n"
+    path.write_text((ROOT / "service/tests/tsan.supp").read_text() + openssl)
+    return {"TSAN_OPTIONS": f"{SANITIZER_OPTIONS['TSAN_OPTIONS']}:suppressions='{path}'"}
 
 
 class Scorer(services.ScorerServicer):
@@ -90,26 +101,26 @@ def secure(tmp_path_factory):
 
 
 @pytest.mark.parametrize("method", SCORING_CALLS)
-def test_mutual_tls_with_a_key(secure, method):
+def test_mutual_tls_with_a_key(secure, tls_env, method):
     address, options = secure
-    assert probe(method, address, **options) == ANSWERED[: 1 if method == "Score" else 3]
-    assert probe(method, address, **options | {"bearer_key": "other"}) == [
+    assert probe(method, address, tls_env, **options) == ANSWERED[: 1 if method == "Score" else 3]
+    assert probe(method, address, tls_env, **options | {"bearer_key": "other"}) == [
         "UNAUTHENTICATED wrong_key: the key is not known"
     ]
 
 
 @pytest.mark.parametrize("left_out", ["tls_roots", "tls_server_name", "tls_certificate tls_key"])
-def test_each_part_of_tls_is_needed(secure, left_out):
+def test_each_part_of_tls_is_needed(secure, tls_env, left_out):
     address, options = secure
     rest = {name: value for name, value in options.items() if name not in left_out.split()}
-    [line] = probe("Score", address, **rest)
+    [line] = probe("Score", address, tls_env, **rest)
     assert line.startswith("UNAVAILABLE unreachable")
 
 
-def test_tls_never_falls_back_to_plain_text():
+def test_tls_never_falls_back_to_plain_text(tls_env):
     with serving(Scorer(lambda *_: ANSWER)) as address:
         assert probe("Score", address) == ANSWERED[:1]
-        [line] = probe("Score", address, tls=1)
+        [line] = probe("Score", address, tls_env, tls=1)
     assert line.startswith("UNAVAILABLE unreachable")
 
 

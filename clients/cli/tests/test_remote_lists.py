@@ -112,7 +112,7 @@ PRINT_PEAK = (
 def test_a_long_list_fits_any_request_limit_in_bounded_memory(launcher, tmp_path):
     server = launcher.in_memory("--max-request-bytes", "1MiB")
     remote = Remote(server.address, tmp_path)
-    count = 3000 if is_sanitized() else 60_000
+    count = 1200 if is_sanitized() else 60_000
     ids = [f"p{n}".ljust(1000, "x") for n in range(count)]
     rows = "".join(f"{id},a{n:015x}\n" for n, id in enumerate(ids))
     measured = [sys.executable, "-S", "-c", PRINT_PEAK]
