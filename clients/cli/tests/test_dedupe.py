@@ -76,6 +76,15 @@ def test_the_largest_copy_can_be_the_one_kept(album):
     assert list(verdicts)[:3] == ["d/c.png", "d/a.jpg", "d/b.jpg"]
 
 
+def test_the_robust_hash_says_how_a_copy_differs():
+    mirrored = scene(1).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    write({"d/a.jpg": picture(1), "d/b.jpg": encode(mirrored)})
+    flags = ("dedupe", "d", "--algorithm=robust")
+    assert lookalike(*flags, "--format=jsonl").rows[1]["differences"] == ["mirrored"]
+    assert b",mirrored," in lookalike(*flags, "--format=csv").output
+    assert lookalike(*flags).output.endswith(b", mirrored)\n")
+
+
 def test_verdicts_follow_a_plain_model_whatever_the_threads():
     """Pictures fade from one scene into the next, so that chains would join them all."""
     scenes = [scene(seed, 32) for seed in range(21)]
