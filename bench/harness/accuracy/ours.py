@@ -12,7 +12,7 @@ from .method import Comparison, Distances, all_far
 
 NAMES = {"robust": "Lookalike robust", "phash": "Lookalike pHash", "pdq": "Lookalike PDQ"}
 # Far beyond any useful threshold, and near enough that few of all the pairs are sent back.
-HORIZONS = {"robust": 96, "phash": 20, "pdq": 104}
+HORIZONS = {"robust": 224, "phash": 20, "pdq": 104}
 MAX_TOP_K = 1000
 PREFIX = "tested-"
 

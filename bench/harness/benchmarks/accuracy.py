@@ -1,5 +1,7 @@
 """The copies that each method finds, and the distinct pictures that it confuses."""
 
+from dataclasses import replace
+
 from ..accuracy import tables
 from ..accuracy.corpus import edited_corpus, hard_cases
 from ..accuracy.method import Method
@@ -21,7 +23,7 @@ def run(session: Session) -> list[Table]:
     peer_hashes |= hashes_of(session, hard.files, hard.folder.name)
     files = corpus.files + hard.files
 
-    with lookaliked(session) as server:
+    with lookaliked(replace(session, server_cpus=session.all_cpus)) as server:
         collections = [Collection(server.client, algorithm, algorithm) for algorithm in NAMES]
         ours = [Ours(session, collection, files, widen=True) for collection in collections]
         methods: list[Method] = [*ours, *peers(peer_hashes)]

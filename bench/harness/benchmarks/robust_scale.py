@@ -17,6 +17,7 @@ from ..accuracy.distractors import (
     source_thumbnails,
 )
 from ..accuracy.edits import EDITS
+from ..accuracy.method import FAR
 from ..accuracy.ours import Ours
 from ..accuracy.outcome import Outcome, measure
 from ..client import Client
@@ -33,6 +34,7 @@ from ..server import lookaliked
 from ..session import Session
 
 ALGORITHM = "robust"
+HASHED_WITH = ALGORITHM, "pdq"
 CHECKED_QUERIES = 4
 
 
@@ -119,9 +121,9 @@ def tail(outcome: Outcome, count: int) -> Table:
     columns += ["share of queries", "share of copies found"]
     table = Table(f"Queries with a wrong match among {count:,} unlike references", columns)
     wrong, default = originals + copies, outcome.method.threshold
-    nearest, median = (int(wrong.searchsorted(rank)) for rank in (1, wrong[-1] / 2))
-    steps = range(max(0, min(nearest, default) - 4) // 2 * 2, min(median + 2, len(wrong) - 1), 2)
-    for threshold in sorted({*steps, default}):
+    # Each threshold at which the count doubles, and the last before the first wrong match.
+    steps = [int(wrong.searchsorted(2**power)) for power in range(int(wrong[-1]).bit_length())]
+    for threshold in sorted({*steps, steps[0] - 1, default} - {-1, FAR}):
         table.rows.append(
             [
                 f"**{threshold}**" if threshold == default else str(threshold),
@@ -140,8 +142,10 @@ def run(session: Session) -> list[Table]:
     count = session.size(1_000_000, 10_000)
     corpus = edited_corpus(session)
     source_file = source_thumbnails(session, corpus.originals)
-    others = distractors(session, source_file, ALGORITHM, count)
-    peer_others = distractors(session, source_file, "pdq", count)
+    real, peer_real = (packed_hashes(each, read_thumbnails(source_file)) for each in HASHED_WITH)
+    blended, peer_blended = (distractors(session, source_file, each, count) for each in HASHED_WITH)
+    others = np.concatenate([real, blended])[:count]
+    peer_others = np.concatenate([peer_real, peer_blended])[:count]
 
     with lookaliked(session, "--workers", 1) as server:
         collection = Collection(server.client, "large", ALGORITHM)
@@ -151,10 +155,12 @@ def run(session: Session) -> list[Table]:
         speed_table = speed(session, collection, ours, corpus, peer_others)
         speed_table.notes.append(f"The server's RSS is {server.rss() / 1e6:,.0f} MB.")
         outcome = measure(ours, corpus)
-        real = packed_hashes(ALGORITHM, read_thumbnails(source_file))
         queries = [ours.hashes[file] for file in corpus.original_files if file in ours.hashes]
         tail_table = tail(outcome, count)
-        tail_table.notes.append(realism(server.client, real, others, queries))
+        tail_table.notes += [
+            f"{len(real):,} of the references are real thumbnails, and the rest are blends of two.",
+            realism(server.client, real, blended, queries),
+        ]
 
     among = f"among {count:,} other references"
     targets = tables.Targets(f"Accuracy {among}", outcome)
