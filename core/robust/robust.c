@@ -77,7 +77,7 @@ const lk_algorithm lk_robust_algorithm = {
     .default_threshold = 44,
     .thumbnail_ns = 70000,
     .reduce_thumbnail = reduce_thumbnail,
-    .reduce_image = {.least_side = 128,
+    .reduce_image = {.least_side = 96,
                      .memory = image_memory,
                      .begin = begin_image,
                      .row = take_row,
