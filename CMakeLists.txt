@@ -20,3 +20,7 @@ endif()
 if(LOOKALIKE_TESTS AND LOOKALIKE_SANITIZE STREQUAL "thread")
   include(cmake/Unshared.cmake)
 endif()
+if(LOOKALIKE_FUZZ)
+  # Unrolled and then instrumented, they would take as long to compile as everything else.
+  target_compile_options(lookalike_kernels PRIVATE -O0)
+endif()
