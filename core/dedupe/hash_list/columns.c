@@ -208,7 +208,7 @@ static bool find_hash(const survey *seen, lk_status *status) {
     if (chosen.count == 0 && !seen->has_names && choose(seen, is_used).count <= 1) {
         return LK_FAIL_LIST(status,
                             "line %" PRIu64 ": found no column of hashes, here or further on. To "
-                                            "get a hash list from dedupe, pass it --format csv",
+                            "get a hash list from dedupe, pass it --format csv",
                             seen->line);
     }
     if (chosen.count == 0) {
