@@ -6,7 +6,7 @@
 #include <lookalike/hash_list.h>
 #include <lookalike/scan.h>
 
-enum { LK_DEDUPE_ALGORITHM = LK_ALGORITHM_PDQ };
+enum { LK_DEDUPE_ALGORITHM = LK_ALGORITHM_ROBUST };
 
 typedef struct lk_dedupe lk_dedupe;
 
