@@ -6,25 +6,26 @@
 #include <string.h>
 
 /* Steps between guesses, as shares of a side. Half a step changes few bits of a head. */
-#define ZOOM_STEP 0.032F
-#define CUT_STEP 0.065F
+#define ZOOM_STEP 0.033F
+#define SIDE_STEP 0.052F
+
 #define NARROWING 0.905F
 
 enum {
     ZOOMS = 4,
-    SIDE_CUTS = 4,
-    CORNER_CUTS = 2,
+    SIDE_CUTS = 5,
+    CORNER_CUT_COUNT = 4,
     NARROWINGS = 10,
     /* Past this, most of the other picture's frame lies outside the query. */
     NARROWINGS_OF_QUERY = 8,
-    RARE_CUT_ALLOWANCE = 12,
 };
 
-_Static_assert(1 + 2 * (ZOOMS + 4 * SIDE_CUTS + 4 * CORNER_CUTS * CORNER_CUTS) +
+_Static_assert(1 + 2 * (ZOOMS + 4 * SIDE_CUTS + CORNER_CUT_COUNT * CORNER_CUT_COUNT) +
                        2 * (NARROWINGS + NARROWINGS_OF_QUERY) <=
                    LK_MOST_GUESSES,
                "every guess has a place");
 
+static const float CORNER_CUTS[CORNER_CUT_COUNT] = {-0.13F, -0.065F, 0.065F, 0.13F};
 static const lk_span UNCUT = {0.5F, LK_FRAME};
 
 /* Where the reference's frame lies, if one of the two pictures has lost these shares of an axis. */
@@ -34,13 +35,13 @@ static lk_span find_span(float from_start, float from_end, bool query_is_cut) {
                         : (lk_span){from_start + kept / 2, LK_FRAME * kept};
 }
 
-/* A cut of so many steps from the start, or, if negative, from the end. */
-static lk_span cut_span(int steps, bool query_is_cut) {
-    float share = (float)steps * CUT_STEP;
-    return steps > 0 ? find_span(share, 0, query_is_cut) : find_span(0, -share, query_is_cut);
+/* A cut of `share` from the start, or, if negative, from the end. */
+static lk_span cut_span(float share, bool query_is_cut) {
+    return share > 0 ? find_span(share, 0, query_is_cut) : find_span(0, -share, query_is_cut);
 }
 
-static void add(lk_robust_query *query, lk_span across, lk_span down, uint8_t allowance) {
+static void add(lk_robust_query *query, lk_span across, lk_span down) {
+    uint8_t allowance = query->guess_count == 0 ? LK_UNCUT_ALLOWANCE : LK_CUT_ALLOWANCE;
     query->guesses[query->guess_count++] =
         (lk_guess){.window = {across, down}, .allowance = allowance};
 }
@@ -51,26 +52,25 @@ static void list_cuts(lk_robust_query *query, bool query_is_cut) {
     for (int i = 0; i < (query_is_cut ? NARROWINGS_OF_QUERY : NARROWINGS); i++) {
         kept *= NARROWING;
         lk_span span = find_span((1 - kept) / 2, (1 - kept) / 2, query_is_cut);
-        add(query, span, UNCUT, RARE_CUT_ALLOWANCE);
-        add(query, UNCUT, span, RARE_CUT_ALLOWANCE);
+        add(query, span, UNCUT);
+        add(query, UNCUT, span);
     }
     for (int steps = -SIDE_CUTS; steps <= SIDE_CUTS; steps++) {
         if (steps != 0) {
-            add(query, cut_span(steps, query_is_cut), UNCUT, LK_CUT_ALLOWANCE);
-            add(query, UNCUT, cut_span(steps, query_is_cut), LK_CUT_ALLOWANCE);
+            lk_span span = cut_span((float)steps * SIDE_STEP, query_is_cut);
+            add(query, span, UNCUT);
+            add(query, UNCUT, span);
         }
     }
-    for (int down = -CORNER_CUTS; down <= CORNER_CUTS; down++) {
-        for (int across = -CORNER_CUTS; across <= CORNER_CUTS; across++) {
-            if (across != 0 && down != 0) {
-                add(query, cut_span(across, query_is_cut), cut_span(down, query_is_cut),
-                    RARE_CUT_ALLOWANCE);
-            }
+    for (size_t down = 0; down < CORNER_CUT_COUNT; down++) {
+        for (size_t across = 0; across < CORNER_CUT_COUNT; across++) {
+            add(query, cut_span(CORNER_CUTS[across], query_is_cut),
+                cut_span(CORNER_CUTS[down], query_is_cut));
         }
     }
     for (int zoom = 1; zoom <= ZOOMS; zoom++) {
         lk_span span = find_span((float)zoom * ZOOM_STEP, (float)zoom * ZOOM_STEP, query_is_cut);
-        add(query, span, span, LK_CUT_ALLOWANCE);
+        add(query, span, span);
     }
 }
 
@@ -137,7 +137,7 @@ void lk_robust_prepare(const uint64_t *signature, void *prepared) {
     lk_robust_query *query = prepared;
     query->signature = signature;
     query->guess_count = 0;
-    add(query, UNCUT, UNCUT, LK_UNCUT_ALLOWANCE);
+    add(query, UNCUT, UNCUT);
     list_cuts(query, false);
     list_cuts(query, true);
 

@@ -9,11 +9,11 @@
 #include "robust/signature.h"
 
 enum {
-    LK_MOST_GUESSES = 112,
+    LK_MOST_GUESSES = 117,
     LK_HEAD_BITS = 2 * LK_KEY_PAIRS,
     /* The first guess is that nothing was cut. */
     LK_UNCUT_ALLOWANCE = 20,
-    LK_CUT_ALLOWANCE = 14,
+    LK_CUT_ALLOWANCE = 13,
     /* Plain codes this many bits apart are worth a comparison. */
     LK_PLAIN_RADIUS = 8,
     /* So are ranks up to this. */

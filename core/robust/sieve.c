@@ -11,13 +11,13 @@ enum {
     /* For fewer references than this, listing the keys takes longer than it saves. */
     FEW_REFERENCES = 32,
     BUCKET_BITS = 15,
-    /* The sets of different whole numbers whose sum is at most 20, and at most 14. */
+    /* The sets of different whole numbers whose sum is at most 20, and at most 13. */
     UNCUT_KEYS = 371,
-    CUT_KEYS = 110,
+    CUT_KEYS = 88,
     MOST_LINKS = 1 + UNCUT_KEYS + CUT_KEYS * (LK_MOST_GUESSES - 1),
 };
 
-_Static_assert(LK_UNCUT_ALLOWANCE == 20 && LK_CUT_ALLOWANCE == 14, "the counts of keys are theirs");
+_Static_assert(LK_UNCUT_ALLOWANCE == 20 && LK_CUT_ALLOWANCE == 13, "the counts of keys are theirs");
 
 /* One guess that allows a key. Link 0 ends a chain. */
 typedef struct link {

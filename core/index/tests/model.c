@@ -21,7 +21,7 @@ void random_code(uint64_t *seed, size_t code_words, uint64_t *code) {
         code[word] = cluster == 0 ? 0 : cluster == 1 ? UINT64_MAX : next_random(&centre);
     }
     for (uint64_t flips = next_random(seed) % 6; flips > 0; flips--) {
-        uint64_t bit = next_random(seed) % (code_words * 64);
+        uint64_t bit = next_random(seed) % (code_words == 1 ? 64 : 256);
         code[bit / 64] ^= UINT64_C(1) << bit % 64;
     }
 }

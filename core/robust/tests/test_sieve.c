@@ -23,7 +23,9 @@ static void make_near_code(const lk_robust_query *query, uint32_t *seed, uint64_
     for (uint64_t flips = random_word(seed) % 4; flips > 0; flips--) {
         code[random_word(seed) % 2] ^= UINT64_C(1) << random_word(seed) % LK_KEY_PAIRS;
     }
-    code[0] ^= random_word(seed) & random_word(seed) & random_word(seed) << LK_KEY_PAIRS;
+    uint64_t sparse = random_word(seed);
+    sparse &= random_word(seed);
+    code[0] ^= sparse & random_word(seed) << LK_KEY_PAIRS;
     lk_code_turn(code, (unsigned)(random_word(seed) % LK_SYMMETRIES), row + LK_FRAME_WORD);
     uint64_t plain = random_word(seed);
     if (random_word(seed) % 8 == 0) {
