@@ -37,7 +37,8 @@ bool lk_append_as_utf8(lk_buffer *out, lk_bytes bytes) {
     return true;
 }
 
-/* The length of the control character, or line or paragraph separator, at `at`; or 0. */
+/* The length of the control character, line or paragraph separator, or byte order mark at `at`; or
+ * 0. A reader drops a byte order mark that starts a line. */
 static size_t control_length(lk_bytes text, size_t at) {
     const uint8_t *bytes = text.data + at;
     size_t left = text.size - at;
@@ -46,6 +47,9 @@ static size_t control_length(lk_bytes text, size_t at) {
     }
     if (bytes[0] == 0xc2 && left >= 2 && bytes[1] < 0xa0) {
         return 2;
+    }
+    if (left >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0) {
+        return 3;
     }
     return bytes[0] == 0xe2 && left >= 3 && bytes[1] == 0x80 && (bytes[2] | 1) == 0xa9 ? 3 : 0;
 }

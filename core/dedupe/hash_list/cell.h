@@ -10,7 +10,7 @@ typedef enum lk_cell_style { LK_CELL_TEXT, LK_CELL_CSV, LK_CELL_TSV } lk_cell_st
 /* Appends the bytes, with U+FFFD for each that is not part of a UTF-8 character. */
 bool lk_append_as_utf8(lk_buffer *out, lk_bytes bytes);
 
-/* Whether UTF-8 text has a character that ends a line or commands a terminal. */
+/* Whether UTF-8 text has U+FEFF, or a character that ends a line or commands a terminal. */
 bool lk_has_controls(lk_bytes text);
 
 /* Appends UTF-8 text as a whole cell, quotes included. */

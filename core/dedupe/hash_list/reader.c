@@ -159,9 +159,17 @@ static bool read_sha256(lk_hash_list *list, lk_status *fault) {
     return true;
 }
 
+/* pandas makes floats of a column with gaps, which does no harm to a time or a quality. */
+static bool read_whole(lk_bytes cell, uint64_t *number) {
+    if (cell.size > 2 && memcmp(cell.data + cell.size - 2, ".0", 2) == 0) {
+        cell.size -= 2;
+    }
+    return lk_read_decimal(cell, number);
+}
+
 static bool read_time(lk_hash_list *list, lk_status *fault) {
     lk_bytes cell = text_for(list, LK_ROLE_STORED_AT);
-    return cell.size == 0 || lk_read_decimal(cell, &list->entry.reference.stored_at_ms) ||
+    return cell.size == 0 || read_whole(cell, &list->entry.reference.stored_at_ms) ||
            LK_FAIL_LIST(fault,
                         "stored_at_ms is \"%.*s\", not a whole number of milliseconds; if a "
                         "spreadsheet has rounded it, remove the column",
@@ -207,7 +215,7 @@ static bool read_details(lk_hash_list *list) {
     entry->reference = (lk_reference){0};
     entry->featureless =
         says(list, LK_ROLE_VERDICT, "featureless") ||
-        (lk_read_decimal(text_for(list, LK_ROLE_QUALITY), &quality) && quality < LK_LEAST_QUALITY);
+        (read_whole(text_for(list, LK_ROLE_QUALITY), &quality) && quality < LK_LEAST_QUALITY);
     if (list->rows.fault.code != LK_OK) {
         *fault = list->rows.fault;
         return false;

@@ -281,7 +281,7 @@ static void reads_all_that_an_export_holds(void **state) {
     static const char LIST[] =
         "{\"id\":\"a\",\"hash\":\"" PDQ "\",\"algorithm\":\"pdq\",\"decoding\":\"compatible\"}\n"
         "{\"id\":\"b\",\"hash\":\"" PDQ "\",\"payload\":\"AP8=\",\"sha256\":\"" PDQ
-        "\",\"stored_at_ms\":1700000000123}\n";
+        "\",\"stored_at_ms\":1700000000123.0}\n";
     held_file file = hold(LIST, sizeof LIST - 1);
     lk_status status = {0};
     lk_hash_list *list = lk_hash_list_open(file.path, &(lk_hash_list_options){0}, &status);
