@@ -125,6 +125,7 @@ lk_client *lk_client_open(const lk_client_options *options, lk_status *status) {
         return NULL;
     }
     client->timeout_ms = options->timeout_ms;
+    client->waits_for_room = options->wait_for_room;
     client->address = strdup(options->address != NULL ? options->address : LK_DEFAULT_ADDRESS);
     if (options->bearer_key != NULL &&
         asprintf(&client->authorization, "Bearer %s", options->bearer_key) < 0) {

@@ -11,6 +11,7 @@ struct lk_client {
     /* The header's value, or NULL. */
     char *authorization;
     uint64_t timeout_ms;
+    bool waits_for_room;
     /* What the last result points to. */
     grpc_slice response;
     lk_match matches[LK_MAX_TOP_K];

@@ -5,8 +5,9 @@
 #include <grpc/support/time.h>
 
 #include <stdlib.h>
+#include <string.h>
 
-enum { LEAVE_MS = 1000 };
+enum { LEAVE_MS = 1000, FIRST_PAUSE_MS = 10, LONGEST_PAUSE_MS = 1000 };
 
 lk_bytes lk_bytes_of_slice(const grpc_slice *slice) {
     return (lk_bytes){GRPC_SLICE_START_PTR(*slice), GRPC_SLICE_LENGTH(*slice)};
@@ -25,17 +26,20 @@ static gpr_timespec deadline_in(uint64_t ms) {
                         gpr_time_from_millis((int64_t)ms, GPR_TIMESPAN));
 }
 
+static gpr_timespec deadline_of(const lk_call_options *call, uint64_t default_timeout_ms) {
+    return deadline_in(call != NULL && call->timeout_ms ? call->timeout_ms : default_timeout_ms);
+}
+
 static bool create(lk_rpc *rpc, lk_client *client, const lk_call_options *call, const char *method,
-                   uint64_t default_timeout_ms, lk_status *status) {
+                   gpr_timespec deadline, lk_status *status) {
     *rpc = (lk_rpc){.client = client};
     if (call != NULL && !lk_check_reserved(call->reserved, sizeof call->reserved, status)) {
         return false;
     }
-    uint64_t timeout_ms = call != NULL && call->timeout_ms ? call->timeout_ms : default_timeout_ms;
     rpc->queue = grpc_completion_queue_create_for_next(NULL);
-    rpc->call = grpc_channel_create_call(client->channel, NULL, GRPC_PROPAGATE_DEFAULTS, rpc->queue,
-                                         grpc_slice_from_static_string(method), NULL,
-                                         deadline_in(timeout_ms), NULL);
+    rpc->call =
+        grpc_channel_create_call(client->channel, NULL, GRPC_PROPAGATE_DEFAULTS, rpc->queue,
+                                 grpc_slice_from_static_string(method), NULL, deadline, NULL);
     return true;
 }
 
@@ -151,11 +155,12 @@ lk_bytes lk_rpc_take(lk_rpc *rpc) {
     return lk_bytes_of_slice(&rpc->taken);
 }
 
-bool lk_rpc_call(lk_client *client, const lk_call_options *call, const char *method,
-                 const lk_outgoing *message, grpc_slice *response, lk_status *status) {
+static bool call_once(lk_client *client, const lk_call_options *call, const char *method,
+                      gpr_timespec deadline, const lk_outgoing *message, grpc_slice *response,
+                      lk_status *status) {
     lk_rpc rpc;
-    bool done = create(&rpc, client, call, method, client->timeout_ms, status) &&
-                encode(&rpc, message, status);
+    bool done =
+        create(&rpc, client, call, method, deadline, status) && encode(&rpc, message, status);
     if (done) {
         grpc_op operations[] = {
             send_headers(&rpc),    send_message(&rpc),    {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
@@ -172,9 +177,28 @@ bool lk_rpc_call(lk_client *client, const lk_call_options *call, const char *met
     return done;
 }
 
+bool lk_rpc_call(lk_client *client, const lk_call_options *call, const char *method,
+                 const lk_outgoing *message, grpc_slice *response, lk_status *status) {
+    gpr_timespec deadline = deadline_of(call, client->timeout_ms);
+    uint64_t pause_ms = FIRST_PAUSE_MS;
+    lk_status failure = {0};
+    while (!call_once(client, call, method, deadline, message, response, &failure)) {
+        gpr_timespec next_try = deadline_in(pause_ms);
+        /* A call that was refused for want of room has changed nothing. */
+        if (!client->waits_for_room || strcmp(failure.reason, "overloaded") != 0 ||
+            gpr_time_cmp(next_try, deadline) >= 0) {
+            *status = failure;
+            return false;
+        }
+        gpr_sleep_until(next_try);
+        pause_ms = 2 * pause_ms < LONGEST_PAUSE_MS ? 2 * pause_ms : LONGEST_PAUSE_MS;
+    }
+    return true;
+}
+
 bool lk_rpc_open(lk_rpc *rpc, lk_client *client, const lk_call_options *call, const char *method,
                  lk_status *status) {
-    if (!create(rpc, client, call, method, 0, status)) {
+    if (!create(rpc, client, call, method, deadline_of(call, 0), status)) {
         return false;
     }
     rpc->patience_ms = client->timeout_ms;

@@ -4,20 +4,24 @@ import os
 import signal
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
 from remote_commands import Remote
 from support import pictures
 from support.server import is_sanitized
-from support.wire import pb
+from support.wire import Code, pb, services
 
 AWKWARD_IDS = [
     *["=1+1", "+1", "-1", "@x", "'quoted", "''", "007", "1.2E+19", "2024-01-02", "TRUE", "id"],
     *[" edges ", " ", 'a"b', "a,b;c", "tab\there", "two\nlines", "cr\r\n", "back\\slash\\n"],
     *["\x1b[2J", "café 🙂", "caf\ufffdE9", "# note", "{", "x" * 4096],
+    *["\ufeffmarked", "\ufeff"],
 ]
 AWKWARD_HASHES = ["0000000000000000", "1234567890123456", "12345678901234e5", "ffffffffffffffff"]
+DIGITS = {pb.ALGORITHM_PHASH: 16, pb.ALGORITHM_PDQ: 64, pb.ALGORITHM_ROBUST: 1088}
 
 
 @pytest.fixture
@@ -32,6 +36,8 @@ def remote(server, tmp_path):
         ("csv", pb.ALGORITHM_PHASH, pb.DECODING_DISPLAYED),
         ("tsv", pb.ALGORITHM_PDQ, pb.DECODING_COMPATIBLE),
         ("jsonl", pb.ALGORITHM_PDQ, pb.DECODING_DISPLAYED),
+        ("csv", pb.ALGORITHM_ROBUST, pb.DECODING_DISPLAYED),
+        ("jsonl", pb.ALGORITHM_ROBUST, pb.DECODING_COMPATIBLE),
     ],
 )
 def test_export_then_import_loses_nothing(remote, server, format, algorithm, decoding):
@@ -40,7 +46,7 @@ def test_export_then_import_loses_nothing(remote, server, format, algorithm, dec
     references = [
         pb.Reference(
             id=id,
-            hash=AWKWARD_HASHES[n % 4] * (4 if algorithm == pb.ALGORITHM_PDQ else 1),
+            hash=AWKWARD_HASHES[n % 4] * (DIGITS[algorithm] // 16),
             payload=[b"", b"\xfb\xef", b"\xd7\x6d\xf8", pictures.noise(n, 65536)][n % 4],
             sha256=[b"", bytes(32), pictures.noise(n, 32)][n % 3],
             stored_at_ms=1 + n * 10**11,
@@ -148,6 +154,43 @@ def test_a_server_that_dies_fails_the_import(remote, server, tmp_path):
     feeder.join()
     assert "cannot reach the server" in messages
     assert "imported" not in messages
+
+
+class Crowded(services.CollectionsServicer):
+    """Has no room for the first `refusals` puts."""
+
+    def __init__(self, refusals):
+        self.refusals = refusals
+        self.ids = []
+
+    def GetCollection(self, request, context):
+        return pb.Collection(algorithm=pb.ALGORITHM_PHASH, decoding=pb.DECODING_COMPATIBLE)
+
+    def PutReferences(self, request, context):
+        if self.refusals > 0:
+            self.refusals -= 1
+            context.set_trailing_metadata([("lookalike-reason", "overloaded")])
+            context.abort(Code.UNAVAILABLE, "the queue is full")
+        self.ids += [reference.id for reference in request.references]
+        return pb.PutReferencesResponse(reference_count=len(self.ids))
+
+
+def test_an_overloaded_server_is_waited_for_until_the_timeout(tmp_path):
+    crowded = Crowded(3)
+    rows = f"a,{'a' * 16}\n".encode()
+    with ThreadPoolExecutor(1) as threads:
+        server = grpc.server(threads)
+        services.add_CollectionsServicer_to_server(crowded, server)
+        remote = Remote(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}", tmp_path)
+        server.start()
+        try:
+            remote("import", "-", input=rows)
+            crowded.refusals = 100
+            messages = remote("import", "-", "--timeout", "1s", input=rows, status=2).messages
+        finally:
+            server.stop(None).wait()
+    assert "the queue is full" in messages or "in time" in messages
+    assert crowded.ids == ["a"]
 
 
 def test_collections(remote, server):

@@ -15,7 +15,8 @@
  *             bad_option         the options cannot be used (LK_INVALID_ARGUMENT)
  *             stopped            a callback returned false (LK_CANCELLED)
  *             no_reason          the error came without one, as from a proxy
- *           Nothing is sent twice. After a broken connection, the next call makes a new one. */
+ *           Nothing is sent twice, unless `wait_for_room` is set. After a broken connection, the
+ *           next call makes a new one. */
 #ifndef LOOKALIKE_CLIENT_H
 #define LOOKALIKE_CLIENT_H
 
@@ -38,6 +39,9 @@ typedef struct lk_client_options {
     uint64_t timeout_ms;
     /* How long making a connection may take. Default 5,000. */
     uint64_t connect_timeout_ms;
+    /* A single call that the server refuses as `overloaded` is made again, after a pause, for as
+     * long as its deadline allows. A stream always waits for room. */
+    bool wait_for_room;
 
     /* Use TLS. Setting any of the next four implies it. */
     bool tls;
