@@ -18,8 +18,8 @@ const lk_command lk_commands[] = {
     {"add", lk_command_add, "PATH...", 1, SIZE_MAX,
      SERVER_FLAGS " " SETTINGS_FLAGS " cache jobs max-pixels decode-memory",
      "store pictures in a server's collection",
-     "Stores every picture in files, folders and archives, with its path as its id.\n"
-     "A missing collection is created from the flags."},
+     "Stores every picture in files, folders and archives, with its absolute path as its\n"
+     "id. A missing collection is created from the flags."},
     {"score", lk_command_score, "PATH...", 1, SIZE_MAX,
      SERVER_FLAGS " algorithm compatible threshold format top-k remember jobs",
      "ask a server whether it has seen pictures before",
@@ -27,8 +27,8 @@ const lk_command lk_commands[] = {
      "the distance and the differences. With --top-k, it prints a line a match."},
     {"remove", lk_command_remove, "ID...", 1, SIZE_MAX, SERVER_FLAGS " recursive",
      "remove references from a server's collection",
-     "Removes the references with these ids. The id of a picture is its path as `add`\n"
-     "was given it. No file is read or changed."},
+     "Removes the references with these ids, and those that `add` stored for these\n"
+     "paths. No file is read or changed."},
     {"import", lk_command_import, "FILE...", 1, SIZE_MAX,
      SERVER_FLAGS " " SETTINGS_FLAGS " id-column hash-column notation",
      "store a list of hashes in a server's collection",

@@ -1,6 +1,7 @@
 #include "dedupe/ledger.h"
 
 #include "base/text.h"
+#include "dedupe/file.h"
 #include "dedupe/path_id.h"
 
 #include <inttypes.h>
@@ -10,6 +11,10 @@
 
 /* The marks that tell ids apart are "#" and 16 hex digits, and an id may get two. */
 enum { MARK_BYTES = 17 };
+
+/* A shared collection may hold copies of one picture, as after `add`, and the nearest of them need
+ * not be the one that this run keeps. */
+enum { SHARED_MATCHES = 32 };
 
 /* One call of the judge. */
 typedef struct hearing {
@@ -104,6 +109,27 @@ bool lk_ledger_add_reference(lk_ledger *ledger, const lk_file *file, lk_status *
 
 /* ---- Asking the judge ---- */
 
+/* One block holds the matches and their ids. False when out of memory. */
+static bool copy_farther(lk_case *answered, const lk_match *matches, size_t count) {
+    size_t size = count * sizeof *matches;
+    for (size_t i = 0; i < count; i++) {
+        size += matches[i].id.size;
+    }
+    if (count == 0 || (answered->farther = malloc(size)) == NULL) {
+        return count == 0;
+    }
+    uint8_t *next = (uint8_t *)(answered->farther + count);
+    for (size_t i = 0; i < count; i++) {
+        lk_bytes id = matches[i].id;
+        answered->farther[i] = (lk_match){.id = {next, id.size},
+                                          .distance = matches[i].distance,
+                                          .differences = matches[i].differences};
+        next = id.size > 0 ? mempcpy(next, id.data, id.size) : next;
+    }
+    answered->farther_count = count;
+    return true;
+}
+
 static void take_answer(void *context, size_t index, const lk_result *result) {
     hearing *heard = context;
     lk_case *answered = heard->cases[index];
@@ -120,7 +146,8 @@ static void take_answer(void *context, size_t index, const lk_result *result) {
         answered->finding.differences = match->differences;
         answered->match_id =
             strndup(match->id.size > 0 ? (const char *)match->id.data : "", match->id.size);
-        if (answered->match_id == NULL) {
+        if (answered->match_id == NULL ||
+            !copy_farther(answered, match + 1, result->score.match_count - 1)) {
             lk_fail_memory(&heard->failure);
         }
     }
@@ -131,7 +158,7 @@ static void add_request(const lk_ledger *ledger, hearing *heard, lk_case *asked)
     heard->requests[heard->count++] =
         (lk_score_request){.id = lk_bytes_of(asked->id),
                            .picture = {LK_PICTURE_HASH, asked->file->hash},
-                           .top_k = 1,
+                           .top_k = ledger->local != NULL ? 1 : SHARED_MATCHES,
                            .max_distance = ledger->threshold,
                            .has_max_distance = true,
                            .remember = !ledger->only_compares};
@@ -198,6 +225,14 @@ static bool settle_featureless(lk_ledger *ledger, lk_case *settled, lk_status *s
            keep(&ledger->featureless, settled->file->sha256, settled->file, status);
 }
 
+/* An imported list may name a file by a relative path. */
+static bool leads_to(const char *id, const lk_file *file) {
+    char *location = lk_locate(id);
+    bool leads = location != NULL && lk_bytes_equal(lk_bytes_of(location), file->location);
+    free(location);
+    return leads || lk_bytes_equal(lk_bytes_of(id), file->path);
+}
+
 /* Whether a shared collection's match is this same file, as it was stored at another time. */
 static bool matches_itself(const lk_ledger *ledger, const lk_case *settled) {
     lk_bytes match = lk_bytes_of(settled->match_id);
@@ -205,8 +240,23 @@ static bool matches_itself(const lk_ledger *ledger, const lk_case *settled) {
     bool is_own =
         match.size >= size && memcmp(match.data, settled->id, size) == 0 &&
         (match.size == size || (match.size == size + MARK_BYTES && match.data[size] == '#'));
-    return ledger->local == NULL && (is_own || lk_bytes_equal(match, settled->file->path)) &&
-           lk_map_find(&ledger->kept, match) == NULL;
+    return ledger->local == NULL && (is_own || leads_to(settled->match_id, settled->file));
+}
+
+/* Names the nearest match that this run has kept so far, if there is one. */
+static bool name_kept_match(const lk_ledger *ledger, lk_case *settled) {
+    const lk_kept *original = lk_map_find(&ledger->kept, lk_bytes_of(settled->match_id));
+    for (size_t i = 0; original == NULL && i < settled->farther_count; i++) {
+        const lk_match *match = &settled->farther[i];
+        if ((original = lk_map_find(&ledger->kept, match->id)) != NULL) {
+            settled->finding.distance = match->distance;
+            settled->finding.differences = match->differences;
+        }
+    }
+    if (original != NULL) {
+        name_original(settled, original);
+    }
+    return original != NULL;
 }
 
 static bool settle(lk_ledger *ledger, lk_case *settled, lk_status *status) {
@@ -218,7 +268,7 @@ static bool settle(lk_ledger *ledger, lk_case *settled, lk_status *status) {
         return settle_featureless(ledger, settled, status);
     }
     if (finding->verdict == LK_VERDICT_DUPLICATE) {
-        if (!matches_itself(ledger, settled)) {
+        if (name_kept_match(ledger, settled) || !matches_itself(ledger, settled)) {
             return true;
         }
         /* Once it has been edited, what is near the stored hash need not be near the file. */
@@ -270,5 +320,6 @@ void lk_case_release(lk_case *released) {
     free(released->file);
     free(released->id);
     free(released->match_id);
+    free(released->farther);
     *released = (lk_case){0};
 }

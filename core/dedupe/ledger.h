@@ -21,6 +21,9 @@ typedef struct lk_case {
     const lk_kept *original;
     char *id;
     char *match_id;
+    /* The other matches within the threshold, nearest first. */
+    lk_match *farther;
+    size_t farther_count;
     bool is_id_taken;
 } lk_case;
 

@@ -27,8 +27,9 @@ def test_try_shows_a_match_and_leaves_nothing_behind(server, tmp_path):
     result = try_it(server.address, tmp_path)
     assert result.returncode == 0, result.stderr
     rows = [line.split("\t")[:3] for line in result.stdout.splitlines()]
-    assert ["uploads/dawn-resized.png", "duplicate", "originals/dawn.png"] in rows
-    assert ["uploads/forest-mirrored.png", "duplicate", "originals/forest.png"] in rows
+    matches = {row[0]: os.path.basename(row[2]) for row in rows if row[1:2] == ["duplicate"]}
+    assert matches["uploads/dawn-resized.png"] == "dawn.png"
+    assert matches["uploads/forest-mirrored.png"] == "forest.png"
     assert ["uploads/new.png", "new"] in [row[:2] for row in rows]
     collections = server.client.list_collections()
     assert [(one.name, one.reference_count) for one in collections] == [("default", 0)]

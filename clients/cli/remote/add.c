@@ -24,7 +24,7 @@ static bool add_file(adding *run, const lk_file *file, lk_status *status) {
         return true;
     }
     run->id.size = 0;
-    if (!lk_append_path_id(&run->id, file->path)) {
+    if (!lk_append_path_id(&run->id, file->location)) {
         return lk_fail_memory(status);
     }
     lk_reference reference = {.id = {run->id.data, run->id.size},

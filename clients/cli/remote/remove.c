@@ -1,5 +1,7 @@
 #include "../commands.h"
 #include "../message.h"
+#include "dedupe/file.h"
+#include "dedupe/map.h"
 #include "dedupe/path_id.h"
 #include "server.h"
 
@@ -9,17 +11,19 @@
 
 enum { MOST_IDS = 4096, MOST_BYTES = 256 * 1024 };
 
-/* An id that the user gave. */
+/* An argument stands for two ids: itself, and the one that `add` gives the file at that path. */
 typedef struct target {
-    lk_buffer id;
-    bool found;
+    lk_buffer given;
+    /* Empty if the path leads nowhere. */
+    lk_buffer located;
 } target;
 
 typedef struct removing {
     lk_remote remote;
-    /* In byte order, each once. */
     target *targets;
     size_t target_count;
+    /* The ids that are sought. With --recursive, each has a bool: whether it was found. */
+    lk_map sought;
     /* The batch, and the bytes that it points to. */
     lk_bytes ids[MOST_IDS];
     size_t count;
@@ -29,24 +33,30 @@ typedef struct removing {
     lk_status failure;
 } removing;
 
-static lk_bytes id_of(const target *which) {
-    return (lk_bytes){which->id.data, which->id.size};
+static lk_bytes bytes_of(const lk_buffer *id) {
+    return (lk_bytes){id->data, id->size};
 }
 
-static int compare_with_target(const void *key, const void *element) {
-    lk_bytes left = *(const lk_bytes *)key;
-    lk_bytes right = id_of(element);
-    size_t shared = left.size < right.size ? left.size : right.size;
-    int order = shared > 0 ? memcmp(left.data, right.data, shared) : 0;
-    return order != 0 ? order : (left.size > right.size) - (left.size < right.size);
+/* The file may be gone, with its folders, or be in an archive. So the longest start of the path
+ * that can be located is, and the rest is taken as it stands. False when out of memory. */
+static bool locate(lk_buffer *id, lk_bytes path) {
+    char *start = strndup((const char *)path.data, path.size);
+    if (start == NULL) {
+        return false;
+    }
+    char *location = NULL;
+    for (char *slash; (location = lk_locate(start)) == NULL && (slash = strrchr(start, '/'));) {
+        *slash = '\0';
+    }
+    size_t size = strlen(start);
+    bool made = location == NULL || size == 0 ||
+                (lk_append_path_id(id, lk_bytes_of(location)) &&
+                 lk_append_path_id(id, (lk_bytes){path.data + size, path.size - size}));
+    free(location);
+    free(start);
+    return made;
 }
 
-static int compare_targets(const void *left, const void *right) {
-    lk_bytes id = id_of(left);
-    return compare_with_target(&id, right);
-}
-
-/* An argument that is UTF-8 is an id as it stands. Any other can only be a path. */
 static bool read_target(target *which, const char *argument, bool recursive, lk_status *status) {
     lk_bytes given = lk_bytes_of(argument);
     if (given.size == 0) {
@@ -55,13 +65,14 @@ static bool read_target(target *which, const char *argument, bool recursive, lk_
     while (recursive && given.size > 0 && given.data[given.size - 1] == '/') {
         given.size--;
     }
-    if (!(lk_bytes_are_text(given) ? lk_buffer_append(&which->id, given.data, given.size)
-                                   : lk_append_path_id(&which->id, given))) {
+    if (!(lk_bytes_are_text(given) ? lk_buffer_append(&which->given, given.data, given.size)
+                                   : lk_append_path_id(&which->given, given)) ||
+        !locate(&which->located, given)) {
         return lk_fail_memory(status);
     }
-    return which->id.size <= LK_MAX_ID_BYTES ||
+    return which->given.size <= LK_MAX_ID_BYTES ||
            lk_fail(status, LK_INVALID_ARGUMENT, "usage", "an id is %zu bytes; the most is %d",
-                   which->id.size, LK_MAX_ID_BYTES);
+                   which->given.size, LK_MAX_ID_BYTES);
 }
 
 static bool read_targets(removing *run, const lk_cli_options *options, lk_status *status) {
@@ -75,16 +86,6 @@ static bool read_targets(removing *run, const lk_cli_options *options, lk_status
             return false;
         }
     }
-    qsort(run->targets, run->target_count, sizeof *run->targets, compare_targets);
-    size_t kept = 0;
-    for (size_t i = 0; i < run->target_count; i++) {
-        if (kept > 0 && compare_targets(&run->targets[kept - 1], &run->targets[i]) == 0) {
-            lk_buffer_release(&run->targets[i].id);
-        } else {
-            run->targets[kept++] = run->targets[i];
-        }
-    }
-    run->target_count = kept;
     return true;
 }
 
@@ -99,8 +100,11 @@ static bool flush(removing *run) {
     return sent;
 }
 
-/* `id` has 1 to LK_MAX_ID_BYTES. */
+/* Passes over an id that no reference can have. */
 static bool queue(removing *run, lk_bytes id) {
+    if (id.size == 0 || id.size > LK_MAX_ID_BYTES) {
+        return true;
+    }
     if ((run->count == MOST_IDS || id.size > MOST_BYTES - run->size) && !flush(run)) {
         return false;
     }
@@ -114,19 +118,38 @@ static bool queue_if_below(void *context, const lk_reference *reference) {
     lk_bytes id = reference->id;
     bool below = false;
     for (size_t end = 0; end <= id.size; end++) {
-        if (end == id.size || id.data[end] == '/') {
-            target *which = bsearch(&(lk_bytes){id.data, end}, run->targets, run->target_count,
-                                    sizeof *run->targets, compare_with_target);
-            if (which != NULL) {
-                which->found = below = true;
-            }
+        bool *found = end == id.size || id.data[end] == '/'
+                          ? lk_map_find(&run->sought, (lk_bytes){id.data, end})
+                          : NULL;
+        if (found != NULL) {
+            *found = below = true;
         }
     }
-    return !below || id.size == 0 || id.size > LK_MAX_ID_BYTES || queue(run, id);
+    return !below || queue(run, id);
+}
+
+static bool is_sought(const removing *run, const lk_buffer *id) {
+    return lk_map_find(&run->sought, bytes_of(id)) != NULL;
+}
+
+static bool seek(removing *run, const lk_buffer *id) {
+    return is_sought(run, id) || lk_map_add(&run->sought, bytes_of(id), sizeof(bool)) != NULL ||
+           lk_fail_memory(&run->failure);
+}
+
+static bool was_found(const removing *run, const lk_buffer *id) {
+    const bool *found = lk_map_find(&run->sought, bytes_of(id));
+    return found != NULL && *found;
 }
 
 /* These two return how many targets were not there, and leave any failure in `run`. */
 static size_t remove_below(removing *run) {
+    const target *end = run->targets + run->target_count;
+    for (const target *which = run->targets; which < end; which++) {
+        if (!seek(run, &which->given) || (which->located.size > 0 && !seek(run, &which->located))) {
+            return 0;
+        }
+    }
     lk_status status = {0};
     if (!lk_client_export_references(run->remote.client, &run->remote.call, queue_if_below, run,
                                      &status) ||
@@ -135,9 +158,10 @@ static size_t remove_below(removing *run) {
         return 0;
     }
     size_t missing = 0;
-    for (size_t i = 0; i < run->target_count; i++) {
-        if (!run->targets[i].found) {
-            lk_say_about(id_of(&run->targets[i]), "no reference has this id, or one below it");
+    for (const target *which = run->targets; which < end; which++) {
+        if (!was_found(run, &which->given) &&
+            (which->located.size == 0 || !was_found(run, &which->located))) {
+            lk_say_about(bytes_of(&which->given), "no reference has this id, or one below it");
             missing++;
         }
     }
@@ -145,14 +169,21 @@ static size_t remove_below(removing *run) {
 }
 
 static size_t remove_exactly(removing *run) {
-    bool going = true;
-    for (size_t i = 0; going && i < run->target_count; i++) {
-        going = queue(run, id_of(&run->targets[i]));
+    size_t wanted = 0;
+    for (const target *which = run->targets; which < run->targets + run->target_count; which++) {
+        if (is_sought(run, &which->given)) {
+            continue;
+        }
+        wanted++;
+        if (!seek(run, &which->given) || !queue(run, bytes_of(&which->given)) ||
+            !queue(run, bytes_of(&which->located))) {
+            return 0;
+        }
     }
-    if (!going || !flush(run) || run->removed >= run->target_count) {
+    if (!flush(run) || run->removed >= wanted) {
         return 0;
     }
-    size_t missing = run->target_count - (size_t)run->removed;
+    size_t missing = wanted - (size_t)run->removed;
     lk_say("%zu %s not in the collection %s; for a folder or an archive, use --recursive", missing,
            lk_plural(missing, "id was", "ids were"), run->remote.call.collection);
     return missing;
@@ -176,8 +207,10 @@ int lk_command_remove(const lk_cli_options *options) {
     }
     int exit_status = failed ? lk_give_up(&run->failure) : missing ? LK_EXIT_PARTIAL : LK_EXIT_OK;
     for (size_t i = 0; i < run->target_count; i++) {
-        lk_buffer_release(&run->targets[i].id);
+        lk_buffer_release(&run->targets[i].given);
+        lk_buffer_release(&run->targets[i].located);
     }
+    lk_map_release(&run->sought);
     free(run->targets);
     lk_remote_close(&run->remote);
     free(run);

@@ -51,8 +51,7 @@ static void report(scoring *run, const lk_file *file, const lk_score_result *res
 static bool concerns_one_file(const lk_status *status) {
     return status->code == LK_INVALID_ARGUMENT || status->code == LK_ALREADY_EXISTS ||
            status->code == LK_UNIMPLEMENTED ||
-           (status->code == LK_RESOURCE_EXHAUSTED && strcmp(status->reason, "disk_full") != 0) ||
-           strcmp(status->reason, "overloaded") == 0;
+           (status->code == LK_RESOURCE_EXHAUSTED && strcmp(status->reason, "disk_full") != 0);
 }
 
 static void take_result(scoring *run, const lk_file *file, const lk_score_result *result,
@@ -124,7 +123,7 @@ static void score_file(scoring *run, const lk_file *file) {
         return;
     }
     run->id.size = 0;
-    if (options->remember && !lk_append_path_id(&run->id, file->path)) {
+    if (options->remember && !lk_append_path_id(&run->id, file->location)) {
         lk_fail_memory(&run->failure);
         return;
     }

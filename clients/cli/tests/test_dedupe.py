@@ -209,12 +209,24 @@ def test_a_server_remembers_files_by_where_they_lie(here, server):
     assert drops("one", "two", *flags) == ["one/z.jpg"]
 
 
-def test_a_picture_that_was_added_is_no_duplicate_of_itself(server):
+def test_pictures_that_were_added_get_the_verdicts_of_a_local_run(server):
+    write({"d/a.jpg": picture(1), "d/b.jpg": picture(1, 128), "d/c.jpg": picture(1, 128)})
+    write({"d/d\udcff.jpg": picture(2), "d/e.tar": tar_of([("a", picture(3))])})
+    flags = ("--server", server.address, "--collection=added", "--algorithm=robust")
+    lookalike("add", "d", *flags)
+    local = dedupe(".", cwd="d")
+    assert local.rows[1]["distance"] > 0
+    assert dedupe(".", *flags, cwd="d").output == local.output
+    assert drops("./d", *flags) == ["./d/b.jpg", "./d/c.jpg"]
+    assert drops("d/b.jpg", "d/d\udcff.jpg", *flags) == []
+
+
+def test_an_imported_picture_is_no_duplicate_of_itself(server):
     write({"d/a.jpg": picture(1), "d/b.jpg": picture(1)})
-    lookalike("add", "d/a.jpg", "--server", server.address)
-    outcome = dedupe("d", "--server", server.address)
-    assert outcome.verdicts == {"d/a.jpg": "new", "d/b.jpg": "d/a.jpg"}
-    assert outcome.rows[0]["hash"] == hashes("d/a.jpg").rows[0]["hash"]
+    Path("list.csv").write_text(f"id,hash\nd/a.jpg,0x{hashes('d/a.jpg').rows[0]['hash']}\n")
+    lookalike("import", "list.csv", "--server", server.address)
+    outcome = dedupe("./d", "--server", server.address)
+    assert outcome.verdicts == {"./d/a.jpg": "new", "./d/b.jpg": "./d/a.jpg"}
 
 
 @pytest.mark.parametrize("algorithm", [(), ("--algorithm=phash",)])

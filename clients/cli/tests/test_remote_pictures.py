@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import os
+import shutil
 import socket
 import zipfile
 
@@ -43,8 +44,12 @@ def test_add_stores_what_the_server_would_and_survives_bad_files(remote, server,
     created = server.client.describe("new")
     assert (created.algorithm, created.ttl_seconds) == (pb.ALGORITHM_PDQ, 7200)
     assert [(each.id, each.hash, each.sha256) for each in server.client.export("new")] == [
-        (id, server.client.score(collection="new", image=file).hash, hashlib.sha256(file).digest())
-        for id, file in files.items()
+        (
+            f"{tmp_path}/{path}",
+            server.client.score(collection="new", image=file).hash,
+            hashlib.sha256(file).digest(),
+        )
+        for path, file in files.items()
     ]
 
 
@@ -52,7 +57,8 @@ def test_score_in_every_format(remote, server, tmp_path):
     save(tmp_path / "old/a.png", 1)
     save(tmp_path / "old/b.png", 2)
     remote("add", "old")
-    server.client.set_payload("old/a.png", b"result")
+    old = f"{tmp_path}/old/a.png"
+    server.client.set_payload(old, b"result")
     copy = save(tmp_path / "new/1.png", 1)
     (tmp_path / "new/2.png").write_bytes(copy[:200])
     save(tmp_path / "new/3.png", 3)
@@ -60,7 +66,7 @@ def test_score_in_every_format(remote, server, tmp_path):
 
     text = remote("score", "new", "missing.png", status=1)
     assert text.rows() == [
-        ["new/1.png", "duplicate", "old/a.png", "0", ""],
+        ["new/1.png", "duplicate", old, "0", ""],
         ["new/2.png", "error", "", "", ""],
         ["new/3.png", "new", "", "", ""],
         ["new/4.png", "featureless", "", "", ""],
@@ -69,11 +75,11 @@ def test_score_in_every_format(remote, server, tmp_path):
     assert "1 new, 1 duplicate, 1 featureless, 2 errors" in text.messages
 
     duplicate, error, new, _ = remote("score", "new", "--format", "jsonl", status=1).objects()
-    assert (duplicate["duplicate_of"], duplicate["distance"]) == ("old/a.png", 0)
-    assert duplicate["hash"] == server.client.get("old/a.png").hash
+    assert (duplicate["duplicate_of"], duplicate["distance"]) == (old, 0)
+    assert duplicate["hash"] == server.client.get(old).hash
     payload = base64.b64encode(b"result").decode()
     assert duplicate["matches"][0] == {
-        "id": "old/a.png",
+        "id": old,
         "distance": 0,
         "identical": True,
         "payload": payload,
@@ -100,7 +106,8 @@ def test_remember_keeps_the_order_of_more_files_than_are_in_flight(remote, serve
     for _ in range(2):
         lines = remote("score", "all.zip", *flags).objects()
         assert [(line["archive"], line["member"], line.get("duplicate_of")) for line in lines] == [
-            ("all.zip", f"{n}.bmp", f"all.zip/{n % 7}.bmp" if n >= 7 else None) for n in range(300)
+            ("all.zip", f"{n}.bmp", f"{tmp_path}/all.zip/{n % 7}.bmp" if n >= 7 else None)
+            for n in range(300)
         ]
     assert server.client.count("seen") == 7
 
@@ -131,9 +138,10 @@ def test_no_two_paths_share_an_id(remote, server, tmp_path):
     for name in ids:
         save(tmp_path / os.fsdecode(name), 1, "PNG")
     remote("add", *ids)
-    assert server.client.ids() == list(ids.values())
-    remote("remove", b"caf\xe9", "caf\ufffdE8")
-    assert server.client.ids() == list(ids.values())[2:]
+    stored = [f"{tmp_path}/{id}" for id in ids.values()]
+    assert server.client.ids() == stored
+    remote("remove", b"caf\xe9", stored[1])
+    assert server.client.ids() == stored[2:]
 
 
 def test_remove(remote, server):
@@ -146,6 +154,20 @@ def test_remove(remote, server):
     assert "gone: no reference" in messages
     assert "removed 5003 references" in messages
     assert server.client.ids() == ["ab", "ab/c"]
+
+
+def test_remove_takes_the_paths_that_add_was_given_even_once_they_are_gone(
+    remote, server, tmp_path
+):
+    for path in "gone/1.png", "gone/2.png", "stays/1.png":
+        image = save(tmp_path / path, 1)
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.writestr("in/1.png", image)
+    remote("add", ".")
+    shutil.rmtree(tmp_path / "gone")
+    assert "removed 2 references" in remote("remove", "./gone/1.png", "all.zip/in/1.png").messages
+    assert "removed 1 reference" in remote("remove", "--recursive", "gone/").messages
+    assert server.client.ids() == [f"{tmp_path}/stays/1.png"]
 
 
 @pytest.mark.parametrize(
