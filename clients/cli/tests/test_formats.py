@@ -73,7 +73,7 @@ def test_displayed_decoding_turns_the_picture_once(kind: str) -> None:
 
 
 def test_logos_on_a_clear_ground_keep_their_shapes() -> None:
-    for name, mask in [("a", scene("L")), ("b", ImageOps.flip(scene("L")))]:
+    for name, mask in [("a", scene("L")), ("b", scene("RGBA").getchannel("A"))]:
         for colour in ["black", "white"]:
             logo = Image.new("RGBA", mask.size, colour)
             logo.putalpha(mask.point(lambda level: 255 * (level > 128)))
