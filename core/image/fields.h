@@ -30,6 +30,12 @@ static inline uint32_t lk_field_32(const uint8_t *at, bool big_endian) {
     return big_endian ? lk_big_32(at) : lk_little_32(at);
 }
 
+static inline uint64_t lk_field_64(const uint8_t *at, bool big_endian) {
+    uint64_t first = lk_field_32(at, big_endian);
+    uint64_t second = lk_field_32(at + 4, big_endian);
+    return big_endian ? first << 32 | second : second << 32 | first;
+}
+
 /* Whether `size` bytes from `offset` lie within `bytes`. */
 static inline bool lk_holds(lk_bytes bytes, uint64_t offset, uint64_t size) {
     return offset <= bytes.size && size <= bytes.size - offset;

@@ -128,6 +128,33 @@ static bool push_rows(reader *self, const lk_plan *plan) {
     return true;
 }
 
+/* Where the block at `at` ends, which may be past the end of the file. */
+static size_t skip_block(lk_bytes file, size_t at) {
+    if (file.data[at] == '!') {
+        at += 2;
+    } else if (file.data[at] == ',') {
+        uint32_t flags = lk_holds(file, at, 10) ? file.data[at + 9] : 0;
+        at += 11 + (flags & 0x80 ? 6U << (flags & 7) : 0);
+    } else {
+        return at + 1;
+    }
+    while (at < file.size && file.data[at] != 0) {
+        at += 1U + file.data[at];
+    }
+    return at + 1;
+}
+
+/* Some encoders leave the trailer out, or write another byte for it. */
+static bool later_frames_are_whole(lk_bytes file, size_t at) {
+    size_t frame_end = at;
+    while (at < file.size && file.data[at] != ';') {
+        bool is_frame = file.data[at] == ',';
+        at = skip_block(file, at);
+        frame_end = is_frame ? at : frame_end;
+    }
+    return at < file.size || (at == file.size && at - frame_end <= 1);
+}
+
 static uint32_t larger(int first, int second) {
     return (uint32_t)(first > second ? first : second);
 }
@@ -156,7 +183,8 @@ bool lk_read_gif(lk_decoder *decoder) {
     if (!self.gif) {
         return fail(&self, code);
     }
-    bool sound = find_first_frame(&self) && read_frame(&self);
+    bool sound = find_first_frame(&self) && read_frame(&self) &&
+                 (later_frames_are_whole(decoder->file, self.at) || lk_decoder_cut_short(decoder));
     DGifCloseFile(self.gif, &code);
     return sound;
 }

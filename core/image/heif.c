@@ -10,7 +10,7 @@
     EACH(heif_context_alloc)                                                                       \
     EACH(heif_context_free)                                                                        \
     EACH(heif_context_get_primary_image_handle)                                                    \
-    EACH(heif_context_read_from_memory_without_copy)                                               \
+    EACH(heif_context_read_from_reader)                                                            \
     EACH(heif_context_set_max_decoding_threads)                                                    \
     EACH(heif_decode_image)                                                                        \
     EACH(heif_decoder_descriptor_get_id_name)                                                      \
@@ -64,16 +64,57 @@ static void load_library(void) {
     }
 }
 
+enum { HOLE_BYTES = 1024 };
+
 typedef struct reader {
     lk_decoder *decoder;
     /* Whether to apply the container's crop, turn and mirroring. EXIF only repeats them. */
     bool transformed;
     bool av1;
+    /* Where libheif reads next, and whether its reads have met a run of zeros. */
+    uint64_t at;
+    bool met_hole;
     struct heif_context *context;
     struct heif_image_handle *handle;
     struct heif_decoding_options *options;
     struct heif_image *image;
 } reader;
+
+static int64_t tell(void *context) {
+    return (int64_t)((const reader *)context)->at;
+}
+
+static int seek(int64_t at, void *context) {
+    ((reader *)context)->at = (uint64_t)at;
+    return 0;
+}
+
+static int supply(void *into, size_t size, void *context) {
+    static const uint8_t hole[HOLE_BYTES];
+    reader *self = context;
+    if (!lk_holds(self->decoder->file, self->at, size)) {
+        return 1;
+    }
+    const uint8_t *bytes = self->decoder->file.data + self->at;
+    self->at += size;
+    if (size > 0) {
+        memcpy(into, bytes, size);
+        self->met_hole |= memmem(bytes, size, hole, sizeof hole) != NULL;
+    }
+    return 0;
+}
+
+static enum heif_reader_grow_status await_size(int64_t size, void *context) {
+    return lk_holds(((const reader *)context)->decoder->file, 0, (uint64_t)size)
+               ? heif_reader_grow_status_size_reached
+               : heif_reader_grow_status_size_beyond_eof;
+}
+
+static const struct heif_reader source = {.reader_api_version = 1,
+                                          .get_position = tell,
+                                          .read = supply,
+                                          .seek = seek,
+                                          .wait_for_file_size = await_size};
 
 /* The codecs would conceal the loss. Bytes that trail a whole file do not look like these boxes. */
 static bool is_cut_short(lk_bytes file) {
@@ -82,7 +123,7 @@ static bool is_cut_short(lk_bytes file) {
     while (lk_holds(file, at, 8)) {
         uint64_t size = lk_big_32(file.data + at);
         if (size == 1 && lk_holds(file, at, 16)) {
-            size = (uint64_t)lk_big_32(file.data + at + 8) << 32 | lk_big_32(file.data + at + 12);
+            size = lk_field_64(file.data + at + 8, true);
         }
         bool pixels = lk_has_at(file, at + 4, "mdat", 4);
         if (!lk_holds(file, at, size)) {
@@ -140,9 +181,16 @@ static bool read_pixels(reader *self, const lk_plan *plan) {
     self->options->convert_hdr_to_8bit = true;
     enum heif_chroma chroma =
         plan->layout.samples == 4 ? heif_chroma_interleaved_RGBA : heif_chroma_interleaved_RGB;
+    self->met_hole = false;
     if (!check(self, library.heif_decode_image(self->handle, &self->image, heif_colorspace_RGB,
                                                chroma, self->options))) {
         return false;
+    }
+    /* HEVC data never has three zeros in a row, but its decoder makes up pixels for them. */
+    lk_bytes file = self->decoder->file;
+    if (self->met_hole && memmem(file.data, file.size, "hvcC", 4)) {
+        return lk_decoder_corrupt(self->decoder,
+                                  "part of it is zeros, as in an unfinished download");
     }
     int stride = 0;
     const uint8_t *rows =
@@ -160,8 +208,7 @@ static bool read_picture(reader *self) {
     lk_decoder *decoder = self->decoder;
     /* The caller has the other cores busy with other files. */
     library.heif_context_set_max_decoding_threads(self->context, 0);
-    if (!check(self, library.heif_context_read_from_memory_without_copy(
-                         self->context, decoder->file.data, decoder->file.size, NULL)) ||
+    if (!check(self, library.heif_context_read_from_reader(self->context, &source, self, NULL)) ||
         !check(self, library.heif_context_get_primary_image_handle(self->context, &self->handle))) {
         return false;
     }

@@ -9,7 +9,7 @@
 #include <jerror.h>
 
 /* Encoders write about ten scans. Each costs a pass over the picture, however few its bytes. */
-enum { MAX_SCANS = 100, BATCH_ROWS = 16 };
+enum { MAX_SCANS = 100, BATCH_ROWS = 16, MAX_SPARE_BYTES = 1024 };
 
 typedef struct reader {
     lk_decoder *decoder;
@@ -43,13 +43,26 @@ static void fail(j_common_ptr jpeg) {
     longjmp(self->escape, 1);
 }
 
+/* Cameras leave a few bytes after a scan, or pad it with one value. More than that is the rest of
+ * the picture, for which there was no room once a hole or a repeated stretch had been decoded. With
+ * no marker after them, spare bytes are a download that stopped, padded with zeros. */
+static bool spare_bytes_are_harmless(const reader *self) {
+    if (self->ran_out) {
+        return false;
+    }
+    const uint8_t *end = self->source.next_input_byte;
+    return !self->scanned || self->errors.msg_parm.i[0] <= MAX_SPARE_BYTES ||
+           end - self->decoder->file.data < MAX_SPARE_BYTES ||
+           memcmp(end - MAX_SPARE_BYTES, end - MAX_SPARE_BYTES + 1, MAX_SPARE_BYTES - 1) == 0;
+}
+
 /* libjpeg only warns of damage, and fills the gap with grey. */
 static void warn(j_common_ptr jpeg, int level) {
     const reader *self = jpeg->client_data;
     int code = jpeg->err->msg_code;
-    /* Spare bytes with no marker after them are a download that stopped, padded with zeros. */
-    bool harmless = (code == JWRN_EXTRANEOUS_DATA && !self->ran_out) || code == JWRN_JFIF_MAJOR ||
-                    code == JWRN_ADOBE_XFORM || code == JWRN_NOT_SEQUENTIAL;
+    bool harmless = (code == JWRN_EXTRANEOUS_DATA && spare_bytes_are_harmless(self)) ||
+                    code == JWRN_JFIF_MAJOR || code == JWRN_ADOBE_XFORM ||
+                    code == JWRN_NOT_SEQUENTIAL;
     if (level < 0 && !harmless) {
         fail(jpeg);
     }
@@ -120,6 +133,22 @@ static bool scans_are_whole(const reader *self) {
         }
     }
     return !jpeg->arith_code;
+}
+
+static int next_marker(const reader *self) {
+    const uint8_t *bytes = self->source.next_input_byte;
+    int marker = self->jpeg.unread_marker;
+    for (size_t at = 1; marker == 0 && at < self->source.bytes_in_buffer; at++) {
+        marker = bytes[at - 1] == 0xff && bytes[at] != 0xff ? bytes[at] : 0;
+    }
+    return marker;
+}
+
+/* Samsung's panoramas have the maker's trailer, which may hold a video, in place of an end marker.
+ */
+static bool ends_in_trailer(const reader *self) {
+    lk_bytes file = self->decoder->file;
+    return lk_has_at(file, file.size - 4, "SEFT", 4) && next_marker(self) != JPEG_EOI;
 }
 
 static lk_layout choose_output(reader *self) {
@@ -200,7 +229,9 @@ static bool read_picture(reader *self) {
     if (!scans_are_whole(self)) {
         return lk_decoder_cut_short(decoder);
     }
-    jpeg_finish_decompress(jpeg);
+    if (!ends_in_trailer(self)) {
+        jpeg_finish_decompress(jpeg);
+    }
     return true;
 }
 

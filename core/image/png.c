@@ -43,14 +43,19 @@ static void supply(png_structp png, png_bytep into, size_t size) {
  * too late. */
 static lk_bytes find_chunk(lk_bytes file, const char *type) {
     size_t at = SIGNATURE_BYTES;
-    while (lk_holds(file, at, CHUNK_OVERHEAD) && !lk_has_at(file, at + 4, "IEND", 4)) {
+    for (bool ended = false; !ended && lk_holds(file, at, CHUNK_OVERHEAD);) {
         size_t size = lk_big_32(file.data + at);
         if (lk_has_at(file, at + 4, type, 4) && lk_holds(file, at + CHUNK_OVERHEAD, size)) {
             return (lk_bytes){file.data + at + 8, size};
         }
+        ended = lk_has_at(file, at + 4, "IEND", 4);
         at += CHUNK_OVERHEAD + size;
     }
     return (lk_bytes){0};
+}
+
+static bool later_frames_are_whole(lk_bytes file) {
+    return !find_chunk(file, "acTL").data || find_chunk(file, "IEND").data;
 }
 
 static void read_palette(reader *self) {
@@ -139,7 +144,8 @@ static bool read_picture(reader *self) {
         return false;
     }
     plan.layout = choose_layout(self);
-    return read_rows(self, &plan);
+    return read_rows(self, &plan) &&
+           (later_frames_are_whole(self->decoder->file) || lk_decoder_cut_short(self->decoder));
 }
 
 static bool read_or_escape(reader *self) {

@@ -13,6 +13,7 @@
     EACH(TIFFClose)                                                                                \
     EACH(TIFFComputeStrip)                                                                         \
     EACH(TIFFComputeTile)                                                                          \
+    EACH(TIFFCurrentDirOffset)                                                                     \
     EACH(TIFFGetField)                                                                             \
     EACH(TIFFGetFieldDefaulted)                                                                    \
     EACH(TIFFGetStrileByteCount)                                                                   \
@@ -32,7 +33,8 @@
     EACH(TIFFReadEncodedTile)                                                                      \
     EACH(TIFFReadScanline)                                                                         \
     EACH(TIFFScanlineSize)                                                                         \
-    EACH(TIFFSetField)
+    EACH(TIFFSetField)                                                                             \
+    EACH(TIFFSetSubDirectory)
 
 /* Filled once. */
 static struct {
@@ -46,7 +48,7 @@ static void load_library(void) {
         lk_load_library(LOOKALIKE_TIFF_FILE, symbols, sizeof symbols / sizeof *symbols);
 }
 
-enum { MAX_SAMPLES = 16, REFUSAL_BYTES = 1024 };
+enum { MAX_SAMPLES = 16, MAX_CHECKED_PAGES = 1 << 16, REFUSAL_BYTES = 1024 };
 enum { MAX_TILE_SIDE = 1 << 20, MAX_PADDING_PIXELS = 1 << 28 };
 
 typedef struct reader {
@@ -158,6 +160,23 @@ static bool blocks_are_plausible(const reader *self) {
            (width + across) * (height + down) <= 4 * width * height + MAX_PADDING_PIXELS;
 }
 
+/* Adds what the current page's blocks cost the library to `bytes`: the largest as it is stored, and
+ * where all of them lie. */
+static bool blocks_are_present(const reader *self, uint64_t *bytes) {
+    uint32_t count = library.TIFFIsTiled(self->tiff) ? library.TIFFNumberOfTiles(self->tiff)
+                                                     : library.TIFFNumberOfStrips(self->tiff);
+    uint64_t largest = 0;
+    for (uint32_t block = 0; block < count; block++) {
+        uint64_t size = library.TIFFGetStrileByteCount(self->tiff, block);
+        if (!lk_holds(self->decoder->file, library.TIFFGetStrileOffset(self->tiff, block), size)) {
+            return lk_decoder_cut_short(self->decoder);
+        }
+        largest = size > largest ? size : largest;
+    }
+    *bytes += largest + 16 * (uint64_t)count;
+    return true;
+}
+
 static bool measure_blocks(reader *self) {
     lk_plan *plan = &self->plan;
     self->tiled = library.TIFFIsTiled(self->tiff);
@@ -170,20 +189,9 @@ static bool measure_blocks(reader *self) {
         return lk_decoder_corrupt(self->decoder, "its blocks are %" PRIu32 " x %" PRIu32,
                                   self->block_width, self->block_height);
     }
-    uint32_t count = self->tiled ? library.TIFFNumberOfTiles(self->tiff)
-                                 : library.TIFFNumberOfStrips(self->tiff);
-    uint64_t largest = 0;
-    for (uint32_t block = 0; block < count; block++) {
-        uint64_t size = library.TIFFGetStrileByteCount(self->tiff, block);
-        if (!lk_holds(self->decoder->file, library.TIFFGetStrileOffset(self->tiff, block), size)) {
-            return lk_decoder_cut_short(self->decoder);
-        }
-        largest = size > largest ? size : largest;
-    }
-    /* A block as it is stored, where all of them lie, and the codec's tables and rows. */
-    plan->library_bytes =
-        largest + 16 * (uint64_t)count + 128 * (uint64_t)self->block_width + 256 * 1024;
-    return true;
+    /* The codec's tables and rows. */
+    plan->library_bytes = 128 * (uint64_t)self->block_width + 256 * 1024;
+    return blocks_are_present(self, &plan->library_bytes);
 }
 
 static bool read_palette(reader *self) {
@@ -440,6 +448,41 @@ static bool read_picture(reader *self) {
     return by_rows ? read_scanlines(self) : read_bands(self);
 }
 
+/* Follows the links from the directory at `at` to the last one, without the cost of having libtiff
+ * read each. Returns 0 if one lies past the end of the file. */
+static uint64_t find_last_page(lk_bytes file, uint64_t at) {
+    bool big_endian = file.data[0] == 'M';
+    bool wide = lk_field_16(file.data + 2, big_endian) == TIFF_VERSION_BIG;
+    for (size_t page = 0; lk_holds(file, at, 8); page++) {
+        uint64_t entries = wide ? lk_field_64(file.data + at, big_endian)
+                                : lk_field_16(file.data + at, big_endian);
+        uint64_t link = at + (wide ? 8 + 20 * entries : 2 + 12 * entries);
+        if (!lk_holds(file, link, wide ? 8 : 4)) {
+            break;
+        }
+        uint64_t next = wide ? lk_field_64(file.data + link, big_endian)
+                             : lk_field_32(file.data + link, big_endian);
+        if (next == 0 || page == MAX_CHECKED_PAGES) {
+            return at;
+        }
+        at = next;
+    }
+    return 0;
+}
+
+static bool later_pages_are_whole(reader *self) {
+    uint64_t first = library.TIFFCurrentDirOffset(self->tiff);
+    uint64_t last = find_last_page(self->decoder->file, first);
+    if (last == first) {
+        return true;
+    }
+    bool is_read = last != 0 && library.TIFFSetSubDirectory(self->tiff, last);
+    if (last == 0 || self->ran_out) {
+        return lk_decoder_cut_short(self->decoder);
+    }
+    return !is_read || blocks_are_present(self, &(uint64_t){0});
+}
+
 bool lk_read_tiff(lk_decoder *decoder) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_library);
@@ -460,7 +503,8 @@ bool lk_read_tiff(lk_decoder *decoder) {
         return check(&self, false);
     }
     /* libtiff goes on without a tag that lies past the end, even if that is the palette. */
-    bool sound = self.ran_out ? lk_decoder_cut_short(decoder) : read_picture(&self);
+    bool sound = self.ran_out ? lk_decoder_cut_short(decoder)
+                              : read_picture(&self) && later_pages_are_whole(&self);
     library.TIFFClose(self.tiff);
     return sound;
 }

@@ -4,7 +4,7 @@
 #include <webp/decode.h>
 #include <webp/demux.h>
 
-enum { LOSSLESS = 2 };
+enum { LOSSLESS = 2, MAX_SPARE_BYTES = 256 };
 
 static lk_orientation read_orientation(const WebPDemuxer *container) {
     WebPChunkIterator exif;
@@ -29,6 +29,25 @@ static bool check(lk_decoder *decoder, VP8StatusCode code) {
         return lk_fail_memory(decoder->status);
     }
     return code == VP8_STATUS_OK || lk_decoder_corrupt(decoder, "its pixels cannot be decoded");
+}
+
+/* Damaged data decodes to noise without complaint, but then seldom ends where the picture does. So
+ * its end is held back, to see whether it is needed. */
+static bool read_pixels(lk_decoder *decoder, WebPData data, WebPDecoderConfig *config) {
+    WebPIDecoder *steps = WebPIDecode(NULL, 0, config);
+    if (!steps) {
+        return lk_fail_memory(decoder->status);
+    }
+    VP8StatusCode code = data.size > MAX_SPARE_BYTES
+                             ? WebPIUpdate(steps, data.bytes, data.size - MAX_SPARE_BYTES)
+                             : VP8_STATUS_SUSPENDED;
+    bool sound = code == VP8_STATUS_OK
+                     ? lk_decoder_corrupt(decoder, "its data goes on after its last pixel")
+                     : check(decoder, code == VP8_STATUS_SUSPENDED
+                                          ? WebPIUpdate(steps, data.bytes, data.size)
+                                          : code);
+    WebPIDelete(steps);
+    return sound;
 }
 
 /* The demuxer has checked that the frame lies within the canvas. */
@@ -60,7 +79,7 @@ static bool read_frame(lk_decoder *decoder, const WebPIterator *frame, lk_plan *
     config.output.u.RGBA = (WebPRGBABuffer){.rgba = decoder->workspace + start,
                                             .stride = (int)stride,
                                             .size = plan->workspace_bytes - start};
-    if (!check(decoder, WebPDecode(frame->fragment.bytes, frame->fragment.size, &config))) {
+    if (!read_pixels(decoder, frame->fragment, &config)) {
         return false;
     }
     lk_decoder_push_all(decoder, decoder->workspace, stride);
