@@ -30,10 +30,10 @@ set_target_properties(in_process PROPERTIES
 
 # --wrap reaches every object that is linked in, and no shared library. Shared gRPC comes first, so
 # that nothing is taken from its archives and its allocations go uncounted.
-pkg_check_modules(bench_shared_grpc REQUIRED QUIET IMPORTED_TARGET grpc)
+separate_arguments(shared_grpc UNIX_COMMAND "-L${GRPC_LIBRARY_DIRS} ${GRPC_LINK_FLAGS}")
 add_executable(lookaliked_counted ${PROJECT_SOURCE_DIR}/service/main.c count_allocations.c)
 target_link_libraries(lookaliked_counted PRIVATE
-                      PkgConfig::bench_shared_grpc lookalike_service bench_support)
+                      ${shared_grpc} lookalike_service bench_support)
 target_link_options(lookaliked_counted PRIVATE LINKER:--no-as-needed)
 foreach(allocator malloc calloc realloc aligned_alloc posix_memalign strdup)
   target_link_options(lookaliked_counted PRIVATE LINKER:--wrap=${allocator})
