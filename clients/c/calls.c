@@ -158,16 +158,15 @@ bool lk_client_export_references(lk_client *client, const lk_call_options *call,
     lk_outgoing message = {
         .request = {.operation = LK_EXPORT_REFERENCES, .collection = lk_collection_of(call)}};
     visitor visit = {.reference = callback, .context = context};
-    lk_rpc rpc;
-    bool going = lk_rpc_open(&rpc, client, call, METHODS[LK_EXPORT_REFERENCES], status) &&
-                 lk_rpc_send(&rpc, &message, true, status);
-    while (going && !rpc.drained) {
-        (void)lk_rpc_step(&rpc, true);
-        going = !rpc.has_message ||
-                lk_decode_references(lk_rpc_take(&rpc), visit_reference, &visit) ||
+    lk_rpc *rpc = lk_rpc_open(client, call, METHODS[LK_EXPORT_REFERENCES], status);
+    bool going = rpc != NULL && lk_rpc_send(rpc, &message, true, status);
+    while (going && !rpc->drained) {
+        (void)lk_rpc_step(rpc, true);
+        going = !rpc->has_message ||
+                lk_decode_references(lk_rpc_take(rpc), visit_reference, &visit) ||
                 fail_visit(client, &visit, status);
     }
-    going = going && lk_rpc_finish(&rpc, status);
-    lk_rpc_close(&rpc);
+    going = going && lk_rpc_finish(rpc, status);
+    lk_rpc_close(rpc);
     return going;
 }

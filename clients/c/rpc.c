@@ -4,10 +4,11 @@
 #include <grpc/byte_buffer_reader.h>
 #include <grpc/support/time.h>
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEAVE_MS = 1000, FIRST_PAUSE_MS = 10, LONGEST_PAUSE_MS = 1000 };
+enum { LEAVE_MS = 1000, CANCEL_MS = 100, FIRST_PAUSE_MS = 10, LONGEST_PAUSE_MS = 1000 };
 
 lk_bytes lk_bytes_of_slice(const grpc_slice *slice) {
     return (lk_bytes){GRPC_SLICE_START_PTR(*slice), GRPC_SLICE_LENGTH(*slice)};
@@ -30,17 +31,22 @@ static gpr_timespec deadline_of(const lk_call_options *call, uint64_t default_ti
     return deadline_in(call != NULL && call->timeout_ms ? call->timeout_ms : default_timeout_ms);
 }
 
-static bool create(lk_rpc *rpc, lk_client *client, const lk_call_options *call, const char *method,
-                   gpr_timespec deadline, lk_status *status) {
-    *rpc = (lk_rpc){.client = client};
+static lk_rpc *create(lk_client *client, const lk_call_options *call, const char *method,
+                      gpr_timespec deadline, lk_status *status) {
     if (call != NULL && !lk_check_reserved(call->reserved, sizeof call->reserved, status)) {
-        return false;
+        return NULL;
     }
+    lk_rpc *rpc = malloc(sizeof *rpc);
+    if (rpc == NULL) {
+        lk_fail_memory(status);
+        return NULL;
+    }
+    *rpc = (lk_rpc){.client = client, .deadline = deadline};
     rpc->queue = grpc_completion_queue_create_for_next(NULL);
     rpc->call =
         grpc_channel_create_call(client->channel, NULL, GRPC_PROPAGATE_DEFAULTS, rpc->queue,
                                  grpc_slice_from_static_string(method), NULL, deadline, NULL);
-    return true;
+    return rpc;
 }
 
 static void start(lk_rpc *rpc, const grpc_op *operations, size_t count, bool *tag) {
@@ -70,13 +76,18 @@ static bool complete(lk_rpc *rpc, gpr_timespec deadline) {
 }
 
 static void await(lk_rpc *rpc) {
-    while (!complete(rpc, deadline_in(rpc->patience_ms))) {
-        grpc_call_cancel_with_status(rpc->call, GRPC_STATUS_DEADLINE_EXCEEDED, "silence", NULL);
+    if (complete(rpc, gpr_time_min(rpc->deadline, deadline_in(rpc->patience_ms)))) {
+        return;
+    }
+    rpc->deadline = gpr_inf_past(GPR_CLOCK_MONOTONIC);
+    grpc_call_cancel_with_status(rpc->call, GRPC_STATUS_DEADLINE_EXCEEDED, "silence", NULL);
+    if (!complete(rpc, deadline_in(CANCEL_MS))) {
+        rpc->stuck = rpc->drained = true;
     }
 }
 
 static void await_all(lk_rpc *rpc) {
-    while (rpc->sending || rpc->receiving) {
+    while (!rpc->stuck && (rpc->sending || rpc->receiving)) {
         await(rpc);
     }
 }
@@ -125,6 +136,10 @@ static bool encode(lk_rpc *rpc, const lk_outgoing *message, lk_status *status) {
 }
 
 static bool check_status(lk_rpc *rpc, lk_status *status) {
+    if (rpc->stuck) {
+        return lk_fail_remotely(rpc->client, GRPC_STATUS_DEADLINE_EXCEEDED, (lk_bytes){0},
+                                (lk_bytes){0}, status);
+    }
     if (rpc->code == GRPC_STATUS_OK) {
         return true;
     }
@@ -158,22 +173,21 @@ lk_bytes lk_rpc_take(lk_rpc *rpc) {
 static bool call_once(lk_client *client, const lk_call_options *call, const char *method,
                       gpr_timespec deadline, const lk_outgoing *message, grpc_slice *response,
                       lk_status *status) {
-    lk_rpc rpc;
-    bool done =
-        create(&rpc, client, call, method, deadline, status) && encode(&rpc, message, status);
+    lk_rpc *rpc = create(client, call, method, deadline, status);
+    bool done = rpc != NULL && encode(rpc, message, status);
     if (done) {
         grpc_op operations[] = {
-            send_headers(&rpc),    send_message(&rpc),    {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
-            receive_headers(&rpc), receive_message(&rpc), receive_status(&rpc)};
-        start(&rpc, operations, sizeof operations / sizeof *operations, &rpc.receiving);
-        await_all(&rpc);
-        done = check_status(&rpc, status) && (!rpc.drained || lk_fail_response(client, status));
+            send_headers(rpc),    send_message(rpc),    {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
+            receive_headers(rpc), receive_message(rpc), receive_status(rpc)};
+        start(rpc, operations, sizeof operations / sizeof *operations, &rpc->receiving);
+        await_all(rpc);
+        done = check_status(rpc, status) && (!rpc->drained || lk_fail_response(client, status));
     }
     if (done) {
-        (void)lk_rpc_take(&rpc);
-        *response = grpc_slice_ref(rpc.taken);
+        (void)lk_rpc_take(rpc);
+        *response = grpc_slice_ref(rpc->taken);
     }
-    lk_rpc_close(&rpc);
+    lk_rpc_close(rpc);
     return done;
 }
 
@@ -196,16 +210,22 @@ bool lk_rpc_call(lk_client *client, const lk_call_options *call, const char *met
     return true;
 }
 
-bool lk_rpc_open(lk_rpc *rpc, lk_client *client, const lk_call_options *call, const char *method,
-                 lk_status *status) {
-    if (!create(rpc, client, call, method, deadline_of(call, 0), status)) {
-        return false;
+lk_rpc *lk_rpc_open(lk_client *client, const lk_call_options *call, const char *method,
+                    lk_status *status) {
+    lk_rpc *rpc = create(client, call, method, deadline_of(call, 0), status);
+    if (rpc == NULL) {
+        return NULL;
     }
     rpc->patience_ms = client->timeout_ms;
     grpc_op headers = send_headers(rpc);
     start(rpc, &headers, 1, &rpc->sending);
     await_all(rpc);
-    return true;
+    if (rpc->stuck) {
+        (void)check_status(rpc, status);
+        lk_rpc_close(rpc);
+        return NULL;
+    }
+    return rpc;
 }
 
 bool lk_rpc_send(lk_rpc *rpc, const lk_outgoing *message, bool last, lk_status *status) {
@@ -232,9 +252,11 @@ bool lk_rpc_step(lk_rpc *rpc, bool wait) {
 
 /* Asking for the status any earlier would let the core drop the messages that precede an error. */
 bool lk_rpc_finish(lk_rpc *rpc, lk_status *status) {
-    grpc_op operation = receive_status(rpc);
-    start(rpc, &operation, 1, &rpc->receiving);
-    await_all(rpc);
+    if (!rpc->stuck) {
+        grpc_op operation = receive_status(rpc);
+        start(rpc, &operation, 1, &rpc->receiving);
+        await_all(rpc);
+    }
     return check_status(rpc, status);
 }
 
@@ -242,6 +264,9 @@ void lk_rpc_take_leave(lk_rpc *rpc) {
     rpc->patience_ms = LEAVE_MS;
     while (rpc->sending) {
         await(rpc);
+        if (rpc->stuck) {
+            return;
+        }
     }
     start(rpc, &(grpc_op){.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT}, 1, &rpc->sending);
     while (!rpc->drained && !rpc->has_message) {
@@ -253,13 +278,9 @@ void lk_rpc_take_leave(lk_rpc *rpc) {
     }
 }
 
-void lk_rpc_close(lk_rpc *rpc) {
-    if (rpc->call == NULL) {
-        return;
-    }
-    if (rpc->sending || rpc->receiving) {
-        grpc_call_cancel(rpc->call, NULL);
-        await_all(rpc);
+static void destroy(lk_rpc *rpc) {
+    while (rpc->sending || rpc->receiving) {
+        (void)complete(rpc, gpr_inf_future(GPR_CLOCK_MONOTONIC));
     }
     grpc_byte_buffer_destroy(rpc->outgoing);
     grpc_byte_buffer_destroy(rpc->incoming);
@@ -272,4 +293,34 @@ void lk_rpc_close(lk_rpc *rpc) {
     grpc_slice_unref(rpc->authorization.value);
     grpc_completion_queue_shutdown(rpc->queue);
     grpc_completion_queue_destroy(rpc->queue);
+    free(rpc);
+}
+
+static void *destroy_later(void *rpc) {
+    destroy(rpc);
+    grpc_shutdown();
+    return NULL;
+}
+
+void lk_rpc_close(lk_rpc *rpc) {
+    if (rpc == NULL) {
+        return;
+    }
+    if (rpc->sending || rpc->receiving) {
+        rpc->deadline = gpr_inf_past(GPR_CLOCK_MONOTONIC);
+        grpc_call_cancel(rpc->call, NULL);
+        await_all(rpc);
+    }
+    if (!rpc->stuck) {
+        destroy(rpc);
+        return;
+    }
+    /* The client may be closed before the socket takes the rest, or breaks. */
+    grpc_init();
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, destroy_later, rpc) == 0) {
+        pthread_detach(thread);
+    } else {
+        (void)destroy_later(rpc);
+    }
 }

@@ -5,7 +5,6 @@
 #include "connection.h"
 #include "messages.h"
 
-/* Must not move once it is open. */
 typedef struct lk_rpc {
     lk_client *client;
     grpc_completion_queue *queue;
@@ -18,6 +17,10 @@ typedef struct lk_rpc {
     bool has_message;
     /* The server will send no more messages. */
     bool drained;
+    /* It was cancelled, but the core holds its batches until a socket that is full takes what was
+     * being written. It counts as drained, and what the core fills in must not be read. */
+    bool stuck;
+    gpr_timespec deadline;
     /* The longest wait for a batch; 0 for no limit. */
     uint64_t patience_ms;
     grpc_metadata authorization;
@@ -38,10 +41,9 @@ lk_bytes lk_collection_of(const lk_call_options *call);
 bool lk_rpc_call(lk_client *client, const lk_call_options *call, const char *method,
                  const lk_outgoing *message, grpc_slice *response, lk_status *status);
 
-/* Opens a stream, whose first step tells of a connection that failed. Close `rpc` even if this
- * fails. */
-bool lk_rpc_open(lk_rpc *rpc, lk_client *client, const lk_call_options *call, const char *method,
-                 lk_status *status);
+/* Opens a stream, whose first step tells of a connection that failed. */
+lk_rpc *lk_rpc_open(lk_client *client, const lk_call_options *call, const char *method,
+                    lk_status *status);
 
 /* Starts to send a message, while no other is `sending`. With `last`, no more will follow. */
 bool lk_rpc_send(lk_rpc *rpc, const lk_outgoing *message, bool last, lk_status *status);
@@ -60,7 +62,8 @@ bool lk_rpc_finish(lk_rpc *rpc, lk_status *status);
  * it is not counted as cancelled. */
 void lk_rpc_take_leave(lk_rpc *rpc);
 
-/* Cancels the call if it has not ended. Accepts a zeroed one. */
+/* Cancels the call if it has not ended. One that is stuck gets a thread to wait for it. Accepts
+ * NULL. */
 void lk_rpc_close(lk_rpc *rpc);
 
 lk_bytes lk_bytes_of_slice(const grpc_slice *slice);

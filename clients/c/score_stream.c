@@ -13,7 +13,7 @@ enum {
 };
 
 struct lk_score_stream {
-    lk_rpc rpc;
+    lk_rpc *rpc;
     bool batched;
     char *collection;
     lk_score_callback callback;
@@ -57,7 +57,7 @@ static bool deliver(void *context, const lk_response *response) {
     }
     lk_score_answer answer = {.id = response->id};
     if (response->failed) {
-        lk_fail_remotely(stream->rpc.client, response->code, response->reason, response->message,
+        lk_fail_remotely(stream->rpc->client, response->code, response->reason, response->message,
                          &answer.status);
     } else {
         answer.result = response->result;
@@ -83,7 +83,7 @@ static bool deliver_message(lk_score_stream *stream, lk_bytes message) {
 
 /* Returns false if nothing happened, or if the stream has now failed. */
 static bool step(lk_score_stream *stream, bool wait) {
-    lk_rpc *rpc = &stream->rpc;
+    lk_rpc *rpc = stream->rpc;
     if (stream->failure.code != LK_OK || !lk_rpc_step(rpc, wait)) {
         return false;
     }
@@ -119,7 +119,8 @@ static lk_score_stream *open_stream(lk_client *client, const lk_call_options *ca
     stream->context = context;
     const char *method =
         batched ? "/lookalike.v1.Scorer/ScoreBatches" : "/lookalike.v1.Scorer/ScoreStream";
-    if (lk_rpc_open(&stream->rpc, client, call, method, &stream->failure)) {
+    stream->rpc = lk_rpc_open(client, call, method, &stream->failure);
+    if (stream->rpc != NULL) {
         (void)step(stream, false);
     }
     if (!report(stream, status)) {
@@ -157,7 +158,7 @@ static size_t count_for_batch(const lk_score_request *requests, size_t count, lk
 }
 
 static bool has_room(const lk_score_stream *stream) {
-    return !stream->rpc.sending &&
+    return !stream->rpc->sending &&
            stream->messages_sent - stream->messages_answered < MOST_UNANSWERED_MESSAGES;
 }
 
@@ -172,7 +173,7 @@ static size_t send_message(lk_score_stream *stream, const lk_score_request *requ
     message.batch_count =
         stream->batched ? count_for_batch(requests, count, message.request.collection) : 1;
     if (stream->failure.code != LK_OK ||
-        !lk_rpc_send(&stream->rpc, &message, false, &stream->failure)) {
+        !lk_rpc_send(stream->rpc, &message, false, &stream->failure)) {
         return 0;
     }
     stream->sent += message.batch_count;
@@ -201,9 +202,9 @@ void lk_score_stream_close(lk_score_stream *stream) {
         return;
     }
     if (stream->failure.code == LK_OK && stream->answered == stream->sent) {
-        lk_rpc_take_leave(&stream->rpc);
+        lk_rpc_take_leave(stream->rpc);
     }
-    lk_rpc_close(&stream->rpc);
+    lk_rpc_close(stream->rpc);
     free(stream->collection);
     free(stream);
 }

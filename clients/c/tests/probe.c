@@ -43,8 +43,7 @@ static void print_answer(void *context, const lk_score_answer *answer) {
 }
 
 static bool score(lk_client *client, const lk_call_options *call, const char *method,
-                  lk_status *status) {
-    lk_picture picture = {LK_PICTURE_HASH, lk_bytes_of("0123456789abcdef")};
+                  lk_picture picture, lk_status *status) {
     lk_score_request requests[] = {{.id = lk_bytes_of("a"), .picture = picture},
                                    {.id = lk_bytes_of("b"), .picture = picture},
                                    {.id = lk_bytes_of("c"), .picture = picture}};
@@ -81,11 +80,16 @@ int main(int argc, char **argv) {
         .bearer_key = text_option(argv, "bearer_key"),
     };
     lk_call_options call = {.timeout_ms = number_option(argv, "call_timeout_ms")};
+    size_t size = number_option(argv, "image_bytes");
+    uint8_t *image = calloc(size + 1, 1);
+    lk_picture picture = size > 0 ? (lk_picture){LK_PICTURE_IMAGE, {image, size}}
+                                  : (lk_picture){LK_PICTURE_HASH, lk_bytes_of("0123456789abcdef")};
     lk_status status;
     lk_client *client = lk_client_open(&options, &status);
-    if (client == NULL || !score(client, &call, argv[1], &status)) {
+    if (client == NULL || !score(client, &call, argv[1], picture, &status)) {
         print_failure(&status);
     }
     lk_client_close(client);
+    free(image);
     return 0;
 }

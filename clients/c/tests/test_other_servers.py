@@ -1,5 +1,6 @@
 """The client against grpcio servers, for TLS and for what lookaliked cannot be made to do."""
 
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -138,6 +139,27 @@ def test_a_silent_server_is_given_up(method, option):
     with serving(Scorer(lambda *_: released.wait(PATIENCE) and ANSWER)) as address:
         [line] = probe(method, address, **{option: 200})
         released.set()
+    assert line.startswith("DEADLINE_EXCEEDED deadline_exceeded")
+
+
+@pytest.mark.parametrize(
+    ("method", "option"), [("Score", "call_timeout_ms"), ("ScoreBatches", "timeout_ms")]
+)
+def test_a_server_that_freezes_with_its_socket_full_is_given_up(method, option):
+    # HTTP/2's SETTINGS and WINDOW_UPDATE, which invite a gibibyte.
+    greeting = bytes.fromhex("000006 04 00 00000000 0004 40000000  000004 08 00 00000000 40000000")
+
+    def greet(listener):
+        connection, _ = listener.accept()
+        connection.sendall(greeting)
+        return connection
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as threads:
+        listener.settimeout(PATIENCE)
+        greeted = threads.submit(greet, listener)
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        [line] = probe(method, address, image_bytes=16 << 20, **{option: 500})
+        greeted.result().close()
     assert line.startswith("DEADLINE_EXCEEDED deadline_exceeded")
 
 
