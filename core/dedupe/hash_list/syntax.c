@@ -125,6 +125,21 @@ static bool has_hex_run(lk_bytes line) {
     return run == 16;
 }
 
+/* Whether a line that did not split would, at another separator, start or end with a hash. */
+static bool has_other_separator(lk_bytes line) {
+    size_t first = 0;
+    size_t last = line.size;
+    while (first < line.size && memchr(",;\t|", line.data[first], 4) == NULL) {
+        first++;
+    }
+    while (last > first && memchr(",;\t|", line.data[last - 1], 4) == NULL) {
+        last--;
+    }
+    lk_list_cell head = {.text = {line.data, first}};
+    lk_list_cell tail = {.text = {line.data + last, line.size - last}};
+    return lk_likeness_of(head) == LK_LIKE_HASH || lk_likeness_of(tail) == LK_LIKE_HASH;
+}
+
 static bool starts_object(lk_bytes line) {
     return lk_skip_prefix(&line, "{") && (line = lk_trim(line)).size > 0 && line.data[0] == '"';
 }
@@ -160,6 +175,12 @@ static bool find_header(lk_layout *layout, lk_rows *rows, const lk_hash_list_opt
         if (seen.likeness == LK_LIKE_HASH || (seen.likeness && seen.filled == rows->count)) {
             layout->first_line = first_data ? first_data : rows->line;
             return true;
+        }
+        if (rows->count == 1 && has_other_separator(rows->cells[0].text)) {
+            return LK_FAIL_LIST(status,
+                                "line %" PRIu64 ": this row has another separator than those "
+                                "further on; put each kind in a list of its own",
+                                rows->line);
         }
         bool may_be_header = seen.all_words && (seen.filled > 1 || rows->cells[0].text.size == 0);
         size_t rank = seen.names_hash ? 3 + seen.filled : seen.names_other ? 2 : may_be_header;
