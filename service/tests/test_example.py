@@ -29,6 +29,7 @@ def test_try_shows_a_match_and_leaves_nothing_behind(server, tmp_path):
     rows = [line.split("\t")[:3] for line in result.stdout.splitlines()]
     matches = {row[0]: os.path.basename(row[2]) for row in rows if row[1:2] == ["duplicate"]}
     assert matches["uploads/dawn-resized.png"] == "dawn.png"
+    assert matches["uploads/desert-brightened.png"] == "desert.png"
     assert matches["uploads/forest-mirrored.png"] == "forest.png"
     assert ["uploads/new.png", "new"] in [row[:2] for row in rows]
     collections = server.client.list_collections()

@@ -12,9 +12,16 @@ from typing import Any
 
 ELEMENT = "element-6066-11e4-a52e-4f735466cecf"
 LEFT, RIGHT, BACKSPACE = "\ue012", "\ue014", "\ue003"
+# Each of these starts a renderer that no test uses.
+SPARED = (
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,PreloadTopChromeWebUI,SpareRendererForSitePerProcess"
+)
 FLAGS = [
     "--headless",
     "--disable-gpu",
+    "--disable-software-rasterizer",
+    "--disable-component-extensions-with-background-pages",
+    f"--disable-features={SPARED},RenderDocument,BackForwardCache",
     "--disable-quic",
     "--no-first-run",
     "--disable-background-networking",
