@@ -55,10 +55,9 @@ static bool open_list(lk_against *against, const char *path, lk_dedupe_options *
     return agree(&options->settings, lk_hash_list_describe(list), status);
 }
 
-static bool has_imagehash_list(const lk_against *against) {
+static bool has_list_from_python(const lk_against *against) {
     for (size_t i = 0; i < against->list_count; i++) {
-        lk_hash_list_info info = lk_hash_list_describe(against->lists[i].list);
-        if (info.algorithm == LK_ALGORITHM_PHASH && !info.from_lookalike) {
+        if (lk_hash_list_describe(against->lists[i].list).from_python) {
             return true;
         }
     }
@@ -83,7 +82,7 @@ bool lk_against_open(lk_against *against, lk_dedupe_options *options, lk_status 
             return false;
         }
     }
-    if (options->settings.decoding == 0 && has_imagehash_list(against)) {
+    if (options->settings.decoding == 0 && has_list_from_python(against)) {
         options->settings.decoding = LK_DECODING_COMPATIBLE;
     }
     return true;

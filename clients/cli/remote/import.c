@@ -33,8 +33,7 @@ static lk_activity measure(void *context) {
 
 /* How the list's pictures were most likely decoded; 0 if nothing tells. */
 static uint32_t decoding_of(const lk_hash_list_info *info) {
-    bool from_python = !info->from_lookalike && info->algorithm != LK_ALGORITHM_ROBUST;
-    return info->decoding != 0 ? info->decoding : from_python ? LK_DECODING_COMPATIBLE : 0;
+    return info->decoding != 0 ? info->decoding : info->from_python ? LK_DECODING_COMPATIBLE : 0;
 }
 
 static bool join(importing *run, lk_status *status) {

@@ -141,6 +141,10 @@ def test_a_hash_list_brings_its_own_algorithm():
     assert "pHash, which cannot be compared with PDQ" in refusal
     refusal = lookalike("dedupe", ".", "--against=theirs.csv", "--print0", status=2).messages
     assert "no file is safe to drop" in refusal
+    outcome = dedupe("a.jpg", "--against=-", input=f"other.jpg,{'ab' * 32}".encode())
+    assert "PDQ with compatible decoding" in outcome.messages
+    listed = lookalike("hash", "old.png", "--algorithm=robust", "--format=csv").output
+    assert dedupe("a.jpg", "b.jpg", "--against=-", input=listed).verdicts == expected
 
 
 def test_drops_are_plain_files_and_nothing_is_touched(album):

@@ -194,9 +194,11 @@ static bool explain(const lk_notation *notation, const lk_value *value, lk_bytes
     }
     if (value->kind == LK_VALUE_SHORT || value->kind == LK_VALUE_WRONG_LENGTH) {
         bool near = (digits > 8 && digits < 16) || (digits > 56 && digits < 64);
-        return LK_FAIL_LIST(fault, "\"%.*s\" has %zu digits; a pHash has 16 and a PDQ hash 64%s",
-                            shown, start, digits,
-                            near ? ". It is cut short, or has lost its leading zeros. " AGAIN : "");
+        return LK_FAIL_LIST(
+            fault,
+            "\"%.*s\" has %zu digits; a pHash has 16, a PDQ hash 64 and a robust hash 1088%s",
+            shown, start, digits,
+            near ? ". It is cut short, or has lost its leading zeros. " AGAIN : "");
     }
     uint32_t algorithm = algorithm_of(notation, value->kind);
     if (algorithm != 0) {

@@ -293,8 +293,10 @@ static bool examine(lk_hash_list *list, const char *path, const lk_hash_list_opt
         !check_column_name(list, status)) {
         return false;
     }
-    list->info.from_lookalike = list->layout.from_lookalike;
-    list->info.algorithm = list->notation.algorithm;
+    uint32_t algorithm = list->notation.algorithm;
+    list->info.algorithm = algorithm;
+    list->info.from_python = !list->layout.from_lookalike &&
+                             (algorithm == LK_ALGORITHM_PHASH || algorithm == LK_ALGORITHM_PDQ);
     list->info.bad_rows = list->info.rows - list->notation.good_rows;
     if (list->info.rows > 0 && list->notation.good_rows == 0) {
         const lk_listed_hash *first = lk_hash_list_next(list, status);

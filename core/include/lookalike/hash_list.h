@@ -29,9 +29,10 @@ typedef struct lk_hash_list_info {
     uint32_t algorithm;
     /* The lk_decoding that the list states, or 0. */
     uint32_t decoding;
-    /* It has the columns that `lookalike hash`, `dedupe` or `export` writes. Other lists of pHashes
-     * are most likely imagehash's, which need compatible decoding. */
-    bool from_lookalike;
+    /* It holds pHashes or PDQ hashes, without the columns that `lookalike hash`, `dedupe` or
+     * `export` writes. So it is most likely from imagehash or pdqhash, and needs compatible
+     * decoding. */
+    bool from_python;
 } lk_hash_list_info;
 
 typedef struct lk_listed_hash {

@@ -290,7 +290,7 @@ static void reads_all_that_an_export_holds(void **state) {
     lk_hash_list_info info = lk_hash_list_describe(list);
     assert_int_equal(info.algorithm, LK_ALGORITHM_PDQ);
     assert_int_equal(info.decoding, LK_DECODING_COMPATIBLE);
-    assert_true(info.from_lookalike);
+    assert_false(info.from_python);
 
     const lk_reference *first = &lk_hash_list_next(list, &status)->reference;
     assert_int_equal(first->payload.size + first->sha256.size + first->stored_at_ms, 0);
