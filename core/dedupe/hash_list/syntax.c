@@ -125,14 +125,18 @@ static bool has_hex_run(lk_bytes line) {
     return run == 16;
 }
 
+static bool is_separator(uint8_t byte) {
+    return byte == ',' || byte == ';' || byte == '\t' || byte == '|';
+}
+
 /* Whether a line that did not split would, at another separator, start or end with a hash. */
 static bool has_other_separator(lk_bytes line) {
     size_t first = 0;
     size_t last = line.size;
-    while (first < line.size && memchr(",;\t|", line.data[first], 4) == NULL) {
+    while (first < line.size && !is_separator(line.data[first])) {
         first++;
     }
-    while (last > first && memchr(",;\t|", line.data[last - 1], 4) == NULL) {
+    while (last > first && !is_separator(line.data[last - 1])) {
         last--;
     }
     lk_list_cell head = {.text = {line.data, first}};

@@ -225,7 +225,9 @@ static void names_what_a_spreadsheet_has_ruined(void **state) {
          "!line 1: \"123456789012345\" *leading zeros*\nb=" A "\n!line 3: *leading zeros*\n",
          {0}},
         {"id,hash\n1.23457E+15," A, "refused: line 2: the id \"1.23457E+15\" *", {0}},
-        {"id,hash\nx.jpg," A "\nid\thash\nb\t" B "\n", "refused: line 2: *another separator*", {0}},
+        {"x.jpg," A "\nid\thash\nb\t" B "\nc\t" B "\n",
+         "refused: line 1: *another separator*",
+         {0}},
         {"id,hash,stored_at_ms\na," A ",1.7E+12", "refused: line 2: stored_at_ms *", {0}},
     };
     check(EXAMPLES, COUNT(EXAMPLES));
