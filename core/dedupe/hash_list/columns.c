@@ -3,6 +3,8 @@
 
 #include "base/text.h"
 
+#include <lookalike/hash.h>
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -223,7 +225,33 @@ static bool find_hash(const survey *seen, lk_status *status) {
     return true;
 }
 
-static bool find_id(const survey *seen, lk_status *status) {
+/* Taken for ids, a column of labels would leave one hash for each label. */
+static bool check_distinct(const survey *seen, lk_rows *rows, size_t index, lk_status *status) {
+    uint8_t digests[SAMPLE_ROWS][LK_SHA256_BYTES];
+    size_t distinct = 0;
+    size_t filled = 0;
+    lk_rows_restart(rows, seen->layout->syntax);
+    while (filled < SAMPLE_ROWS && lk_rows_next(rows, status)) {
+        lk_bytes text = lk_rows_cell(rows, index).text;
+        if (rows->line >= seen->layout->first_line && text.size > 0) {
+            lk_digest(text, digests[distinct]);
+            size_t same = 0;
+            while (memcmp(digests[same], digests[distinct], LK_SHA256_BYTES) != 0) {
+                same++;
+            }
+            distinct += same == distinct;
+            filled++;
+        }
+    }
+    return status->code == LK_OK &&
+           (2 * distinct >= filled ||
+            LK_FAIL_LIST(status,
+                         "line %" PRIu64 ": column %zu repeats too often to be taken for ids. "
+                         "Choose them with --id-column; %zu makes each hash its own id",
+                         seen->line, index + 1, seen->layout->columns[LK_ROLE_HASH] + 1));
+}
+
+static bool find_id(const survey *seen, lk_rows *rows, lk_status *status) {
     size_t *found = &seen->layout->columns[LK_ROLE_ID];
     for (size_t i = 0; i < seen->count; i++) {
         lk_column_name meaning = seen->columns[i].meaning;
@@ -238,7 +266,10 @@ static bool find_id(const survey *seen, lk_status *status) {
     choice chosen = choose(seen, may_be_text_id);
     chosen = chosen.count ? chosen : choose(seen, may_be_id);
     *found = chosen.first;
-    return chosen.count <= 1 ||
+    if (chosen.count == 1) {
+        return check_distinct(seen, rows, chosen.first, status);
+    }
+    return chosen.count == 0 ||
            LK_FAIL_LIST(status,
                         "line %" PRIu64 ": each of the columns %s could be the id. Choose one with "
                         "--id-column",
@@ -286,7 +317,7 @@ static bool assign(survey *seen, lk_rows *rows, lk_status *status) {
     if (!find_asked(seen, LK_ROLE_HASH, options->hash_column, status) ||
         !find_asked(seen, LK_ROLE_ID, options->id_column, status) ||
         !(options->hash_column || find_hash(seen, status)) ||
-        !(options->id_column || find_id(seen, status))) {
+        !(options->id_column || find_id(seen, rows, status))) {
         return false;
     }
     memcpy(layout->hash_name, seen->columns[layout->columns[LK_ROLE_HASH]].name,

@@ -237,6 +237,10 @@ static void asks_which_column(void **state) {
     (void)state;
     static const example EXAMPLES[] = {
         {"a," A "," B, "refused: line 1: *2, 3*--hash-column", {0}},
+        {"hash,label\n" A ",cat\n" B ",cat\n" A ",cat",
+         "refused: line 1: column 2 *--id-column; 1 *",
+         {0}},
+        {"hash,label\n" A ",cat\n" B ",cat", A "=" A "\n" B "=" B "\n", {.id_column = "1"}},
         {"a," A "," B, "a=" B "\n", {.hash_column = "3", .id_column = "1"}},
         {"id,phash,pdq\na," A "," PDQ, "refused: line 1: *phash, pdq*--hash-column", {0}},
         {"id,phash,pdq\na," A "," PDQ, "a=" PDQ "\n", {.algorithm = LK_ALGORITHM_PDQ}},
