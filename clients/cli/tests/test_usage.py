@@ -118,6 +118,7 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_keeps_the_work():
         pipesize=4096,
     ) as process:
         read_until(terminal, rb"\r\[#+\] 100%  600 pictures, \d+/s, 0:\d\d left")
+        assert select.select([process.stdout], [], [], PATIENCE)[0]
         process.send_signal(signal.SIGINT)
         time.sleep(0.3)
         output, _ = process.communicate(timeout=PATIENCE)
