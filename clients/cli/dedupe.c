@@ -289,8 +289,9 @@ static void summarise(const run *self) {
     }
     uint64_t unlisted = self->counts[LK_VERDICT_DUPLICATE] - self->drops;
     if (self->options->print_drops && unlisted > 0) {
-        lk_say("%" PRIu64 " %s not safe to drop: in an archive, the same file as one that stays, "
-               "or with no kept copy that is known to be intact",
+        lk_say("%" PRIu64
+               " %s not safe to drop: in an archive, kept only in one, the same file as one "
+               "that stays, or with no kept copy that is known to be intact",
                unlisted, lk_plural(unlisted, "duplicate is", "duplicates are"));
     }
     if (self->report != NULL) {

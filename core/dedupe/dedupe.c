@@ -197,7 +197,7 @@ static void judge_round(lk_dedupe *dedupe) {
         return;
     }
     for (size_t i = 0; dedupe->options.list_drops && i < dedupe->round_count; i++) {
-        if (!lk_drops_note(&dedupe->drops, &dedupe->round[i])) {
+        if (!lk_drops_note(&dedupe->drops, &dedupe->round[i], dedupe->options.against_count > 0)) {
             lk_fail_memory(&dedupe->failure);
         }
     }

@@ -24,10 +24,14 @@ bool lk_drops_guard(lk_drops *drops, const lk_file *file) {
     return lk_map_include(&drops->guarded, identity_of(&file->stamp));
 }
 
-bool lk_drops_note(lk_drops *drops, const lk_case *judged) {
+bool lk_drops_note(lk_drops *drops, const lk_case *judged, bool has_against) {
     const lk_file *file = judged->file;
     if (judged->original == NULL || file->archive.size > 0) {
         return lk_drops_guard(drops, file);
+    }
+    /* Photos.zip comes before Photos/, which must not be emptied for that. */
+    if (judged->original->archive_size > 0 && !has_against) {
+        return true;
     }
     lk_drop *drop = calloc(1, sizeof *drop + file->path.size + 1);
     if (drop == NULL) {

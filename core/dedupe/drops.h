@@ -16,7 +16,7 @@ typedef struct lk_drops {
 
 /* These two are false when out of memory. */
 bool lk_drops_guard(lk_drops *drops, const lk_file *file);
-bool lk_drops_note(lk_drops *drops, const lk_case *judged);
+bool lk_drops_note(lk_drops *drops, const lk_case *judged, bool has_against);
 
 /* Only once every file has been guarded or noted. NULL at the end. */
 const char *lk_drops_next(lk_drops *drops);

@@ -165,6 +165,13 @@ def test_no_name_of_a_kept_file_is_dropped():
     assert drops("d", "alias", "./d/real.jpg") == ["d/second.jpg", "d/third.jpg"]
 
 
+def test_a_folder_is_not_emptied_for_the_archive_that_it_came_from():
+    write({"d/trip.tar": tar_of([("a.jpg", picture(1))]), "d/trip/a.jpg": picture(1)})
+    assert dedupe("d").verdicts["d/trip/a.jpg"] == "d/trip.tar/a.jpg"
+    assert drops("d") == []
+    assert drops("d/trip", "--against=d/trip.tar") == ["d/trip/a.jpg"]
+
+
 def test_no_file_of_the_other_set_is_dropped():
     write(dict.fromkeys(["all/a.jpg", "all/b.jpg", "all/test/c.jpg", "all/test/d.jpg"], picture(1)))
     os.symlink("../b.jpg", "all/test/e.jpg")

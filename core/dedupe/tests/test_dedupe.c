@@ -24,7 +24,7 @@ enum { HEADER_BYTES = sizeof HEADER - 1, PICTURE_BYTES = HEADER_BYTES + 16 * 16,
 /* More than a scan may run ahead by. */
 enum { CROWD = 9000 };
 
-static const char *const PART_NAMES[PARTS] = {"set/a.tar", "set/b", "set/c.tgz", "set/d.zip"};
+static const char *const PART_NAMES[PARTS] = {"set/a", "set/b.tar", "set/c.tgz", "set/d.zip"};
 static const char *const SET[] = {"set"};
 
 static void paint(size_t number, uint8_t *picture) {
@@ -77,11 +77,11 @@ static int make_files(void **state) {
     assert_non_null(mkdtemp(folder));
     *state = folder;
     assert_int_equal(chdir(folder), 0);
-    assert_int_equal(mkdir("set", 0700) + mkdir("set/b", 0700), 0);
+    assert_int_equal(mkdir("set", 0700) + mkdir("set/a", 0700), 0);
     for (size_t number = 0; number < PICTURES; number++) {
         char path[NAME_BYTES];
         (void)path_of(number, path);
-        if (number / PER_PART == 1) {
+        if (number < PER_PART) {
             write_picture(path, number);
         } else if (number % PER_PART == 0) {
             write_archive(PART_NAMES[number / PER_PART], number, PER_PART);
@@ -185,7 +185,7 @@ static void test_each_duplicate_names_the_first_of_its_scene(void **state) {
     }
     assert_null(lk_dedupe_next(dedupe, &status));
     assert_int_equal(status.code, LK_OK);
-    for (size_t number = PER_PART; number < 2 * PER_PART; number++) {
+    for (size_t number = SCENES; number < PER_PART; number++) {
         assert_string_equal(lk_dedupe_next_drop(dedupe), (const char *)path_of(number, path).data);
     }
     assert_null(lk_dedupe_next_drop(dedupe));

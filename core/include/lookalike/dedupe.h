@@ -85,8 +85,8 @@ const lk_finding *lk_dedupe_next(lk_dedupe *dedupe, lk_status *status);
 
 /* Once the findings have ended without a failure: the path of the next duplicate that is safe to
  * delete, which lasts as long as the run, or NULL. That is a plain file which no kept picture, and
- * nothing in `against`, is a link to, and whose kept copy was read in this run. The first call
- * checks that neither has changed since. */
+ * nothing in `against`, is a link to, and whose kept copy was read in this run, and is a plain
+ * file or in `against`. The first call checks that neither has changed since. */
 const char *lk_dedupe_next_drop(lk_dedupe *dedupe);
 
 /* A cache that fails does not stop the run. This tells of it, once the findings have ended. */
