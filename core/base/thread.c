@@ -2,9 +2,16 @@
 
 #include <string.h>
 
+/* The usual default. A robust search takes 300 KiB, which musl or a low ulimit would not give. */
+enum { STACK_BYTES = 8 * 1024 * 1024 };
+
 bool lk_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
                      lk_status *status) {
-    int error = pthread_create(thread, NULL, run, argument);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    int error = pthread_create(thread, &attributes, run, argument);
+    pthread_attr_destroy(&attributes);
     if (error != 0) {
         return lk_fail(status, LK_RESOURCE_EXHAUSTED, "no_threads", "cannot start thread %s: %s",
                        name, strerror(error));

@@ -19,7 +19,7 @@ typedef struct lk_overlay {
  * it strays further than any edit that the hash is meant to find. */
 bool lk_align(const lk_map *fixed, const lk_map *moving, lk_affine *affine, lk_overlay *overlay);
 
-/* 0 to LK_UNRELATED. */
-uint32_t lk_overlay_distance(const lk_map *fixed, const lk_overlay *overlay);
+/* 0 to LK_UNRELATED. `flatness` is the lesser of the two signatures'. */
+uint32_t lk_overlay_distance(const lk_map *fixed, const lk_overlay *overlay, uint32_t flatness);
 
 #endif

@@ -16,6 +16,7 @@ typedef struct picture {
     lk_map map;
     /* For each axis: towards its start, and towards its end. */
     float reach[2][2];
+    uint32_t flatness;
 } picture;
 
 static void read_picture(const uint64_t *signature, unsigned symmetry, picture *read) {
@@ -30,6 +31,7 @@ static void read_picture(const uint64_t *signature, unsigned symmetry, picture *
             read->map.cells[y][x] = transposed ? map.cells[column][row] : map.cells[row][column];
         }
     }
+    read->flatness = lk_robust_read_flatness(signature);
     lk_content box = lk_robust_read_box(signature);
     for (int axis = LK_ACROSS; axis <= LK_DOWN; axis++) {
         int start = box.start[axis ^ transposed];
@@ -85,7 +87,8 @@ static lk_likeness compare_from(const picture *query, const picture *reference, 
     if (!lk_align(&fixed->map, &moving->map, &start, &overlay)) {
         return (lk_likeness){LK_UNRELATED, 0};
     }
-    return (lk_likeness){lk_overlay_distance(&fixed->map, &overlay),
+    uint32_t flatness = fixed->flatness < moving->flatness ? fixed->flatness : moving->flatness;
+    return (lk_likeness){lk_overlay_distance(&fixed->map, &overlay, flatness),
                          describe(fixed, moving, &start, symmetry)};
 }
 

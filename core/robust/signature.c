@@ -26,7 +26,19 @@ static uint64_t find_plain_code(const lk_map *whole) {
     return (code[0] & mask) | (code[1] & mask) << PAIRS;
 }
 
-/* Returns a checksum. */
+static uint64_t find_flatness(const uint8_t *square, const lk_content *box) {
+    uint32_t flat = 0;
+    uint32_t all = 0;
+    for (int y = box->start[LK_DOWN]; y < box->end[LK_DOWN] - 1; y++) {
+        const uint8_t *row = square + (size_t)y * LK_SQUARE_SIDE;
+        for (int x = box->start[LK_ACROSS]; x < box->end[LK_ACROSS] - 1; x++, all++) {
+            flat += (uint32_t)(row[x] == row[x + 1]) & (row[x] == row[x + LK_SQUARE_SIDE]);
+        }
+    }
+    return all > 0 ? 255 * flat / all : 0;
+}
+
+/* Returns a checksum of 24 bits. */
 static uint32_t write_map(const lk_map *map, uint64_t *words) {
     const float *cells = (const float *)map->cells;
     uint64_t sum = 0;
@@ -38,17 +50,17 @@ static uint32_t write_map(const lk_map *map, uint64_t *words) {
         sum = (sum ^ words[word]) * UINT64_C(0x9e3779b97f4a7c15);
         sum ^= sum >> 32;
     }
-    return (uint32_t)sum;
+    return sum & 0xffffff;
 }
 
 void lk_robust_sign(const uint8_t *square, uint64_t *signature) {
     lk_content box = lk_square_trim(square);
     lk_map map;
     lk_square_map(square, &box, &map);
-    signature[LK_BOX_WORD] = (uint64_t)box.start[LK_ACROSS] << 56 |
-                             (uint64_t)box.start[LK_DOWN] << 48 |
-                             (uint64_t)box.end[LK_ACROSS] << 40 | (uint64_t)box.end[LK_DOWN] << 32 |
-                             write_map(&map, signature + LK_MAP_WORD);
+    signature[LK_BOX_WORD] =
+        (uint64_t)box.start[LK_ACROSS] << 56 | (uint64_t)box.start[LK_DOWN] << 48 |
+        (uint64_t)box.end[LK_ACROSS] << 40 | (uint64_t)box.end[LK_DOWN] << 32 |
+        find_flatness(square, &box) << 24 | write_map(&map, signature + LK_MAP_WORD);
     find_code(&map, (lk_window){{0.5F, LK_FRAME}, {0.5F, LK_FRAME}}, signature + LK_FRAME_WORD);
     if (memcmp(&box, &WHOLE, sizeof box) != 0) {
         lk_square_map(square, &WHOLE, &map);

@@ -13,7 +13,7 @@ enum {
     LK_GATE_WORD = 0,
     /* Two words. */
     LK_FRAME_WORD = 1,
-    /* The box, and a checksum of the map. */
+    /* The box, its flatness, and a checksum of the map. */
     LK_BOX_WORD = 3,
     LK_MAP_WORD = 4,
     LK_ROBUST_WORDS = LK_MAP_WORD + LK_MAP_CELLS / 16,
@@ -34,6 +34,12 @@ lk_content lk_square_trim(const uint8_t *square);
 void lk_square_map(const uint8_t *square, const lk_content *box, lk_map *map);
 
 void lk_robust_sign(const uint8_t *square, uint64_t *signature);
+
+/* How much of the box is of one grey, from 0 to 255: little in a photograph, and much in a drawing,
+ * a page or a screen. */
+static inline uint32_t lk_robust_read_flatness(const uint64_t *signature) {
+    return signature[LK_BOX_WORD] >> 24 & 0xff;
+}
 
 /* These two accept any bits. */
 void lk_robust_read_map(const uint64_t *signature, lk_map *map);

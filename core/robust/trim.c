@@ -1,7 +1,7 @@
 #include "robust/signature.h"
 
 #include <stdbool.h>
-#include <stddef.h>
+#include <stdlib.h>
 
 /* A frame may lie around bars, and those around a picture with a plain ground. */
 enum { ROUNDS = 3 };
@@ -64,6 +64,37 @@ static void trim_axis(const uint8_t *square, const lk_content *box, int axis, in
     trimmed->end[axis] = end;
 }
 
+/* Whether what is left is an object on the box's ground: it touches no side, and over a sixth of it
+ * is still that ground. */
+static bool is_object(const uint8_t *square, const lk_content *box, const lk_content *trimmed,
+                      int tolerance) {
+    for (int axis = LK_ACROSS; axis <= LK_DOWN; axis++) {
+        if (trimmed->start[axis] == box->start[axis] || trimmed->end[axis] == box->end[axis]) {
+            return false;
+        }
+    }
+    int ground = square[box->start[LK_DOWN] * LK_SQUARE_SIDE + box->start[LK_ACROSS]];
+    int balance = 0;
+    for (int y = trimmed->start[LK_DOWN]; y < trimmed->end[LK_DOWN]; y++) {
+        for (int x = trimmed->start[LK_ACROSS]; x < trimmed->end[LK_ACROSS]; x++) {
+            balance += abs(square[y * LK_SQUARE_SIDE + x] - ground) <= tolerance ? 5 : -1;
+        }
+    }
+    return balance > 0;
+}
+
+/* An object's outline is much of what it is, and another round would eat its strokes. */
+static lk_content add_margin(lk_content object, const lk_content *box) {
+    for (int axis = LK_ACROSS; axis <= LK_DOWN; axis++) {
+        int margin = 3 + (object.end[axis] - object.start[axis]) / 8;
+        int start = object.start[axis] - margin;
+        int end = object.end[axis] + margin;
+        object.start[axis] = start > box->start[axis] ? start : box->start[axis];
+        object.end[axis] = end < box->end[axis] ? end : box->end[axis];
+    }
+    return object;
+}
+
 lk_content lk_square_trim(const uint8_t *square) {
     range whole = widen(NOTHING, square, 1, (size_t)LK_SQUARE_SIDE * LK_SQUARE_SIDE);
     int tolerance = (whole.most - whole.least) / 24;
@@ -73,9 +104,11 @@ lk_content lk_square_trim(const uint8_t *square) {
         lk_content trimmed;
         trim_axis(square, &box, LK_ACROSS, tolerance, &trimmed);
         trim_axis(square, &box, LK_DOWN, tolerance, &trimmed);
-        /* A plain shape is known only by its outline. */
         if (is_plain(square, &trimmed, tolerance)) {
             break;
+        }
+        if (is_object(square, &box, &trimmed, tolerance)) {
+            return add_margin(trimmed, &box);
         }
         box = trimmed;
     }

@@ -73,10 +73,24 @@ def box_of(square):
         inside = square[box[1] : box[3], box[0] : box[2]]
         left, right = trim(inside.T, box[0], box[2], tolerance)
         top, bottom = trim(inside, box[1], box[3], tolerance)
-        if np.ptp(square[top:bottom, left:right]) <= tolerance:
+        left_over = square[top:bottom, left:right]
+        if np.ptp(left_over) <= tolerance:
             break
+        all_moved = all(
+            new != old for new, old in zip((left, top, right, bottom), box, strict=True)
+        )
+        if all_moved and 6 * (abs(left_over - inside[0, 0]) <= tolerance).sum() > left_over.size:
+            across, down = 3 + (right - left) // 8, 3 + (bottom - top) // 8
+            start = max(left - across, box[0]), max(top - down, box[1])
+            return *start, min(right + across, box[2]), min(bottom + down, box[3])
         box = (left, top, right, bottom)
     return box
+
+
+def flatness_of(square, box):
+    inside = square[box[1] : box[3], box[0] : box[2]]
+    flat = (inside[:-1, :-1] == inside[:-1, 1:]) & (inside[:-1, :-1] == inside[1:, :-1])
+    return 255 * int(flat.sum()) // flat.size
 
 
 def cell_weights(start, end):
@@ -156,7 +170,7 @@ def robust_of(grey):
         checksum = (checksum ^ int(cells[start : start + 16], 16)) * 0x9E3779B97F4A7C15 % 2**64
         checksum ^= checksum >> 32
     words = [(plain[1] % 2**22) << 42 | (plain[0] % 2**22) << 20 | key_of(*frame), *frame]
-    words.append(int.from_bytes(bytes(box)) << 32 | checksum % 2**32)
+    words.append(int.from_bytes(bytes([*box, flatness_of(square, box)])) << 24 | checksum % 2**24)
     return "".join(f"{word:016x}" for word in words) + cells, quality_of(square)
 
 
@@ -188,6 +202,8 @@ def pictures():
         yield f"flat-{shade}", np.full((40, 50), shade, np.uint8)
     for x, y, side in [(0, 0, 1), (127, 127, 1), (60, 3, 2), (56, 56, 16), (30, 41, 40)]:
         yield f"speck-{x}-{y}", speck(x, y, side)
+    yield "object", np.minimum(speck(20, 30, 35), speck(50, 60, 40))
+    yield "object-by-an-edge", np.minimum(speck(2, 30, 35), speck(30, 60, 40))
     yield "gradient", np.tile(np.arange(256, dtype=np.uint8), (30, 1))
     yield "halves", np.pad(np.zeros((50, 20), np.uint8), ((0, 0), (0, 44)), constant_values=200)
     # Half of its waves sum to nothing but rounding, so their bits show the order of the sums.

@@ -7,6 +7,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -159,10 +160,41 @@ static void test_the_same_signature_leads_a_crowd(void **state) {
     }
 }
 
+/* A sign: a ring, on a plain ground or on a scene, and a short bar at its middle. */
+static void sign_of(bool plain, bool upright, uint64_t *signature) {
+    uint8_t square[LK_SQUARE_SIDE * LK_SQUARE_SIDE];
+    lk_shoot(&(lk_shot){.seed = 9, .width = LK_SQUARE_SIDE, .height = LK_SQUARE_SIDE}, square);
+    for (int at = 0; at < LK_SQUARE_SIDE * LK_SQUARE_SIDE; at++) {
+        int x = at % LK_SQUARE_SIDE - 64;
+        int y = at / LK_SQUARE_SIDE - 64;
+        bool ring = x * x + y * y > 50 * 50 && x * x + y * y < 66 * 66;
+        bool bar = abs(upright ? x : y) < 3 && abs(upright ? y : x) < 9;
+        square[at] = ring || bar || (x > 20 && y > 30) ? 0 : plain ? 255 : square[at];
+    }
+    lk_robust_sign(square, signature);
+}
+
+static uint32_t distance_between_signs(bool plain) {
+    static lk_robust_query query;
+    uint64_t first[LK_ROBUST_WORDS];
+    uint64_t second[LK_ROBUST_WORDS];
+    sign_of(plain, true, first);
+    sign_of(plain, false, second);
+    lk_robust_prepare(first, &query);
+    return lk_robust_compare(&query, second).distance;
+}
+
+static void test_a_small_difference_parts_drawings_but_not_photographs(void **state) {
+    (void)state;
+    assert_in_range(distance_between_signs(false), 1, lk_robust_algorithm.default_threshold);
+    assert_in_range(distance_between_signs(true), lk_robust_algorithm.default_threshold + 1, 255);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_edits_are_found_both_ways),
         cmocka_unit_test(test_the_same_signature_leads_a_crowd),
+        cmocka_unit_test(test_a_small_difference_parts_drawings_but_not_photographs),
     };
     return cmocka_run_group_tests(tests, open_bench, close_bench);
 }

@@ -101,6 +101,12 @@ static void test_trimming(void **state) {
     fill(square, 0, 0, 128, 128, 255);
     fill(square, 125, 1, 127, 3, 0);
     assert_box(square, 112, 0, 128, 16);
+
+    /* A letter L keeps a margin, and both of its strokes. */
+    fill(square, 0, 0, 128, 128, 255);
+    fill(square, 40, 30, 52, 96, 0);
+    fill(square, 40, 84, 90, 96, 0);
+    assert_box(square, 32, 20, 98, 106);
 }
 
 int main(void) {
