@@ -73,7 +73,7 @@ static uint8_t mean_by_area(const uint8_t *pixels, const lk_frame *frame, size_t
                    overlap(x, side, column, frame->width);
         }
     }
-    return area > 0 ? (uint8_t)(sum / area) : 0;
+    return (uint8_t)(area > 0 ? sum / area : 0);
 }
 
 static void check_shrinker(lk_subject subject, lk_frame frame, size_t side) {
