@@ -1,6 +1,6 @@
 # ThreadSanitizer slows a tight loop some twenty times. These files touch no memory that another
 # thread may write: they are hash kernels, or a test's own models. So it is told to pass over them.
-file(GLOB kernels core/kernels/hash_*.c core/kernels/rows_*.c)
+file(GLOB kernels core/kernels/hash_*.c core/kernels/map_*.c core/kernels/rows_*.c)
 file(GLOB kernel_checks core/kernels/tests/*.c)
 
 function(lookalike_leave_uninstrumented folder)
@@ -10,4 +10,7 @@ endfunction()
 
 lookalike_leave_uninstrumented(core/kernels ${kernels})
 lookalike_leave_uninstrumented(core/kernels/tests ${kernel_checks})
+lookalike_leave_uninstrumented(core core/robust/align.c core/robust/code.c core/robust/distance.c
+                               core/robust/map.c core/robust/trim.c)
+lookalike_leave_uninstrumented(core/robust/tests core/robust/tests/scenes.c)
 lookalike_leave_uninstrumented(core/index/tests core/index/tests/model.c)

@@ -8,7 +8,7 @@
     # pdqhash comes as source.
     python_packages=(python3 python3-dev python3-venv)
     arm_packages=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
-    lint_packages=(clang-format clang-tidy git shellcheck "${arm_packages[@]}")
+    lint_packages=(clang-format clang-tidy jq git shellcheck "${arm_packages[@]}")
     fuzz_packages=(clang libclang-rt-dev)
 }
 

@@ -12,6 +12,8 @@ from support.client import SCORING_CALLS, STREAMING_CALLS
 from support.pictures import BLANK, flip, near_copy, picture, some_hash
 from support.wire import nearest, pb
 
+pytestmark = pytest.mark.racing
+
 
 def mixed_requests(seed):
     """Few pictures and ids, so that copies, retries and clashes of id share batches."""

@@ -9,6 +9,8 @@ from support import stores
 from support.pictures import hash_references
 from support.waiting import wait_until
 
+pytestmark = pytest.mark.racing
+
 
 def back_up(launcher, name="copy"):
     return launcher.run("--data", launcher.data, "--backup", launcher.folder / name)

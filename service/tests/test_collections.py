@@ -1,11 +1,7 @@
 """Creating, changing, listing and deleting collections."""
 
-import pytest
-
 from support.pictures import flip, hash_references, some_hash
 from support.wire import Code, fails, nearest, pb
-
-pytestmark = pytest.mark.sequential
 
 HASH = some_hash(0)
 DEFAULTS = {"algorithm": pb.ALGORITHM_PHASH, "decoding": pb.DECODING_DISPLAYED, "threshold": 6}

@@ -8,8 +8,6 @@ import pytest
 from support import stores
 from support.pictures import hash_references, noise
 
-pytestmark = pytest.mark.sequential
-
 
 @pytest.fixture
 def database(launcher):

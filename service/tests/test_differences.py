@@ -7,8 +7,6 @@ from support.client import SCORING_CALLS, in_messages
 from support.images import encode, photo
 from support.wire import MIB, PATIENCE, pb
 
-pytestmark = pytest.mark.sequential
-
 
 @pytest.fixture
 def client(server):

@@ -4,12 +4,8 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 from support import ROOT
 from support.wire import PATIENCE
-
-pytestmark = pytest.mark.sequential
 
 
 def try_it(address, folder):

@@ -9,8 +9,6 @@ from support import ROOT, kernels
 from support.pictures import some_hash
 from support.wire import Code, fails
 
-pytestmark = pytest.mark.sequential
-
 HASH = some_hash(0)
 FLAGS = (
     "--listen --data --memory --no-default-collection --workers --network-threads --batch-limit "

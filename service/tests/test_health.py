@@ -7,6 +7,8 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from support.wire import PATIENCE, Code, fails
 
+pytestmark = pytest.mark.racing
+
 SERVICES = ["", "lookalike.v1.Scorer", "lookalike.v1.Collections"]
 
 

@@ -12,6 +12,8 @@ from support.pictures import picture
 from support.waiting import wait_until, wait_until_steady
 from support.wire import MIB, PATIENCE, Code, assert_error, fails, pb
 
+pytestmark = pytest.mark.racing
+
 TOO_LARGE = Code.INVALID_ARGUMENT
 # A quarter of a minute's decoding, at the least. Tests that send it kill the server.
 ENDLESS_SIDE = 300_000

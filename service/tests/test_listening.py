@@ -8,8 +8,6 @@ import pytest
 
 from support.pictures import some_hash
 
-pytestmark = pytest.mark.sequential
-
 HASH = some_hash(0)
 
 

@@ -10,8 +10,6 @@ from support.make_fixture import LAPSED, as_json
 from support.pictures import BLANK, near_copy, picture
 from support.wire import nearest, pb
 
-pytestmark = pytest.mark.sequential
-
 
 @pytest.fixture(params=["format-1"])
 def fixture(request, launcher):

@@ -9,8 +9,6 @@ from support.images import decode, encode, pdq, photo
 from support.pictures import distance, noise, picture, some_hash
 from support.wire import Code, fails, nearest, pb
 
-pytestmark = pytest.mark.sequential
-
 
 def pdq_hash(seed):
     return noise(("pdq", seed), 32).hex()

@@ -10,8 +10,6 @@ from support import kernels
 from support.client import SCORING_CALLS, in_messages
 from support.wire import pb
 
-pytestmark = pytest.mark.sequential
-
 
 @dataclass
 class Photographs:

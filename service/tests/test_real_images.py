@@ -5,8 +5,6 @@ import pytest
 from support.client import SCORING_CALLS
 from support.wire import Code, assert_error, pb
 
-pytestmark = pytest.mark.sequential
-
 ALGORITHMS = pytest.mark.parametrize("algorithm", ["ALGORITHM_PHASH", "ALGORITHM_PDQ"])
 
 

@@ -2,13 +2,9 @@
 
 from hashlib import sha256
 
-import pytest
-
 from support.pictures import BLANK, hash_references, phash, picture, some_hash
 from support.waiting import now_ms
 from support.wire import Code, fails, nearest, pb
-
-pytestmark = pytest.mark.sequential
 
 HASH = some_hash(0)
 

@@ -5,8 +5,6 @@ import pytest
 from support.pictures import BLANK, distance, flip, near_copy, phash, picture, some_hash
 from support.wire import Code, fails, nearest, pb
 
-pytestmark = pytest.mark.sequential
-
 HASH = some_hash(0)
 ORIGINAL = picture(0)
 COPY = near_copy(ORIGINAL, 0)

@@ -8,8 +8,6 @@ from support import stores
 from support.pictures import picture, some_hash
 from support.wire import Code, fails, nearest
 
-pytestmark = pytest.mark.sequential
-
 
 @pytest.fixture(params=[signal.SIGTERM, signal.SIGKILL], ids=lambda by: by.name)
 def restart(request, launcher):

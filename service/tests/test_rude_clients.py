@@ -19,6 +19,8 @@ from support.client import STREAMING_CALLS, in_messages
 from support.pictures import picture, some_hash
 from support.wire import PATIENCE, SLOW_TOP_K, Code, nearest, pb
 
+pytestmark = pytest.mark.racing
+
 CLIENTS = 4
 THUMBNAIL = picture(0)
 

@@ -8,8 +8,6 @@ from support.client import SCORING_CALLS
 from support.pictures import BLANK, flip, near_copy, phash, picture, some_hash
 from support.wire import nearest, pb
 
-pytestmark = pytest.mark.sequential
-
 HASH = some_hash("query")
 
 

@@ -14,6 +14,8 @@ from support.client import Conversation
 from support.pictures import some_hash
 from support.wire import PATIENCE, Code, pb
 
+pytestmark = pytest.mark.racing
+
 HASH = some_hash(0)
 
 

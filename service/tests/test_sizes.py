@@ -8,8 +8,6 @@ from support.client import STREAMING_CALLS, in_messages
 from support.pictures import picture, some_hash
 from support.wire import MIB, PATIENCE, Code, assert_error, fails, pb
 
-pytestmark = pytest.mark.sequential
-
 HASH = some_hash(0)
 
 

@@ -9,6 +9,8 @@ from support.server import is_sanitized
 from support.waiting import wait_until, wait_until_steady
 from support.wire import MIB, PATIENCE, pb
 
+pytestmark = pytest.mark.racing
+
 # Otherwise the client's library grows its window, and reads on the application's behalf.
 FIXED_WINDOW = [("grpc.http2.bdp_probe", 0)]
 

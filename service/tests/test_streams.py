@@ -9,6 +9,8 @@ from support.client import STREAMING_CALLS, Conversation
 from support.pictures import picture, some_hash
 from support.wire import PATIENCE, SLOW_TOP_K, Code, assert_error, nearest, pb
 
+pytestmark = pytest.mark.racing
+
 
 @pytest.mark.parametrize("call", STREAMING_CALLS)
 def test_cheap_bad_and_slow_requests_are_answered_in_order(launcher, large, call):

@@ -10,6 +10,8 @@ from client_programs import build_folder, probe, run
 from support.client import SCORING_CALLS
 from support.server import is_sanitized
 
+pytestmark = pytest.mark.racing
+
 
 def test_every_call(server):
     output = run(build_folder() / "tests/client_calls", server.address)

@@ -158,7 +158,7 @@ def test_a_server_that_freezes_with_its_socket_full_is_given_up(method, option):
         listener.settimeout(PATIENCE)
         greeted = threads.submit(greet, listener)
         address = f"127.0.0.1:{listener.getsockname()[1]}"
-        [line] = probe(method, address, image_bytes=16 << 20, **{option: 500})
+        [line] = probe(method, address, image_bytes=16 << 20, **{option: 3000})
         greeted.result().close()
     assert line.startswith("DEADLINE_EXCEEDED deadline_exceeded")
 

@@ -10,8 +10,6 @@ from PIL import ExifTags, Image, ImageOps
 
 from command import environment, lookalike
 
-pytestmark = pytest.mark.sequential
-
 # Around the lengths where a resize is skipped, a box grows, or the tall order begins.
 EDGE_SIZES = [(5, 5), (4, 40), (32, 32), (32, 45), (45, 32), (64, 64), (63, 65), (128, 129)]
 EDGE_SIZES += [(256, 257), (6, 600), (6, 601), (33, 3400), (5000, 9)]

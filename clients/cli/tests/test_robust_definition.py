@@ -6,12 +6,9 @@ The NumPy below follows that page, not the C, so that neither can drift from the
 from pathlib import Path
 
 import numpy as np
-import pytest
 from PIL import Image
 
 from command import environment, hashes, scene
-
-pytestmark = pytest.mark.sequential
 
 FLOAT = np.float32
 CELLS = np.arange(32, dtype=FLOAT) + 0.5
