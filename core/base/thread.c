@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* The usual default. A robust search takes 300 KiB, which musl or a low ulimit would not give. */
+/* The usual default. A robust search takes 600 KiB, which musl or a low ulimit would not give. */
 enum { STACK_BYTES = 8 * 1024 * 1024 };
 
 bool lk_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,

@@ -4,7 +4,7 @@
 
 #include <lookalike/engine.h>
 
-enum { LEAST_CANDIDATES = 16, FARTHEST = 64 * LK_MAX_CODE_WORDS };
+enum { LEAST_CANDIDATES = 16, LONG_SCAN = 50000, FARTHEST = 64 * LK_MAX_CODE_WORDS };
 
 /* Even, so that the differences fill whole words. */
 static size_t candidates_for(size_t limit) {
@@ -85,9 +85,8 @@ static void insert(lk_lookup *lookup, uint64_t position, lk_likeness likeness) {
     lookup->differences[at] = likeness.differences;
 }
 
-static void sift_and_compare(lk_lookup *lookup, const lk_reader *reader, uint64_t from) {
-    lk_query *query = &lookup->query;
-    lookup->matcher->sift(lookup->prepared, reader->state->view, from, query);
+static void compare_candidates(lk_lookup *lookup, const lk_reader *reader) {
+    const lk_query *query = &lookup->query;
     forget_displaced(lookup);
     for (size_t i = 0; i < query->count; i++) {
         uint64_t position = lk_neighbour_position(query->nearest[i]);
@@ -102,12 +101,29 @@ static void sift_and_compare(lk_lookup *lookup, const lk_reader *reader, uint64_
     lookup->count = count;
 }
 
+/* A shared sieve is slower to make, so only a long scan repays it. */
+static void sift_and_compare(const lk_reader *reader, uint64_t from, lk_lookup *const *lookups,
+                             size_t count) {
+    const lk_view *view = reader->state->view;
+    size_t most = lk_view_end(view) > from + LONG_SCAN ? LK_SIFT_GROUP : 1;
+    for (size_t done = 0, size = 0; done < count; done += size) {
+        const void *prepared[LK_SIFT_GROUP];
+        lk_query *queries[LK_SIFT_GROUP];
+        for (size = 0; size < most && done + size < count; size++) {
+            prepared[size] = lookups[done + size]->prepared;
+            queries[size] = &lookups[done + size]->query;
+        }
+        lookups[done]->matcher->sift(prepared, view, from, queries, size);
+    }
+    for (size_t i = 0; i < count; i++) {
+        compare_candidates(lookups[i], reader);
+    }
+}
+
 void lk_lookups_search(const lk_reader *reader, uint64_t from, lk_lookup *const *lookups,
                        size_t count) {
     if (count == 0 || reader->collection->algorithm->matcher != NULL) {
-        for (size_t i = 0; i < count; i++) {
-            sift_and_compare(lookups[i], reader, from);
-        }
+        sift_and_compare(reader, from, lookups, count);
         return;
     }
     lk_query *queries[LK_MAX_BATCH];

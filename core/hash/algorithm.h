@@ -33,8 +33,10 @@ typedef struct lk_matcher {
     uint64_t query_ns;
     /* The signature must outlast what is prepared from it. */
     void (*prepare)(const uint64_t *signature, void *prepared);
-    /* Calls lk_view_sift. Rank 0 is kept for references with the query's own code. */
-    void (*sift)(const void *prepared, const lk_view *view, uint64_t from, lk_query *query);
+    /* Calls lk_view_sift, for as many queries as that takes. Rank 0 is kept for references with the
+     * query's own code. */
+    void (*sift)(const void *const *prepared, const lk_view *view, uint64_t from,
+                 lk_query *const *queries, size_t count);
     /* The distance is at most the width of a code. */
     lk_likeness (*compare)(const void *prepared, const uint64_t *reference);
 } lk_matcher;

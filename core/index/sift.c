@@ -18,38 +18,66 @@ static void offer_picks(lk_pass *pass, const lk_part *part, size_t base, size_t 
     }
 }
 
-static void sift_part(lk_pass *pass, const lk_part *part, const lk_shape *shape, size_t slot,
-                      lk_sieve_function *pick, const void *sieve) {
+typedef struct group {
+    lk_pass passes[LK_SIFT_GROUP];
+    size_t count;
+    lk_sieve_function *pick;
+    const void *sieve;
+} group;
+
+/* `following` is the next part's first block, or NULL. */
+static void sift_part(group *sifting, const lk_part *part, size_t slot,
+                      const lk_columns *following) {
     lk_columns unsealed;
-    lk_pick picks[LK_LANES];
-    while (slot < part->count && pass->ceiling > 0) {
+    lk_picks picks[LK_SIFT_GROUP];
+    while (slot < part->count) {
         size_t block = slot / LK_LANES;
         size_t base = block * LK_LANES;
         size_t from = slot - base;
         size_t end = part->count - base < LK_LANES ? part->count - base : LK_LANES;
         slot = base + end;
-        if (part->blocks[block].stored_at < pass->query->stored_since) {
-            continue;
-        }
-        const lk_columns *columns = (const lk_columns *)lk_part_block(part, shape, block);
+        const lk_columns *columns = (const lk_columns *)part->segment->sealed + block;
         if (base >= part->sealed_count) {
             lk_columns_fill(&unsealed, part->rows, end);
             columns = &unsealed;
         }
-        const lk_columns *next = slot < part->sealed_count ? columns + 1 : columns;
-        size_t count = pick(sieve, columns, next, from, end, picks);
-        offer_picks(pass, part, base, from, end, picks, count);
+        const lk_columns *next = slot < part->sealed_count ? columns + 1 : following;
+        bool wanted[LK_SIFT_GROUP];
+        bool any_wanted = false;
+        for (size_t i = 0; i < sifting->count; i++) {
+            const lk_pass *pass = &sifting->passes[i];
+            wanted[i] =
+                pass->ceiling > 0 && part->blocks[block].stored_at >= pass->query->stored_since;
+            any_wanted |= wanted[i];
+            picks[i].count = 0;
+        }
+        if (any_wanted) {
+            sifting->pick(sifting->sieve, columns, next != NULL ? next : columns, from, end, picks);
+        }
+        for (size_t i = 0; i < sifting->count; i++) {
+            if (wanted[i]) {
+                offer_picks(&sifting->passes[i], part, base, from, end, picks[i].picks,
+                            picks[i].count);
+            }
+        }
     }
 }
 
-void lk_view_sift(const lk_view *view, uint64_t from, lk_query *query, lk_sieve_function *pick,
-                  const void *sieve) {
-    lk_pass pass = lk_pass_begin(query, LK_UNRANKED);
+void lk_view_sift(const lk_view *view, uint64_t from, lk_query *const *queries, size_t count,
+                  lk_sieve_function *pick, const void *sieve) {
+    group sifting = {.count = count, .pick = pick, .sieve = sieve};
+    for (size_t i = 0; i < count; i++) {
+        sifting.passes[i] = lk_pass_begin(queries[i], LK_UNRANKED);
+    }
     for (size_t i = lk_view_seek(view, from); i < view->part_count; i++) {
         const lk_part *part = view->parts[i];
+        const lk_plane *following =
+            i + 1 < view->part_count ? view->parts[i + 1]->segment->sealed : NULL;
         if (part->live_count > 0) {
-            sift_part(&pass, part, &view->shape, lk_part_seek(part, from), pick, sieve);
+            sift_part(&sifting, part, lk_part_seek(part, from), (const lk_columns *)following);
         }
     }
-    lk_nearest_end(query);
+    for (size_t i = 0; i < count; i++) {
+        lk_nearest_end(queries[i]);
+    }
 }

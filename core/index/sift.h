@@ -13,13 +13,20 @@ typedef struct lk_pick {
     uint16_t rank;
 } lk_pick;
 
-/* Picks among the lanes from `from` up to `end`, in rising order. Returns how many. `next` is a
- * hint: the block that is likely to follow. */
-typedef size_t lk_sieve_function(const void *sieve, const lk_columns *block, const lk_columns *next,
-                                 size_t from, size_t end, lk_pick *picks);
+/* One query's picks in a block, in rising order of lane. */
+typedef struct lk_picks {
+    size_t count;
+    lk_pick picks[LK_LANES];
+} lk_picks;
 
-/* lk_view_search for one query, with ranks in place of distances. It ignores the query's codes. */
-void lk_view_sift(const lk_view *view, uint64_t from, lk_query *query, lk_sieve_function *pick,
-                  const void *sieve);
+/* Adds to each query's empty picks, from the lanes `from` up to `end`. `next` is a hint: the block
+ * that is likely to follow. */
+typedef void lk_sieve_function(const void *sieve, const lk_columns *block, const lk_columns *next,
+                               size_t from, size_t end, lk_picks *picks);
+
+/* lk_view_search for up to LK_SIFT_GROUP queries that share a sieve, with ranks in place of
+ * distances. It ignores the queries' codes. */
+void lk_view_sift(const lk_view *view, uint64_t from, lk_query *const *queries, size_t count,
+                  lk_sieve_function *pick, const void *sieve);
 
 #endif

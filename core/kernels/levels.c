@@ -70,6 +70,7 @@ static void use_level(lk_kernels *kernels, lk_level level) {
         break;
     case LK_LEVEL_AVX512:
         lk_use_hash_avx512(kernels);
+        lk_use_map_avx512(kernels);
         lk_use_search_avx512(kernels);
         break;
 #elif defined(LK_BUILD_NEON)

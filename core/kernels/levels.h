@@ -40,6 +40,7 @@ void lk_use_rows_neon(lk_kernels *kernels);
 void lk_use_rows_avx2(lk_kernels *kernels);
 void lk_use_map_plain(lk_kernels *kernels);
 void lk_use_map_avx2(lk_kernels *kernels);
+void lk_use_map_avx512(lk_kernels *kernels);
 void lk_use_search_plain(lk_kernels *kernels);
 void lk_use_search_neon(lk_kernels *kernels);
 void lk_use_search_avx2(lk_kernels *kernels);

@@ -2,7 +2,7 @@
 #ifndef LOOKALIKE_KERNELS_MAP_H
 #define LOOKALIKE_KERNELS_MAP_H
 
-#include <stdint.h>
+#include "kernels/sheet.h"
 
 enum {
     LK_MAP_SIDE = 32,
@@ -39,9 +39,13 @@ typedef struct lk_weighted_code {
 typedef struct lk_gate {
     /* A bit for each key. */
     const uint64_t *keys;
-    /* Or its plain code is at most `radius` bits from that of this word. */
-    uint64_t word;
+    /* Or its plain code is at most `radius` bits from that of one of these words. */
+    uint64_t words[LK_SIFT_GROUP];
+    size_t count;
     uint32_t radius;
 } lk_gate;
+
+/* Added to the number of a lane that its plain code lets through. */
+enum { LK_PLAINLY_NEAR = 0x8000 };
 
 #endif

@@ -25,10 +25,13 @@ typedef struct lk_distances {
     lk_plane planes[LK_DISTANCE_PLANES];
 } lk_distances;
 
+/* The most queries that share a pass over sifted codes. */
+enum { LK_SIFT_GROUP = 4 };
+
 /* The other form of a block, for codes that are sifted. Most are turned away by their first word,
  * so those lie together. */
 typedef struct lk_columns {
-    uint64_t first[LK_LANES];
+    _Alignas(64) uint64_t first[LK_LANES];
     uint64_t rest[LK_LANES][LK_MAX_CODE_WORDS - 1];
 } lk_columns;
 

@@ -76,6 +76,16 @@ static inline uint32_t lk_head_unmirror(uint32_t head) {
     return head ^ (across & -(head & 1)) ^ (down & -(head >> LK_KEY_PAIRS & 1));
 }
 
+/* The mirrorings that lk_head_unmirror applies. */
+static inline unsigned lk_head_mirrorings(uint32_t head) {
+    return (head & 1) * LK_MIRROR_ACROSS | (head >> LK_KEY_PAIRS & 1) * LK_MIRROR_DOWN;
+}
+
+/* LK_TRANSPOSE if the key of an unmirrored head has its halves exchanged, or else 0. */
+static inline unsigned lk_key_transposing(uint32_t head) {
+    return head % (1U << LK_KEY_PAIRS) > head >> LK_KEY_PAIRS ? LK_TRANSPOSE : 0;
+}
+
 /* LK_KEY_BITS that are the same for all eight symmetries: the halves of an unmirrored head, without
  * their zeros, the lesser above the greater. */
 static inline uint32_t lk_unmirrored_key(uint32_t head) {

@@ -105,7 +105,8 @@ static choice choose_guess(const lk_robust_query *query, const uint64_t *referen
         uint64_t turned[2];
         lk_code_turn(reference + LK_FRAME_WORD, symmetry, turned);
         for (size_t i = 0; i < query->guess_count; i++) {
-            uint32_t rank = lk_guess_rank(kernels, &query->guesses[i], turned, symmetry);
+            uint32_t rank =
+                lk_guess_rank(kernels, &query->guesses[i], reference + LK_FRAME_WORD, turned);
             best = rank < best.rank ? (choice){rank, symmetry, &query->guesses[i]} : best;
         }
     }

@@ -31,7 +31,7 @@ typedef struct lk_guess {
     uint8_t costs[LK_HEAD_BITS];
     uint8_t allowance;
     uint32_t head;
-    /* The bits that cost more than that alone. */
+    /* The bits that cost more than the allowance alone. */
     uint32_t firm;
 } lk_guess;
 
@@ -41,19 +41,21 @@ typedef struct lk_robust_query {
     lk_guess guesses[LK_MOST_GUESSES];
 } lk_robust_query;
 
-/* At least 1, and less the likelier that `turned`, a code under `symmetry`, is a copy's. */
+/* At least 1, and less the likelier that `turned` is a copy's code. It is `code` in some symmetry.
+ */
 static inline uint32_t lk_guess_rank(const lk_kernels *kernels, const lk_guess *guess,
-                                     const uint64_t *turned, unsigned symmetry) {
+                                     const uint64_t *code, const uint64_t *turned) {
     /* A symmetric picture fits several ways, and is then taken to be as it was. */
     enum { TURN_PENALTY = 3 };
     float weight = (float)kernels->weigh_differences(&guess->code, turned);
     return (uint32_t)(guess->base_rank + guess->rank_step * weight) +
-           (symmetry != 0 ? TURN_PENALTY : 0);
+           (turned[0] != code[0] ? TURN_PENALTY : 0);
 }
 
 /* The parts of the algorithm's lk_matcher. What is prepared is an lk_robust_query. */
 void lk_robust_prepare(const uint64_t *signature, void *prepared);
-void lk_robust_sift(const void *prepared, const lk_view *view, uint64_t from, lk_query *query);
+void lk_robust_sift(const void *const *prepared, const lk_view *view, uint64_t from,
+                    lk_query *const *queries, size_t count);
 lk_likeness lk_robust_compare(const void *prepared, const uint64_t *reference);
 
 #endif

@@ -1,197 +1,168 @@
-/* Ranks references without trying each against every guess. The query lists every key that one of
- * its guesses allows, so a single bit turns away all but about one reference in a hundred. */
+/* Ranks references without trying each against every guess. The queries list every key that one of
+ * their guesses allows, so a single bit turns away all but one or two references in a hundred. */
 #include "index/sift.h"
-#include "kernels/inline.h"
 #include "kernels/ones.h"
-#include "robust/query.h"
+#include "robust/keys.h"
 
 #include <string.h>
 
 enum {
     /* For fewer references than this, listing the keys takes longer than it saves. */
     FEW_REFERENCES = 32,
-    BUCKET_BITS = 15,
-    /* The sets of different whole numbers whose sum is at most 20, and at most 13. */
-    UNCUT_KEYS = 371,
-    CUT_KEYS = 88,
-    MOST_LINKS = 1 + UNCUT_KEYS + CUT_KEYS * (LK_MOST_GUESSES - 1),
+    /* A shorter scan gains less from the widest kernels than they may cost in clock speed. */
+    MANY_REFERENCES = 100000,
 };
-
-_Static_assert(LK_UNCUT_ALLOWANCE == 20 && LK_CUT_ALLOWANCE == 13, "the counts of keys are theirs");
-
-/* One guess that allows a key. Link 0 ends a chain. */
-typedef struct link {
-    uint16_t next;
-    uint8_t key_top;
-    uint8_t guess;
-} link;
-
-typedef struct key_list {
-    uint64_t keys[(1 << LK_KEY_BITS) / 64];
-    uint16_t buckets[1 << BUCKET_BITS];
-
-    link links[MOST_LINKS];
-} key_list;
 
 typedef struct sieve {
     const lk_kernels *kernels;
-    const lk_robust_query *query;
-    /* NULL to try every guess. The ranks are the same either way. */
-    const key_list *list;
+    const lk_robust_query *queries[LK_SIFT_GROUP];
+    lk_gate gate;
+    const lk_key_list *list;
 } sieve;
 
-static size_t bucket_of(uint32_t key) {
-    return (key + (key >> BUCKET_BITS) * 1229) % (1U << BUCKET_BITS);
-}
-
-/* Every set of costs that any guess allows, in rising order of their sum. The first is empty, and
- * each other is an earlier one with a greater cost added. */
-typedef struct cost_sets {
-    uint16_t earlier[UNCUT_KEYS];
-    uint8_t greatest[UNCUT_KEYS];
-    /* How many have at most each sum. */
-    uint16_t counts[LK_UNCUT_ALLOWANCE + 1];
-} cost_sets;
-
-static void list_cost_sets(cost_sets *sets) {
-    uint16_t count = 1;
-    *sets = (cost_sets){.counts = {count}};
-    for (int sum = 1; sum <= LK_UNCUT_ALLOWANCE; sum++) {
-        uint16_t set = 0;
-        for (int cost = sum; cost > 0; cost--) {
-            for (; set < sets->counts[sum - cost]; set++) {
-                if (sets->greatest[set] < cost) {
-                    sets->earlier[count] = set;
-                    sets->greatest[count++] = (uint8_t)cost;
-                }
-            }
-        }
-        sets->counts[sum] = count;
+/* A reference may be ranked several times running, and keeps its best. */
+static void note(lk_picks *found, size_t lane, uint32_t rank) {
+    if (found->count == 0 || found->picks[found->count - 1].lane != lane) {
+        found->picks[found->count++] = (lk_pick){(uint16_t)lane, (uint16_t)rank};
+    } else if (rank < found->picks[found->count - 1].rank) {
+        found->picks[found->count - 1].rank = (uint16_t)rank;
     }
 }
 
-static void list_keys(const lk_robust_query *query, key_list *list) {
-    memset(list->keys, 0, sizeof list->keys);
-    memset(list->buckets, 0, sizeof list->buckets);
-    cost_sets sets;
-    list_cost_sets(&sets);
-    uint16_t links = 1;
-    for (size_t number = 0; number < query->guess_count; number++) {
-        const lk_guess *guess = &query->guesses[number];
-        uint32_t change_by_cost[LK_HEAD_BITS + 1] = {0};
-        for (size_t bit = 0; bit < LK_HEAD_BITS; bit++) {
-            change_by_cost[guess->costs[bit]] = lk_head_unmirror(1U << bit);
-        }
-        uint32_t heads[UNCUT_KEYS];
-        heads[0] = lk_head_unmirror(guess->head);
-        for (size_t set = 0, count = sets.counts[guess->allowance]; set < count; set++) {
-            heads[set] = heads[sets.earlier[set]] ^ change_by_cost[sets.greatest[set]];
-            uint32_t key = lk_unmirrored_key(heads[set]);
-            uint16_t *bucket = &list->buckets[bucket_of(key)];
-            list->keys[key / 64] |= UINT64_C(1) << key % 64;
-            list->links[links] = (link){*bucket, (uint8_t)(key >> BUCKET_BITS), (uint8_t)number};
-            *bucket = links++;
+static void rank_plainly(const sieve *sifting, const lk_columns *block, size_t lane,
+                         lk_picks *picks) {
+    for (size_t i = 0; i < sifting->gate.count; i++) {
+        const uint64_t *own = sifting->queries[i]->signature;
+        uint32_t apart = lk_count_ones((block->first[lane] ^ own[LK_GATE_WORD]) >> LK_KEY_BITS);
+        if (apart <= LK_PLAIN_RADIUS) {
+            bool same = block->first[lane] == own[LK_GATE_WORD] &&
+                        memcmp(block->rest[lane], own + 1, sizeof block->rest[lane]) == 0;
+            /* About the rank that unlike pictures reach as seldom by their frames. */
+            note(&picks[i], lane, same ? 0 : 40 + 5 * apart);
         }
     }
 }
+
+static uint32_t key_of(const lk_columns *block, size_t lane) {
+    return block->first[lane] % (1U << LK_KEY_BITS);
+}
+
+static const uint64_t *frame_of(const lk_columns *block, size_t lane) {
+    return block->rest[lane] + LK_FRAME_WORD - 1;
+}
+
+static void try_guess(const sieve *sifting, const lk_guess *guess, const lk_columns *block,
+                      size_t lane, const uint64_t *turned, lk_picks *found) {
+    const uint64_t *code = frame_of(block, lane);
+    uint32_t rank = lk_guess_rank(sifting->kernels, guess, code, turned);
+    /* Only a signature that was made up has a key that is not its code's. */
+    if (rank <= LK_WORST_RANK && key_of(block, lane) == lk_code_key(code)) {
+        note(found, lane, rank);
+    }
+}
+
+/* ---- By trying everything, which defines the ranks ---- */
 
 static bool allows(const lk_guess *guess, uint32_t head) {
+    uint32_t differing = head ^ guess->head;
+    if ((differing & guess->firm) != 0) {
+        return false;
+    }
     uint32_t cost = 0;
-    for (uint32_t differing = head ^ guess->head; differing != 0; differing &= differing - 1) {
+    for (; differing != 0; differing &= differing - 1) {
         cost += guess->costs[__builtin_ctz(differing)];
     }
     return cost <= guess->allowance;
 }
 
-/* `heads` are those of the reference's code in its eight symmetries. The tests come in the order
- * that makes their outcomes easiest to predict. */
-static uint32_t try_guess(const sieve *sifting, size_t number, const uint64_t *code,
-                          const uint32_t *heads, uint32_t best) {
-    const lk_guess *guess = &sifting->query->guesses[number];
-    unsigned symmetries = 0;
-    LK_UNROLL
-    for (unsigned symmetry = 0; symmetry < LK_SYMMETRIES; symmetry++) {
-        symmetries |= (unsigned)(((heads[symmetry] ^ guess->head) & guess->firm) == 0) << symmetry;
-    }
-    for (; symmetries != 0; symmetries &= symmetries - 1) {
-        unsigned symmetry = (unsigned)__builtin_ctz(symmetries);
-        uint64_t turned[2];
-        lk_code_turn(code, symmetry, turned);
-        uint32_t rank = lk_guess_rank(sifting->kernels, guess, turned, symmetry);
-        if (rank < best && allows(guess, heads[symmetry])) {
-            best = rank;
-        }
-    }
-    return best;
-}
-
-static uint32_t rank_by_frame(const sieve *sifting, uint32_t key, const uint64_t *code) {
-    uint32_t heads[LK_SYMMETRIES];
-    LK_UNROLL
+static void rank_by_guesses(const sieve *sifting, const lk_robust_query *query,
+                            const lk_columns *block, size_t lane, lk_picks *found) {
     for (unsigned symmetry = 0; symmetry < LK_SYMMETRIES; symmetry++) {
         uint64_t turned[2];
-        lk_code_turn(code, symmetry, turned);
-        heads[symmetry] = lk_code_head(turned);
-    }
-    uint32_t best = LK_WORST_RANK + 1;
-    const key_list *list = sifting->list;
-    if (list == NULL) {
-        for (size_t guess = 0; guess < sifting->query->guess_count; guess++) {
-            best = try_guess(sifting, guess, code, heads, best);
-        }
-    } else {
-        for (size_t at = list->buckets[bucket_of(key)]; at != 0; at = list->links[at].next) {
-            if (list->links[at].key_top == key >> BUCKET_BITS) {
-                best = try_guess(sifting, list->links[at].guess, code, heads, best);
+        lk_code_turn(frame_of(block, lane), symmetry, turned);
+        uint32_t head = lk_code_head(turned);
+        for (size_t i = 0; i < query->guess_count; i++) {
+            if (allows(&query->guesses[i], head)) {
+                try_guess(sifting, &query->guesses[i], block, lane, turned, found);
             }
         }
     }
-    /* Only a signature that was made up has a key that is not its code's. */
-    return best <= LK_WORST_RANK && key == lk_code_key(code) ? best : LK_UNRANKED;
 }
 
-static uint32_t rank_of(const sieve *sifting, uint64_t first, const uint64_t *rest) {
-    const uint64_t *own = sifting->query->signature;
-    if (first == own[LK_GATE_WORD] && memcmp(rest, own + 1, (LK_MAP_WORD - 1) * sizeof *own) == 0) {
-        return 0;
-    }
-    uint32_t rank = rank_by_frame(sifting, first % (1U << LK_KEY_BITS), rest + LK_FRAME_WORD - 1);
-    uint32_t apart = lk_count_ones((first ^ own[LK_GATE_WORD]) >> LK_KEY_BITS);
-    /* About the rank that unlike pictures reach as seldom by their frames. */
-    uint32_t plain_rank = apart <= LK_PLAIN_RADIUS ? 40 + 5 * apart : LK_UNRANKED;
-    return rank < plain_rank ? rank : plain_rank;
-}
-
-static size_t pick(const void *context, const lk_columns *block, const lk_columns *next,
-                   size_t from, size_t end, lk_pick *picks) {
+static void pick_by_guesses(const void *context, const lk_columns *block, const lk_columns *next,
+                            size_t from, size_t end, lk_picks *picks) {
     const sieve *sifting = context;
-    uint16_t lanes[LK_LANES];
-    size_t passed = 0;
-    if (sifting->list != NULL) {
-        lk_gate gate = {sifting->list->keys, sifting->query->signature[LK_GATE_WORD],
-                        LK_PLAIN_RADIUS};
-        passed = sifting->kernels->pass_gate(block, next, from, end, &gate, lanes);
-    } else {
-        for (size_t lane = from; lane < end; lane++) {
-            lanes[passed++] = (uint16_t)lane;
+    (void)next;
+    for (size_t lane = from; lane < end; lane++) {
+        rank_plainly(sifting, block, lane, picks);
+        for (size_t i = 0; i < sifting->gate.count; i++) {
+            rank_by_guesses(sifting, sifting->queries[i], block, lane, &picks[i]);
         }
     }
-
-    size_t count = 0;
-    for (size_t i = 0; i < passed; i++) {
-        uint32_t rank = rank_of(sifting, block->first[lanes[i]], block->rest[lanes[i]]);
-        picks[count] = (lk_pick){lanes[i], (uint16_t)rank};
-        count += rank != LK_UNRANKED;
-    }
-    return count;
 }
 
-void lk_robust_sift(const void *prepared, const lk_view *view, uint64_t from, lk_query *query) {
-    key_list list;
-    sieve sifting = {lk_kernels_brief(), prepared, NULL};
-    if (lk_view_end(view) >= from + FEW_REFERENCES && lk_view_count(view) >= FEW_REFERENCES) {
-        list_keys(sifting.query, &list);
-        sifting.list = &list;
+/* ---- By the list of keys ---- */
+
+static void rank_by_links(const sieve *sifting, const lk_columns *block, size_t lane, size_t at,
+                          lk_picks *picks) {
+    const lk_key_list *list = sifting->list;
+    const uint64_t *code = frame_of(block, lane);
+    uint64_t unmirrored[2];
+    uint64_t spelling[2];
+    lk_code_turn(code, lk_head_mirrorings(lk_code_head(code)), unmirrored);
+    uint32_t head = lk_code_head(unmirrored);
+    lk_code_turn(unmirrored, lk_key_transposing(head), spelling);
+    /* A head with equal halves spells its key both ways round. */
+    unsigned last_way = head % (1U << LK_KEY_PAIRS) == head >> LK_KEY_PAIRS ? LK_TRANSPOSE : 0;
+
+    uint8_t key_top = lk_key_top(list, key_of(block, lane));
+    for (; at != 0; at = list->links[at].next) {
+        const lk_link *link = &list->links[at];
+        for (unsigned way = 0; link->key_top == key_top && way <= last_way; way += LK_TRANSPOSE) {
+            uint64_t turned[2];
+            lk_code_turn(spelling, link->symmetry ^ way, turned);
+            try_guess(sifting, &sifting->queries[link->query]->guesses[link->guess], block, lane,
+                      turned, &picks[link->query]);
+        }
     }
-    lk_view_sift(view, from, query, pick, &sifting);
+}
+
+static void pick_by_keys(const void *context, const lk_columns *block, const lk_columns *next,
+                         size_t from, size_t end, lk_picks *picks) {
+    const sieve *sifting = context;
+    const lk_key_list *list = sifting->list;
+    uint16_t lanes[LK_LANES];
+    uint16_t chains[LK_LANES];
+    size_t passed = sifting->kernels->pass_gate(block, next, from, end, &sifting->gate, lanes);
+    /* Fetched together, their cache misses overlap. */
+    for (size_t i = 0; i < passed; i++) {
+        chains[i] = list->buckets[lk_key_bucket(list, key_of(block, lanes[i] % LK_LANES))];
+        __builtin_prefetch(&list->links[chains[i]]);
+    }
+    for (size_t i = 0; i < passed; i++) {
+        if (lanes[i] >= LK_PLAINLY_NEAR) {
+            rank_plainly(sifting, block, lanes[i] % LK_LANES, picks);
+        }
+        rank_by_links(sifting, block, lanes[i] % LK_LANES, chains[i], picks);
+    }
+}
+
+void lk_robust_sift(const void *const *prepared, const lk_view *view, uint64_t from,
+                    lk_query *const *queries, size_t count) {
+    lk_key_list list;
+    uint64_t end = lk_view_end(view);
+    sieve sifting = {
+        .kernels = end >= from + MANY_REFERENCES ? lk_kernels_get() : lk_kernels_brief(),
+        .gate = {.keys = list.keys, .count = count, .radius = LK_PLAIN_RADIUS},
+        .list = &list,
+    };
+    for (size_t i = 0; i < count; i++) {
+        sifting.queries[i] = prepared[i];
+        sifting.gate.words[i] = sifting.queries[i]->signature[LK_GATE_WORD];
+    }
+    bool few = end < from + FEW_REFERENCES || lk_view_count(view) < FEW_REFERENCES;
+    if (!few) {
+        lk_key_list_fill(&list, sifting.queries, count);
+    }
+    lk_view_sift(view, from, queries, count, few ? pick_by_guesses : pick_by_keys, &sifting);
 }

@@ -96,19 +96,25 @@ static uint32_t distance_between(const lk_shape *shape, const uint64_t *query,
     return shape->sifted && distance > MOST_PICKED ? LK_UNRANKED : distance;
 }
 
-static size_t pick_near(const void *code, const lk_columns *block, const lk_columns *next,
-                        size_t from, size_t end, lk_pick *picks) {
+typedef struct query_group {
+    lk_query *const *queries;
+    size_t count;
+} query_group;
+
+static void pick_near(const void *sieve, const lk_columns *block, const lk_columns *next,
+                      size_t from, size_t end, lk_picks *picks) {
+    const query_group *group = sieve;
     (void)next;
-    size_t count = 0;
     for (size_t lane = from; lane < end; lane++) {
         const uint64_t *rest = block->rest[lane];
         uint64_t row[] = {block->first[lane], rest[0], rest[1], rest[2]};
-        uint32_t rank = distance_between(&(lk_shape){4, true}, code, row);
-        if (rank != LK_UNRANKED) {
-            picks[count++] = (lk_pick){(uint16_t)lane, (uint16_t)rank};
+        for (size_t i = 0; i < group->count; i++) {
+            uint32_t rank = distance_between(&(lk_shape){4, true}, group->queries[i]->codes, row);
+            if (rank != LK_UNRANKED) {
+                picks[i].picks[picks[i].count++] = (lk_pick){(uint16_t)lane, (uint16_t)rank};
+            }
         }
     }
-    return count;
 }
 
 void search_any(const lk_view *view, const lk_shape *shape, uint64_t from, lk_query *const *queries,
@@ -117,8 +123,10 @@ void search_any(const lk_view *view, const lk_shape *shape, uint64_t from, lk_qu
         lk_view_search(view, from, queries, count);
         return;
     }
-    for (size_t i = 0; i < count; i++) {
-        lk_view_sift(view, from, queries[i], pick_near, queries[i]->codes);
+    for (size_t done = 0; done < count; done += LK_SIFT_GROUP) {
+        query_group group = {queries + done,
+                             count - done < LK_SIFT_GROUP ? count - done : LK_SIFT_GROUP};
+        lk_view_sift(view, from, group.queries, group.count, pick_near, &group);
     }
 }
 

@@ -121,7 +121,7 @@ static bool check_bits(const lk_kernels *kernels) {
            kernels->weigh_differences(&code, other) == weight;
 }
 
-static bool check_gate(const lk_kernels *kernels) {
+static bool check_gate(const lk_kernels *kernels, size_t words) {
     enum { KEYS = 1 << LK_KEY_BITS, FROM = 13, END = 499 };
     uint64_t seed = 5;
     uint64_t *keys = lk_allocate(KEYS / 8);
@@ -130,15 +130,21 @@ static bool check_gate(const lk_kernels *kernels) {
         keys[word] = lk_random(&seed);
         keys[word] &= lk_random(&seed);
     }
-    lk_gate gate = {keys, lk_random(&seed), 18};
+    lk_gate gate = {.keys = keys, .count = words, .radius = 16};
+    for (size_t i = 0; i < LK_SIFT_GROUP; i++) {
+        gate.words[i] = lk_random(&seed);
+    }
     uint16_t expected[LK_LANES];
     size_t count = 0;
     for (size_t lane = 0; lane < LK_LANES; lane++) {
         uint64_t word = block->first[lane] = lk_random(&seed);
-        expected[count] = (uint16_t)lane;
-        count += lane >= FROM && lane < END &&
-                 ((keys[word % KEYS / 64] >> word % 64 & 1) != 0 ||
-                  __builtin_popcountll((word ^ gate.word) / KEYS) <= 18);
+        bool near = false;
+        for (size_t i = 0; i < words; i++) {
+            near |= __builtin_popcountll((word ^ gate.words[i]) / KEYS) <= 16;
+        }
+        expected[count] = (uint16_t)(lane + (near ? LK_PLAINLY_NEAR : 0));
+        count +=
+            lane >= FROM && lane < END && (near || (keys[word % KEYS / 64] >> word % 64 & 1) != 0);
     }
     uint16_t lanes[LK_LANES];
     bool same = kernels->pass_gate(block, block, FROM, END, &gate, lanes) == count &&
@@ -153,5 +159,5 @@ void lk_check_map(const char *level, const lk_kernels *kernels) {
     lk_report(level, "contrast", check_contrast(kernels));
     lk_report(level, "warp", check_warp(kernels));
     lk_report(level, "mark_above and weigh_differences", check_bits(kernels));
-    lk_report(level, "pass_gate", check_gate(kernels));
+    lk_report(level, "pass_gate", check_gate(kernels, 1) && check_gate(kernels, 3));
 }

@@ -35,12 +35,20 @@ static void make_near_code(const lk_robust_query *query, uint32_t *seed, uint64_
     row[LK_BOX_WORD] = 0;
 }
 
+static void sift(const void *prepared, const lk_view *view, uint64_t from, lk_query *query) {
+    lk_robust_sift(&prepared, view, from, &query, 1);
+}
+
 static void test_listing_keys_changes_no_rank(void **state) {
     (void)state;
     static lk_robust_query query;
     static lk_neighbour at_once[REFERENCES];
     static lk_neighbour in_steps[REFERENCES];
-    for (uint32_t seed = 0; seed < 4000; seed += 1000) {
+    static lk_robust_query stranger;
+    uint64_t strangers[LK_ROBUST_WORDS];
+    lk_shot_signature(&(lk_shot){.seed = 77, .width = 80, .height = 60}, strangers);
+    lk_robust_prepare(strangers, &stranger);
+    for (uint32_t seed = 0; seed < 1000 * LK_SIFT_GROUP; seed += 1000) {
         uint64_t signature[LK_ROBUST_WORDS];
         uint32_t random = seed * 1000;
         lk_shot_signature(&(lk_shot){.seed = seed, .width = 80, .height = 60}, signature);
@@ -53,11 +61,22 @@ static void test_listing_keys_changes_no_rank(void **state) {
             assert_true(
                 lk_index_append(&index, position, row, (lk_bytes){0}, (lk_lifetime){0, LK_NEVER}));
             if ((position + 1) % FEW == 0) {
-                lk_robust_sift(&query, index, position + 1 - FEW, &stepwise);
+                sift(&query, index, position + 1 - FEW, &stepwise);
             }
         }
+        /* Each round, it is last in a larger group. */
+        size_t others = seed / 1000;
         lk_query whole = {.radius = LK_UNRANKED - 1, .limit = REFERENCES, .nearest = at_once};
-        lk_robust_sift(&query, index, 0, &whole);
+        lk_neighbour unread[LK_SIFT_GROUP];
+        lk_query group[LK_SIFT_GROUP];
+        lk_query *queries[LK_SIFT_GROUP];
+        const void *prepared[LK_SIFT_GROUP];
+        for (size_t i = 0; i < LK_SIFT_GROUP; i++) {
+            group[i] = (lk_query){.radius = LK_UNRANKED, .limit = 1, .nearest = &unread[i]};
+            queries[i] = i < others ? &group[i] : &whole;
+            prepared[i] = i < others ? &stranger : &query;
+        }
+        lk_robust_sift(prepared, index, 0, queries, others + 1);
         assert_in_range(whole.count, REFERENCES / 4, REFERENCES * 7 / 8);
         assert_int_equal(whole.count, stepwise.count);
         assert_memory_equal(at_once, in_steps, whole.count * sizeof *at_once);
@@ -96,7 +115,7 @@ static void test_made_up_signatures_are_safe(void **state) {
                                         (lk_bytes){0}, (lk_lifetime){0, LK_NEVER}));
         }
         lk_neighbour best = 0;
-        lk_robust_sift(&query, index, 0, &(lk_query){.radius = 100, .limit = 1, .nearest = &best});
+        sift(&query, index, 0, &(lk_query){.radius = 100, .limit = 1, .nearest = &best});
         assert_int_equal(best, lk_neighbour_of(0, FEW));
         lk_view_release(index);
     }

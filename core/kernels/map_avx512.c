@@ -1,0 +1,78 @@
+/* The robust hash's scan, sixteen references at a time. The gather bounds its speed. */
+#include "kernels/inline.h"
+#include "kernels/levels.h"
+
+#include <immintrin.h>
+
+/* Of each byte. */
+LK_INLINE __m512i count_ones(__m512i bytes) {
+    const __m512i counts =
+        _mm512_broadcast_i32x4(_mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4));
+    const __m512i nibble = _mm512_set1_epi8(0xf);
+    return _mm512_add_epi8(_mm512_shuffle_epi8(counts, bytes & nibble),
+                           _mm512_shuffle_epi8(counts, _mm512_srli_epi16(bytes, 4) & nibble));
+}
+
+/* Sixteen words, in halves. */
+typedef struct halves {
+    __m512i low;
+    __m512i high;
+} halves;
+
+LK_INLINE halves load_words(const uint64_t *words) {
+    const __m512i even =
+        _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    __m512i first = _mm512_load_si512(words);
+    __m512i second = _mm512_load_si512(words + 8);
+    return (halves){_mm512_permutex2var_epi32(first, even, second),
+                    _mm512_permutex2var_epi32(first, even | _mm512_set1_epi32(1), second)};
+}
+
+LK_INLINE uint64_t find_listed(halves words, const uint64_t *keys) {
+    __m512i places = _mm512_srli_epi32(words.low & _mm512_set1_epi32((1 << LK_KEY_BITS) - 1), 5);
+    __m512i bits = _mm512_rorv_epi32(_mm512_i32gather_epi32(places, keys, 4), words.low);
+    return _mm512_test_epi32_mask(bits, _mm512_set1_epi32(1));
+}
+
+LK_INLINE uint64_t find_near(halves words, uint64_t word, uint32_t radius) {
+    __m512i low =
+        _mm512_srli_epi32(words.low ^ _mm512_set1_epi32((int)(uint32_t)word), LK_KEY_BITS);
+    __m512i high = words.high ^ _mm512_set1_epi32((int)(uint32_t)(word >> 32));
+    __m512i apart = _mm512_add_epi8(count_ones(low), count_ones(high));
+    apart =
+        _mm512_madd_epi16(_mm512_maddubs_epi16(apart, _mm512_set1_epi8(1)), _mm512_set1_epi16(1));
+    return _mm512_cmple_epi32_mask(apart, _mm512_set1_epi32((int)radius));
+}
+
+/* The lanes are listed only at the end, so that no mispredicted branch interrupts the gathers. */
+static size_t pass_gate(const lk_columns *block, const lk_columns *next, size_t from, size_t end,
+                        const lk_gate *gate, uint16_t *lanes) {
+    uint64_t listed[LK_PLANE_WORDS] = {0};
+    uint64_t near[LK_PLANE_WORDS] = {0};
+    for (size_t lane = from / 16 * 16; lane < end; lane += 16) {
+        __builtin_prefetch(&next->first[lane]);
+        __builtin_prefetch(&next->first[lane + 8]);
+        halves words = load_words(&block->first[lane]);
+        uint64_t found = 0;
+        for (size_t i = 0; i < gate->count; i++) {
+            found |= find_near(words, gate->words[i], gate->radius);
+        }
+        near[lane / 64] |= found << lane % 64;
+        listed[lane / 64] |= find_listed(words, gate->keys) << lane % 64;
+    }
+    size_t count = 0;
+    for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
+        for (uint64_t bits = listed[word] | near[word]; bits != 0; bits &= bits - 1) {
+            size_t lane = word * 64 + (size_t)__builtin_ctzll(bits);
+            __builtin_prefetch(block->rest[lane]);
+            __builtin_prefetch(&block->rest[lane][1]);
+            lanes[count] = (uint16_t)(lane + (near[word] >> lane % 64 & 1) * LK_PLAINLY_NEAR);
+            count += lane >= from && lane < end;
+        }
+    }
+    return count;
+}
+
+void lk_use_map_avx512(lk_kernels *kernels) {
+    kernels->pass_gate = pass_gate;
+}
