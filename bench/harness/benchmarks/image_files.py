@@ -109,7 +109,7 @@ def against_bare_decode(
         "bare 1/8-size luma decode": lambda: in_process(library.bare_decode, [pixels] * len(files)),
     }
     with running_on(session.one_cpu):
-        runs = interleave(session.size(7, 1), sides)
+        runs = interleave(session.size(21, 1), sides)
     *ours, bare = (Figure(name, each, "ms") for name, each in runs.items())
     for figure in ours:
         table.ratio(case, figure, bare, at_most(1.15))

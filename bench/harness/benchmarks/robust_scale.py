@@ -89,7 +89,7 @@ def speed(
         with running_on(session.one_cpu):
             settings = index.tune(peer_queries[: max(batch, 8)], batch)
         table.notes.append(f"FAISS's fastest settings for {case}: `{settings}`.")
-        runs = interleave(session.size(5, 3), {"Lookalike": lookalike, "FAISS on PDQ": peer})
+        runs = interleave(session.size(15, 3), {"Lookalike": lookalike, "FAISS on PDQ": peer})
         our_figure, peer_figure = (Figure(name, each, "ms") for name, each in runs.items())
         table.speed_up(case, our_figure, peer_figure, at_least(1))
 
