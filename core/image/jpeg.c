@@ -9,7 +9,7 @@
 #include <jerror.h>
 
 /* Encoders write about ten scans. Each costs a pass over the picture, however few its bytes. */
-enum { MAX_SCANS = 100, BATCH_ROWS = 16, MAX_SPARE_BYTES = 1024 };
+enum { MAX_SCANS = 100, CALL_ROWS = 4, BURST_BYTES = 256 * 1024, MAX_SPARE_BYTES = 1024 };
 
 typedef struct reader {
     lk_decoder *decoder;
@@ -187,15 +187,29 @@ static uint64_t library_bytes(struct jpeg_decompress_struct *jpeg) {
     return bytes;
 }
 
+/* Rows are handed over in long bursts. On older Xeons the reducers' vector multiplications lower
+ * the clock for a millisecond or so, and a steady trickle of them slows the decoding by a tenth. */
+static size_t burst_rows(size_t stride, size_t height) {
+    size_t rows = BURST_BYTES / stride;
+    return rows > height ? height : rows < CALL_ROWS ? CALL_ROWS : rows;
+}
+
 static void push_rows(reader *self, size_t stride) {
-    JSAMPROW rows[BATCH_ROWS];
-    for (size_t index = 0; index < BATCH_ROWS; index++) {
-        rows[index] = self->decoder->workspace + index * stride;
-    }
-    while (self->jpeg.output_scanline < self->jpeg.output_height) {
-        JDIMENSION count = jpeg_read_scanlines(&self->jpeg, rows, BATCH_ROWS);
-        for (JDIMENSION index = 0; index < count; index++) {
-            lk_decoder_push(self->decoder, rows[index]);
+    struct jpeg_decompress_struct *jpeg = &self->jpeg;
+    uint8_t *workspace = self->decoder->workspace;
+    size_t burst = burst_rows(stride, jpeg->output_height);
+    while (jpeg->output_scanline < jpeg->output_height) {
+        size_t held = 0;
+        while (held < burst && jpeg->output_scanline < jpeg->output_height) {
+            JSAMPROW rows[CALL_ROWS];
+            JDIMENSION count = 0;
+            for (; count < CALL_ROWS && held + count < burst; count++) {
+                rows[count] = workspace + (held + count) * stride;
+            }
+            held += jpeg_read_scanlines(jpeg, rows, count);
+        }
+        for (size_t row = 0; row < held; row++) {
+            lk_decoder_push(self->decoder, workspace + row * stride);
         }
     }
 }
@@ -219,7 +233,7 @@ static bool read_picture(reader *self) {
     plan.width = jpeg->output_width;
     plan.height = jpeg->output_height;
     size_t stride = (lk_row_bytes(&plan.layout, plan.width) + 63) / 64 * 64;
-    plan.workspace_bytes = stride * BATCH_ROWS;
+    plan.workspace_bytes = stride * burst_rows(stride, plan.height);
     plan.library_bytes = library_bytes(jpeg);
     if (!lk_decoder_begin(decoder, &plan)) {
         return false;

@@ -56,8 +56,13 @@ static void finish_image(void *memory, void *result) {
     reduction->quality = quality_of(square);
 }
 
+/* From `bench/run robust-scale`, for photographs. No unlike pair was seen within 120, so the first
+ * figure is extrapolated. */
 static double pair_chance(uint32_t threshold) {
-    return threshold <= 64 ? 1e-11 : threshold <= 128 ? 1e-8 : 1e-4;
+    if (threshold <= 100) {
+        return 1e-11;
+    }
+    return threshold <= 145 ? 2e-9 : threshold <= 165 ? 1.2e-8 : threshold <= 186 ? 4e-7 : 1e-4;
 }
 
 static const lk_matcher MATCHER = {
