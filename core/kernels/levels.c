@@ -64,13 +64,14 @@ static void use_level(lk_kernels *kernels, lk_level level) {
 #if defined(LK_BUILD_X86)
     case LK_LEVEL_AVX2:
         lk_use_hash_avx2(kernels);
+        lk_use_gate_avx2(kernels);
         lk_use_map_avx2(kernels);
         lk_use_rows_avx2(kernels);
         lk_use_search_avx2(kernels);
         break;
     case LK_LEVEL_AVX512:
         lk_use_hash_avx512(kernels);
-        lk_use_map_avx512(kernels);
+        lk_use_gate_avx512(kernels);
         lk_use_search_avx512(kernels);
         break;
 #elif defined(LK_BUILD_NEON)
@@ -82,6 +83,7 @@ static void use_level(lk_kernels *kernels, lk_level level) {
 #endif
     default:
         lk_use_hash_plain(kernels);
+        lk_use_gate_plain(kernels);
         lk_use_map_plain(kernels);
         lk_use_rows_plain(kernels);
         lk_use_search_plain(kernels);

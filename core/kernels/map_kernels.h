@@ -159,39 +159,6 @@ static void warp(const lk_padded_map *map, const lk_affine *affine, lk_map *samp
     }
 }
 
-/* The CPU's own prefetching stops at each page, and a block's first words are one page. */
-LK_INLINE size_t pass_words(const lk_columns *block, const lk_columns *next, size_t from,
-                            size_t end, lk_gate gate, size_t words, uint16_t *lanes) {
-    size_t count = 0;
-    for (size_t line = from / 8 * 8; line < end; line += 8) {
-        __builtin_prefetch(&next->first[line]);
-        LK_UNROLL
-        for (size_t i = 0; i < 8; i++) {
-            uint64_t word = block->first[line + i];
-            uint64_t key = word & ((UINT64_C(1) << LK_KEY_BITS) - 1);
-            size_t near = 0;
-            for (; near < words &&
-                   lk_count_ones((word ^ gate.words[near]) >> LK_KEY_BITS) > gate.radius;
-                 near++) {
-            }
-            bool passes = __builtin_expect(near < words, 0) ||
-                          __builtin_expect((gate.keys[key / 64] >> key % 64 & 1) != 0, 0);
-            if (passes && line + i >= from && line + i < end) {
-                __builtin_prefetch(block->rest[line + i]);
-                __builtin_prefetch(&block->rest[line + i][1]);
-                lanes[count++] = (uint16_t)(line + i + (near < words ? LK_PLAINLY_NEAR : 0));
-            }
-        }
-    }
-    return count;
-}
-
-static size_t pass_gate(const lk_columns *block, const lk_columns *next, size_t from, size_t end,
-                        const lk_gate *gate, uint16_t *lanes) {
-    return gate->count == 1 ? pass_words(block, next, from, end, *gate, 1, lanes)
-                            : pass_words(block, next, from, end, *gate, gate->count, lanes);
-}
-
 static uint32_t weigh_differences(const lk_weighted_code *code, const uint64_t *bits) {
     uint32_t weight = 0;
     for (size_t half = 0; half < 2; half++) {
@@ -207,7 +174,6 @@ LK_INLINE void use_map_kernels(lk_kernels *kernels) {
     kernels->contrast = contrast;
     kernels->mark_above = mark_above;
     kernels->warp = warp;
-    kernels->pass_gate = pass_gate;
     kernels->weigh_differences = weigh_differences;
 }
 

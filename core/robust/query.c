@@ -126,6 +126,8 @@ static void weigh(lk_waves *waves, float penalty, lk_guess *guess) {
     float scale = 12 / sqrtf((float)(strong + 3 * stronger + 1));
     guess->base_rank = 140 + penalty - scale * (float)(strong + stronger);
     guess->rank_step = 2 * scale;
+    float room = (LK_WORST_RANK + 1 - guess->base_rank) / guess->rank_step;
+    guess->most_weight = room > 0 ? (uint32_t)room + 1 : 0;
     price_head(waves, guess);
 }
 

@@ -26,6 +26,8 @@ typedef struct lk_guess {
     /* The rank is `base_rank`, and `rank_step` more for each unit of weight that differs. */
     float base_rank;
     float rank_step;
+    /* More than this gives a rank that is past the worst. */
+    uint32_t most_weight;
     /* The sieve tries a reference only if the costs of the bits that differ in its head add up to
      * at most `allowance`. The weakest wave costs 1, the next 2, and so on. */
     uint8_t costs[LK_HEAD_BITS];
@@ -42,13 +44,16 @@ typedef struct lk_robust_query {
 } lk_robust_query;
 
 /* At least 1, and less the likelier that `turned` is a copy's code. It is `code` in some symmetry.
- */
+ * Ranks past LK_WORST_RANK are not told apart. */
 static inline uint32_t lk_guess_rank(const lk_kernels *kernels, const lk_guess *guess,
                                      const uint64_t *code, const uint64_t *turned) {
     /* A symmetric picture fits several ways, and is then taken to be as it was. */
     enum { TURN_PENALTY = 3 };
-    float weight = (float)kernels->weigh_differences(&guess->code, turned);
-    return (uint32_t)(guess->base_rank + guess->rank_step * weight) +
+    uint32_t weight = kernels->weigh_differences(&guess->code, turned);
+    if (weight > guess->most_weight) {
+        return LK_WORST_RANK + 1;
+    }
+    return (uint32_t)(guess->base_rank + guess->rank_step * (float)weight) +
            (turned[0] != code[0] ? TURN_PENALTY : 0);
 }
 

@@ -1,6 +1,7 @@
 /* Ranks references without trying each against every guess. The queries list every key that one of
  * their guesses allows, so a single bit turns away all but one or two references in a hundred. */
 #include "index/sift.h"
+#include "kernels/inline.h"
 #include "kernels/ones.h"
 #include "robust/keys.h"
 
@@ -51,8 +52,8 @@ static const uint64_t *frame_of(const lk_columns *block, size_t lane) {
     return block->rest[lane] + LK_FRAME_WORD - 1;
 }
 
-static void try_guess(const sieve *sifting, const lk_guess *guess, const lk_columns *block,
-                      size_t lane, const uint64_t *turned, lk_picks *found) {
+LK_INLINE void try_guess(const sieve *sifting, const lk_guess *guess, const lk_columns *block,
+                         size_t lane, const uint64_t *turned, lk_picks *found) {
     const uint64_t *code = frame_of(block, lane);
     uint32_t rank = lk_guess_rank(sifting->kernels, guess, code, turned);
     /* Only a signature that was made up has a key that is not its code's. */
@@ -118,7 +119,10 @@ static void rank_by_links(const sieve *sifting, const lk_columns *block, size_t 
     uint8_t key_top = lk_key_top(list, key_of(block, lane));
     for (; at != 0; at = list->links[at].next) {
         const lk_link *link = &list->links[at];
-        for (unsigned way = 0; link->key_top == key_top && way <= last_way; way += LK_TRANSPOSE) {
+        if (link->key_top != key_top) {
+            continue;
+        }
+        for (unsigned way = 0; way <= last_way; way += LK_TRANSPOSE) {
             uint64_t turned[2];
             lk_code_turn(spelling, link->symmetry ^ way, turned);
             try_guess(sifting, &sifting->queries[link->query]->guesses[link->guess], block, lane,

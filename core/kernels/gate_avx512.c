@@ -1,5 +1,5 @@
 /* The robust hash's scan, sixteen references at a time. The gather bounds its speed. */
-#include "kernels/inline.h"
+#include "kernels/gate_lanes.h"
 #include "kernels/levels.h"
 
 #include <immintrin.h>
@@ -44,11 +44,9 @@ LK_INLINE uint64_t find_near(halves words, uint64_t word, uint32_t radius) {
     return _mm512_cmple_epi32_mask(apart, _mm512_set1_epi32((int)radius));
 }
 
-/* The lanes are listed only at the end, so that no mispredicted branch interrupts the gathers. */
 static size_t pass_gate(const lk_columns *block, const lk_columns *next, size_t from, size_t end,
                         const lk_gate *gate, uint16_t *lanes) {
-    uint64_t listed[LK_PLANE_WORDS] = {0};
-    uint64_t near[LK_PLANE_WORDS] = {0};
+    lk_passed passed = {0};
     for (size_t lane = from / 16 * 16; lane < end; lane += 16) {
         __builtin_prefetch(&next->first[lane]);
         __builtin_prefetch(&next->first[lane + 8]);
@@ -57,22 +55,12 @@ static size_t pass_gate(const lk_columns *block, const lk_columns *next, size_t 
         for (size_t i = 0; i < gate->count; i++) {
             found |= find_near(words, gate->words[i], gate->radius);
         }
-        near[lane / 64] |= found << lane % 64;
-        listed[lane / 64] |= find_listed(words, gate->keys) << lane % 64;
+        passed.near[lane / 64] |= found << lane % 64;
+        passed.listed[lane / 64] |= find_listed(words, gate->keys) << lane % 64;
     }
-    size_t count = 0;
-    for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
-        for (uint64_t bits = listed[word] | near[word]; bits != 0; bits &= bits - 1) {
-            size_t lane = word * 64 + (size_t)__builtin_ctzll(bits);
-            __builtin_prefetch(block->rest[lane]);
-            __builtin_prefetch(&block->rest[lane][1]);
-            lanes[count] = (uint16_t)(lane + (near[word] >> lane % 64 & 1) * LK_PLAINLY_NEAR);
-            count += lane >= from && lane < end;
-        }
-    }
-    return count;
+    return lk_list_passed(&passed, block, from, end, lanes);
 }
 
-void lk_use_map_avx512(lk_kernels *kernels) {
+void lk_use_gate_avx512(lk_kernels *kernels) {
     kernels->pass_gate = pass_gate;
 }

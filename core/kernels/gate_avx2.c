@@ -1,0 +1,58 @@
+/* The robust hash's scan, eight references at a time. The gather bounds its speed. */
+#include "kernels/gate_lanes.h"
+#include "kernels/levels.h"
+
+#include <immintrin.h>
+
+/* Of each byte. */
+LK_INLINE __m256i count_ones(__m256i bytes) {
+    const __m256i counts =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4));
+    const __m256i nibble = _mm256_set1_epi8(0xf);
+    return _mm256_add_epi8(_mm256_shuffle_epi8(counts, bytes & nibble),
+                           _mm256_shuffle_epi8(counts, _mm256_srli_epi16(bytes, 4) & nibble));
+}
+
+/* In the sign of each lane. */
+LK_INLINE __m256i find_listed(__m256i low, const uint64_t *keys) {
+    __m256i places = _mm256_srli_epi32(low & _mm256_set1_epi32((1 << LK_KEY_BITS) - 1), 5);
+    return _mm256_sllv_epi32(_mm256_i32gather_epi32((const int *)keys, places, 4),
+                             ~low & _mm256_set1_epi32(31));
+}
+
+LK_INLINE __m256i find_near(__m256i low, __m256i high, uint64_t word, uint32_t radius) {
+    low = _mm256_srli_epi32(low ^ _mm256_set1_epi32((int)(uint32_t)word), LK_KEY_BITS);
+    high ^= _mm256_set1_epi32((int)(uint32_t)(word >> 32));
+    __m256i apart = _mm256_add_epi8(count_ones(low), count_ones(high));
+    apart =
+        _mm256_madd_epi16(_mm256_maddubs_epi16(apart, _mm256_set1_epi8(1)), _mm256_set1_epi16(1));
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)radius + 1), apart);
+}
+
+/* Parting the words' halves left the middle pairs of lanes exchanged. */
+LK_INLINE uint64_t signs_in_order(__m256i signs) {
+    return (uint64_t)_mm256_movemask_ps((__m256)_mm256_permute4x64_epi64(signs, 0xd8));
+}
+
+static size_t pass_gate(const lk_columns *block, const lk_columns *next, size_t from, size_t end,
+                        const lk_gate *gate, uint16_t *lanes) {
+    lk_passed passed = {0};
+    for (size_t lane = from / 8 * 8; lane < end; lane += 8) {
+        __builtin_prefetch(&next->first[lane]);
+        __m256 first = _mm256_load_ps((const float *)&block->first[lane]);
+        __m256 second = _mm256_load_ps((const float *)&block->first[lane + 4]);
+        __m256i low = (__m256i)_mm256_shuffle_ps(first, second, 0x88);
+        __m256i high = (__m256i)_mm256_shuffle_ps(first, second, 0xdd);
+        __m256i near = _mm256_setzero_si256();
+        for (size_t i = 0; i < gate->count; i++) {
+            near |= find_near(low, high, gate->words[i], gate->radius);
+        }
+        passed.near[lane / 64] |= signs_in_order(near) << lane % 64;
+        passed.listed[lane / 64] |= signs_in_order(find_listed(low, gate->keys)) << lane % 64;
+    }
+    return lk_list_passed(&passed, block, from, end, lanes);
+}
+
+void lk_use_gate_avx2(lk_kernels *kernels) {
+    kernels->pass_gate = pass_gate;
+}
