@@ -36,10 +36,15 @@ def crowded(request, module_launcher, large):
     server.client.put_one(id="anchor", thumbnail=THUMBNAIL)
     server.client.create("written")
     yield server
-    written = server.client.export("written")
+    written = contents(server)
     server.disconnect()
     server.stop()
-    assert module_launcher.start("--data", folder).client.export("written") == written
+    # A write whose caller had given up may still have been on its way.
+    assert written <= contents(module_launcher.start("--data", folder))
+
+
+def contents(server):
+    return {(each.id, each.hash, each.payload) for each in server.client.export("written")}
 
 
 def assert_unharmed(server):
