@@ -1,7 +1,14 @@
+/* The log, on standard error. Any thread may write to it, and a message is always one line. */
 #ifndef LOOKALIKE_SERVICE_LOG_H
 #define LOOKALIKE_SERVICE_LOG_H
 
-/* Writes one line to standard error. Control characters become `?`. Any thread may call it. */
+#include <stdbool.h>
+
+/* Call it before any thread starts. Until then, the log is text. */
+void lk_log_start(bool json);
+
 __attribute__((format(printf, 1, 2))) void lk_log(const char *format, ...);
+__attribute__((format(printf, 1, 2))) void lk_log_warning(const char *format, ...);
+__attribute__((format(printf, 1, 2))) void lk_log_error(const char *format, ...);
 
 #endif

@@ -16,6 +16,24 @@ typedef struct lk_options {
     bool memory;
     bool no_default_collection;
     const char *http;
+    const char *health_listen;
+    const char *keys;
+    const char *tls_certificate;
+    const char *tls_key;
+    const char *tls_client_ca;
+    bool allow_unauthenticated;
+    const char *log_format;
+    /* 0 turns each of these four off. */
+    size_t queue_delay_ms;
+    size_t request_timeout_ms;
+    size_t idle_timeout_ms;
+    size_t max_connection_age_ms;
+    size_t drain_timeout_ms;
+    size_t max_streams;
+    size_t max_memory;
+    /* The share of that for requests as a door reads them, and as much again until they are
+     * answered. */
+    size_t request_memory;
     size_t workers;
     size_t network_threads;
     size_t batch_limit;
@@ -23,6 +41,7 @@ typedef struct lk_options {
     size_t max_pixels;
     size_t decode_memory;
     const char *backup;
+    bool check_health;
     bool help;
     bool version;
     char default_data[PATH_MAX];

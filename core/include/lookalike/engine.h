@@ -46,6 +46,8 @@ lk_engine *lk_engine_open(const lk_engine_options *options, lk_status *status);
 /* Every stream must have been destroyed. Accepts NULL. */
 void lk_engine_close(lk_engine *engine);
 
+enum { LK_BATCH_BUCKETS = 7, LK_DELAY_BUCKETS = 16, LK_FIRST_DELAY_BUCKET_NS = 125000 };
+
 /* Totals since the engine opened. */
 typedef struct lk_counters {
     size_t workers;
@@ -54,6 +56,16 @@ typedef struct lk_counters {
     uint64_t batches;
     /* How long those jobs waited for a worker, in all. */
     uint64_t queued_ns;
+    /* Those batches by size: 1, 2, up to 4, and so on to 64. */
+    uint64_t batch_sizes[LK_BATCH_BUCKETS];
+    /* Those jobs by their wait: up to LK_FIRST_DELAY_BUCKET_NS, up to twice that, and so on. The
+     * last bucket has no bound. */
+    uint64_t queue_delays[LK_DELAY_BUCKETS];
+    /* The same two for the turns of decoding threads. */
+    uint64_t decode_queued_ns;
+    uint64_t decode_delays[LK_DELAY_BUCKETS];
+    /* Dropped unscored, because the deadline had passed or the caller had gone. */
+    uint64_t dropped_jobs;
     /* So cheap that the thread that submitted them ran them. */
     uint64_t inline_jobs;
     /* Turns that decoding threads have begun: one for each image file. */

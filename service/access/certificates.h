@@ -1,0 +1,38 @@
+/* The server's TLS certificate and key, and the authorities for clients', as the files last held
+ * them whole and matching. Both doors take them from here. */
+#ifndef LOOKALIKE_SERVICE_ACCESS_CERTIFICATES_H
+#define LOOKALIKE_SERVICE_ACCESS_CERTIFICATES_H
+
+#include "service/options.h"
+
+#include <stdint.h>
+
+typedef struct lk_certificates lk_certificates;
+
+/* PEM text. */
+typedef struct lk_pems {
+    char *chain;
+    char *key;
+    /* NULL unless clients must show a certificate. */
+    char *client_authorities;
+    /* Begins at 1, and rises with each change. */
+    uint64_t generation;
+} lk_pems;
+
+/* Reads and checks the files that the --tls flags name. */
+lk_certificates *lk_certificates_open(const lk_options *options, lk_status *status);
+
+/* Takes up the files if they have changed. If they cannot be used, logs why, once, and keeps what
+ * it has. One thread at a time may call it. */
+void lk_certificates_reload(lk_certificates *certificates);
+
+/* Accepts NULL. */
+void lk_certificates_close(lk_certificates *certificates);
+
+/* Copies them for the caller, unless they are still of the generation that it `has`, or memory has
+ * run out. Returns whether it did. Any thread may call it. */
+bool lk_certificates_copy(lk_certificates *certificates, uint64_t has, lk_pems *pems);
+
+void lk_pems_release(lk_pems *pems);
+
+#endif

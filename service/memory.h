@@ -1,0 +1,27 @@
+/* Keeps the server within --max-memory. Any thread may use it. */
+#ifndef LOOKALIKE_SERVICE_MEMORY_H
+#define LOOKALIKE_SERVICE_MEMORY_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct lk_memory {
+    /* The requests that the doors have read and not yet answered, and the most that they may be. */
+    atomic_size_t request_bytes;
+    size_t most_request_bytes;
+    /* The process is so near its cap that it must store nothing more. */
+    atomic_bool full;
+} lk_memory;
+
+/* Whether requests of this many more bytes may be held. One always may, and so may small ones, so
+ * that large uploads cannot shut out thumbnails. */
+bool lk_memory_has_room(const lk_memory *memory, size_t bytes);
+
+void lk_memory_hold(lk_memory *memory, size_t bytes);
+void lk_memory_let_go(lk_memory *memory, size_t bytes);
+
+/* Sets or clears `full`, by the memory that the process has resident now. */
+void lk_memory_measure(lk_memory *memory, size_t cap);
+
+#endif

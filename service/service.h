@@ -1,0 +1,29 @@
+/* What the doors of one server share. It outlives them. */
+#ifndef LOOKALIKE_SERVICE_SERVICE_H
+#define LOOKALIKE_SERVICE_SERVICE_H
+
+#include "service/access/access.h"
+#include "service/access/certificates.h"
+#include "service/memory.h"
+#include "service/metrics/metrics.h"
+#include "service/options.h"
+
+#include <lookalike/engine.h>
+
+#include <stdatomic.h>
+
+typedef struct lk_service {
+    const lk_options *options;
+    /* NULL while the store loads. */
+    lk_engine *_Atomic engine;
+    /* NULL without --keys. */
+    lk_access *access;
+    /* NULL without TLS. */
+    lk_certificates *certificates;
+    lk_metrics *metrics;
+    lk_memory memory;
+    /* Set when the server begins to shut down. */
+    atomic_bool draining;
+} lk_service;
+
+#endif
