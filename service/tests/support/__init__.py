@@ -1,6 +1,7 @@
 """What the black-box tests share."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,11 @@ pytest.register_assert_rewrite(
 )
 
 ROOT = Path(__file__).resolve().parents[3]
+
+# The Python package: its sources, and what was built with the server under test.
+_SERVER = Path(os.environ.get("LOOKALIKED", ROOT / "build/test-plain/bin/lookaliked")).resolve()
+PACKAGE_PATH = [str(ROOT / "clients/python/src"), str(_SERVER.parents[1] / "python")]
+sys.path[:0] = PACKAGE_PATH
 
 # Tests start programs while calls are running, and grpcio's fork handlers can hang or log then.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
