@@ -4,7 +4,8 @@
 
 #include <stdbool.h>
 
-/* Call it before any thread starts. Until then, the log is text. */
+/* Call it before any thread starts. Until then, the log is text. In a JSON log, each line that a
+ * library prints to `stderr` becomes a message too. */
 void lk_log_start(bool json);
 
 __attribute__((format(printf, 1, 2))) void lk_log(const char *format, ...);

@@ -41,3 +41,16 @@ bool lk_bytes_are_text(lk_bytes bytes) {
     }
     return true;
 }
+
+void lk_make_printable(uint8_t *text, size_t size) {
+    for (size_t at = 0; at < size;) {
+        size_t length = lk_utf8_length(text + at, size - at);
+        bool control = text[at] < 0x20 || text[at] == 0x7f ||
+                       (length == 2 && text[at] == 0xc2 && text[at + 1] < 0xa0);
+        if (length == 0 || control) {
+            text[at++] = '?';
+        } else {
+            at += length;
+        }
+    }
+}
