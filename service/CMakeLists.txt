@@ -4,6 +4,8 @@ add_library(lookalike_service STATIC
   session/workspace.c
   handlers/collections.c handlers/references.c handlers/score.c
   grpc/call.c grpc/health.c grpc/listen.c grpc/loop.c grpc/methods.c grpc/reflection.c
+  metrics/collections.c metrics/engine.c metrics/exposition.c metrics/metrics.c metrics/process.c
+  metrics/requests.c metrics/tally.c grpc/probe.c
   grpc/server.c grpc/transfer.c)
 target_include_directories(lookalike_service PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(lookalike_service PUBLIC LOOKALIKE_VERSION="${PROJECT_VERSION}")
