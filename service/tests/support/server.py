@@ -84,7 +84,7 @@ class Server:
         return search()
 
     def wait_until_ready(self):
-        self.address = self.wait_for_log(r"listening on (.+)$")[1]
+        self.address = self.wait_for_log(r'listening on (.+?)(?:"})?$')[1]
         self.client = self.connect()
 
     def connect(self, options=()):
