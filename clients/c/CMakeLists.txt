@@ -18,7 +18,7 @@ add_custom_command(
   DEPENDS ${contract}/lookalike/v1/lookalike.proto lookalike.options VERBATIM)
 
 add_library(lookalike_client_objects OBJECT
-  calls.c connection.c decode.c encode.c errors.c rpc.c score_stream.c
+  backlog.c calls.c connection.c decode.c encode.c errors.c flights.c retry.c rpc.c score_stream.c
   ${CMAKE_CURRENT_BINARY_DIR}/lookalike/v1/lookalike.pb.c)
 target_include_directories(lookalike_client_objects
   PUBLIC include ${PROJECT_SOURCE_DIR}/core/include)
@@ -34,6 +34,7 @@ target_link_libraries(lookalike_client
 find_library(LOOKALIKE_SHARED_GRPC grpc HINTS ${GRPC_LIBRARY_DIRS} REQUIRED)
 find_library(LOOKALIKE_SHARED_GPR gpr HINTS ${GRPC_LIBRARY_DIRS} REQUIRED)
 add_library(lookalike_client_shared SHARED
+  ${PROJECT_SOURCE_DIR}/core/base/clock.c
   ${PROJECT_SOURCE_DIR}/core/base/status.c ${PROJECT_SOURCE_DIR}/core/base/text.c)
 target_link_libraries(lookalike_client_shared
   PUBLIC lookalike_client_objects
@@ -57,7 +58,7 @@ configure_file(lookalike-client.pc.in lookalike-client.pc @ONLY)
 set(core_headers ${PROJECT_SOURCE_DIR}/core/include/lookalike)
 install(TARGETS lookalike_client_shared COMPONENT client)
 install(FILES include/lookalike/client.h ${core_headers}/bytes.h ${core_headers}/request.h
-              ${core_headers}/status.h
+              ${core_headers}/clock.h ${core_headers}/status.h
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/lookalike COMPONENT client)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/lookalike-client.pc
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT client)

@@ -4,7 +4,7 @@
 #define COLLECTIONS "/lookalike.v1.Collections/"
 
 static const char *const METHODS[] = {
-    [LK_SCORE] = "/lookalike.v1.Scorer/Score",
+    [LK_SCORE] = LK_SCORE_METHOD,
     [LK_PUT_REFERENCES] = COLLECTIONS "PutReferences",
     [LK_GET_REFERENCE] = COLLECTIONS "GetReference",
     [LK_SET_PAYLOAD] = COLLECTIONS "SetPayload",
@@ -35,15 +35,8 @@ static bool ask(lk_client *client, const lk_call_options *call, lk_request reque
 bool lk_client_score(lk_client *client, const lk_call_options *call,
                      const lk_score_request *request, lk_score_result *result, lk_status *status) {
     lk_bytes message;
-    if (!ask(client, call, (lk_request){LK_SCORE, .score = *request}, &message, status)) {
-        return false;
-    }
-    lk_response response;
-    if (!lk_decode_response(message, client->matches, &response) || response.failed) {
-        return lk_fail_response(client, status);
-    }
-    *result = response.result;
-    return true;
+    return ask(client, call, (lk_request){LK_SCORE, .score = *request}, &message, status) &&
+           lk_read_score(client, message, client->matches, result, status);
 }
 
 static bool ask_for_summary(lk_client *client, const lk_call_options *call, lk_request request,
@@ -153,20 +146,53 @@ bool lk_client_list_collections(lk_client *client, const lk_call_options *call,
     return listed;
 }
 
+/* Sets `*again` if it failed before any reference came, and is to be tried again. */
+static bool export_once(lk_client *client, grpc_slice request, lk_attempts *attempts,
+                        visitor *visit, bool *again, lk_status *status) {
+    lk_rpc *rpc = lk_rpc_open(client, METHODS[LK_EXPORT_REFERENCES], attempts, status);
+    bool going = rpc != NULL;
+    bool asked = false;
+    bool begun = false;
+    while (going && !rpc->drained) {
+        if (!asked && !rpc->sending) {
+            lk_rpc_send(rpc, request, true);
+            asked = true;
+        }
+        (void)lk_rpc_step(rpc, LK_FOREVER);
+        begun = begun || rpc->has_message;
+        going = !rpc->has_message ||
+                lk_decode_references(lk_rpc_take(rpc), visit_reference, visit) ||
+                fail_visit(client, visit, status);
+    }
+    bool done = going && lk_rpc_finish(rpc, status);
+    *again = going && !done && !begun &&
+             lk_plan_retry(&client->budget, attempts, status->code, rpc->pushback);
+    lk_rpc_close(rpc);
+    return done;
+}
+
 bool lk_client_export_references(lk_client *client, const lk_call_options *call,
                                  lk_reference_callback callback, void *context, lk_status *status) {
     lk_outgoing message = {
         .request = {.operation = LK_EXPORT_REFERENCES, .collection = lk_collection_of(call)}};
-    visitor visit = {.reference = callback, .context = context};
-    lk_rpc *rpc = lk_rpc_open(client, call, METHODS[LK_EXPORT_REFERENCES], status);
-    bool going = rpc != NULL && lk_rpc_send(rpc, &message, true, status);
-    while (going && !rpc->drained) {
-        (void)lk_rpc_step(rpc, true);
-        going = !rpc->has_message ||
-                lk_decode_references(lk_rpc_take(rpc), visit_reference, &visit) ||
-                fail_visit(client, &visit, status);
+    grpc_slice request;
+    if (!lk_check_call(call, status) || !lk_encode_slice(&message, &request, status)) {
+        return false;
     }
-    going = going && lk_rpc_finish(rpc, status);
-    lk_rpc_close(rpc);
-    return going;
+    visitor visit = {.reference = callback, .context = context};
+    lk_attempts attempts = {.deadline_ns = lk_deadline_of(call, 0), .repeatable = true};
+    attempts.patience_ends_ns = lk_time_in(client->timeout_ms);
+    lk_status failure = {0};
+    bool done = false;
+    for (bool again = true; again;) {
+        lk_sleep_until(attempts.next_ns);
+        done = export_once(client, request, &attempts, &visit, &again, &failure);
+    }
+    grpc_slice_unref(request);
+    if (done) {
+        lk_note_success(&client->budget);
+    } else {
+        *status = failure;
+    }
+    return done;
 }

@@ -18,6 +18,8 @@ enum {
     /* Between attempts to connect, calls fail at once. gRPC's own pauses grow to two minutes. */
     FIRST_PAUSE_MS = 100,
     LONGEST_PAUSE_MS = 2000,
+    /* Retries that come together share one attempt to connect. */
+    LEAST_CHANNEL_MS = 25,
 };
 
 static bool check_pem(const char *name, const char *text, lk_status *status) {
@@ -62,6 +64,10 @@ static bool check_options(const lk_client_options *options, lk_status *status) {
         return lk_fail(status, LK_INVALID_ARGUMENT, "bad_option",
                        "only one of tls_certificate and tls_key is set; give both or neither");
     }
+    if ((unsigned)options->retries > LK_RETRIES_PATIENT) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_option",
+                       "retries is %d; it must be one of lk_retries", (int)options->retries);
+    }
     return check_pem("tls_roots", options->tls_roots, status) &&
            check_pem("tls_certificate", options->tls_certificate, status) &&
            check_pem("tls_key", options->tls_key, status) &&
@@ -88,9 +94,9 @@ static grpc_arg number_setting(const char *key, int value) {
     return (grpc_arg){.type = GRPC_ARG_INTEGER, .key = (char *)key, .value.integer = value};
 }
 
-static grpc_channel *create_channel(const char *address, const lk_client_options *options) {
+static void create_channel(lk_client *client) {
     uint64_t connect_ms =
-        options->connect_timeout_ms != 0 ? options->connect_timeout_ms : DEFAULT_CONNECT_MS;
+        client->connect_timeout_ms != 0 ? client->connect_timeout_ms : DEFAULT_CONNECT_MS;
     connect_ms = connect_ms < LEAST_CONNECT_MS ? LEAST_CONNECT_MS : connect_ms;
     grpc_arg settings[] = {
         /* Despite its name, this is the time that an attempt is given. */
@@ -99,18 +105,41 @@ static grpc_channel *create_channel(const char *address, const lk_client_options
         number_setting(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, FIRST_PAUSE_MS),
         number_setting(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, LONGEST_PAUSE_MS),
         /* gRPC would send even these to $http_proxy. */
-        number_setting(GRPC_ARG_ENABLE_HTTP_PROXY, !is_loopback(address)),
+        number_setting(GRPC_ARG_ENABLE_HTTP_PROXY, !is_loopback(client->address)),
         number_setting(GRPC_ARG_ENABLE_CHANNELZ, 0),
+        number_setting(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
+        /* gRPC's own are only of calls that the server never saw, as when it closes a connection.
+         */
+        number_setting(GRPC_ARG_ENABLE_RETRIES, client->budget.mode != LK_RETRIES_OFF),
         {.type = GRPC_ARG_STRING,
          .key = GRPC_SSL_TARGET_NAME_OVERRIDE_ARG,
-         .value.string = (char *)options->tls_server_name},
+         .value.string = client->tls_server_name},
     };
-    size_t count = sizeof settings / sizeof *settings - (options->tls_server_name == NULL);
-    grpc_channel_credentials *credentials = create_credentials(options);
-    grpc_channel *channel =
-        grpc_channel_create(address, credentials, &(grpc_channel_args){count, settings});
-    grpc_channel_credentials_release(credentials);
-    return channel;
+    size_t count = sizeof settings / sizeof *settings - (client->tls_server_name == NULL);
+    client->channel = grpc_channel_create(client->address, client->credentials,
+                                          &(grpc_channel_args){count, settings});
+    client->channel_made_ns = lk_monotonic_ns();
+}
+
+void lk_reconnect(lk_client *client) {
+    if (grpc_channel_check_connectivity_state(client->channel, 0) ==
+            GRPC_CHANNEL_TRANSIENT_FAILURE &&
+        lk_monotonic_ns() - client->channel_made_ns >= LEAST_CHANNEL_MS * LK_NS_PER_MS) {
+        grpc_channel_destroy(client->channel);
+        create_channel(client);
+    }
+}
+
+static bool copy_texts(lk_client *client, const lk_client_options *options) {
+    if (options->bearer_key != NULL &&
+        asprintf(&client->authorization, "Bearer %s", options->bearer_key) < 0) {
+        client->authorization = NULL;
+        return false;
+    }
+    const char *name = options->tls_server_name;
+    client->tls_server_name = name != NULL ? strdup(name) : NULL;
+    client->address = strdup(options->address != NULL ? options->address : LK_DEFAULT_ADDRESS);
+    return client->address != NULL && (name == NULL || client->tls_server_name != NULL);
 }
 
 lk_client *lk_client_open(const lk_client_options *options, lk_status *status) {
@@ -120,25 +149,19 @@ lk_client *lk_client_open(const lk_client_options *options, lk_status *status) {
         return NULL;
     }
     lk_client *client = calloc(1, sizeof *client);
-    if (client == NULL) {
-        lk_fail_memory(status);
-        return NULL;
-    }
-    client->timeout_ms = options->timeout_ms;
-    client->waits_for_room = options->wait_for_room;
-    client->address = strdup(options->address != NULL ? options->address : LK_DEFAULT_ADDRESS);
-    if (options->bearer_key != NULL &&
-        asprintf(&client->authorization, "Bearer %s", options->bearer_key) < 0) {
-        client->authorization = NULL;
-    }
-    if (client->address == NULL || (options->bearer_key != NULL && client->authorization == NULL)) {
+    if (client == NULL || !copy_texts(client, options)) {
         lk_client_close(client);
         lk_fail_memory(status);
         return NULL;
     }
+    client->timeout_ms = options->timeout_ms;
+    client->connect_timeout_ms = options->connect_timeout_ms;
+    client->budget.mode = options->retries;
+    client->budget.seed = (unsigned)(lk_monotonic_ns() ^ (uintptr_t)client);
     grpc_init();
     client->response = grpc_empty_slice();
-    client->channel = create_channel(client->address, options);
+    client->credentials = create_credentials(options);
+    create_channel(client);
     return client;
 }
 
@@ -147,11 +170,14 @@ void lk_client_close(lk_client *client) {
         return;
     }
     if (client->channel != NULL) {
+        lk_flights_close(client->flights);
         grpc_slice_unref(client->response);
         grpc_channel_destroy(client->channel);
+        grpc_channel_credentials_release(client->credentials);
         grpc_shutdown();
     }
     free(client->authorization);
+    free(client->tls_server_name);
     free(client->address);
     free(client);
 }

@@ -1,17 +1,25 @@
 #ifndef LOOKALIKE_CLIENT_CONNECTION_H
 #define LOOKALIKE_CLIENT_CONNECTION_H
 
-#include <lookalike/client.h>
+#include "flights.h"
+#include "retry.h"
 
 #include <grpc/grpc.h>
 
 struct lk_client {
     grpc_channel *channel;
+    /* What another channel is made from, and when this one was. */
+    grpc_channel_credentials *credentials;
     char *address;
+    char *tls_server_name;
+    uint64_t connect_timeout_ms;
+    uint64_t channel_made_ns;
     /* The header's value, or NULL. */
     char *authorization;
     uint64_t timeout_ms;
-    bool waits_for_room;
+    lk_retry_budget budget;
+    /* NULL until a call is started. */
+    lk_flights *flights;
     /* What the last result points to. */
     grpc_slice response;
     lk_match matches[LK_MAX_TOP_K];
@@ -20,9 +28,15 @@ struct lk_client {
     size_t reason_bytes;
 };
 
+/* Replaces a channel that has failed to connect. It would fail a retry without trying, and gRPC
+ * hardly moves its own attempts along while no call waits. */
+void lk_reconnect(lk_client *client);
+
 /* Fills `status` with an error that came over the wire, and returns false. `code` is gRPC's. */
 bool lk_fail_remotely(lk_client *client, int32_t code, lk_bytes reason, lk_bytes message,
                       lk_status *status);
+
+bool lk_fail_deadline(const lk_client *client, lk_status *status);
 
 bool lk_fail_response(const lk_client *client, lk_status *status);
 

@@ -73,6 +73,15 @@ static bool read_difference(pb_istream_t *stream, const pb_field_t *field, void 
     return true;
 }
 
+size_t lk_size_of_requests(lk_bytes batch, size_t count) {
+    pb_istream_t stream = pb_istream_from_buffer(batch.data, batch.size);
+    uint32_t tag = 0;
+    while (count-- > 0 && pb_decode_varint32(&stream, &tag) &&
+           pb_skip_field(&stream, PB_WT_STRING)) {
+    }
+    return batch.size - stream.bytes_left;
+}
+
 static bool take_match(list *items, lk_bytes item) {
     if (items->count == LK_MAX_TOP_K) {
         return false;

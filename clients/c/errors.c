@@ -68,8 +68,7 @@ bool lk_fail_remotely(lk_client *client, int32_t code, lk_bytes reason, lk_bytes
                        client->address, without_preamble(text));
     }
     if (own_code == LK_DEADLINE_EXCEEDED) {
-        return lk_fail(status, own_code, "deadline_exceeded",
-                       "the server at %s did not answer in time", client->address);
+        return lk_fail_deadline(client, status);
     }
     if (own_code == LK_RESOURCE_EXHAUSTED && strstr(text, "larger than max") != NULL) {
         return lk_fail(status, own_code, "request_too_large",
@@ -77,6 +76,11 @@ bool lk_fail_remotely(lk_client *client, int32_t code, lk_bytes reason, lk_bytes
     }
     return lk_fail(status, own_code, "no_reason", "the server at %s gave gRPC status %d: %s",
                    client->address, (int)code, text);
+}
+
+bool lk_fail_deadline(const lk_client *client, lk_status *status) {
+    return lk_fail(status, LK_DEADLINE_EXCEEDED, "deadline_exceeded",
+                   "the server at %s did not answer in time", client->address);
 }
 
 bool lk_fail_response(const lk_client *client, lk_status *status) {

@@ -19,6 +19,10 @@ bool lk_measure_message(const lk_outgoing *message, size_t *size);
 /* `size` is what lk_measure_message gave. */
 void lk_encode_message(const lk_outgoing *message, uint8_t *bytes, size_t size);
 
+/* The bytes that the first `count` requests of a ScoreBatchesRequest take. What follows them is a
+ * ScoreBatchesRequest of the rest. */
+size_t lk_size_of_requests(lk_bytes batch, size_t count);
+
 /* A ScoreResponse. */
 typedef struct lk_response {
     lk_bytes id;

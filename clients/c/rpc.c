@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEAVE_MS = 1000, CANCEL_MS = 100, FIRST_PAUSE_MS = 10, LONGEST_PAUSE_MS = 1000 };
+enum { LEAVE_MS = 1000 };
 
 lk_bytes lk_bytes_of_slice(const grpc_slice *slice) {
     return (lk_bytes){GRPC_SLICE_START_PTR(*slice), GRPC_SLICE_LENGTH(*slice)};
@@ -18,34 +18,48 @@ lk_bytes lk_collection_of(const lk_call_options *call) {
     return lk_bytes_of(call != NULL && call->collection != NULL ? call->collection : "");
 }
 
-static gpr_timespec deadline_in(uint64_t ms) {
-    /* Some 30,000 years, beyond which gRPC's sums could overflow. */
-    if (ms == 0 || ms > UINT64_C(1) << 50) {
+bool lk_check_call(const lk_call_options *call, lk_status *status) {
+    return call == NULL || lk_check_reserved(call->reserved, sizeof call->reserved, status);
+}
+
+uint64_t lk_deadline_of(const lk_call_options *call, uint64_t default_timeout_ms) {
+    return lk_time_in(call != NULL && call->timeout_ms ? call->timeout_ms : default_timeout_ms);
+}
+
+uint64_t lk_sooner(uint64_t one_ns, uint64_t other_ns) {
+    return one_ns < other_ns ? one_ns : other_ns;
+}
+
+/* gRPC's monotonic clock has its own zero. */
+gpr_timespec lk_grpc_time(uint64_t time_ns) {
+    if (time_ns > INT64_MAX) {
         return gpr_inf_future(GPR_CLOCK_MONOTONIC);
     }
-    return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
-                        gpr_time_from_millis((int64_t)ms, GPR_TIMESPAN));
+    int64_t left_ns = (int64_t)time_ns - (int64_t)lk_monotonic_ns();
+    return left_ns <= 0 ? gpr_inf_past(GPR_CLOCK_MONOTONIC)
+                        : gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                                       gpr_time_from_nanos(left_ns, GPR_TIMESPAN));
 }
 
-static gpr_timespec deadline_of(const lk_call_options *call, uint64_t default_timeout_ms) {
-    return deadline_in(call != NULL && call->timeout_ms ? call->timeout_ms : default_timeout_ms);
-}
-
-static lk_rpc *create(lk_client *client, const lk_call_options *call, const char *method,
-                      gpr_timespec deadline, lk_status *status) {
-    if (call != NULL && !lk_check_reserved(call->reserved, sizeof call->reserved, status)) {
-        return NULL;
+void lk_rpc_init(lk_rpc *rpc, lk_client *client, grpc_completion_queue *queue, const char *method,
+                 const lk_attempts *attempts) {
+    if (attempts->backoffs > 0) {
+        lk_reconnect(client);
     }
+    *rpc = (lk_rpc){.client = client, .queue = queue, .deadline_ns = attempts->deadline_ns};
+    rpc->call = grpc_channel_create_call(client->channel, NULL, GRPC_PROPAGATE_DEFAULTS, queue,
+                                         grpc_slice_from_static_string(method), NULL,
+                                         lk_grpc_time(rpc->deadline_ns), NULL);
+}
+
+static lk_rpc *create(lk_client *client, const char *method, const lk_attempts *attempts,
+                      lk_status *status) {
     lk_rpc *rpc = malloc(sizeof *rpc);
     if (rpc == NULL) {
         lk_fail_memory(status);
         return NULL;
     }
-    *rpc = (lk_rpc){.client = client, .deadline = deadline};
-    rpc->queue = grpc_completion_queue_create_for_next(NULL);
-    rpc->call =
-        grpc_channel_create_call(client->channel, NULL, GRPC_PROPAGATE_DEFAULTS, rpc->queue,
-                                 grpc_slice_from_static_string(method), NULL, deadline, NULL);
+    lk_rpc_init(rpc, client, grpc_completion_queue_create_for_next(NULL), method, attempts);
     return rpc;
 }
 
@@ -57,13 +71,14 @@ static void start(lk_rpc *rpc, const grpc_op *operations, size_t count, bool *ta
     }
 }
 
-/* Returns false if no batch has completed by the deadline. */
-static bool complete(lk_rpc *rpc, gpr_timespec deadline) {
-    grpc_event event = grpc_completion_queue_next(rpc->queue, deadline, NULL);
+/* Returns false if no batch has completed by then. */
+static bool complete(lk_rpc *rpc, uint64_t until_ns) {
+    grpc_event event = grpc_completion_queue_next(rpc->queue, lk_grpc_time(until_ns), NULL);
     if (event.type != GRPC_OP_COMPLETE) {
         return false;
     }
     *(bool *)event.tag = false;
+    rpc->waited_ns = 0;
     if (event.tag == &rpc->receiving) {
         rpc->has_message = rpc->incoming != NULL;
         rpc->drained = !rpc->has_message;
@@ -75,20 +90,29 @@ static bool complete(lk_rpc *rpc, gpr_timespec deadline) {
     return true;
 }
 
-static void await(lk_rpc *rpc) {
-    if (complete(rpc, gpr_time_min(rpc->deadline, deadline_in(rpc->patience_ms)))) {
-        return;
+/* Returns false if `until_ns` comes before a batch completes, and before the call's own limits. */
+static bool await(lk_rpc *rpc, uint64_t until_ns) {
+    uint64_t began_ns = lk_monotonic_ns();
+    uint64_t limit_ns = lk_sooner(rpc->deadline_ns, lk_time_in(rpc->patience_ms) - rpc->waited_ns);
+    if (complete(rpc, lk_sooner(until_ns, limit_ns))) {
+        return true;
     }
-    rpc->deadline = gpr_inf_past(GPR_CLOCK_MONOTONIC);
+    uint64_t now_ns = lk_monotonic_ns();
+    if (until_ns < limit_ns && now_ns < limit_ns) {
+        rpc->waited_ns += now_ns - began_ns;
+        return false;
+    }
+    rpc->deadline_ns = 0;
     grpc_call_cancel_with_status(rpc->call, GRPC_STATUS_DEADLINE_EXCEEDED, "silence", NULL);
-    if (!complete(rpc, deadline_in(CANCEL_MS))) {
+    if (!complete(rpc, lk_time_in(LK_CANCEL_MS))) {
         rpc->stuck = rpc->drained = true;
     }
+    return true;
 }
 
-static void await_all(lk_rpc *rpc) {
-    while (!rpc->stuck && (rpc->sending || rpc->receiving)) {
-        await(rpc);
+static void await_batch(lk_rpc *rpc, const bool *tag) {
+    while (!rpc->stuck && *tag) {
+        (void)await(rpc, LK_FOREVER);
     }
 }
 
@@ -103,7 +127,8 @@ static grpc_op send_headers(lk_rpc *rpc) {
     return operation;
 }
 
-static grpc_op send_message(lk_rpc *rpc) {
+static grpc_op send_message(lk_rpc *rpc, grpc_slice message) {
+    rpc->outgoing = grpc_raw_byte_buffer_create(&message, 1);
     return (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {rpc->outgoing}};
 }
 
@@ -122,31 +147,52 @@ static grpc_op receive_status(lk_rpc *rpc) {
         .data.recv_status_on_client = {&rpc->trailers, &rpc->code, &rpc->details, NULL}};
 }
 
-static bool encode(lk_rpc *rpc, const lk_outgoing *message, lk_status *status) {
+bool lk_encode_slice(const lk_outgoing *message, grpc_slice *slice, lk_status *status) {
     size_t size = 0;
     if (!lk_measure_message(message, &size) || size > INT32_MAX) {
         return lk_fail(status, LK_RESOURCE_EXHAUSTED, "request_too_large",
                        "the request is %zu bytes; gRPC carries less than 2 GiB", size);
     }
-    grpc_slice slice = grpc_slice_malloc(size);
-    lk_encode_message(message, GRPC_SLICE_START_PTR(slice), size);
-    rpc->outgoing = grpc_raw_byte_buffer_create(&slice, 1);
-    grpc_slice_unref(slice);
+    *slice = grpc_slice_malloc(size);
+    lk_encode_message(message, GRPC_SLICE_START_PTR(*slice), size);
     return true;
+}
+
+bool lk_read_score(const lk_client *client, lk_bytes message, lk_match *matches,
+                   lk_score_result *result, lk_status *status) {
+    lk_response response;
+    if (!lk_decode_response(message, matches, &response) || response.failed) {
+        return lk_fail_response(client, status);
+    }
+    *result = response.result;
+    return true;
+}
+
+/* What is not a number forbids a retry, as it does in gRPC. */
+static lk_pushback read_pushback(lk_bytes text) {
+    bool is_number = text.size > 0 && text.size <= 18;
+    int64_t ms = 0;
+    for (size_t i = 0; is_number && i < text.size; i++) {
+        is_number = text.data[i] >= '0' && text.data[i] <= '9';
+        ms = 10 * ms + (text.data[i] - '0');
+    }
+    return (lk_pushback){true, is_number ? ms : -1};
 }
 
 static bool check_status(lk_rpc *rpc, lk_status *status) {
     if (rpc->stuck) {
-        return lk_fail_remotely(rpc->client, GRPC_STATUS_DEADLINE_EXCEEDED, (lk_bytes){0},
-                                (lk_bytes){0}, status);
+        return lk_fail_deadline(rpc->client, status);
     }
     if (rpc->code == GRPC_STATUS_OK) {
         return true;
     }
     lk_bytes reason = {0};
     for (size_t i = 0; i < rpc->trailers.count; i++) {
-        if (grpc_slice_str_cmp(rpc->trailers.metadata[i].key, "lookalike-reason") == 0) {
-            reason = lk_bytes_of_slice(&rpc->trailers.metadata[i].value);
+        const grpc_metadata *trailer = &rpc->trailers.metadata[i];
+        if (grpc_slice_str_cmp(trailer->key, "lookalike-reason") == 0) {
+            reason = lk_bytes_of_slice(&trailer->value);
+        } else if (grpc_slice_str_cmp(trailer->key, "grpc-retry-pushback-ms") == 0) {
+            rpc->pushback = read_pushback(lk_bytes_of_slice(&trailer->value));
         }
     }
     return lk_fail_remotely(rpc->client, (int32_t)rpc->code, reason,
@@ -170,84 +216,82 @@ lk_bytes lk_rpc_take(lk_rpc *rpc) {
     return lk_bytes_of_slice(&rpc->taken);
 }
 
-static bool call_once(lk_client *client, const lk_call_options *call, const char *method,
-                      gpr_timespec deadline, const lk_outgoing *message, grpc_slice *response,
-                      lk_status *status) {
-    lk_rpc *rpc = create(client, call, method, deadline, status);
-    bool done = rpc != NULL && encode(rpc, message, status);
-    if (done) {
-        grpc_op operations[] = {
-            send_headers(rpc),    send_message(rpc),    {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
-            receive_headers(rpc), receive_message(rpc), receive_status(rpc)};
-        start(rpc, operations, sizeof operations / sizeof *operations, &rpc->receiving);
-        await_all(rpc);
-        done = check_status(rpc, status) && (!rpc->drained || lk_fail_response(client, status));
+void lk_rpc_ask(lk_rpc *rpc, grpc_slice request) {
+    grpc_op operations[] = {
+        send_headers(rpc),    send_message(rpc, request), {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
+        receive_headers(rpc), receive_message(rpc),       receive_status(rpc)};
+    start(rpc, operations, sizeof operations / sizeof *operations, &rpc->receiving);
+}
+
+bool lk_rpc_outcome(lk_rpc *rpc, lk_bytes *response, lk_status *status) {
+    if (!check_status(rpc, status)) {
+        return false;
     }
-    if (done) {
-        (void)lk_rpc_take(rpc);
-        *response = grpc_slice_ref(rpc->taken);
+    if (rpc->incoming == NULL) {
+        return lk_fail_response(rpc->client, status);
     }
-    lk_rpc_close(rpc);
-    return done;
+    *response = lk_rpc_take(rpc);
+    lk_note_success(&rpc->client->budget);
+    return true;
+}
+
+/* A second deletion would report that there was nothing to delete, or delete what came since. */
+static bool is_repeatable(lk_operation operation) {
+    return operation != LK_DELETE_REFERENCES && operation != LK_DELETE_COLLECTION;
 }
 
 bool lk_rpc_call(lk_client *client, const lk_call_options *call, const char *method,
                  const lk_outgoing *message, grpc_slice *response, lk_status *status) {
-    gpr_timespec deadline = deadline_of(call, client->timeout_ms);
-    uint64_t pause_ms = FIRST_PAUSE_MS;
-    lk_status failure = {0};
-    while (!call_once(client, call, method, deadline, message, response, &failure)) {
-        gpr_timespec next_try = deadline_in(pause_ms);
-        /* A call that was refused for want of room has changed nothing. */
-        if (!client->waits_for_room || strcmp(failure.reason, "overloaded") != 0 ||
-            gpr_time_cmp(next_try, deadline) >= 0) {
-            *status = failure;
-            return false;
-        }
-        gpr_sleep_until(next_try);
-        pause_ms = 2 * pause_ms < LONGEST_PAUSE_MS ? 2 * pause_ms : LONGEST_PAUSE_MS;
+    grpc_slice request;
+    if (!lk_check_call(call, status) || !lk_encode_slice(message, &request, status)) {
+        return false;
     }
-    return true;
+    lk_attempts attempts = {.deadline_ns = lk_deadline_of(call, client->timeout_ms),
+                            .repeatable = is_repeatable(message->request.operation)};
+    lk_status failure = {0};
+    bool done = false;
+    bool again = true;
+    for (lk_rpc *rpc = NULL; again && (rpc = create(client, method, &attempts, &failure));) {
+        lk_rpc_ask(rpc, request);
+        await_batch(rpc, &rpc->receiving);
+        done = lk_rpc_outcome(rpc, &(lk_bytes){0}, &failure);
+        again = !done && lk_plan_retry(&client->budget, &attempts, failure.code, rpc->pushback);
+        if (done) {
+            *response = grpc_slice_ref(rpc->taken);
+        }
+        lk_rpc_close(rpc);
+        lk_sleep_until(again ? attempts.next_ns : 0);
+    }
+    grpc_slice_unref(request);
+    if (!done) {
+        *status = failure;
+    }
+    return done;
 }
 
-lk_rpc *lk_rpc_open(lk_client *client, const lk_call_options *call, const char *method,
+lk_rpc *lk_rpc_open(lk_client *client, const char *method, const lk_attempts *attempts,
                     lk_status *status) {
-    lk_rpc *rpc = create(client, call, method, deadline_of(call, 0), status);
-    if (rpc == NULL) {
-        return NULL;
-    }
-    rpc->patience_ms = client->timeout_ms;
-    grpc_op headers = send_headers(rpc);
-    start(rpc, &headers, 1, &rpc->sending);
-    await_all(rpc);
-    if (rpc->stuck) {
-        (void)check_status(rpc, status);
-        lk_rpc_close(rpc);
-        return NULL;
+    lk_rpc *rpc = create(client, method, attempts, status);
+    if (rpc != NULL) {
+        rpc->patience_ms = client->timeout_ms;
+        grpc_op headers = send_headers(rpc);
+        start(rpc, &headers, 1, &rpc->sending);
     }
     return rpc;
 }
 
-bool lk_rpc_send(lk_rpc *rpc, const lk_outgoing *message, bool last, lk_status *status) {
-    if (!encode(rpc, message, status)) {
-        return false;
-    }
-    grpc_op operations[] = {send_message(rpc), {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT}};
+void lk_rpc_send(lk_rpc *rpc, grpc_slice message, bool last) {
+    grpc_op operations[] = {send_message(rpc, message), {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT}};
     start(rpc, operations, last ? 2 : 1, &rpc->sending);
-    return true;
 }
 
-bool lk_rpc_step(lk_rpc *rpc, bool wait) {
+bool lk_rpc_step(lk_rpc *rpc, uint64_t until_ns) {
     if (!rpc->receiving) {
         grpc_op operations[] = {receive_message(rpc), receive_headers(rpc)};
         start(rpc, operations, rpc->asked_for_headers ? 1 : 2, &rpc->receiving);
         rpc->asked_for_headers = true;
     }
-    if (!wait) {
-        return complete(rpc, gpr_inf_past(GPR_CLOCK_MONOTONIC));
-    }
-    await(rpc);
-    return true;
+    return await(rpc, until_ns);
 }
 
 /* Asking for the status any earlier would let the core drop the messages that precede an error. */
@@ -255,22 +299,21 @@ bool lk_rpc_finish(lk_rpc *rpc, lk_status *status) {
     if (!rpc->stuck) {
         grpc_op operation = receive_status(rpc);
         start(rpc, &operation, 1, &rpc->receiving);
-        await_all(rpc);
+        await_batch(rpc, &rpc->receiving);
     }
     return check_status(rpc, status);
 }
 
 void lk_rpc_take_leave(lk_rpc *rpc) {
     rpc->patience_ms = LEAVE_MS;
-    while (rpc->sending) {
-        await(rpc);
-        if (rpc->stuck) {
-            return;
-        }
+    rpc->waited_ns = 0;
+    await_batch(rpc, &rpc->sending);
+    if (rpc->stuck) {
+        return;
     }
     start(rpc, &(grpc_op){.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT}, 1, &rpc->sending);
     while (!rpc->drained && !rpc->has_message) {
-        (void)lk_rpc_step(rpc, true);
+        (void)lk_rpc_step(rpc, LK_FOREVER);
     }
     if (rpc->drained) {
         lk_status ignored;
@@ -278,10 +321,7 @@ void lk_rpc_take_leave(lk_rpc *rpc) {
     }
 }
 
-static void destroy(lk_rpc *rpc) {
-    while (rpc->sending || rpc->receiving) {
-        (void)complete(rpc, gpr_inf_future(GPR_CLOCK_MONOTONIC));
-    }
+void lk_rpc_release(lk_rpc *rpc) {
     grpc_byte_buffer_destroy(rpc->outgoing);
     grpc_byte_buffer_destroy(rpc->incoming);
     grpc_metadata_array_destroy(&rpc->headers);
@@ -291,15 +331,50 @@ static void destroy(lk_rpc *rpc) {
     /* This cancels a call whose status has not been received. */
     grpc_call_unref(rpc->call);
     grpc_slice_unref(rpc->authorization.value);
-    grpc_completion_queue_shutdown(rpc->queue);
-    grpc_completion_queue_destroy(rpc->queue);
+}
+
+void lk_destroy_queue(grpc_completion_queue *queue) {
+    grpc_completion_queue_shutdown(queue);
+    grpc_completion_queue_destroy(queue);
+}
+
+static void destroy(void *argument) {
+    lk_rpc *rpc = argument;
+    while (rpc->sending || rpc->receiving) {
+        (void)complete(rpc, LK_FOREVER);
+    }
+    lk_rpc_release(rpc);
+    lk_destroy_queue(rpc->queue);
     free(rpc);
 }
 
-static void *destroy_later(void *rpc) {
-    destroy(rpc);
+typedef struct errand {
+    void (*finish)(void *argument);
+    void *argument;
+} errand;
+
+static void *run_errand(void *argument) {
+    errand *task = argument;
+    task->finish(task->argument);
+    free(task);
     grpc_shutdown();
     return NULL;
+}
+
+void lk_leave_to_thread(void (*finish)(void *argument), void *argument) {
+    errand *task = malloc(sizeof *task);
+    if (task == NULL) {
+        finish(argument);
+        return;
+    }
+    *task = (errand){finish, argument};
+    grpc_init();
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, run_errand, task) == 0) {
+        pthread_detach(thread);
+    } else {
+        (void)run_errand(task);
+    }
 }
 
 void lk_rpc_close(lk_rpc *rpc) {
@@ -307,20 +382,14 @@ void lk_rpc_close(lk_rpc *rpc) {
         return;
     }
     if (rpc->sending || rpc->receiving) {
-        rpc->deadline = gpr_inf_past(GPR_CLOCK_MONOTONIC);
+        rpc->deadline_ns = 0;
         grpc_call_cancel(rpc->call, NULL);
-        await_all(rpc);
+        await_batch(rpc, &rpc->sending);
+        await_batch(rpc, &rpc->receiving);
     }
-    if (!rpc->stuck) {
-        destroy(rpc);
-        return;
-    }
-    /* The client may be closed before the socket takes the rest, or breaks. */
-    grpc_init();
-    pthread_t thread;
-    if (pthread_create(&thread, NULL, destroy_later, rpc) == 0) {
-        pthread_detach(thread);
+    if (rpc->stuck) {
+        lk_leave_to_thread(destroy, rpc);
     } else {
-        (void)destroy_later(rpc);
+        destroy(rpc);
     }
 }

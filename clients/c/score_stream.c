@@ -1,3 +1,4 @@
+#include "backlog.h"
 #include "rpc.h"
 
 #include <stdlib.h>
@@ -9,11 +10,13 @@ enum {
     MOST_BATCH_BYTES = 512 * 1024,
     /* More than a request's tags, lengths and numbers. */
     REQUEST_OVERHEAD_BYTES = 64,
-    MOST_UNANSWERED_MESSAGES = 1024,
 };
 
 struct lk_score_stream {
+    lk_client *client;
+    /* NULL from a break until it is reopened. */
     lk_rpc *rpc;
+    lk_attempts attempts;
     bool batched;
     char *collection;
     lk_score_callback callback;
@@ -22,18 +25,10 @@ struct lk_score_stream {
 
     uint64_t sent;
     uint64_t answered;
-    /* A ring, for the messages that are not fully answered: the index of each one's first request,
-     * and then `sent`. */
-    uint64_t starts[MOST_UNANSWERED_MESSAGES + 1];
-    uint64_t messages_sent;
-    uint64_t messages_answered;
+    lk_backlog backlog;
 
     lk_match matches[LK_MAX_TOP_K];
 };
-
-static uint64_t *start_of(lk_score_stream *stream, uint64_t message) {
-    return &stream->starts[message % (MOST_UNANSWERED_MESSAGES + 1)];
-}
 
 /* A message that the server cannot read gets one response for all of its requests. */
 static bool refuses_message(const lk_response *response) {
@@ -52,24 +47,27 @@ static bool refuses_message(const lk_response *response) {
 
 static bool deliver(void *context, const lk_response *response) {
     lk_score_stream *stream = context;
-    if (stream->answered == stream->sent) {
+    if (stream->backlog.sent == 0) {
         return false;
     }
     lk_score_answer answer = {.id = response->id};
     if (response->failed) {
-        lk_fail_remotely(stream->rpc->client, response->code, response->reason, response->message,
+        lk_fail_remotely(stream->client, response->code, response->reason, response->message,
                          &answer.status);
     } else {
         answer.result = response->result;
     }
-    uint64_t end = *start_of(stream, stream->messages_answered + 1);
-    bool for_all = stream->answered == *start_of(stream, stream->messages_answered) &&
-                   refuses_message(response);
-    do {
+    const lk_kept_message *oldest = lk_backlog_at(&stream->backlog, 0);
+    size_t count = oldest->answered == 0 && refuses_message(response) ? oldest->requests : 1;
+    while (count-- > 0) {
         answer.index = stream->answered++;
+        lk_backlog_note_answer(&stream->backlog);
         stream->callback(stream->context, &answer);
-    } while (for_all && stream->answered < end);
-    stream->messages_answered += stream->answered == end;
+    }
+    lk_note_success(&stream->client->budget);
+    /* A stream that worked until it broke, as at a connection's age limit, burdens no server. */
+    stream->attempts = (lk_attempts){
+        .deadline_ns = stream->attempts.deadline_ns, .repeatable = true, .free = true};
     return true;
 }
 
@@ -81,19 +79,71 @@ static bool deliver_message(lk_score_stream *stream, lk_bytes message) {
     return lk_decode_response(message, stream->matches, &response) && deliver(stream, &response);
 }
 
-/* Returns false if nothing happened, or if the stream has now failed. */
-static bool step(lk_score_stream *stream, bool wait) {
+static bool open_call(lk_score_stream *stream) {
+    const char *method =
+        stream->batched ? "/lookalike.v1.Scorer/ScoreBatches" : "/lookalike.v1.Scorer/ScoreStream";
+    stream->rpc = lk_rpc_open(stream->client, method, &stream->attempts, &stream->failure);
+    return stream->rpc != NULL;
+}
+
+/* The server has ended the call, or the connection broke. Returns false if that ends the stream. */
+static bool recover(lk_score_stream *stream) {
+    lk_client *client = stream->client;
+    lk_status failure = {0};
+    if (lk_rpc_finish(stream->rpc, &failure)) {
+        /* The server may not end the stream before the client has. */
+        return lk_fail_response(client, &stream->failure);
+    }
+    /* An outage is timed from when it first holds a request up. */
+    if (stream->attempts.patience_ends_ns == 0 && stream->backlog.count > 0) {
+        stream->attempts.patience_ends_ns = lk_time_in(client->timeout_ms);
+    }
+    if (!lk_plan_retry(&client->budget, &stream->attempts, failure.code, stream->rpc->pushback)) {
+        stream->failure = failure;
+        return false;
+    }
+    lk_rpc_close(stream->rpc);
+    stream->rpc = NULL;
+    lk_backlog_rewind(&stream->backlog);
+    return true;
+}
+
+/* A broken stream stays closed until it has something to send. */
+static bool reopen(lk_score_stream *stream, uint64_t until_ns) {
+    if (stream->backlog.count == 0) {
+        return false;
+    }
+    lk_sleep_until(lk_sooner(until_ns, stream->attempts.next_ns));
+    return lk_monotonic_ns() >= stream->attempts.next_ns && open_call(stream);
+}
+
+static void feed(lk_score_stream *stream) {
+    lk_backlog *backlog = &stream->backlog;
+    if (stream->rpc != NULL && !stream->rpc->sending && backlog->sent < backlog->count) {
+        lk_rpc_send(stream->rpc, lk_backlog_at(backlog, backlog->sent++)->bytes, false);
+    }
+}
+
+/* Returns false if nothing happened by then, or if the stream has now failed. */
+static bool step(lk_score_stream *stream, uint64_t until_ns) {
     lk_rpc *rpc = stream->rpc;
-    if (stream->failure.code != LK_OK || !lk_rpc_step(rpc, wait)) {
+    if (stream->failure.code != LK_OK) {
+        return false;
+    }
+    if (rpc == NULL) {
+        return reopen(stream, until_ns);
+    }
+    if (!lk_rpc_step(rpc, until_ns)) {
         return false;
     }
     if (rpc->drained) {
-        /* The server may not end the stream before the client has. */
-        return lk_rpc_finish(rpc, &stream->failure) &&
-               lk_fail_response(rpc->client, &stream->failure);
+        return recover(stream);
     }
-    return !rpc->has_message || deliver_message(stream, lk_rpc_take(rpc)) ||
-           lk_fail_response(rpc->client, &stream->failure);
+    if (rpc->has_message && !deliver_message(stream, lk_rpc_take(rpc))) {
+        return lk_fail_response(stream->client, &stream->failure);
+    }
+    feed(stream);
+    return true;
 }
 
 static bool report(const lk_score_stream *stream, lk_status *status) {
@@ -113,15 +163,15 @@ static lk_score_stream *open_stream(lk_client *client, const lk_call_options *ca
         lk_fail_memory(status);
         return NULL;
     }
+    stream->client = client;
+    stream->attempts = (lk_attempts){.deadline_ns = lk_deadline_of(call, 0), .repeatable = true};
     stream->batched = batched;
     stream->collection = collection;
     stream->callback = callback;
     stream->context = context;
-    const char *method =
-        batched ? "/lookalike.v1.Scorer/ScoreBatches" : "/lookalike.v1.Scorer/ScoreStream";
-    stream->rpc = lk_rpc_open(client, call, method, &stream->failure);
-    if (stream->rpc != NULL) {
-        (void)step(stream, false);
+    if (lk_check_call(call, &stream->failure) && open_call(stream)) {
+        while (stream->rpc != NULL && stream->rpc->sending && step(stream, LK_FOREVER)) {
+        }
     }
     if (!report(stream, status)) {
         lk_score_stream_close(stream);
@@ -157,27 +207,30 @@ static size_t count_for_batch(const lk_score_request *requests, size_t count, lk
     return taken;
 }
 
-static bool has_room(const lk_score_stream *stream) {
-    return !stream->rpc->sending &&
-           stream->messages_sent - stream->messages_answered < MOST_UNANSWERED_MESSAGES;
-}
-
-/* Returns how many of the requests it sent: 0 if the stream has failed. */
+/* Returns how many of the requests it took, which means nothing if the stream has failed. */
 static size_t send_message(lk_score_stream *stream, const lk_score_request *requests,
                            size_t count) {
-    while (!has_room(stream) && step(stream, true)) {
-    }
     lk_outgoing message = {
         .request = {LK_SCORE, lk_bytes_of(stream->collection), .score = requests[0]},
         .batch = stream->batched ? requests : NULL};
     message.batch_count =
         stream->batched ? count_for_batch(requests, count, message.request.collection) : 1;
-    if (stream->failure.code != LK_OK ||
-        !lk_rpc_send(stream->rpc, &message, false, &stream->failure)) {
+    grpc_slice encoded;
+    if (!lk_encode_slice(&message, &encoded, &stream->failure)) {
         return 0;
     }
+    lk_backlog *backlog = &stream->backlog;
+    while (!lk_backlog_has_room(backlog, GRPC_SLICE_LENGTH(encoded)) && step(stream, LK_FOREVER)) {
+    }
+    if (stream->failure.code != LK_OK) {
+        grpc_slice_unref(encoded);
+        return 0;
+    }
+    lk_backlog_add(backlog, encoded, message.batch_count);
     stream->sent += message.batch_count;
-    *start_of(stream, ++stream->messages_sent) = stream->sent;
+    feed(stream);
+    while (backlog->sent < backlog->count && step(stream, LK_FOREVER)) {
+    }
     return message.batch_count;
 }
 
@@ -186,25 +239,31 @@ bool lk_score_stream_send(lk_score_stream *stream, const lk_score_request *reque
     for (size_t at = 0; at < count && stream->failure.code == LK_OK;) {
         at += send_message(stream, requests + at, count - at);
     }
-    while (step(stream, false)) {
+    while (step(stream, 0)) {
+    }
+    return report(stream, status);
+}
+
+bool lk_score_stream_wait_until(lk_score_stream *stream, size_t unanswered, uint64_t until_ns,
+                                lk_status *status) {
+    while (stream->sent - stream->answered > unanswered && step(stream, until_ns)) {
     }
     return report(stream, status);
 }
 
 bool lk_score_stream_wait(lk_score_stream *stream, size_t unanswered, lk_status *status) {
-    while (stream->sent - stream->answered > unanswered && step(stream, true)) {
-    }
-    return report(stream, status);
+    return lk_score_stream_wait_until(stream, unanswered, LK_FOREVER, status);
 }
 
 void lk_score_stream_close(lk_score_stream *stream) {
     if (stream == NULL) {
         return;
     }
-    if (stream->failure.code == LK_OK && stream->answered == stream->sent) {
+    if (stream->rpc != NULL && stream->failure.code == LK_OK && stream->answered == stream->sent) {
         lk_rpc_take_leave(stream->rpc);
     }
     lk_rpc_close(stream->rpc);
+    lk_backlog_release(&stream->backlog);
     free(stream->collection);
     free(stream);
 }

@@ -1,5 +1,6 @@
 /* client_probe METHOD ADDRESS [OPTION=VALUE...] scores the ids a, b and c, or only the first with
- * Score, and prints a line for each answer and one for a failure. */
+ * Score, and prints a line for each answer and one for a failure. The method Started is Score by
+ * lk_client_start_score. */
 #include <lookalike/client.h>
 
 #include <stdio.h>
@@ -55,6 +56,10 @@ static bool score(lk_client *client, const lk_call_options *call, const char *me
         print_answer(NULL, &answer);
         return true;
     }
+    if (strcmp(method, "Started") == 0) {
+        return lk_client_start_score(client, call, requests, print_answer, NULL, status) &&
+               lk_client_wait(client, 0, LK_FOREVER) == 0;
+    }
     bool batched = strcmp(method, "ScoreBatches") == 0;
     lk_score_stream *stream = (batched ? lk_client_score_batches : lk_client_score_stream)(
         client, call, print_answer, NULL, status);
@@ -72,6 +77,7 @@ int main(int argc, char **argv) {
         .address = argv[2],
         .timeout_ms = number_option(argv, "timeout_ms"),
         .connect_timeout_ms = number_option(argv, "connect_timeout_ms"),
+        .retries = (lk_retries)number_option(argv, "retries"),
         .tls = number_option(argv, "tls"),
         .tls_roots = text_option(argv, "tls_roots"),
         .tls_certificate = text_option(argv, "tls_certificate"),

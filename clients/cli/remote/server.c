@@ -24,7 +24,7 @@ bool lk_remote_open(lk_remote *remote, const lk_cli_options *options, lk_status 
                        "the collection's name is empty");
     }
     lk_client_options connection = {.address = options->server,
-                                    .wait_for_room = true,
+                                    .retries = LK_RETRIES_PATIENT,
                                     .timeout_ms = options->timeout_ms != 0 ? options->timeout_ms
                                                                            : DEFAULT_TIMEOUT_MS};
     remote->client = lk_client_open(&connection, status);

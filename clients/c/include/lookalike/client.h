@@ -15,8 +15,10 @@
  *             bad_option         the options cannot be used (LK_INVALID_ARGUMENT)
  *             stopped            a callback returned false (LK_CANCELLED)
  *             no_reason          the error came without one, as from a proxy
- *           Nothing is sent twice, unless `wait_for_room` is set. After a broken connection, the
- *           next call makes a new one. */
+ *           After a broken connection, the next call makes a new one.
+ * Retries.  A call that the server refuses with a pushback is made again after it. After any other
+ *           LK_UNAVAILABLE, every call but the two that delete is made again, and a scoring stream
+ *           is reopened. No retry waits past a deadline, and the last error is the one reported. */
 #ifndef LOOKALIKE_CLIENT_H
 #define LOOKALIKE_CLIENT_H
 
@@ -24,11 +26,24 @@
 extern "C" {
 #endif
 
+#include <lookalike/clock.h>
 #include <lookalike/request.h>
 
 #define LK_DEFAULT_ADDRESS "127.0.0.1:50051"
 
+/* In place of a time: never. Times are nanoseconds of CLOCK_MONOTONIC, from lk_monotonic_ns. */
+#define LK_FOREVER UINT64_MAX
+
 typedef struct lk_client lk_client;
+
+typedef enum lk_retries {
+    /* Retries draw on a budget of 10, to which each success gives a tenth of one back. */
+    LK_RETRIES_BUDGETED,
+    /* Nothing is sent twice. */
+    LK_RETRIES_OFF,
+    /* For bulk work: a retry after a pushback is free, so only the deadline ends the waiting. */
+    LK_RETRIES_PATIENT,
+} lk_retries;
 
 /* Zero gives each field its default. */
 typedef struct lk_client_options {
@@ -39,9 +54,7 @@ typedef struct lk_client_options {
     uint64_t timeout_ms;
     /* How long making a connection may take. Default 5,000. */
     uint64_t connect_timeout_ms;
-    /* A single call that the server refuses as `overloaded` is made again, after a pause, for as
-     * long as its deadline allows. A stream always waits for room. */
-    bool wait_for_room;
+    lk_retries retries;
 
     /* Use TLS. Setting any of the next four implies it. */
     bool tls;
@@ -70,10 +83,11 @@ typedef struct lk_call_options {
     uint64_t reserved[4];
 } lk_call_options;
 
-/* Does not connect: the first call does. `options` may be NULL. */
+/* Does not connect: the first call does. Each client has its own connection. `options` may be
+ * NULL. */
 lk_client *lk_client_open(const lk_client_options *options, lk_status *status);
 
-/* Close its streams first. Accepts NULL. */
+/* Close its streams first. Started calls are cancelled, with no callback. Accepts NULL. */
 void lk_client_close(lk_client *client);
 
 /* Scoring */
@@ -81,12 +95,10 @@ void lk_client_close(lk_client *client);
 bool lk_client_score(lk_client *client, const lk_call_options *call,
                      const lk_score_request *request, lk_score_result *result, lk_status *status);
 
-typedef struct lk_score_stream lk_score_stream;
-
 typedef struct lk_score_answer {
-    /* How many requests were sent on the stream before this one. */
+    /* How many requests were sent on the stream, or started on the client, before this one. */
     uint64_t index;
-    /* Empty if the server could not read it. */
+    /* On a stream, empty if the server could not read it. */
     lk_bytes id;
     /* A bad request fails here, and the stream goes on. */
     lk_status status;
@@ -94,9 +106,25 @@ typedef struct lk_score_answer {
     lk_score_result result;
 } lk_score_answer;
 
-/* Called once for each request, in order, from within lk_score_stream_send and
- * lk_score_stream_wait. It must not use its own stream. */
+/* Called once for each request. It must not wait for, close or send on what calls it. */
 typedef void (*lk_score_callback)(void *context, const lk_score_answer *answer);
+
+/* Starts a Score call and does not wait. Any number may be in flight, and each holds a copy of its
+ * request. If this returns true, lk_client_wait calls back once, with the result or the error. */
+bool lk_client_start_score(lk_client *client, const lk_call_options *call,
+                           const lk_score_request *request, lk_score_callback callback,
+                           void *context, lk_status *status);
+
+/* Moves the started calls along, and makes their callbacks as answers come, in any order. A
+ * callback may start more. Returns how many lack an answer, as soon as that is at most `unanswered`
+ * or the time is `until_ns`. gRPC counts whole milliseconds, so it may be one or two late. With a
+ * time that has passed, such as 0, it takes what has come and does not block. */
+size_t lk_client_wait(lk_client *client, size_t unanswered, uint64_t until_ns);
+
+/* A stream calls back in the order of the requests, from within its sends and waits. If it breaks,
+ * it is reopened, and the requests that lack an answer are sent again. One that had been remembered
+ * is then answered as `replayed`. */
+typedef struct lk_score_stream lk_score_stream;
 
 /* Opens a ScoreStream, on which each request is a message. A server that cannot be reached fails
  * either this or the first send or wait. */
@@ -111,9 +139,10 @@ lk_score_stream *lk_client_score_batches(lk_client *client, const lk_call_option
                                          lk_status *status);
 
 /* Sends any number of requests without waiting for their answers. It waits while the server takes
- * no more, and reads answers meanwhile, so it cannot deadlock and holds one message at a time.
+ * no more, and reads answers meanwhile, so it cannot deadlock. It also waits while 1,024 messages
+ * or 32 MiB lack answers.
  *
- * Once this or lk_score_stream_wait has failed, the stream is over, and both fail again alike.
+ * Once this or a wait has failed, the stream is over, and all of them fail again alike.
  * Requests without an answer may or may not have been carried out. */
 bool lk_score_stream_send(lk_score_stream *stream, const lk_score_request *requests, size_t count,
                           lk_status *status);
@@ -121,6 +150,10 @@ bool lk_score_stream_send(lk_score_stream *stream, const lk_score_request *reque
 /* Waits until at most `unanswered` requests lack an answer: 0 waits for all. More may be sent
  * afterwards. */
 bool lk_score_stream_wait(lk_score_stream *stream, size_t unanswered, lk_status *status);
+
+/* The same, but it also returns, with true, at `until_ns`, as lk_client_wait does. */
+bool lk_score_stream_wait_until(lk_score_stream *stream, size_t unanswered, uint64_t until_ns,
+                                lk_status *status);
 
 /* Cancels what has not been answered, and makes no more callbacks. Accepts NULL. */
 void lk_score_stream_close(lk_score_stream *stream);
@@ -170,7 +203,8 @@ bool lk_client_delete_references(lk_client *client, const lk_call_options *call,
 /* Returns false to stop. It may use the client. */
 typedef bool (*lk_reference_callback)(void *context, const lk_reference *reference);
 
-/* Calls back for every reference, oldest first. It is a stream, and holds one message at a time. */
+/* Calls back for every reference, oldest first. It is a stream, and holds one message at a time.
+ * It is not retried once a reference has come. */
 bool lk_client_export_references(lk_client *client, const lk_call_options *call,
                                  lk_reference_callback callback, void *context, lk_status *status);
 
