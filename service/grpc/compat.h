@@ -12,6 +12,9 @@
 #include <grpc/grpc_security.h>
 #endif
 
+/* 1 for gRPC 1.51, whose interface is version 29. It has known faults that a peer can reach. */
+#define LK_GRPC_CORE_IS_OLD (LOOKALIKE_GRPC_ABI <= 29)
+
 /* The flag for a reply that another is about to follow, which lets both share a system call.
  * Cores later than 1.51 can hold such a write for good. */
 #if LOOKALIKE_GRPC_ABI <= 29
