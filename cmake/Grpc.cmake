@@ -1,19 +1,15 @@
-# Defines lookalike_grpc, the gRPC C core, and lookalike_protobuf_c.
+# Defines lookalike_grpc, the gRPC C core, and lookalike_protobuf_c. For code that links the core in
+# another way, it sets GRPC_INCLUDE_DIRS, GRPC_LIBRARY_DIRS and GRPC_LINK_FLAGS.
 #
 # Static linking is the default because it is faster: a call through the shared libraries costs
 # about twice the CPU. Each library that has no static form is linked shared.
 include_guard(GLOBAL)
 
-if(LOOKALIKE_SANITIZE)
-  set(static_default OFF)
-else()
-  set(static_default ON)
-endif()
-option(LOOKALIKE_STATIC_GRPC "Link gRPC and what it needs statically" ${static_default})
+option(LOOKALIKE_STATIC_GRPC "Link the system's gRPC statically" ${LOOKALIKE_PREFER_STATIC})
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(PROTOBUF_C QUIET libprotobuf-c)
+add_library(lookalike_grpc INTERFACE)
 
 # pkg_check_modules asks a dozen questions, and each walks Abseil's tangle of modules for seconds.
 function(lookalike_ask_about_grpc result)
@@ -24,54 +20,80 @@ function(lookalike_ask_about_grpc result)
   endif()
 endfunction()
 
-# These three need no walk. The version is that of the C interface: 29 is gRPC 1.51.
-set(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH} 1)
-lookalike_ask_about_grpc(GRPC_VERSION --modversion)
-lookalike_ask_about_grpc(GRPC_INCLUDE_DIRS --variable=includedir)
-lookalike_ask_about_grpc(GRPC_LIBRARY_DIRS --variable=libdir)
-unset(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH})
-lookalike_ask_about_grpc(GRPC_LINK_FLAGS --libs-only-l)
-separate_arguments(GRPC_LIBRARIES UNIX_COMMAND "${GRPC_LINK_FLAGS}")
-list(TRANSFORM GRPC_LIBRARIES REPLACE "^-l" "")
+function(lookalike_use_system_grpc)
+  # These three need no walk.
+  set(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH} 1)
+  lookalike_ask_about_grpc(GRPC_VERSION --modversion)
+  lookalike_ask_about_grpc(GRPC_INCLUDE_DIRS --variable=includedir)
+  lookalike_ask_about_grpc(GRPC_LIBRARY_DIRS --variable=libdir)
+  unset(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH})
+  lookalike_ask_about_grpc(GRPC_LINK_FLAGS --libs-only-l)
+  separate_arguments(names UNIX_COMMAND "${GRPC_LINK_FLAGS}")
+  list(TRANSFORM names REPLACE "^-l" "")
+
+  list(PREPEND CMAKE_LIBRARY_PATH ${GRPC_LIBRARY_DIRS})
+  lookalike_find_libraries(files ${LOOKALIKE_STATIC_GRPC} ${names})
+  list(REMOVE_DUPLICATES files)
+  # The compiler knows of folders that CMake does not.
+  list(TRANSFORM files REPLACE "^(.+)-NOTFOUND$" "-l\\1")
+  list(TRANSFORM files REPLACE "^.*/lib(m|dl|rt|pthread)\\.so$" "-l\\1")
+  if(LOOKALIKE_STATIC_GRPC)
+    list(APPEND files -l:libstdc++.a -lm)
+  else()
+    list(APPEND files -lstdc++ -lm)
+  endif()
+  # One item, so that CMake cannot reorder the group.
+  list(JOIN files "," group)
+  target_link_libraries(lookalike_grpc INTERFACE "-Wl,--as-needed,--start-group,${group},--end-group")
+endfunction()
+
+# Such a folder also has headers of OpenSSL and protobuf, which must not hide the system's. So the
+# compiler is shown a folder with a link to gRPC's alone.
+function(lookalike_use_grpc_in prefix)
+  if(NOT EXISTS ${prefix}/lib/libgrpc.so OR NOT EXISTS ${prefix}/lib/pkgconfig/grpc.pc)
+    message(FATAL_ERROR "LOOKALIKE_GRPC_PREFIX is ${prefix}, which lacks lib/libgrpc.so or "
+                        "lib/pkgconfig/grpc.pc. scripts/fetch-grpc makes such a folder.")
+  endif()
+  file(STRINGS ${prefix}/lib/pkgconfig/grpc.pc version REGEX "^Version:")
+  string(REGEX MATCH "[0-9.]+" version "${version}")
+  set(headers ${PROJECT_BINARY_DIR}/grpc-headers)
+  file(MAKE_DIRECTORY ${headers})
+  file(CREATE_LINK ${prefix}/include/grpc ${headers}/grpc SYMBOLIC)
+  lookalike_link_system(lookalike_grpc INTERFACE grpc gpr)
+
+  set(GRPC_VERSION ${version} PARENT_SCOPE)
+  set(GRPC_INCLUDE_DIRS ${headers} PARENT_SCOPE)
+  set(GRPC_LIBRARY_DIRS ${prefix}/lib PARENT_SCOPE)
+  set(GRPC_LINK_FLAGS "-lgrpc -lgpr" PARENT_SCOPE)
+endfunction()
+
+# Paths that were found for one gRPC stay in the cache, and would be mixed with another's.
+if(DEFINED LOOKALIKE_GRPC_IN_USE AND NOT LOOKALIKE_GRPC_IN_USE STREQUAL LOOKALIKE_GRPC_PREFIX)
+  message(FATAL_ERROR "This build folder was made with LOOKALIKE_GRPC_PREFIX="
+                      "\"${LOOKALIKE_GRPC_IN_USE}\". Use a new folder for another gRPC.")
+endif()
+if(LOOKALIKE_GRPC_PREFIX)
+  lookalike_use_grpc_in(${LOOKALIKE_GRPC_PREFIX})
+  # Installed programs must find it too.
+  list(APPEND CMAKE_INSTALL_RPATH ${GRPC_LIBRARY_DIRS})
+else()
+  lookalike_use_system_grpc()
+endif()
+set(LOOKALIKE_GRPC_IN_USE "${LOOKALIKE_GRPC_PREFIX}" CACHE INTERNAL "")
+
+# The version is that of the C interface: 29 is gRPC 1.51.
+pkg_check_modules(PROTOBUF_C QUIET libprotobuf-c)
 if(NOT GRPC_VERSION VERSION_GREATER_EQUAL 29 OR NOT PROTOBUF_C_FOUND)
   message(FATAL_ERROR "lookaliked needs gRPC 1.51 or later and protobuf-c. Run scripts/setup, or "
                       "pass -DLOOKALIKE_SERVICE=OFF to build the core library alone.")
 endif()
-
-# Sets `result` to the file of each library in ARGN: the static one where that is wanted and exists.
-function(lookalike_find_libraries result folders)
-  set(files)
-  foreach(name IN LISTS ARGN)
-    unset(file)
-    if(LOOKALIKE_STATIC_GRPC AND NOT name MATCHES "^(c|m|dl|rt|pthread)$")
-      find_library(file lib${name}.a HINTS ${folders} NO_CACHE)
-    endif()
-    find_library(file ${name} HINTS ${folders} NO_CACHE)
-    if(file)
-      list(APPEND files ${file})
-    else()
-      list(APPEND files -l${name})
-    endif()
-  endforeach()
-  set(${result} ${files} PARENT_SCOPE)
-endfunction()
-
-lookalike_find_libraries(grpc_files "${GRPC_LIBRARY_DIRS}" ${GRPC_LIBRARIES} stdc++ m)
-list(REMOVE_DUPLICATES grpc_files)
-if(LOOKALIKE_STATIC_GRPC)
-  list(TRANSFORM grpc_files REPLACE "^-lstdc\\+\\+$" "-l:libstdc++.a")
-endif()
-# One item, so that CMake cannot reorder the group.
-list(JOIN grpc_files "," grpc_group)
-add_library(lookalike_grpc INTERFACE)
-target_include_directories(lookalike_grpc SYSTEM INTERFACE ${GRPC_INCLUDE_DIRS})
-target_link_libraries(lookalike_grpc
-  INTERFACE "-Wl,--as-needed,--start-group,${grpc_group},--end-group" Threads::Threads)
-target_link_options(lookalike_grpc INTERFACE -Wl,--gc-sections)
 string(REGEX MATCH "^[0-9]+" grpc_abi ${GRPC_VERSION})
 target_compile_definitions(lookalike_grpc INTERFACE LOOKALIKE_GRPC_ABI=${grpc_abi})
+target_include_directories(lookalike_grpc SYSTEM INTERFACE ${GRPC_INCLUDE_DIRS})
+target_link_libraries(lookalike_grpc INTERFACE Threads::Threads)
+target_link_options(lookalike_grpc INTERFACE -Wl,--gc-sections)
 
-lookalike_find_libraries(protobuf_c_files "${PROTOBUF_C_LIBRARY_DIRS}" ${PROTOBUF_C_LIBRARIES})
 add_library(lookalike_protobuf_c INTERFACE)
 target_include_directories(lookalike_protobuf_c SYSTEM INTERFACE ${PROTOBUF_C_INCLUDE_DIRS})
-target_link_libraries(lookalike_protobuf_c INTERFACE ${protobuf_c_files})
+list(APPEND CMAKE_LIBRARY_PATH ${PROTOBUF_C_LIBRARY_DIRS})
+lookalike_link_system(lookalike_protobuf_c INTERFACE ${PROTOBUF_C_LIBRARIES})

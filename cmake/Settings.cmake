@@ -44,6 +44,8 @@ if(LOOKALIKE_SANITIZE)
   add_link_options(-fsanitize=${LOOKALIKE_SANITIZE})
 endif()
 
+include(${CMAKE_CURRENT_LIST_DIR}/Libraries.cmake)
+
 if(LOOKALIKE_TESTS)
   enable_testing()
 endif()

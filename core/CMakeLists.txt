@@ -17,10 +17,8 @@ add_subdirectory(image)
 add_subdirectory(kernels)
 add_subdirectory(store)
 
-if(NOT LOOKALIKE_SANITIZE)
-  find_library(LOOKALIKE_CRYPTO_LIBRARY libcrypto.a)
-endif()
-find_library(LOOKALIKE_CRYPTO_LIBRARY crypto REQUIRED)
+lookalike_find_libraries(crypto ${LOOKALIKE_PREFER_STATIC} crypto)
+set(LOOKALIKE_CRYPTO_LIBRARY ${crypto} CACHE FILEPATH "OpenSSL's libcrypto")
 find_path(LOOKALIKE_CRYPTO_HEADERS openssl/sha.h REQUIRED)
 
 add_library(lookalike_core STATIC
