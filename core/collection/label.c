@@ -2,6 +2,8 @@
  * the rest of the signature; the id. It is never stored. */
 #include "collection/label.h"
 
+#include "hash/signature.h"
+
 #include <endian.h>
 #include <string.h>
 
@@ -73,6 +75,15 @@ lk_label lk_label_unpack(const lk_algorithm *algorithm, const lk_entry *entry) {
     at += label.signature_rest.size;
     label.id = (lk_bytes){at, entry->label.size - (size_t)(at - entry->label.data)};
     return label;
+}
+
+void lk_entry_signature(const lk_algorithm *algorithm, const lk_view *view, const lk_entry *entry,
+                        uint64_t *signature) {
+    lk_bytes rest = lk_label_unpack(algorithm, entry).signature_rest;
+    size_t rest_words = rest.size / sizeof(uint64_t);
+    lk_view_codes(view, entry->position, signature);
+    lk_signature_from_bytes(rest.data, rest_words,
+                            signature + algorithm->signature_words - rest_words);
 }
 
 uint64_t lk_due(uint64_t stored_at_ms, uint64_t lease_until_ms, uint64_t ttl_seconds) {

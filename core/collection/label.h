@@ -33,6 +33,10 @@ lk_bytes lk_label_pack(const lk_algorithm *algorithm, const lk_stored_reference 
 /* A marked entry is one whose payload has been set, which ends its lease. */
 lk_label lk_label_unpack(const lk_algorithm *algorithm, const lk_entry *entry);
 
+/* Joins the entry's code to the rest of its signature. */
+void lk_entry_signature(const lk_algorithm *algorithm, const lk_view *view, const lk_entry *entry,
+                        uint64_t *signature);
+
 /* When a reference stops matching, or LK_NEVER. */
 uint64_t lk_due(uint64_t stored_at_ms, uint64_t lease_until_ms, uint64_t ttl_seconds);
 

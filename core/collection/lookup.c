@@ -23,6 +23,7 @@ void lk_lookup_begin(lk_lookup *lookup, const lk_algorithm *algorithm, const uin
     *lookup = (lk_lookup){.nearest = space,
                           .query = {.codes = signature, .limit = limit, .nearest = space},
                           .limit = limit,
+                          .algorithm = algorithm,
                           .matcher = algorithm->matcher};
     if (lookup->matcher != NULL) {
         size_t candidates = candidates_for(limit);
@@ -62,15 +63,14 @@ static void forget_displaced(lk_lookup *lookup) {
     lookup->compared_count = kept;
 }
 
-static lk_likeness compare(const lk_lookup *lookup, const lk_reader *reader,
-                           lk_neighbour candidate) {
+static lk_likeness compare(const lk_lookup *lookup, const lk_view *view, lk_neighbour candidate) {
     if (lk_neighbour_distance(candidate) == LK_UNRANKED) {
         return (lk_likeness){FARTHEST, 0};
     }
     lk_entry entry;
     uint64_t signature[LK_MAX_SIGNATURE_WORDS];
-    lk_view_find(reader->state->view, lk_neighbour_position(candidate), &entry);
-    lk_reader_signature(reader, &entry, signature);
+    lk_view_find(view, lk_neighbour_position(candidate), &entry);
+    lk_entry_signature(lookup->algorithm, view, &entry, signature);
     return lookup->matcher->compare(lookup->prepared, signature);
 }
 
@@ -85,13 +85,13 @@ static void insert(lk_lookup *lookup, uint64_t position, lk_likeness likeness) {
     lookup->differences[at] = likeness.differences;
 }
 
-static void compare_candidates(lk_lookup *lookup, const lk_reader *reader) {
+static void compare_candidates(lk_lookup *lookup, const lk_view *view) {
     const lk_query *query = &lookup->query;
     forget_displaced(lookup);
     for (size_t i = 0; i < query->count; i++) {
         uint64_t position = lk_neighbour_position(query->nearest[i]);
         if (!lists(lookup->compared, lookup->compared_count, position)) {
-            insert(lookup, position, compare(lookup, reader, query->nearest[i]));
+            insert(lookup, position, compare(lookup, view, query->nearest[i]));
         }
     }
     size_t count = lookup->compared_count < lookup->limit ? lookup->compared_count : lookup->limit;
@@ -102,9 +102,8 @@ static void compare_candidates(lk_lookup *lookup, const lk_reader *reader) {
 }
 
 /* A shared sieve is slower to make, so only a long scan repays it. */
-static void sift_and_compare(const lk_reader *reader, uint64_t from, lk_lookup *const *lookups,
+static void sift_and_compare(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
                              size_t count) {
-    const lk_view *view = reader->state->view;
     size_t most = lk_view_end(view) > from + LONG_SCAN ? LK_SIFT_GROUP : 1;
     for (size_t done = 0, size = 0; done < count; done += size) {
         const void *prepared[LK_SIFT_GROUP];
@@ -116,21 +115,21 @@ static void sift_and_compare(const lk_reader *reader, uint64_t from, lk_lookup *
         lookups[done]->matcher->sift(prepared, view, from, queries, size);
     }
     for (size_t i = 0; i < count; i++) {
-        compare_candidates(lookups[i], reader);
+        compare_candidates(lookups[i], view);
     }
 }
 
-void lk_lookups_search(const lk_reader *reader, uint64_t from, lk_lookup *const *lookups,
+void lk_lookups_search(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
                        size_t count) {
-    if (count == 0 || reader->collection->algorithm->matcher != NULL) {
-        sift_and_compare(reader, from, lookups, count);
+    if (count == 0 || lookups[0]->matcher != NULL) {
+        sift_and_compare(view, from, lookups, count);
         return;
     }
     lk_query *queries[LK_MAX_BATCH];
     for (size_t i = 0; i < count; i++) {
         queries[i] = &lookups[i]->query;
     }
-    lk_view_search(reader->state->view, from, queries, count);
+    lk_view_search(view, from, queries, count);
     for (size_t i = 0; i < count; i++) {
         lookups[i]->count = queries[i]->count;
     }

@@ -4,7 +4,7 @@
 #ifndef LOOKALIKE_COLLECTION_LOOKUP_H
 #define LOOKALIKE_COLLECTION_LOOKUP_H
 
-#include "collection/reader.h"
+#include "collection/label.h"
 #include "index/search.h"
 
 typedef struct lk_lookup {
@@ -17,6 +17,7 @@ typedef struct lk_lookup {
     size_t limit;
     uint32_t radius;
 
+    const lk_algorithm *algorithm;
     const lk_matcher *matcher;
     void *prepared;
     /* The query's candidates by distance, and how each differs. */
@@ -34,9 +35,8 @@ void lk_lookup_begin(lk_lookup *lookup, const lk_algorithm *algorithm, const uin
 
 void lk_lookup_set_radius(lk_lookup *lookup, uint32_t radius);
 
-/* Carries up to LK_MAX_BATCH lookups on, through the reader's references from position `from`. */
-void lk_lookups_search(const lk_reader *reader, uint64_t from, lk_lookup *const *lookups,
-                       size_t count);
+/* Carries up to LK_MAX_BATCH lookups on, through the view's references from position `from`. */
+void lk_lookups_search(const lk_view *view, uint64_t from, lk_lookup *const *lookups, size_t count);
 
 static inline uint32_t lk_lookup_differences(const lk_lookup *lookup, size_t index) {
     return lookup->matcher != NULL ? lookup->differences[index] : 0;

@@ -101,12 +101,7 @@ bool lk_reader_details(lk_reader *reader, const lk_entry *entry, lk_details *det
 }
 
 void lk_reader_signature(const lk_reader *reader, const lk_entry *entry, uint64_t *signature) {
-    const lk_algorithm *algorithm = reader->collection->algorithm;
-    lk_bytes rest = lk_label_unpack(algorithm, entry).signature_rest;
-    size_t rest_words = rest.size / sizeof(uint64_t);
-    lk_view_codes(reader->state->view, entry->position, signature);
-    lk_signature_from_bytes(rest.data, rest_words,
-                            signature + algorithm->signature_words - rest_words);
+    lk_entry_signature(reader->collection->algorithm, reader->state->view, entry, signature);
 }
 
 uint64_t lk_reader_count(lk_reader *reader) {

@@ -104,7 +104,7 @@ void lk_scorings_search(lk_reader *reader, lk_scoring *const *scorings, size_t c
         lk_answer_forget_failure(scoring->answer);
         lookups[i] = &scoring->lookup;
     }
-    lk_lookups_search(reader, 0, lookups, count);
+    lk_lookups_search(reader->state->view, 0, lookups, count);
 }
 
 /* Returns false if the list was full and has lost some: others might now belong in it. */
@@ -133,7 +133,7 @@ void lk_scoring_catch_up(lk_scoring *scoring, lk_reader *reader) {
     uint64_t from = scoring->searched_end;
     lk_lookup *lookup = &scoring->lookup;
     aim(scoring, reader);
-    lk_lookups_search(reader, from, &lookup, 1);
+    lk_lookups_search(reader->state->view, from, &lookup, 1);
 }
 
 static bool add_details(lk_scoring *scoring, lk_reader *reader, const lk_entry *entry,

@@ -5,6 +5,7 @@
 #include "collection/answer.h"
 #include "collection/edit.h"
 #include "collection/lookup.h"
+#include "collection/reader.h"
 
 #include <lookalike/hash.h>
 

@@ -1,5 +1,8 @@
 #include "hash/signature.h"
 
+#include "kernels/kernels.h"
+#include "kernels/picture.h"
+
 #include <lookalike/hash.h>
 
 /* The EVP interface that replaces these calls allocates for each digest, and can fail. */
@@ -60,6 +63,46 @@ bool lk_signature_of_image(const lk_algorithm *algorithm, lk_bytes file, lk_deco
         *quality = reduction.quality;
     }
     return true;
+}
+
+/* NULL unless the algorithm sees in the raster only the 64 x 64 grey pixels that are returned. */
+static const uint8_t *as_thumbnail(const lk_algorithm *algorithm, const lk_raster *raster,
+                                   uint8_t *space) {
+    bool is_grey = raster->samples == 1;
+    /* The others round a colour's grey in their own ways. */
+    bool becomes_grey = raster->samples == 3 && algorithm->id == LK_ALGORITHM_PHASH;
+    if (raster->width != LK_SIDE || raster->height != LK_SIDE || !(is_grey || becomes_grey)) {
+        return NULL;
+    }
+    if (is_grey && raster->pixel_stride == 1 && raster->row_stride == LK_SIDE) {
+        return raster->data;
+    }
+    for (uint32_t y = 0; y < LK_SIDE; y++) {
+        uint8_t gathered[3 * LK_SIDE];
+        const uint8_t *row = lk_raster_row(raster, y, gathered);
+        if (is_grey) {
+            memcpy(space + y * LK_SIDE, row, LK_SIDE);
+        } else {
+            lk_kernels_brief()->grey_row(row, LK_SIDE, space + y * LK_SIDE);
+        }
+    }
+    return space;
+}
+
+bool lk_signature_of_raster(const lk_algorithm *algorithm, const lk_raster *raster,
+                            lk_decoding decoding, uint64_t *signature, uint32_t *quality,
+                            lk_status *status) {
+    uint8_t space[LK_THUMBNAIL_BYTES];
+    const uint8_t *thumbnail = as_thumbnail(algorithm, raster, space);
+    if (thumbnail != NULL) {
+        algorithm->reduce_thumbnail(thumbnail, signature);
+        *quality = lk_quality(thumbnail);
+        return true;
+    }
+    lk_reduction reduction = {.signature = signature};
+    bool reduced = lk_raster_reduce(raster, decoding, &algorithm->reduce_image, &reduction, status);
+    *quality = reduction.quality;
+    return reduced;
 }
 
 bool lk_signature_of(const lk_algorithm *algorithm, lk_picture picture, lk_decoding decoding,

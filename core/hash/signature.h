@@ -17,6 +17,11 @@ bool lk_signature_of_image(const lk_algorithm *algorithm, lk_bytes file, lk_deco
                            const lk_image_limits *limits, uint64_t *signature, uint32_t *quality,
                            lk_image_info *info, lk_status *status);
 
+/* The same for pixels, which get the hash of a lossless file of them. */
+bool lk_signature_of_raster(const lk_algorithm *algorithm, const lk_raster *raster,
+                            lk_decoding decoding, uint64_t *signature, uint32_t *quality,
+                            lk_status *status);
+
 /* Writes 16 lower-case digits for each word, with no terminator. */
 void lk_signature_to_hex(const uint64_t *signature, size_t words, uint8_t *hex);
 

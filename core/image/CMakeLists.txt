@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 add_library(lookalike_image STATIC
-  bmp.c budget.c decoder.c formats.c loader.c orientation.c pixels.c pnm.c preview.c)
+  bmp.c budget.c decoder.c formats.c loader.c orientation.c pixels.c pnm.c preview.c raster.c)
 target_link_libraries(lookalike_image
   PRIVATE lookalike_private lookalike_base Threads::Threads m ${CMAKE_DL_LIBS})
 

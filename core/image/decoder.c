@@ -165,6 +165,9 @@ static bool lost_on_white(const lk_coverage *coverage) {
 }
 
 static bool read_file(lk_decoder *decoder) {
+    if (decoder->raster) {
+        return lk_read_raster(decoder);
+    }
     const lk_format *format = lk_format_of(decoder->file);
     if (!format) {
         return lk_fail_not_image(decoder->file, decoder->status);
@@ -181,6 +184,26 @@ static bool read_file(lk_decoder *decoder) {
     return format->read(decoder);
 }
 
+static bool decode(lk_decoder *decoder) {
+    decoder->ground = WHITE;
+    bool sound = read_file(decoder);
+    if (sound && lost_on_white(&decoder->converter.coverage)) {
+        decoder->ground = MID_GREY;
+        sound = read_file(decoder);
+    }
+    if (sound) {
+        if (decoder->held) {
+            push_held(decoder);
+        }
+        decoder->reducer->finish(decoder->reducer_memory, decoder->result);
+    }
+    free(decoder->memory);
+    if (decoder->bytes_taken) {
+        lk_budget_give_back(decoder->limits.budget, decoder->bytes_taken);
+    }
+    return sound;
+}
+
 bool lk_image_decode(lk_bytes file, lk_decoding decoding, const lk_image_limits *limits,
                      const lk_reducer *reducer, void *result, lk_image_info *info,
                      lk_status *status) {
@@ -189,27 +212,23 @@ bool lk_image_decode(lk_bytes file, lk_decoding decoding, const lk_image_limits 
                           .limits = limits ? *limits : (lk_image_limits){0},
                           .reducer = reducer,
                           .result = result,
-                          .status = status,
-                          .ground = WHITE};
-    bool sound = read_file(&decoder);
-    if (sound && lost_on_white(&decoder.converter.coverage)) {
-        decoder.ground = MID_GREY;
-        sound = read_file(&decoder);
-    }
-    if (sound) {
-        if (decoder.held) {
-            push_held(&decoder);
-        }
-        reducer->finish(decoder.reducer_memory, result);
-        if (info) {
-            *info = decoder.info;
-        }
-    }
-    free(decoder.memory);
-    if (decoder.bytes_taken) {
-        lk_budget_give_back(decoder.limits.budget, decoder.bytes_taken);
+                          .status = status};
+    bool sound = decode(&decoder);
+    if (sound && info) {
+        *info = decoder.info;
     }
     return sound;
+}
+
+bool lk_raster_reduce(const lk_raster *raster, lk_decoding decoding, const lk_reducer *reducer,
+                      void *result, lk_status *status) {
+    return decode(&(lk_decoder){.raster = raster,
+                                .displayed = decoding != LK_DECODING_COMPATIBLE,
+                                .limits.max_pixels = UINT64_MAX,
+                                .reducer = reducer,
+                                .result = result,
+                                .status = status,
+                                .info.format = "raw"});
 }
 
 bool lk_image_probe(lk_bytes file, lk_image_info *info, lk_status *status) {

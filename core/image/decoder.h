@@ -8,6 +8,8 @@
 
 typedef struct lk_decoder {
     lk_bytes file;
+    /* If not NULL, it stands in for the file. */
+    const lk_raster *raster;
     bool displayed;
     lk_image_limits limits;
     /* NULL when only the header is wanted. */
@@ -44,6 +46,9 @@ typedef struct lk_plan {
     /* The most that the codec's library will allocate. */
     uint64_t library_bytes;
 } lk_plan;
+
+/* The reader of a decoder that has a raster. */
+bool lk_read_raster(lk_decoder *decoder);
 
 /* Checks the size at which the picture is stored. Also returns false, but leaves the status alone,
  * when only the header is wanted. */

@@ -50,4 +50,25 @@ bool lk_image_decode(lk_bytes file, lk_decoding decoding, const lk_image_limits 
                      const lk_reducer *reducer, void *result, lk_image_info *info,
                      lk_status *status);
 
+/* A picture that is in memory already. */
+typedef struct lk_raster {
+    /* The first sample of the top left pixel. A sample is a byte. */
+    const uint8_t *data;
+    uint32_t width;
+    uint32_t height;
+    /* 1 for grey, 2 with alpha, 3 for RGB, 4 with alpha. */
+    uint32_t samples;
+    /* In bytes, and of either sign. */
+    ptrdiff_t row_stride;
+    ptrdiff_t pixel_stride;
+    ptrdiff_t sample_stride;
+} lk_raster;
+
+/* Returns row `y` with no gaps: where it lies, or else gathered in `space`. */
+const uint8_t *lk_raster_row(const lk_raster *raster, uint32_t y, uint8_t *space);
+
+/* As lk_image_decode does a lossless file of these pixels, but with no limit on their number. */
+bool lk_raster_reduce(const lk_raster *raster, lk_decoding decoding, const lk_reducer *reducer,
+                      void *result, lk_status *status);
+
 #endif
