@@ -13,7 +13,7 @@ pytest.register_assert_rewrite(
 ROOT = Path(__file__).resolve().parents[3]
 
 # The Python package: its sources, and what was built with the server under test.
-_SERVER = Path(os.environ.get("LOOKALIKED", ROOT / "build/test-plain/bin/lookaliked")).resolve()
+_SERVER = Path(os.environ.get("LOOKALIKED", ROOT / "build/bin/lookaliked")).resolve()
 PACKAGE_PATH = [str(ROOT / "clients/python/src"), str(_SERVER.parents[1] / "python")]
 sys.path[:0] = PACKAGE_PATH
 

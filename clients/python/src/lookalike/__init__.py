@@ -9,25 +9,69 @@ __path__ = extend_path(__path__, __name__)
 
 # Each name is imported when it is first used, so that nobody waits for gRPC or NumPy without need.
 _NAMES_BY_MODULE = {
+    "_dedupe": ["Finding", "Findings", "dedupe"],
+    "_hashing": ["hash_many", "pdq", "phash", "robust"],
+    "_index": ["Index"],
+    "_progress": ["Progress"],
+    "_values": ["Hashes", "ImageHash", "RobustHash", "hex_to_hash"],
     "client": ["AsyncClient", "Client"],
     "errors": ["LookalikeError"],
-    "results": ["Match", "Verdict"],
+    "results": ["Difference", "Match", "Verdict"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+_ONLY_IN_IMAGEHASH = {
+    "average_hash",
+    "colorhash",
+    "crop_resistant_hash",
+    "dhash",
+    "dhash_vertical",
+    "phash_simple",
+    "whash",
+}
 
-__all__ = ["AsyncClient", "Client", "LookalikeError", "Match", "Verdict"]
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "Difference",
+    "Finding",
+    "Findings",
+    "Hashes",
+    "ImageHash",
+    "Index",
+    "LookalikeError",
+    "Match",
+    "Progress",
+    "RobustHash",
+    "Verdict",
+    "dedupe",
+    "hash_many",
+    "hex_to_hash",
+    "pdq",
+    "phash",
+    "robust",
+]
 
 if TYPE_CHECKING:
+    from lookalike._dedupe import Finding, Findings, dedupe
+    from lookalike._hashing import hash_many, pdq, phash, robust
+    from lookalike._index import Index
+    from lookalike._progress import Progress
+    from lookalike._values import Hashes, ImageHash, RobustHash, hex_to_hash
     from lookalike.client import AsyncClient, Client
     from lookalike.errors import LookalikeError
-    from lookalike.results import Match, Verdict
+    from lookalike.results import Difference, Match, Verdict
+
+    __version__: str
 else:
 
     def __getattr__(name: str) -> object:
         if name in _NAMES_BY_MODULE:
             return import_module(f"lookalike.{name}")
+        if name == "__version__":
+            return import_module("lookalike._core").VERSION
         if name not in _MODULES:
-            raise AttributeError(f"module 'lookalike' has no attribute {name!r}")
+            hint = "; of imagehash's hashes, it has only phash" * (name in _ONLY_IN_IMAGEHASH)
+            raise AttributeError(f"module 'lookalike' has no attribute {name!r}{hint}")
         value = globals()[name] = getattr(import_module(f"lookalike.{_MODULES[name]}"), name)
         return value
 

@@ -1,0 +1,24 @@
+add_library(lookalike_python_core MODULE bundled.c dedupe.c hashing.c index.c module.c)
+target_include_directories(lookalike_python_core SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+target_compile_definitions(lookalike_python_core PRIVATE LOOKALIKE_VERSION="${LOOKALIKE_VERSION}")
+
+# A free-threaded Python has no stable ABI, and scikit-build-core then names no component for one.
+if(SKBUILD AND NOT SKBUILD_SABI_COMPONENT)
+  set(abi ${SKBUILD_SOABI})
+else()
+  set(abi abi3)
+  target_compile_definitions(lookalike_python_core PRIVATE Py_LIMITED_API=0x030b0000)
+endif()
+set_target_properties(lookalike_python_core PROPERTIES
+  OUTPUT_NAME _core PREFIX "" SUFFIX .${abi}.so LIBRARY_OUTPUT_DIRECTORY ${package_folder})
+
+# Where the core names a static library, which may not be fit for a module, the shared one has come
+# first and has supplied the symbols. libtiff is here for bundled.c.
+target_link_libraries(lookalike_python_core PRIVATE
+  -Wl,--push-state,--no-as-needed ${shared_libraries} -Wl,--pop-state
+  lookalike_dedupe lookalike_private ${CMAKE_DL_LIBS})
+target_link_options(lookalike_python_core PRIVATE
+  LINKER:--exclude-libs,ALL LINKER:--wrap=lk_load_library)
+
+install(TARGETS lookalike_python_core LIBRARY DESTINATION lookalike COMPONENT python
+        EXCLUDE_FROM_ALL)

@@ -1,0 +1,228 @@
+/* One thread makes a run, from start to end, while another may measure and cancel it. */
+#include "extension.h"
+
+#include <lookalike/dedupe.h>
+
+static const char CAPSULE[] = "lookalike.dedupe";
+
+/* Read and written only under the GIL. It owns nothing, so a forked child can drop it. */
+typedef struct handle {
+    /* NULL before and after the run. */
+    lk_dedupe *dedupe;
+    bool cancelled;
+} handle;
+
+static int to_handle(PyObject *capsule, void *held) {
+    return (*(handle **)held = PyCapsule_GetPointer(capsule, CAPSULE)) != NULL;
+}
+
+static void destroy_capsule(PyObject *capsule) {
+    free(PyCapsule_GetPointer(capsule, CAPSULE));
+}
+
+static PyObject *create(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    handle *held = calloc(1, sizeof *held);
+    if (held == NULL) {
+        return PyErr_NoMemory();
+    }
+    PyObject *capsule = PyCapsule_New(held, CAPSULE, destroy_capsule);
+    if (capsule == NULL) {
+        free(held);
+    }
+    return capsule;
+}
+
+static PyObject *cancel(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    handle *held = NULL;
+    if (!to_handle(capsule, &held)) {
+        return NULL;
+    }
+    held->cancelled = true;
+    if (held->dedupe != NULL) {
+        lk_dedupe_cancel(held->dedupe);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *progress_of(const lk_dedupe *dedupe) {
+    lk_dedupe_progress progress = lk_dedupe_measure(dedupe);
+    const lk_scan_progress *scan =
+        progress.stage == LK_DEDUPE_READING_AGAINST ? &progress.against : &progress.pictures;
+    bool comparing = progress.stage == LK_DEDUPE_COMPARING;
+    unsigned long long count = comparing ? progress.compared : scan->pictures;
+    unsigned long long done = comparing ? progress.compared : scan->bytes_done;
+    unsigned long long bytes_total = scan->total_is_final ? scan->bytes_total : 0;
+    unsigned long long total = comparing ? scan->pictures : bytes_total;
+    return Py_BuildValue("iKKK", (int)progress.stage, count, done, total);
+}
+
+static PyObject *measure(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    handle *held = NULL;
+    if (!to_handle(capsule, &held)) {
+        return NULL;
+    }
+    return held->dedupe != NULL ? progress_of(held->dedupe) : Py_NewRef(Py_None);
+}
+
+/* ---- The run ---- */
+
+static PyObject *path_of(lk_bytes path) {
+    return path.size > 0
+               ? PyUnicode_DecodeFSDefaultAndSize((const char *)path.data, (Py_ssize_t)path.size)
+               : Py_NewRef(Py_None);
+}
+
+static PyObject *row_of(const lk_finding *finding) {
+    const lk_file *file = finding->file;
+    if (finding->verdict == 0) {
+        return Py_BuildValue("NNNis", path_of(file->path), path_of(file->archive),
+                             path_of(file->member), 0, file->status.message);
+    }
+    bool is_duplicate = finding->verdict == LK_VERDICT_DUPLICATE;
+    return Py_BuildValue("NNNis#IIIKNII", path_of(file->path), path_of(file->archive),
+                         path_of(file->member), (int)finding->verdict, file->hash.data,
+                         (Py_ssize_t)file->hash.size, file->quality, file->width, file->height,
+                         (unsigned long long)file->size,
+                         path_of(is_duplicate ? finding->duplicate_of : (lk_bytes){0}),
+                         finding->distance, finding->differences);
+}
+
+/* An exception stays set, for take_findings to see. */
+static void note_unreadable(void *list, lk_bytes path, const lk_status *cause) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (!PyErr_Occurred()) {
+        lk_python_append(list, Py_BuildValue("Ns", path_of(path), cause->message));
+    }
+    PyGILState_Release(state);
+}
+
+static bool take_findings(lk_dedupe *dedupe, PyObject *take) {
+    lk_status status = {0};
+    while (!PyErr_Occurred()) {
+        PyThreadState *thread = PyEval_SaveThread();
+        const lk_finding *finding = lk_dedupe_next(dedupe, &status);
+        PyEval_RestoreThread(thread);
+        if (finding == NULL || PyErr_Occurred()) {
+            break;
+        }
+        Py_XDECREF(PyObject_CallFunction(take, "(N)", row_of(finding)));
+    }
+    if (status.code != LK_OK && !PyErr_Occurred()) {
+        lk_python_raise(&status);
+    }
+    return !PyErr_Occurred();
+}
+
+static PyObject *drops_of(lk_dedupe *dedupe) {
+    PyObject *list = PyList_New(0);
+    while (list != NULL) {
+        PyThreadState *thread = PyEval_SaveThread();
+        const char *path = lk_dedupe_next_drop(dedupe);
+        PyEval_RestoreThread(thread);
+        if (path == NULL) {
+            break;
+        }
+        if (!lk_python_append(list, path_of(lk_bytes_of(path)))) {
+            Py_CLEAR(list);
+        }
+    }
+    return list;
+}
+
+static PyObject *ending_of(lk_dedupe *dedupe, PyObject *unreadable) {
+    lk_status cache = {0};
+    bool cached = lk_dedupe_check_cache(dedupe, &cache);
+    lk_dedupe_progress totals = lk_dedupe_measure(dedupe);
+    unsigned long long skipped = totals.pictures.skipped + totals.against.skipped;
+    return Py_BuildValue("NOKz", drops_of(dedupe), unreadable, skipped,
+                         cached ? NULL : cache.message);
+}
+
+static PyObject *run_with(handle *held, const lk_dedupe_options *options, PyObject *take) {
+    lk_status status = {0};
+    PyThreadState *thread = PyEval_SaveThread();
+    lk_dedupe *dedupe = lk_dedupe_start(options, &status);
+    PyEval_RestoreThread(thread);
+    if (dedupe == NULL) {
+        return lk_python_raise(&status);
+    }
+    held->dedupe = dedupe;
+    if (held->cancelled) {
+        lk_dedupe_cancel(dedupe);
+    }
+    PyObject *ending = take_findings(dedupe, take) ? ending_of(dedupe, options->context) : NULL;
+    held->dedupe = NULL;
+    thread = PyEval_SaveThread();
+    lk_dedupe_destroy(dedupe);
+    PyEval_RestoreThread(thread);
+    return ending;
+}
+
+/* Borrows from a tuple of bytes. The caller frees the array. */
+static const char **borrow_paths(PyObject *tuple, size_t *count) {
+    *count = (size_t)PyTuple_Size(tuple);
+    const char **paths = calloc(*count + 1, sizeof *paths);
+    if (paths == NULL) {
+        PyErr_NoMemory();
+    }
+    for (size_t i = 0; paths != NULL && i < *count; i++) {
+        if (!PyArg_Parse(PyTuple_GetItem(tuple, (Py_ssize_t)i), "y", &paths[i])) {
+            free(paths);
+            paths = NULL;
+        }
+    }
+    return paths;
+}
+
+static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    handle *held = NULL;
+    PyObject *take = NULL;
+    PyObject *tuples[2];
+    lk_dedupe_options options = {.unreadable = note_unreadable};
+    const char *cache = NULL;
+    int threshold = 0;
+    int keep_largest = 0;
+    int list_drops = 0;
+    unsigned jobs = 0;
+    unsigned long long max_pixels = 0;
+    if (!PyArg_ParseTuple(arguments, "O&OO!O!(zzz)IIippyIK", to_handle, &held, &take, &PyTuple_Type,
+                          &tuples[0], &PyTuple_Type, &tuples[1], &options.lists.id_column,
+                          &options.lists.hash_column, &options.lists.notation,
+                          &options.settings.algorithm, &options.settings.decoding, &threshold,
+                          &keep_largest, &list_drops, &cache, &jobs, &max_pixels)) {
+        return NULL;
+    }
+    options.settings.has_threshold = threshold >= 0;
+    options.settings.threshold = threshold >= 0 ? (uint32_t)threshold : 0;
+    options.keep_largest = keep_largest;
+    options.list_drops = list_drops;
+    options.cache = cache[0] != '\0' ? cache : NULL;
+    options.jobs = jobs;
+
+    lk_status status = {0};
+    options.limits = (lk_image_limits){max_pixels, lk_budget_create(0, &status)};
+    if (options.limits.budget == NULL) {
+        return lk_python_raise(&status);
+    }
+    const char **paths = borrow_paths(tuples[0], &options.path_count);
+    const char **against = paths != NULL ? borrow_paths(tuples[1], &options.against_count) : NULL;
+    PyObject *unreadable = against != NULL ? PyList_New(0) : NULL;
+    options.paths = paths;
+    options.against = against;
+    options.context = unreadable;
+    PyObject *ending = unreadable != NULL ? run_with(held, &options, take) : NULL;
+    Py_XDECREF(unreadable);
+    free(against);
+    free(paths);
+    lk_budget_destroy(options.limits.budget);
+    return ending;
+}
+
+bool lk_python_add_dedupe(PyObject *module) {
+    static PyMethodDef functions[] = {{"dedupe_create", create, METH_NOARGS, NULL},
+                                      {"dedupe_run", run, METH_VARARGS, NULL},
+                                      {"dedupe_measure", measure, METH_O, NULL},
+                                      {"dedupe_cancel", cancel, METH_O, NULL},
+                                      {0}};
+    return PyModule_AddFunctions(module, functions) == 0;
+}

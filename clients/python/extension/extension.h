@@ -1,0 +1,31 @@
+/* The module lookalike._core, which _core.pyi describes. It is private to the package, whose Python
+ * half checks what users pass. */
+#ifndef LOOKALIKE_PYTHON_EXTENSION_H
+#define LOOKALIKE_PYTHON_EXTENSION_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "hash/signature.h"
+
+#include <stdlib.h>
+
+/* Each adds one file's functions to the module. False with an exception set. */
+bool lk_python_add_hashing(PyObject *module);
+bool lk_python_add_index(PyObject *module);
+bool lk_python_add_dedupe(PyObject *module);
+
+/* Raises the package's exception for a failure, and returns NULL. */
+PyObject *lk_python_raise(const lk_status *status);
+
+/* For "O&": turns an lk_algorithm_id into a const lk_algorithm *. */
+int lk_python_to_algorithm(PyObject *number, void *algorithm);
+
+/* Appends `item` and releases it. False if it is NULL, or cannot be appended. */
+bool lk_python_append(PyObject *list, PyObject *item);
+
+static inline size_t lk_signature_bytes(const lk_algorithm *algorithm) {
+    return algorithm->signature_words * sizeof(uint64_t);
+}
+
+#endif

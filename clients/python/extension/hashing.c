@@ -1,0 +1,179 @@
+/* Hashes of pixels and of files, and the distance between two robust hashes. */
+#include "extension.h"
+
+/* The bytes of a hash and its quality. */
+static PyObject *pack(const lk_algorithm *algorithm, const uint64_t *signature, uint32_t quality) {
+    uint8_t bytes[LK_MAX_SIGNATURE_WORDS * sizeof *signature];
+    lk_signature_to_bytes(signature, algorithm->signature_words, bytes);
+    return Py_BuildValue("y#I", bytes, (Py_ssize_t)lk_signature_bytes(algorithm), quality);
+}
+
+/* Borrows an array of bytes whose rows are along `axis`, and describes its first picture. */
+static bool borrow_pixels(PyObject *array, int axis, Py_buffer *view, lk_raster *raster) {
+    if (PyObject_GetBuffer(array, view, PyBUF_STRIDES) != 0) {
+        return false;
+    }
+    const Py_ssize_t *shape = view->shape + axis;
+    const Py_ssize_t *strides = view->strides + axis;
+    bool has_samples = view->ndim == axis + 3;
+    if (view->itemsize != 1 || (view->ndim != axis + 2 && !has_samples) ||
+        shape[0] > LK_MAX_IMAGE_SIDE || shape[1] > LK_MAX_IMAGE_SIDE ||
+        (has_samples && (shape[2] < 1 || shape[2] > 4))) {
+        PyBuffer_Release(view);
+        PyErr_SetString(PyExc_ValueError, "the array is not rows of pixels of 1 to 4 bytes");
+        return false;
+    }
+    *raster = (lk_raster){.data = view->buf,
+                          .height = (uint32_t)shape[0],
+                          .width = (uint32_t)shape[1],
+                          .samples = has_samples ? (uint32_t)shape[2] : 1,
+                          .row_stride = strides[0],
+                          .pixel_stride = strides[1],
+                          .sample_stride = has_samples ? strides[2] : 1};
+    return true;
+}
+
+/* Taking the GIL back from a busy thread can take a thousand times as long as such a hash. */
+static bool takes_microseconds(const lk_algorithm *algorithm, const lk_raster *raster) {
+    return algorithm->matcher == NULL && raster->width == 64 && raster->height == 64;
+}
+
+static PyObject *hash_pixels(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *array = NULL;
+    const lk_algorithm *algorithm = NULL;
+    unsigned decoding = 0;
+    Py_buffer view;
+    lk_raster raster;
+    if (!PyArg_ParseTuple(arguments, "OO&I", &array, lk_python_to_algorithm, &algorithm,
+                          &decoding) ||
+        !borrow_pixels(array, 0, &view, &raster)) {
+        return NULL;
+    }
+    uint64_t signature[LK_MAX_SIGNATURE_WORDS];
+    uint32_t quality = 0;
+    lk_status status = {0};
+    PyThreadState *thread = takes_microseconds(algorithm, &raster) ? NULL : PyEval_SaveThread();
+    bool hashed =
+        lk_signature_of_raster(algorithm, &raster, decoding, signature, &quality, &status);
+    if (thread != NULL) {
+        PyEval_RestoreThread(thread);
+    }
+    PyBuffer_Release(&view);
+    return hashed ? pack(algorithm, signature, quality) : lk_python_raise(&status);
+}
+
+static bool hash_each(const lk_algorithm *algorithm, lk_decoding decoding, const Py_buffer *batch,
+                      lk_raster raster, uint8_t *hashes, uint8_t *qualities, lk_status *status) {
+    for (Py_ssize_t i = 0; i < batch->shape[0]; i++) {
+        uint64_t signature[LK_MAX_SIGNATURE_WORDS];
+        uint32_t quality = 0;
+        raster.data = (const uint8_t *)batch->buf + i * batch->strides[0];
+        if (!lk_signature_of_raster(algorithm, &raster, decoding, signature, &quality, status)) {
+            return false;
+        }
+        lk_signature_to_bytes(signature, algorithm->signature_words, hashes);
+        hashes += lk_signature_bytes(algorithm);
+        qualities[i] = (uint8_t)quality;
+    }
+    return true;
+}
+
+static PyObject *hash_batch(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *array = NULL;
+    const lk_algorithm *algorithm = NULL;
+    unsigned decoding = 0;
+    Py_buffer view;
+    lk_raster raster;
+    if (!PyArg_ParseTuple(arguments, "OO&I", &array, lk_python_to_algorithm, &algorithm,
+                          &decoding) ||
+        !borrow_pixels(array, 1, &view, &raster)) {
+        return NULL;
+    }
+    Py_ssize_t count = view.shape[0];
+    size_t size = lk_signature_bytes(algorithm);
+    uint8_t *hashes = calloc((size_t)count + 1, size + 1);
+    PyObject *result = NULL;
+    if (hashes == NULL) {
+        PyErr_NoMemory();
+    } else {
+        uint8_t *qualities = hashes + (size_t)count * size;
+        lk_status status = {0};
+        PyThreadState *thread = PyEval_SaveThread();
+        bool hashed = hash_each(algorithm, decoding, &view, raster, hashes, qualities, &status);
+        PyEval_RestoreThread(thread);
+        result = hashed ? Py_BuildValue("y#y#", hashes, qualities - hashes, qualities, count)
+                        : lk_python_raise(&status);
+    }
+    free(hashes);
+    PyBuffer_Release(&view);
+    return result;
+}
+
+static PyObject *hash_file(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *data = NULL;
+    Py_ssize_t size = 0;
+    const lk_algorithm *algorithm = NULL;
+    unsigned decoding = 0;
+    unsigned long long max_pixels = 0;
+    /* "y#" takes only bytes that cannot change while they are decoded. */
+    if (!PyArg_ParseTuple(arguments, "y#O&IK", &data, &size, lk_python_to_algorithm, &algorithm,
+                          &decoding, &max_pixels)) {
+        return NULL;
+    }
+    lk_bytes file = {(const uint8_t *)data, (size_t)size};
+    lk_image_limits limits = {.max_pixels = max_pixels};
+    uint64_t signature[LK_MAX_SIGNATURE_WORDS];
+    uint32_t quality = 0;
+    lk_status status = {0};
+    PyThreadState *thread = PyEval_SaveThread();
+    bool hashed = lk_signature_of_image(algorithm, file, decoding, &limits, signature, &quality,
+                                        NULL, &status);
+    PyEval_RestoreThread(thread);
+    return hashed ? pack(algorithm, signature, quality) : lk_python_raise(&status);
+}
+
+static PyObject *starts_an_image(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *data = NULL;
+    Py_ssize_t size = 0;
+    if (!PyArg_ParseTuple(arguments, "y#", &data, &size)) {
+        return NULL;
+    }
+    return PyBool_FromLong(lk_image_format((lk_bytes){(const uint8_t *)data, (size_t)size}) !=
+                           NULL);
+}
+
+static PyObject *robust_distance(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const lk_algorithm *robust = &lk_robust_algorithm;
+    const char *hashes[2];
+    Py_ssize_t sizes[2];
+    if (!PyArg_ParseTuple(arguments, "y#y#", &hashes[0], &sizes[0], &hashes[1], &sizes[1])) {
+        return NULL;
+    }
+    uint64_t signatures[2][LK_MAX_SIGNATURE_WORDS];
+    for (size_t i = 0; i < 2; i++) {
+        if ((size_t)sizes[i] != lk_signature_bytes(robust)) {
+            return PyErr_Format(PyExc_ValueError, "%zd bytes are not a robust hash", sizes[i]);
+        }
+        lk_signature_from_bytes((const uint8_t *)hashes[i], robust->signature_words, signatures[i]);
+    }
+    void *prepared = malloc(robust->matcher->prepared_bytes);
+    if (prepared == NULL) {
+        return PyErr_NoMemory();
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    robust->matcher->prepare(signatures[0], prepared);
+    lk_likeness likeness = robust->matcher->compare(prepared, signatures[1]);
+    PyEval_RestoreThread(thread);
+    free(prepared);
+    return PyLong_FromUnsignedLong(likeness.distance);
+}
+
+bool lk_python_add_hashing(PyObject *module) {
+    static PyMethodDef functions[] = {{"hash_pixels", hash_pixels, METH_VARARGS, NULL},
+                                      {"hash_batch", hash_batch, METH_VARARGS, NULL},
+                                      {"hash_file", hash_file, METH_VARARGS, NULL},
+                                      {"starts_an_image", starts_an_image, METH_VARARGS, NULL},
+                                      {"robust_distance", robust_distance, METH_VARARGS, NULL},
+                                      {0}};
+    return PyModule_AddFunctions(module, functions) == 0;
+}

@@ -1,0 +1,68 @@
+"""The C extension. Algorithms and decodings are the contract's numbers, and hashes are bytes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NewType
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Index = NewType("_Index", object)
+_Dedupe = NewType("_Dedupe", object)
+
+VERSION: str
+MAX_BATCH: int
+MAX_ID_BYTES: int
+MAX_SIDE: int
+
+def describe(algorithm: int, /) -> tuple[int, int]:
+    """The bytes in a hash, and the default threshold."""
+
+def usable_cpus() -> int: ...
+def starts_an_image(start: bytes, /) -> bool: ...
+def hash_file(file: bytes, algorithm: int, decoding: int, max_pixels: int, /) -> tuple[bytes, int]:
+    """The hash and the quality."""
+
+def hash_pixels(
+    pixels: memoryview | NDArray[np.uint8], algorithm: int, decoding: int, /
+) -> tuple[bytes, int]:
+    """The hash and the quality."""
+
+def hash_batch(pixels: NDArray[np.uint8], algorithm: int, decoding: int, /) -> tuple[bytes, bytes]:
+    """The hashes, back to back, and a byte of quality for each."""
+
+def robust_distance(query: bytes, reference: bytes, /) -> int: ...
+def index_create(algorithm: int, /) -> _Index: ...
+def index_add(index: _Index, ids: tuple[str, ...], hashes: bytes, /) -> None: ...
+def index_remove(index: _Index, id: str, /) -> bool: ...
+def index_positions(index: _Index, /) -> Mapping[str, int]: ...
+def index_items(index: _Index, /) -> list[tuple[str, bytes]]: ...
+def index_search(
+    index: _Index, hashes: bytes, limit: int, radius: int, /
+) -> list[list[tuple[str, int, int]]]:
+    """For each of up to MAX_BATCH hashes, its matches: id, distance and bits of differences."""
+
+def dedupe_create() -> _Dedupe: ...
+def dedupe_run(
+    run: _Dedupe,
+    take: Callable[[tuple[Any, ...]], None],
+    paths: tuple[bytes, ...],
+    against: tuple[bytes, ...],
+    id_column_hash_column_and_notation: tuple[str | None, str | None, str | None],
+    algorithm: int,
+    decoding: int,
+    threshold: int,
+    keep_largest: bool,
+    list_drops: bool,
+    cache: bytes,
+    jobs: int,
+    max_pixels: int,
+    /,
+) -> tuple[list[str], list[tuple[str, str]], int, str | None]:
+    """Gives `take` each finding. Returns the drops, what in `against` could not be read, how many
+    files were skipped, and why the cache failed. A threshold of -1, and 0 or b"" for another
+    option, means its default."""
+
+def dedupe_measure(run: _Dedupe, /) -> tuple[int, int, int, int] | None:
+    """The stage, its count of pictures, and its work done and in all (0 if that is not known)."""
+
+def dedupe_cancel(run: _Dedupe, /) -> None: ...

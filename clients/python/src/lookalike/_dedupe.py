@@ -1,0 +1,236 @@
+"""What `lookalike dedupe` does, with its results as values."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, overload
+
+from lookalike import _core
+from lookalike._native import (
+    DIFFERENCES,
+    Algorithm,
+    Decoding,
+    algorithm_of,
+    decoding_of,
+    jobs_of,
+    max_pixels_of,
+    whole_number,
+)
+from lookalike._pictures import FilePath
+from lookalike._progress import Bar, Progress
+from lookalike._values import ImageHash, RobustHash, value_of
+from lookalike.results import Difference, Verdict
+
+_STAGES: tuple[Literal["against", "reading", "comparing"], ...] = (
+    "against",
+    "reading",
+    "comparing",
+)
+_VERDICTS = (None, Verdict.NEW, Verdict.DUPLICATE, Verdict.FEATURELESS)
+_TICK_SECONDS = 0.1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finding:
+    """One picture's verdict. The fields are the columns of `lookalike dedupe --format jsonl`."""
+
+    path: str
+    """As it was found; ARCHIVE/MEMBER in an archive."""
+    verdict: Verdict | None
+    """None if the picture could not be read, and `error` then says why."""
+    duplicate_of: str | None = None
+    distance: int | None = None
+    differences: frozenset[Difference] = frozenset()
+    hash: ImageHash | RobustHash | None = None
+    quality: int | None = None
+    width: int | None = None
+    height: int | None = None
+    size: int | None = None
+    archive: str | None = None
+    member: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Findings(Sequence[Finding]):
+    """What dedupe returns: a sequence with a Finding for each picture, in the order taken."""
+
+    _all: list[Finding]
+    drops: list[str] | None
+    """With `list_drops`, the duplicates that are safe to delete."""
+    unreadable_against: list[Finding]
+    """What in `against` could not be read, and so was not compared with."""
+    skipped: int
+    """How many files were not pictures."""
+
+    @property
+    def duplicates(self) -> list[Finding]:
+        return [finding for finding in self._all if finding.verdict is Verdict.DUPLICATE]
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self._all if finding.verdict is None]
+
+    @property
+    def groups(self) -> dict[str, list[Finding]]:
+        """The duplicates of each kept picture that has any, by its path."""
+        groups: dict[str, list[Finding]] = {}
+        for finding in self._all:
+            if finding.duplicate_of is not None:
+                groups.setdefault(finding.duplicate_of, []).append(finding)
+        return groups
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    @overload
+    def __getitem__(self, which: int) -> Finding: ...
+    @overload
+    def __getitem__(self, which: slice) -> list[Finding]: ...
+    def __getitem__(self, which: int | slice) -> Finding | list[Finding]:
+        return self._all[which]
+
+    def __repr__(self) -> str:
+        return (
+            f"<Findings: pictures={len(self)} duplicates={len(self.duplicates)}"
+            f" errors={len(self.errors)}>"
+        )
+
+
+def dedupe(
+    paths: FilePath | Iterable[FilePath],
+    *,
+    against: FilePath | Iterable[FilePath] | None = None,
+    algorithm: Algorithm | None = None,
+    decoding: Decoding | None = None,
+    threshold: int | None = None,
+    keep: Literal["first", "largest"] = "first",
+    list_drops: bool = False,
+    cache: FilePath | None = None,
+    jobs: int | None = None,
+    max_pixels: int | None = None,
+    id_column: str | None = None,
+    hash_column: str | None = None,
+    notation: Literal["hex", "decimal"] | None = None,
+    progress: bool | Callable[[Progress], object] | None = None,
+) -> Findings:
+    """Finds the duplicates among the pictures in files, folders and archives. It changes none.
+
+    The options, their defaults and the results are those of `lookalike dedupe`. `progress` is
+    whether to draw a bar on standard error, by default if that is a terminal or a notebook, or a
+    function to call ten times a second.
+    """
+    if keep not in ("first", "largest"):
+        raise ValueError(f"keep is {keep!r}; it must be 'first' or 'largest'")
+    encoded = _encoded(paths)
+    references = () if against is None else _encoded(against)
+    if against is not None and not references:
+        raise ValueError("against is empty; leave it out to compare the pictures with each other")
+    options = (
+        encoded,
+        references,
+        (id_column, hash_column, notation),
+        0 if algorithm is None else algorithm_of(algorithm).number,
+        0 if decoding is None else decoding_of(decoding),
+        -1 if threshold is None else whole_number("threshold", threshold, 0, 256),
+        keep == "largest",
+        list_drops,
+        b"" if cache is None else os.fsencode(cache),
+        jobs_of(jobs),
+        max_pixels_of(max_pixels),
+    )
+    if not encoded:
+        return Findings([], [] if list_drops else None, [], 0)
+    run = _Run(options)
+    bar = Bar(sys.stderr) if progress is True or (progress is None and _is_watched()) else None
+    try:
+        drops, unreadable, skipped, cache_failure = run.finish(
+            progress if callable(progress) else bar
+        )
+    finally:
+        if bar is not None:
+            bar.close()
+    if cache_failure is not None:
+        warnings.warn(cache_failure, RuntimeWarning, stacklevel=2)
+    failures = [Finding(path=path, verdict=None, error=cause) for path, cause in unreadable]
+    return Findings(run.findings, drops if list_drops else None, failures, skipped)
+
+
+def _encoded(paths: FilePath | Iterable[FilePath]) -> tuple[bytes, ...]:
+    several = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
+    return tuple(os.fsencode(path) for path in several)
+
+
+def _is_watched() -> bool:
+    return sys.stderr is not None and ("ipykernel" in sys.modules or sys.stderr.isatty())
+
+
+def _finding_of(row: tuple[Any, ...]) -> Finding:
+    path, archive, member, verdict, *rest = row
+    if verdict == 0:
+        return Finding(path=path, verdict=None, archive=archive, member=member, error=rest[0])
+    digits, quality, width, height, size, duplicate_of, distance, differences = rest
+    return Finding(
+        path=path,
+        verdict=_VERDICTS[verdict],
+        duplicate_of=duplicate_of,
+        distance=None if duplicate_of is None else distance,
+        differences=DIFFERENCES[differences],
+        hash=value_of(bytes.fromhex(digits), quality),
+        quality=quality,
+        width=width,
+        height=height,
+        size=size,
+        archive=archive,
+        member=member,
+    )
+
+
+class _Run:
+    """The core waits in a thread of its own, which leaves the caller's free for Ctrl-C."""
+
+    def __init__(self, options: tuple[Any, ...]) -> None:
+        self.findings: list[Finding] = []
+        self._options = options
+        self._handle = _core.dedupe_create()
+        self._ended = threading.Event()
+        self._ending: tuple[list[str], list[tuple[str, str]], int, str | None] | BaseException
+
+    def finish(
+        self, show: Callable[[Progress], object] | None
+    ) -> tuple[list[str], list[tuple[str, str]], int, str | None]:
+        thread = threading.Thread(target=self._work, name="lookalike dedupe")
+        try:
+            thread.start()
+            while not self._ended.wait(_TICK_SECONDS):
+                if show is not None and (measured := _core.dedupe_measure(self._handle)):
+                    stage, pictures, done, total = measured
+                    show(
+                        Progress(_STAGES[stage], pictures, min(done / total, 1) if total else None)
+                    )
+        finally:
+            _core.dedupe_cancel(self._handle)
+            # The cache is saved by then.
+            if thread.is_alive():
+                thread.join()
+        if isinstance(self._ending, BaseException):
+            raise self._ending
+        if show is not None:
+            show(Progress("comparing", len(self.findings), 1.0))
+        return self._ending
+
+    def _work(self) -> None:
+        try:
+            self._ending = _core.dedupe_run(self._handle, self._take, *self._options)
+        except BaseException as error:
+            self._ending = error
+        finally:
+            self._ended.set()
+
+    def _take(self, row: tuple[Any, ...]) -> None:
+        self.findings.append(_finding_of(row))

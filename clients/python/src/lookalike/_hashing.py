@@ -1,0 +1,182 @@
+"""Hashing, of one picture and of many."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from io import BytesIO
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from lookalike import _core
+from lookalike._native import Algorithm, Decoding, Method, jobs_of, method_of
+from lookalike._pictures import (
+    Picture,
+    checked_array,
+    hash_taken,
+    holds_pixels,
+    is_array,
+    is_pillow_image,
+    take,
+)
+from lookalike._tasks import run_in_order
+from lookalike._values import Hashes, ImageHash, RobustHash
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+_PLAIN_PHASH = method_of("phash", None, None)
+# The pixels of one task: enough to repay handing it to a thread, and few enough for Ctrl-C.
+_TASK_PIXELS = 1 << 21
+_LEAST_PICTURE_PIXELS = 1 << 12
+_FILES_A_TASK = 4
+
+# It gives hashes, back to back, and their qualities.
+_Task: TypeAlias = Callable[[], tuple[bytes, bytes]]
+
+
+def phash(
+    image: Picture,
+    hash_size: int = 8,
+    highfreq_factor: int = 4,
+    *,
+    decoding: Decoding | None = None,
+    max_pixels: int | None = None,
+) -> ImageHash:
+    """The pHash that imagehash.phash gives. Decoding is "compatible" unless you choose."""
+    is_plain = decoding is None and max_pixels is None
+    method = _PLAIN_PHASH if is_plain else method_of("phash", decoding, max_pixels)
+    if hash_size != 8 or highfreq_factor != 4:
+        if method != _PLAIN_PHASH:
+            raise ValueError("decoding and max_pixels need hash_size=8 and highfreq_factor=4")
+        return _phash_of_another_size(image, hash_size, highfreq_factor)
+    packed, quality = hash_taken(take(image, method), method)
+    return ImageHash._square(int.from_bytes(packed), 8, quality)
+
+
+def pdq(
+    image: Picture, *, decoding: Decoding | None = None, max_pixels: int | None = None
+) -> ImageHash:
+    """The PDQ hash, of 256 bits. Decoding is "displayed" unless you choose."""
+    method = method_of("pdq", decoding, max_pixels)
+    packed, quality = hash_taken(take(image, method), method)
+    return ImageHash._square(int.from_bytes(packed), 16, quality)
+
+
+def robust(
+    image: Picture, *, decoding: Decoding | None = None, max_pixels: int | None = None
+) -> RobustHash:
+    """The hash that also matches mirrored, turned, bordered and cropped copies. Decoding is
+    "displayed" unless you choose."""
+    method = method_of("robust", decoding, max_pixels)
+    return RobustHash(*hash_taken(take(image, method), method))
+
+
+def _phash_of_another_size(picture: Picture, hash_size: int, highfreq_factor: int) -> ImageHash:
+    """The core has one size. Only the same resizer and transform round as imagehash's do."""
+    if hash_size < 2 or highfreq_factor < 1:
+        raise ValueError(
+            f"hash_size is {hash_size} and highfreq_factor {highfreq_factor}; they must be at least"
+            " 2 and 1"
+        )
+    import numpy as np
+
+    try:
+        from PIL import Image
+        from scipy.fftpack import dct  # type: ignore[import-untyped]
+    except ImportError as error:
+        raise ImportError(
+            "phash needs Pillow and SciPy unless hash_size is 8 and highfreq_factor is 4:"
+            " pip install pillow scipy"
+        ) from error
+
+    taken: Any = take(picture, _PLAIN_PHASH)
+    if isinstance(taken, str | os.PathLike | bytes):
+        with Image.open(BytesIO(taken) if isinstance(taken, bytes) else taken) as opened:
+            taken = take(opened, _PLAIN_PHASH)
+    pixels = np.atleast_3d(np.asarray(taken))
+    grey = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("L")
+    side = hash_size * highfreq_factor
+    waves = np.asarray(grey.resize((side, side), Image.Resampling.LANCZOS))
+    for axis in (0, 1):
+        waves = dct(waves, axis=axis)
+    slowest = waves[:hash_size, :hash_size]
+    return ImageHash(slowest > np.median(slowest))
+
+
+def hash_many(
+    pictures: Iterable[Picture] | NDArray[Any],
+    algorithm: Algorithm = "phash",
+    *,
+    decoding: Decoding | None = None,
+    max_pixels: int | None = None,
+    jobs: int | None = None,
+) -> Hashes:
+    """Hashes the pictures of an iterable, or of an array's first axis, on `jobs` threads.
+
+    Each gets the hash that phash, pdq or robust would give it. The first that cannot be hashed
+    raises its error, with a note of its position.
+    """
+    method = method_of(algorithm, decoding, max_pixels)
+    check_several(pictures)
+    if holds_pixels(pictures):
+        tasks = _tasks_of_array(checked_array(pictures, batch=True), method)
+    else:
+        tasks = _tasks_of_pictures(pictures, method)
+    packed, qualities = bytearray(), bytearray()
+    for more_packed, more_qualities in run_in_order(tasks, jobs_of(jobs)):
+        packed += more_packed
+        qualities += more_qualities
+    return Hashes(algorithm, bytes(packed), bytes(qualities))
+
+
+def check_several(pictures: object) -> None:
+    is_one = isinstance(pictures, str | bytes | bytearray | os.PathLike | ImageHash | RobustHash)
+    if is_one or is_pillow_image(pictures) or hasattr(pictures, "read"):
+        raise TypeError(f"this takes several, not one {type(pictures).__name__}; put it in a list")
+
+
+def _tasks_of_array(array: NDArray[np.uint8], method: Method) -> Iterator[_Task]:
+    step = max(1, _TASK_PIXELS // max(array.shape[1] * array.shape[2], _LEAST_PICTURE_PIXELS))
+    for start in range(0, len(array), step):
+        part = array[start : start + step]
+        yield partial(_core.hash_batch, part, method.algorithm, method.decoding)
+
+
+def _tasks_of_pictures(pictures: Iterable[Picture], method: Method) -> Iterator[_Task]:
+    group: list[Any] = []
+    first = pixels = 0
+    for position, picture in enumerate(pictures):
+        try:
+            taken: Any = take(picture, method)
+        except Exception as error:
+            error.add_note(f"It is picture {position}, counting from 0.")
+            # A fault in an earlier picture comes first.
+            yield partial(_hash_group, group, first, method, error)
+            return
+        if hasattr(taken, "shape"):
+            pixels += max(taken.shape[0] * taken.shape[1], _LEAST_PICTURE_PIXELS)
+        else:
+            pixels += _TASK_PIXELS // _FILES_A_TASK
+        # A generator of a video's frames may fill one array again and again.
+        group.append(taken.copy(order="K") if is_array(taken) else taken)
+        if pixels >= _TASK_PIXELS:
+            yield partial(_hash_group, group, first, method)
+            group, first, pixels = [], position + 1, 0
+    yield partial(_hash_group, group, first, method)
+
+
+def _hash_group(
+    group: list[Any], first: int, method: Method, then: Exception | None = None
+) -> tuple[bytes, bytes]:
+    results = []
+    for position, taken in enumerate(group, first):
+        try:
+            results.append(hash_taken(taken, method))
+        except Exception as error:
+            error.add_note(f"It is picture {position}, counting from 0.")
+            raise
+    if then is not None:
+        raise then
+    return b"".join(packed for packed, _ in results), bytes(quality for _, quality in results)

@@ -1,0 +1,89 @@
+"""Between the names that users give and the numbers that the extension takes."""
+
+import operator
+from functools import cache
+from typing import Literal, NamedTuple, NoReturn, TypeAlias
+
+from lookalike import _core
+from lookalike.errors import _from_status
+from lookalike.results import Difference
+
+Algorithm: TypeAlias = Literal["phash", "pdq", "robust"]
+Decoding: TypeAlias = Literal["displayed", "compatible"]
+
+PHASH, PDQ, ROBUST = 1, 2, 3
+DISPLAYED, COMPATIBLE = 1, 2
+_DECODINGS = {"displayed": DISPLAYED, "compatible": COMPATIBLE}
+_MAX_JOBS = 1024
+
+# By the bits of lk_difference.
+DIFFERENCES = [
+    frozenset(difference for bit, difference in enumerate(Difference) if bits >> bit & 1)
+    for bits in range(1 << len(Difference))
+]
+
+
+class Described(NamedTuple):
+    number: int
+    size: int
+    """Of a hash, in bytes."""
+    threshold: int
+
+
+ALGORITHMS = {
+    name: Described(number, *_core.describe(number))
+    for name, number in (("phash", PHASH), ("pdq", PDQ), ("robust", ROBUST))
+}
+
+
+class Method(NamedTuple):
+    """How to hash."""
+
+    algorithm: int
+    decoding: int
+    max_pixels: int
+
+
+def fail(code: int, reason: str, message: str) -> NoReturn:
+    """The extension calls this."""
+    raise _from_status(code, reason, message)
+
+
+def whole_number(name: str, value: int, least: int, most: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+    if not least <= value <= most:
+        raise ValueError(f"{name} is {value}; it must be {least} to {most}")
+    return operator.index(value)
+
+
+def algorithm_of(name: str) -> Described:
+    if name not in ALGORITHMS:
+        raise ValueError(f"algorithm is {name!r}; it must be 'phash', 'pdq' or 'robust'")
+    return ALGORITHMS[name]
+
+
+def decoding_of(name: str) -> int:
+    if name not in _DECODINGS:
+        raise ValueError(f"decoding is {name!r}; it must be 'displayed' or 'compatible'")
+    return _DECODINGS[name]
+
+
+def max_pixels_of(given: int | None) -> int:
+    return 0 if given is None else whole_number("max_pixels", given, 1, _core.MAX_SIDE**2)
+
+
+def method_of(algorithm: str, decoding: str | None, max_pixels: int | None) -> Method:
+    number = algorithm_of(algorithm).number
+    usual = COMPATIBLE if number == PHASH else DISPLAYED
+    chosen = usual if decoding is None else decoding_of(decoding)
+    return Method(number, chosen, max_pixels_of(max_pixels))
+
+
+@cache
+def _usable_cpus() -> int:
+    return _core.usable_cpus()
+
+
+def jobs_of(given: int | None) -> int:
+    return _usable_cpus() if given is None else whole_number("jobs", given, 1, _MAX_JOBS)

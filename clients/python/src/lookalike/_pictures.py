@@ -1,0 +1,173 @@
+"""Turns what users call a picture into a file's bytes, or pixels that the extension can read."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
+
+from lookalike import _core
+from lookalike._native import COMPATIBLE, PHASH, Method
+from lookalike.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+    from PIL.Image import Image
+
+FilePath: TypeAlias = "str | os.PathLike[str] | os.PathLike[bytes]"
+Picture: TypeAlias = "FilePath | bytes | bytearray | memoryview | BinaryIO | Image | NDArray[Any]"
+Pixels: TypeAlias = "memoryview | NDArray[np.uint8]"
+
+_SAMPLES = {"L": 1, "LA": 2, "RGB": 3, "RGBA": 4}
+# Pillow cannot convert these modes straight to grey.
+_WAYS_OUT = {"La": "LA", "RGBa": "RGBA", "LAB": "RGB"}
+_GREY_MODES = {"1", "L", "LA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
+_START_BYTES = 4096
+_READ_BYTES = 8 << 20
+_MAX_FILE_BYTES = 1 << 30
+
+
+def is_pillow_image(picture: object) -> bool:
+    # If Pillow has not been imported, nothing can be one of its images.
+    pillow = sys.modules.get("PIL.Image")
+    return pillow is not None and isinstance(picture, pillow.Image)
+
+
+def is_array(picture: object) -> bool:
+    has_pixels = hasattr(picture, "__array__") or hasattr(picture, "__array_interface__")
+    return has_pixels and not isinstance(picture, str | bytes) and not is_pillow_image(picture)
+
+
+def holds_pixels(batch: object) -> bool:
+    """False for a list, and for an array of objects, such as a column of paths."""
+    return is_array(batch) and getattr(getattr(batch, "dtype", None), "kind", "u") not in "OUT"
+
+
+def read_file(file: BinaryIO, max_pixels: int) -> bytes:
+    """Reads no more than the start of what is not a picture, which the extension then names."""
+    most = max(_MAX_FILE_BYTES, 8 * max_pixels)
+    parts, size, recognised = [], 0, False
+    while part := file.read(_READ_BYTES if recognised else _START_BYTES):
+        if not isinstance(part, bytes):
+            raise TypeError("the file is open as text; open it with the mode 'rb'")
+        parts.append(part)
+        size += len(part)
+        if size > most:
+            raise InvalidArgumentError(
+                f"the file is over {most} bytes; raise max_pixels to read it", "image_too_large"
+            )
+        if not recognised and size >= _START_BYTES:
+            recognised = _core.starts_an_image(b"".join(parts))
+            if not recognised:
+                break
+    return b"".join(parts)
+
+
+def _wide_grey(image: Image, method: Method) -> NDArray[np.uint8]:
+    import numpy as np
+
+    samples = np.asarray(image).astype(np.uint32)
+    narrow = samples.clip(0, 255) if method.decoding == COMPATIBLE else (samples + 128) // 257
+    return narrow.astype(np.uint8)
+
+
+def _wanted_mode(image: Image, method: Method) -> str:
+    compatible = method.decoding == COMPATIBLE
+    if compatible and method.algorithm == PHASH:
+        return "L"
+    colours = "L" if image.mode in _GREY_MODES else "RGB"
+    clear_palette = image.palette is not None and image.palette.mode == "RGBA"
+    transparent = image.mode.endswith("A") or clear_palette or "transparency" in image.info
+    return colours + "A" if transparent and not compatible else colours
+
+
+def pixels_of_image(image: Image, method: Method) -> Pixels:
+    if image.mode != "L" or method.decoding != COMPATIBLE:
+        # Loading can change the mode, and can show that a palette has transparency.
+        image.load()
+        if image.mode.startswith("I;16"):
+            return checked_array(_wide_grey(image, method))
+        if image.mode in _WAYS_OUT:
+            image = image.convert(_WAYS_OUT[image.mode])
+        mode = _wanted_mode(image, method)
+        if mode != image.mode:
+            image = image.convert(mode)
+    width, height = image.size
+    _check_size(width, height)
+    return memoryview(image.tobytes()).cast("B", (height, width, _SAMPLES[image.mode]))
+
+
+def _check_size(width: int, height: int) -> None:
+    if not (0 < width <= _core.MAX_SIDE and 0 < height <= _core.MAX_SIDE):
+        raise ValueError(
+            f"the picture is {width} x {height} pixels; a side must be 1 to {_core.MAX_SIDE}"
+        )
+
+
+def _shape_fault(shape: tuple[int, ...], batch: bool) -> str | None:
+    one = shape[batch:]
+    if len(one) == 3 and not 1 <= one[2] <= 4 and one[0] <= 4 and batch:
+        return "If its channels come first, pass array.transpose(0, 2, 3, 1)"
+    if len(one) == 3 and not 1 <= one[2] <= 4 and one[0] <= 4:
+        return "For channels first, pass array.transpose(1, 2, 0); for a batch, use hash_many"
+    if batch and (len(one) < 2 or (len(one) == 2 and 1 <= one[1] <= 4)):
+        return "For one picture, pass [array]"
+    if len(one) == 2 or (len(one) == 3 and 1 <= one[2] <= 4):
+        return None
+    if len(one) < 2:
+        return "For the bytes of a file, pass array.tobytes()"
+    return "Give the batch one axis" if batch else "For a batch, use hash_many"
+
+
+def checked_array(picture: object, *, batch: bool = False) -> NDArray[np.uint8]:
+    import numpy as np
+
+    array = np.asarray(picture)
+    if array.dtype != np.uint8:
+        raise TypeError(
+            f"the array's dtype is {array.dtype}; it must be uint8, with 0 for black and 255 for"
+            " white. Scale it to that range, then use .astype(numpy.uint8)"
+        )
+    if hint := _shape_fault(array.shape, batch):
+        count = "count, " if batch else ""
+        raise ValueError(
+            f"the array's shape is {array.shape}; it must be ({count}height, width) or"
+            f" ({count}height, width, channels), with 1 to 4 channels. {hint}"
+        )
+    _check_size(array.shape[batch + 1], array.shape[batch])
+    return array
+
+
+def take(picture: Any, method: Method) -> FilePath | bytes | Pixels:
+    """Does what must be done in the caller's thread. Only an array is left shared with it."""
+    if is_pillow_image(picture):
+        return pixels_of_image(picture, method)
+    if isinstance(picture, str | os.PathLike | bytes):
+        return picture
+    if isinstance(picture, bytearray) or (isinstance(picture, memoryview) and picture.ndim == 1):
+        return bytes(picture)
+    if isinstance(picture, memoryview) or is_array(picture):
+        return checked_array(picture)
+    if hasattr(picture, "read"):
+        return read_file(picture, method.max_pixels)
+    raise TypeError(
+        "a picture is a path, the bytes of a file, a binary file, a Pillow image or an array of"
+        f" uint8, not {type(picture).__name__}"
+    )
+
+
+def hash_taken(taken: FilePath | bytes | Pixels, method: Method) -> tuple[bytes, int]:
+    """The hash and the quality."""
+    if isinstance(taken, memoryview):
+        return _core.hash_pixels(taken, method.algorithm, method.decoding)
+    if isinstance(taken, bytes):
+        return _core.hash_file(taken, *method)
+    if not isinstance(taken, str | os.PathLike):
+        return _core.hash_pixels(taken, method.algorithm, method.decoding)
+    with open(taken, "rb") as file:
+        try:
+            return _core.hash_file(read_file(file, method.max_pixels), *method)
+        except Exception as error:
+            error.add_note(f"The file is {os.fsdecode(taken)!r}.")
+            raise

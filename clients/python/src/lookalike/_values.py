@@ -1,0 +1,239 @@
+"""Hashes as values, one at a time and in bulk."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol, Self, overload
+
+from lookalike import _core
+from lookalike._native import ALGORITHMS, Algorithm
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+_ROBUST_BYTES = ALGORITHMS["robust"].size
+_BITS_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+
+
+class HasBits(Protocol):
+    """Such as imagehash's ImageHash."""
+
+    @property
+    def hash(self) -> NDArray[np.bool_]: ...
+
+
+class ImageHash:
+    """A pHash or a PDQ hash. It behaves as imagehash's class does, and mixes with that."""
+
+    __module__ = "lookalike"
+    __slots__ = ("_bits", "_number", "_quality", "_shape")
+
+    def __init__(self, binary_array: ArrayLike) -> None:
+        import numpy as np
+
+        array = np.asarray(binary_array)
+        if array.dtype.kind not in "biuf" or array.ndim == 0:
+            raise TypeError("ImageHash takes an array of bits; for hex digits, use hex_to_hash")
+        self._number = int.from_bytes(np.packbits(array != 0).tobytes()) >> (-array.size % 8)
+        self._bits: int = array.size
+        self._shape: tuple[int, ...] = array.shape
+        self._quality: int | None = None
+
+    @classmethod
+    def _square(cls, number: int, side: int, quality: int | None) -> Self:
+        self = object.__new__(cls)
+        self._number = number
+        self._bits = side * side
+        self._shape = (side, side)
+        self._quality = quality
+        return self
+
+    @property
+    def quality(self) -> int | None:
+        """The picture's detail, 0 to 100; below 10 it is featureless. None if it is not known."""
+        return self._quality
+
+    @property
+    def hash(self) -> NDArray[np.bool_]:
+        """The bits, in the order of the hex digits. The array is read-only."""
+        import numpy as np
+
+        bits = np.unpackbits(np.frombuffer(bytes(self), np.uint8), count=self._bits)
+        array = bits.astype(np.bool_).reshape(self._shape)
+        array.flags.writeable = False
+        return array
+
+    def __str__(self) -> str:
+        return f"{self._number:0{(self._bits + 3) // 4}x}"
+
+    def __repr__(self) -> str:
+        return repr(self.hash)
+
+    def __bytes__(self) -> bytes:
+        return (self._number << (-self._bits % 8)).to_bytes((self._bits + 7) // 8)
+
+    def __int__(self) -> int:
+        return self._number
+
+    def __len__(self) -> int:
+        return self._bits
+
+    def __sub__(self, other: HasBits) -> int:
+        """How many bits differ."""
+        if not isinstance(other, ImageHash):
+            if not has_bits(other):
+                return NotImplemented
+            other = ImageHash(other.hash)
+        if self._bits != other._bits:
+            raise TypeError(f"a hash of {self._bits} bits has no distance to one of {other._bits}")
+        return (self._number ^ other._number).bit_count()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ImageHash):
+            if not has_bits(other):
+                return NotImplemented
+            other = ImageHash(other.hash)  # type: ignore[attr-defined]
+        return self._number == other._number and self._bits == other._bits
+
+    def __hash__(self) -> int:
+        # What imagehash's gives, weak as it is: equal values must be one key in a set or a dict.
+        return sum(bytes(self).translate(_BITS_REVERSED))
+
+    def __getstate__(self) -> tuple[int, tuple[int, ...], int | None]:
+        return self._number, self._shape, self._quality
+
+    def __setstate__(self, state: tuple[int, tuple[int, ...], int | None]) -> None:
+        self._number, self._shape, self._quality = state
+        self._bits = math.prod(self._shape)
+
+
+class RobustHash:
+    """A robust hash. Its distance comes from aligning two pictures, not from counting bits."""
+
+    __module__ = "lookalike"
+    __slots__ = ("_bytes", "_quality")
+
+    def __init__(self, packed: bytes, quality: int | None = None) -> None:
+        if len(packed) != _ROBUST_BYTES:
+            raise ValueError(f"a robust hash is {_ROBUST_BYTES} bytes, not {len(packed)}")
+        self._bytes = bytes(packed)
+        self._quality = quality
+
+    @property
+    def quality(self) -> int | None:
+        """The picture's detail, 0 to 100; below 10 it is featureless. None if it is not known."""
+        return self._quality
+
+    def __str__(self) -> str:
+        return self._bytes.hex()
+
+    def __repr__(self) -> str:
+        return f"<RobustHash {self._bytes[:8].hex()}...>"
+
+    def __bytes__(self) -> bytes:
+        return self._bytes
+
+    def __len__(self) -> int:
+        return 8 * len(self._bytes)
+
+    def __sub__(self, other: RobustHash) -> int:
+        """The distance from this picture, as a query, to the other: 256 if they are unrelated."""
+        if not isinstance(other, RobustHash):
+            return NotImplemented
+        return _core.robust_distance(self._bytes, other._bytes)
+
+    def __eq__(self, other: object) -> bool:
+        return self._bytes == other._bytes if isinstance(other, RobustHash) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._bytes)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[bytes, int | None]]:
+        return type(self), (self._bytes, self._quality)
+
+
+def has_bits(value: object) -> bool:
+    return hasattr(getattr(value, "hash", None), "shape")
+
+
+def value_of(packed: bytes, quality: int | None) -> ImageHash | RobustHash:
+    if len(packed) == _ROBUST_BYTES:
+        return RobustHash(packed, quality)
+    return ImageHash._square(int.from_bytes(packed), 8 if len(packed) == 8 else 16, quality)
+
+
+def hex_to_hash(hexstr: str) -> Any:
+    """The hash that prints as these digits: an ImageHash, or for 1,088 digits a RobustHash."""
+    if not isinstance(hexstr, str | bytes):
+        raise TypeError(f"hex_to_hash takes a str of hex digits, not {type(hexstr).__name__}")
+    try:
+        number = int(hexstr, 16)
+    except ValueError:
+        number = -1
+    if number < 0:
+        raise ValueError(f"a hash is made of hex digits, and {hexstr[:80]!r} is not")
+    if len(hexstr.strip()) == 2 * _ROBUST_BYTES:
+        return RobustHash(number.to_bytes(_ROBUST_BYTES))
+    side = math.isqrt(4 * len(hexstr))
+    if number.bit_length() > side * side:
+        raise ValueError(
+            f"{len(hexstr)} hex digits are not a square of bits: a pHash has 16, a PDQ hash 64 and"
+            f" a robust hash {2 * _ROBUST_BYTES}. Were leading zeros lost?"
+        )
+    return ImageHash._square(number, side, None)
+
+
+class Hashes(Sequence[Any]):
+    """What hash_many returns: a sequence of ImageHash or RobustHash, which are kept packed."""
+
+    __module__ = "lookalike"
+
+    def __init__(self, algorithm: Algorithm, packed: bytes, qualities: bytes) -> None:
+        self.algorithm = algorithm
+        self._packed = packed
+        self._qualities = qualities
+
+    @property
+    def packed(self) -> NDArray[np.uint8]:
+        """A read-only row of bytes for each hash, which spell its hex digits."""
+        import numpy as np
+
+        return np.frombuffer(self._packed, np.uint8).reshape(-1, ALGORITHMS[self.algorithm].size)
+
+    @property
+    def quality(self) -> NDArray[np.uint8]:
+        """The detail of each picture, 0 to 100; below 10 it is featureless."""
+        import numpy as np
+
+        return np.frombuffer(self._qualities, np.uint8)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return self.packed.astype(dtype or "uint8", copy=bool(copy))
+
+    def __len__(self) -> int:
+        return len(self._qualities)
+
+    @overload
+    def __getitem__(self, which: int) -> Any: ...
+    @overload
+    def __getitem__(self, which: slice) -> Hashes: ...
+    def __getitem__(self, which: int | slice) -> Any:
+        if isinstance(which, slice):
+            return Hashes(self.algorithm, self.packed[which].tobytes(), self._qualities[which])
+        quality = self._qualities[which]
+        size = ALGORITHMS[self.algorithm].size
+        start = int(which) % len(self) * size
+        return value_of(self._packed[start : start + size], quality)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Hashes | list):
+            return NotImplemented
+        return list(self) == list(other)
+
+    def __hash__(self) -> int:
+        return hash(self._packed)
+
+    def __repr__(self) -> str:
+        return f"<Hashes: {len(self)} of {self.algorithm}>"
