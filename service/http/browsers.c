@@ -1,0 +1,51 @@
+#include "service/http/browsers.h"
+
+#include <arpa/inet.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+static bool has(const lk_preview *request, const char *header) {
+    return lk_preview_header(request, header) != NULL;
+}
+
+/* This server has no pages, so even its own origin is a stranger's, by way of DNS. */
+bool lk_check_origin(const lk_preview *request, lk_status *status) {
+    return (!has(request, "Origin") && !has(request, "Sec-Fetch-Site")) ||
+           lk_fail(status, LK_PERMISSION_DENIED, "from_browser",
+                   "the request has an Origin or a Sec-Fetch-Site header, as those of web pages "
+                   "do; they are taken only by a server with --keys");
+}
+
+/* A page can add any header but a few to a request to its own origin. Via is one of the few, and a
+ * POST is given away by its Origin. */
+static bool came_through_proxy(const lk_preview *request) {
+    return has(request, "Via") ||
+           (strcmp(request->method, "POST") == 0 &&
+            (has(request, "Forwarded") || has(request, "X-Forwarded-For") ||
+             has(request, "X-Forwarded-Host") || has(request, "X-Forwarded-Proto")));
+}
+
+static bool is_beyond_public_dns(const char *name) {
+    const char *last_dot = strrchr(name, '.');
+    struct in_addr address;
+    return last_dot == NULL || name[0] == '[' || strcasecmp(last_dot, ".localhost") == 0 ||
+           strcasecmp(name, "localhost.") == 0 || inet_pton(AF_INET, name, &address) == 1;
+}
+
+bool lk_check_host(const lk_preview *request, const char *own_host, lk_status *status) {
+    const char *host = lk_preview_header(request, "Host");
+    if (host == NULL || came_through_proxy(request)) {
+        return true;
+    }
+    char name[NI_MAXHOST];
+    size_t size = strcspn(host, ":");
+    (void)snprintf(name, sizeof name, "%.*s", (int)size, host);
+    return (size < sizeof name && is_beyond_public_dns(name)) || strcasecmp(name, own_host) == 0 ||
+           lk_fail(
+               status, LK_PERMISSION_DENIED, "foreign_host",
+               "this server is on loopback, and the request is for \"%.100s\". Use localhost or "
+               "an IP address; a proxy may add a Via header instead",
+               name);
+}

@@ -1,0 +1,245 @@
+#include "service/http/call.h"
+
+#include "service/handlers/handlers.h"
+#include "service/http/reply.h"
+#include "service/session/submit.h"
+
+#include <stdlib.h>
+
+enum {
+    /* At worst, a millisecond's parsing. */
+    SMALL_BODY_BYTES = 64 * 1024,
+    MOST_SPARE_CALLS = 1024,
+};
+
+struct lk_http_call {
+    lk_door *door;
+    lk_connection *connection;
+    lk_http_call *next_spare;
+    lk_session session;
+    bool abandoned;
+    /* The engine has jobs to collect: said by letter, or by the flag on the door's own thread. */
+    lk_letter letter;
+    pthread_t thread;
+    bool ready;
+
+    /* A worker converts a large JSON body. What follows is its own while there is a slot. */
+    lk_stream *converter;
+    lk_slot *converter_slot;
+    const char *query;
+    lk_body_kind kind;
+    /* The body, then the packed request, then the reply. */
+    struct evbuffer *bytes;
+    lk_status failure;
+};
+
+static void on_letter(void *context);
+
+static void destroy(lk_http_call *call) {
+    lk_session_release(&call->session);
+    lk_stream_destroy(call->converter);
+    if (call->bytes != NULL) {
+        evbuffer_free(call->bytes);
+    }
+    free(call);
+}
+
+static lk_http_call *create(lk_door *door) {
+    lk_http_call *call = calloc(1, sizeof *call);
+    if (call == NULL || !lk_session_init(&call->session, &door->workspace)) {
+        free(call);
+        return NULL;
+    }
+    call->door = door;
+    call->letter = (lk_letter){.deliver = on_letter, .context = call};
+    call->thread = pthread_self();
+    call->converter = lk_stream_create(atomic_load(&door->service->engine), &call->failure);
+    call->bytes = evbuffer_new();
+    if (call->converter == NULL || call->bytes == NULL) {
+        destroy(call);
+        return NULL;
+    }
+    return call;
+}
+
+static lk_http_call *take_spare(lk_door *door) {
+    lk_http_call *call = door->spare_calls;
+    door->spare_calls = call->next_spare;
+    door->spare_call_count--;
+    return call;
+}
+
+void lk_http_calls_trim(lk_door *door) {
+    while (door->spare_calls != NULL) {
+        destroy(take_spare(door));
+    }
+    lk_workspace_trim(&door->workspace);
+}
+
+static void clear(struct evbuffer *bytes) {
+    (void)evbuffer_drain(bytes, evbuffer_get_length(bytes));
+}
+
+static void retire(lk_http_call *call) {
+    lk_door *door = call->door;
+    lk_session_end(&call->session);
+    clear(call->bytes);
+    lk_door_note_freed(door, lk_workspace_spare_bytes(&door->workspace));
+    if (door->spare_call_count < MOST_SPARE_CALLS) {
+        call->next_spare = door->spare_calls;
+        door->spare_calls = call;
+        door->spare_call_count++;
+    } else {
+        destroy(call);
+    }
+}
+
+static void finish(lk_http_call *call) {
+    lk_connection *connection = call->connection;
+    lk_output *output = &call->session.output;
+    connection->call = NULL;
+    clear(call->bytes);
+    if (call->abandoned) {
+        lk_connection_drop(connection);
+    } else if (output->failure.code != LK_OK) {
+        lk_connection_refuse(connection, &output->failure, output->retry_ms);
+    } else if (lk_http_write_response((lk_bytes){output->first->bytes, output->first->used},
+                                      call->bytes)) {
+        lk_connection_reply(connection, (lk_reply){HTTP_OK, "application/json", call->bytes, 0});
+    } else {
+        lk_fail_memory(&call->failure);
+        lk_connection_refuse(connection, &call->failure, 0);
+    }
+    retire(call);
+}
+
+static void on_ready(void *context) {
+    lk_http_call *call = context;
+    if (pthread_equal(pthread_self(), call->thread)) {
+        call->ready = true;
+    } else {
+        lk_mailbox_post(&call->door->mailbox, &call->letter);
+    }
+}
+
+static void convert(void *context) {
+    lk_http_call *call = context;
+    (void)lk_http_convert(call->query, call->kind, call->bytes, &call->failure);
+}
+
+static void copy_packed(void *bytes, uint8_t *destination) {
+    (void)evbuffer_copyout(bytes, destination, evbuffer_get_length(bytes));
+}
+
+static void release_packed(void *bytes) {
+    clear(bytes);
+}
+
+/* From here on the session counts the request's memory. */
+static void submit(lk_http_call *call) {
+    size_t size = evbuffer_get_length(call->bytes);
+    size_t most = call->door->service->options->max_request_bytes;
+    if (call->failure.code == LK_OK && size > most) {
+        lk_fail(&call->failure, LK_RESOURCE_EXHAUSTED, "request_too_large",
+                "the request is %zu bytes; the server's --max-request-bytes is %zu", size, most);
+    }
+    lk_connection_hold(call->connection, 0);
+    if (call->failure.code != LK_OK) {
+        lk_session_fail(&call->session, &call->failure);
+    } else if (!call->abandoned) {
+        lk_session_receive(&call->session,
+                           (lk_parcel){size, NULL, copy_packed, release_packed, call->bytes});
+    }
+}
+
+static void start_converting(lk_http_call *call) {
+    lk_workspace *workspace = &call->door->workspace;
+    lk_status *failure = &call->session.output.failure;
+    lk_slot *slot = lk_workspace_take_slot(workspace);
+    if (slot == NULL) {
+        lk_fail_memory(failure);
+        return;
+    }
+    lk_request *request = lk_job_request(slot->job);
+    request->operation = LK_CALL;
+    request->call.function = convert;
+    request->call.argument = call;
+    request->call.bytes = evbuffer_get_length(call->bytes);
+    lk_stream_begin(call->converter, &(lk_stream_options){.ready = on_ready, .context = call});
+    if (lk_stream_submit(call->converter, &slot->job, 1, failure) == 1) {
+        call->converter_slot = slot;
+    } else {
+        lk_workspace_give_slot(workspace, slot);
+    }
+}
+
+static void collect(lk_http_call *call) {
+    if (call->converter_slot == NULL) {
+        lk_session_collect(&call->session);
+        return;
+    }
+    (void)lk_stream_collect(call->converter);
+    const lk_status *status = &lk_job_result(call->converter_slot->job)->status;
+    if (status->code != LK_OK) {
+        call->failure = *status;
+    }
+    lk_workspace_give_slot(&call->door->workspace, call->converter_slot);
+    call->converter_slot = NULL;
+    submit(call);
+}
+
+static void advance(lk_http_call *call) {
+    lk_session_advance(&call->session);
+    while (call->ready) {
+        call->ready = false;
+        collect(call);
+        lk_session_advance(&call->session);
+    }
+    if (call->converter_slot == NULL && !lk_session_is_busy(&call->session)) {
+        finish(call);
+    }
+}
+
+static void on_letter(void *context) {
+    collect(context);
+    advance(context);
+}
+
+void lk_http_call_start(lk_connection *connection) {
+    lk_door *door = connection->door;
+    lk_http_call *call = door->spare_calls != NULL ? take_spare(door) : create(door);
+    if (call == NULL) {
+        lk_status status;
+        lk_fail_memory(&status);
+        lk_connection_refuse(connection, &status, 0);
+        return;
+    }
+    connection->call = call;
+    call->connection = connection;
+    call->abandoned = false;
+    call->failure.code = LK_OK;
+    call->query = evhttp_uri_get_query(connection->preview.target);
+    call->kind = connection->admission.kind;
+    (void)evbuffer_add_buffer(call->bytes, evhttp_request_get_input_buffer(connection->request));
+    lk_session_begin(&call->session, &lk_score_handler, connection->admission.caller,
+                     &(lk_stream_options){.ready = on_ready, .context = call});
+    if (call->kind == LK_BODY_JSON && evbuffer_get_length(call->bytes) > SMALL_BODY_BYTES) {
+        start_converting(call);
+    } else {
+        convert(call);
+        submit(call);
+    }
+    advance(call);
+}
+
+void lk_http_call_abandon(lk_http_call *call) {
+    call->abandoned = true;
+    lk_session_abandon(&call->session);
+    if (call->converter_slot != NULL) {
+        lk_stream_cancel(call->converter);
+    }
+    if (call->ready) {
+        call->ready = false;
+        lk_mailbox_post(&call->door->mailbox, &call->letter);
+    }
+}

@@ -1,0 +1,51 @@
+/* What the parts of the HTTP door share. One thread uses it all, apart from the mailbox. */
+#ifndef LOOKALIKE_SERVICE_HTTP_DOOR_H
+#define LOOKALIKE_SERVICE_HTTP_DOOR_H
+
+#include "service/http/listen.h"
+#include "service/http/mailbox.h"
+#include "service/http/tls.h"
+#include "service/service.h"
+#include "service/session/workspace.h"
+
+#include <sys/queue.h>
+
+/* For events that must come before evhttp's next step. All others have the priority after it. */
+enum { LK_URGENT_PRIORITY = 0, LK_PRIORITY_COUNT = 2 };
+
+typedef struct lk_door {
+    lk_service *service;
+    struct event_base *base;
+    lk_sockets sockets;
+    lk_tls tls;
+    lk_mailbox mailbox;
+    lk_workspace workspace;
+
+    LIST_HEAD(, lk_connection) connections;
+    /* evhttp has no place for a pointer of ours in a connection. */
+    struct lk_connection **by_descriptor;
+    size_t descriptor_count;
+    /* The connections that a shutdown is waiting for, and what to activate when none is left. */
+    size_t hurried_count;
+    struct event *hurried_ended;
+
+    struct lk_http_call *spare_calls;
+    size_t spare_call_count;
+    /* A timer, which gives spare memory back to the system. */
+    struct event *tidying;
+} lk_door;
+
+static inline void lk_timer_set(struct event *timer, uint64_t milliseconds) {
+    (void)evtimer_add(timer, (&(struct timeval){(time_t)(milliseconds / 1000),
+                                                (suseconds_t)(milliseconds % 1000 * 1000)}));
+}
+
+/* If it is much, it goes back to the system once no more has been freed for a while. */
+static inline void lk_door_note_freed(lk_door *door, uint64_t bytes) {
+    enum { MUCH_BYTES = 4 * 1024 * 1024, QUIET_MS = 5000 };
+    if (bytes > MUCH_BYTES) {
+        lk_timer_set(door->tidying, QUIET_MS);
+    }
+}
+
+#endif

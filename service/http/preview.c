@@ -1,0 +1,216 @@
+#include "service/http/preview.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/queue.h>
+
+enum { MOST_HEADERS = 200, LONGEST_CHUNK_LINE = 20 };
+
+/* Far above any limit, and far below an overflow. */
+static const uint64_t HUGE_BYTES = UINT64_C(1) << 60;
+
+void lk_preview_reset(lk_preview *preview) {
+    evhttp_clear_headers(&preview->headers);
+    if (preview->target != NULL) {
+        evhttp_uri_free(preview->target);
+    }
+    free(preview->line);
+    *preview = (lk_preview){0};
+    TAILQ_INIT(&preview->headers);
+}
+
+const char *lk_preview_header(const lk_preview *preview, const char *name) {
+    return evhttp_find_header(&preview->headers, name);
+}
+
+static bool refuse(const char *cause, lk_status *status) {
+    return lk_fail(status, LK_INVALID_ARGUMENT, "bad_http", "the request is not valid HTTP/1.1: %s",
+                   cause);
+}
+
+static bool refuse_large_head(lk_status *status) {
+    return lk_fail(
+        status, LK_RESOURCE_EXHAUSTED, "headers_too_large",
+        "the URL and the headers may have %d bytes in %d lines; send long fields as JSON",
+        LK_MAX_HEAD_BYTES, MOST_HEADERS);
+}
+
+static bool is_token(const char *text) {
+    const char *at = text;
+    while (isalnum((unsigned char)*at) || (*at != '\0' && strchr("-_.!#$%&'*+^`|~", *at) != NULL)) {
+        at++;
+    }
+    return at > text && *at == '\0';
+}
+
+static bool read_request_line(lk_preview *preview, char *line, lk_status *status) {
+    const char *method = strsep(&line, " ");
+    const char *target = strsep(&line, " ");
+    if (line == NULL || !is_token(method) || strlen(method) >= sizeof preview->method ||
+        (strcmp(line, "HTTP/1.1") != 0 && strcmp(line, "HTTP/1.0") != 0)) {
+        return refuse("its first line must be like GET /healthz HTTP/1.1. gRPC has its own port",
+                      status);
+    }
+    memcpy(preview->method, method, strlen(method) + 1);
+    preview->target = evhttp_uri_parse_with_flags(target, EVHTTP_URI_NONCONFORMANT);
+    preview->stage = LK_AT_HEADERS;
+    return (preview->target != NULL && *target != '\0') || refuse("its URL is malformed", status);
+}
+
+static bool must_be_single(const char *name) {
+    static const char *const NAMES[] = {"Authorization",    "Content-Encoding", "Content-Length",
+                                        "Content-Type",     "Expect",           "Host",
+                                        "Transfer-Encoding"};
+    for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++) {
+        if (strcasecmp(name, NAMES[i]) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool read_header(lk_preview *preview, char *line, lk_status *status) {
+    const char *name = strsep(&line, ":");
+    if (line == NULL || !is_token(name)) {
+        return refuse("a header is not of the form NAME: VALUE", status);
+    }
+    if (++preview->header_count > MOST_HEADERS) {
+        return refuse_large_head(status);
+    }
+    if (preview->stage == LK_AT_TRAILERS) {
+        return true;
+    }
+    if (must_be_single(name) && lk_preview_header(preview, name) != NULL) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_http", "the request has two %s headers",
+                       name);
+    }
+    /* As evhttp trims it. */
+    line += strspn(line, " ");
+    for (size_t size = strlen(line); size > 0 && isblank((unsigned char)line[size - 1]); size--) {
+        line[size - 1] = '\0';
+    }
+    return evhttp_add_header(&preview->headers, name, line) == 0 || lk_fail_memory(status);
+}
+
+static bool announce(lk_preview *preview, const char *digits, int base) {
+    size_t count = strspn(digits, base == 16 ? "0123456789abcdefABCDEF" : "0123456789");
+    uint64_t size = strtoull(digits, NULL, base);
+    preview->awaited_bytes = size < HUGE_BYTES ? size : HUGE_BYTES;
+    preview->announced_bytes += preview->awaited_bytes;
+    return count > 0 && digits[count] == '\0';
+}
+
+static bool end_head(lk_preview *preview, lk_status *status) {
+    const char *length = lk_preview_header(preview, "Content-Length");
+    const char *coding = lk_preview_header(preview, "Transfer-Encoding");
+    const char *expectation = lk_preview_header(preview, "Expect");
+    if (expectation != NULL && strcasecmp(expectation, "100-continue") != 0) {
+        return refuse("Expect may only be 100-continue", status);
+    }
+    if (coding != NULL && length != NULL) {
+        return refuse("it has both Content-Length and Transfer-Encoding", status);
+    }
+    if (coding != NULL && strcasecmp(coding, "chunked") != 0) {
+        return lk_fail(status, LK_UNIMPLEMENTED, "bad_encoding",
+                       "Transfer-Encoding may only be chunked");
+    }
+    if (length != NULL && !announce(preview, length, 10)) {
+        return refuse("Content-Length is not a number", status);
+    }
+    preview->chunked = coding != NULL;
+    preview->stage = preview->chunked             ? LK_AT_CHUNK_SIZE
+                     : preview->awaited_bytes > 0 ? LK_AT_CONTENT
+                                                  : LK_AT_END;
+    return true;
+}
+
+static bool read_line(lk_preview *preview, char *line, lk_status *status) {
+    switch (preview->stage) {
+    case LK_AT_REQUEST_LINE:
+        return read_request_line(preview, line, status);
+    case LK_AT_HEADERS:
+        return *line != '\0' ? read_header(preview, line, status) : end_head(preview, status);
+    case LK_AT_CHUNK_SIZE:
+        if (!announce(preview, line, 16)) {
+            return refuse("a chunk's size must be in hex, with no extension", status);
+        }
+        preview->stage = preview->awaited_bytes > 0 ? LK_AT_CONTENT : LK_AT_TRAILERS;
+        return true;
+    case LK_AT_CHUNK_END:
+        preview->stage = LK_AT_CHUNK_SIZE;
+        return *line == '\0' || refuse("a chunk is longer than its size", status);
+    default:
+        preview->stage = *line == '\0' ? LK_AT_END : LK_AT_TRAILERS;
+        return *line == '\0' || read_header(preview, line, status);
+    }
+}
+
+static bool is_at_chunk_line(const lk_preview *preview) {
+    return preview->stage == LK_AT_CHUNK_SIZE || preview->stage == LK_AT_CHUNK_END;
+}
+
+static bool end_line(lk_preview *preview, lk_status *status) {
+    size_t size = preview->line_size - 1;
+    if (size > 0 && preview->line[size - 1] == '\r') {
+        size--;
+    } else if (is_at_chunk_line(preview)) {
+        return refuse("a chunk's lines must end in CR LF", status);
+    }
+    preview->line[size] = '\0';
+    preview->line_size = 0;
+    return strcspn(preview->line, "\r") == size ? read_line(preview, preview->line, status)
+                                                : refuse("a line holds a CR or a NUL", status);
+}
+
+/* The bytes hold no line feed but as their last. */
+static bool extend_line(lk_preview *preview, lk_bytes bytes, lk_status *status) {
+    size_t size = preview->line_size + bytes.size;
+    if (is_at_chunk_line(preview) && size > LONGEST_CHUNK_LINE) {
+        return refuse("a chunk is longer than its size, or its size line is too long", status);
+    }
+    preview->head_bytes += is_at_chunk_line(preview) ? 0 : bytes.size;
+    if (preview->head_bytes > LK_MAX_HEAD_BYTES) {
+        return refuse_large_head(status);
+    }
+    char *line = realloc(preview->line, size);
+    if (line == NULL) {
+        return lk_fail_memory(status);
+    }
+    memcpy(line + preview->line_size, bytes.data, bytes.size);
+    preview->line = line;
+    preview->line_size = size;
+    /* A TLS handshake, which may never send a line feed. */
+    if (preview->stage == LK_AT_REQUEST_LINE && line[0] == '\x16') {
+        return refuse("this port has no TLS", status);
+    }
+    return line[size - 1] != '\n' || end_line(preview, status);
+}
+
+size_t lk_preview_skip(lk_preview *preview, size_t size) {
+    if (preview->stage != LK_AT_CONTENT) {
+        return 0;
+    }
+    size = size < preview->awaited_bytes ? size : (size_t)preview->awaited_bytes;
+    preview->awaited_bytes -= size;
+    if (preview->awaited_bytes == 0) {
+        preview->stage = preview->chunked ? LK_AT_CHUNK_END : LK_AT_END;
+    }
+    return size;
+}
+
+bool lk_preview_read(lk_preview *preview, lk_bytes bytes, lk_status *status) {
+    while (bytes.size > 0 && preview->stage != LK_AT_END) {
+        size_t size = lk_preview_skip(preview, bytes.size);
+        if (size == 0) {
+            const uint8_t *feed = memchr(bytes.data, '\n', bytes.size);
+            size = feed != NULL ? (size_t)(feed - bytes.data) + 1 : bytes.size;
+            if (!extend_line(preview, (lk_bytes){bytes.data, size}, status)) {
+                return false;
+            }
+        }
+        bytes = (lk_bytes){bytes.data + size, bytes.size - size};
+    }
+    return true;
+}

@@ -1,0 +1,27 @@
+#ifndef LOOKALIKE_SERVICE_HTTP_TLS_H
+#define LOOKALIKE_SERVICE_HTTP_TLS_H
+
+#include "service/access/certificates.h"
+
+#include <event2/bufferevent.h>
+#include <openssl/ssl.h>
+
+/* Zero it, and set `certificates`. */
+typedef struct lk_tls {
+    lk_certificates *certificates;
+    SSL_CTX *context;
+    uint64_t generation;
+} lk_tls;
+
+/* Takes up the certificates if they have changed. If it fails, it keeps those that it has. */
+bool lk_tls_refresh(lk_tls *tls, lk_status *status);
+
+/* A stream that awaits a client's handshake, with the newest certificates, or NULL. */
+struct bufferevent *lk_tls_accept(lk_tls *tls, struct event_base *base);
+
+/* Tells the client that nothing more will be sent. */
+void lk_tls_end(struct bufferevent *stream);
+
+void lk_tls_release(lk_tls *tls);
+
+#endif
