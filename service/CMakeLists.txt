@@ -11,6 +11,8 @@ target_include_directories(lookalike_service PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(lookalike_service PUBLIC LOOKALIKE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(lookalike_service PUBLIC lookalike_core lookalike_proto lookalike_grpc)
 
+add_subdirectory(access)
+
 add_executable(lookaliked main.c)
 target_link_libraries(lookaliked PRIVATE lookalike_service)
 

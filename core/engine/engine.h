@@ -5,8 +5,6 @@
 #include "engine/job.h"
 #include "engine/registry.h"
 
-#define LK_DEFAULT_COLLECTION "default"
-
 typedef struct lk_committer lk_committer;
 typedef struct lk_janitor lk_janitor;
 typedef struct lk_remains lk_remains;

@@ -7,9 +7,9 @@
 
 typedef struct lk_access lk_access;
 
-/* The holder of one key. It lasts as long as its lk_access, and follows each reload, so an open
- * stream loses the rights of a key that is withdrawn. NULL is the caller of a server without keys:
- * every function accepts it, and it may do everything, at any rate. */
+/* The holder of one key. It follows each reload, so an open stream loses the rights of a key that
+ * is withdrawn. NULL is the caller of a server without keys: every function accepts it, and it may
+ * do everything, at any rate. */
 typedef struct lk_caller lk_caller;
 
 lk_access *lk_access_open(const char *keys_path, lk_status *status);
@@ -22,12 +22,16 @@ void lk_access_reload(lk_access *access);
 void lk_access_close(lk_access *access);
 
 /* `authorization` is the value of the header, and is empty if there is none. `access` may be NULL.
- * Fails with LK_UNAUTHENTICATED. */
+ * Fails with LK_UNAUTHENTICATED, and `*caller` is then NULL. */
 bool lk_access_identify(lk_access *access, lk_bytes authorization, lk_caller **caller,
                         lk_status *status);
 
+/* Call it once for each caller that was identified, before lk_access_close. It lets a later reload
+ * free what is left of a withdrawn key. */
+void lk_caller_release(lk_caller *caller);
+
 /* Fails with LK_PERMISSION_DENIED, or with LK_UNAUTHENTICATED once the key is withdrawn. An empty
- * collection name is taken as the default's. Any key may list collections. */
+ * collection name is taken as the default's. Any key may list collections, or LK_CALL. */
 bool lk_caller_may(const lk_caller *caller, const lk_request *request, lk_status *status);
 
 /* Whether lists and metrics may show it this collection. */

@@ -33,6 +33,10 @@ void lk_certificates_close(lk_certificates *certificates);
  * run out. Returns whether it did. Any thread may call it. */
 bool lk_certificates_copy(lk_certificates *certificates, uint64_t has, lk_pems *pems);
 
+/* Room for the generation that the gRPC door has. The core never says when it has done with a
+ * callback's state, so that state lives here. */
+_Atomic uint64_t *lk_certificates_grpc_generation(lk_certificates *certificates);
+
 void lk_pems_release(lk_pems *pems);
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "service/options.h"
 
-/* Whether other machines could connect to HOST:PORT or unix:PATH. */
+/* Whether other machines could connect to HOST:PORT or unix:PATH. True if there is no telling. */
 bool lk_is_beyond_loopback(const char *address);
 
 /* Fails if --listen or --http would let strangers in without --allow-unauthenticated. Warns of keys

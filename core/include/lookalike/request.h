@@ -6,6 +6,9 @@
 #include <lookalike/bytes.h>
 #include <lookalike/status.h>
 
+/* What an empty collection name stands for. */
+#define LK_DEFAULT_COLLECTION "default"
+
 enum {
     LK_MAX_ID_BYTES = 4096,
     LK_MAX_NAME_BYTES = 128,
