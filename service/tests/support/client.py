@@ -1,6 +1,7 @@
 """A stock grpcio client, with a deadline on every call."""
 
 import queue
+from functools import partial
 
 import grpc
 
@@ -22,12 +23,36 @@ def in_messages(requests, size):
         yield pb.ScoreBatchesRequest(requests=group)
 
 
-class Client:
-    """Has a connection of its own."""
+class _KeyedChannel:
+    """Sends a key with each call. gRPC's own call credentials refuse to go without TLS."""
 
-    def __init__(self, address, options=()):
+    def __init__(self, channel, key):
+        self._channel = channel
+        self._metadata = [("authorization", f"Bearer {key}")]
+
+    def __getattr__(self, name):
+        own = getattr(self._channel, name)
+        if not name.startswith(("unary_", "stream_")):
+            return own
+        return lambda *arguments, **named: self._keyed(own(*arguments, **named))
+
+    def _keyed(self, method):
+        keyed = partial(method, metadata=self._metadata)
+        if hasattr(method, "future"):
+            keyed.future = partial(method.future, metadata=self._metadata)
+        return keyed
+
+
+class Client:
+    """Has a connection of its own. support.credentials makes a `key` and `tls`."""
+
+    def __init__(self, address, options=(), key=None, tls=None):
         own = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
-        self.channel = grpc.insecure_channel(address, [*own, *options])
+        if tls is None:
+            channel = grpc.insecure_channel(address, [*own, *options])
+        else:
+            channel = grpc.secure_channel(address, tls, [*own, *options])
+        self.channel = channel if key is None else _KeyedChannel(channel, key)
         self.scorer = services.ScorerStub(self.channel)
         self.collections = services.CollectionsStub(self.channel)
 

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import threading
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -87,9 +88,17 @@ class Server:
         self.address = self.wait_for_log(r'listening on (.+?)(?:"})?$')[1]
         self.client = self.connect()
 
-    def connect(self, options=()):
-        self._clients.append(Client(self.address, options))
+    def connect(self, options=(), key=None, tls=None):
+        self._clients.append(Client(self.address, options, key, tls))
         return self._clients[-1]
+
+    @contextmanager
+    def reloading(self, outcome):
+        """Change the keys or certificates in the block. It ends once `outcome` has been logged."""
+        seen = len(self._lines)
+        yield
+        self.process.send_signal(signal.SIGHUP)
+        self.wait_for_log(outcome, seen)
 
     def counters(self):
         seen = len(self._lines)
