@@ -28,3 +28,4 @@ if(LOOKALIKE_FUZZ)
   # Unrolled and then instrumented, they would take as long to compile as everything else.
   target_compile_options(lookalike_kernels PRIVATE -O0)
 endif()
+include(cmake/Install.cmake)

@@ -51,4 +51,11 @@ if(LOOKALIKE_TESTS)
   add_subdirectory(index/tests)
   add_subdirectory(pool/tests)
   add_subdirectory(robust/tests)
+  # test_installed.py builds the example as a user would. This holds it to the project's warnings.
+  add_library(in_process_example OBJECT example/in_process.c)
+  target_link_libraries(in_process_example PRIVATE lookalike_core)
+endif()
+
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  include(../cmake/Install.cmake)
 endif()

@@ -1,6 +1,8 @@
 #include "commands.h"
 
-#define SERVER_FLAGS "server collection timeout"
+#define SERVER_FLAGS                                                                               \
+    "server collection timeout key-file tls tls-ca tls-client-certificate tls-client-key "         \
+    "tls-server-name"
 #define SETTINGS_FLAGS "algorithm compatible threshold ttl max-references"
 
 const lk_command lk_commands[] = {

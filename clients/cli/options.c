@@ -74,6 +74,15 @@ static const flag FLAGS[] = {
      FIELD(collection)},
     {"timeout", "TIME", "how long to wait for the server, such as 30, 500ms or 2m", MILLISECONDS,
      FIELD(timeout_ms), 1, UINT32_MAX},
+    {"key-file", "FILE", "holds the key for the server; or set LOOKALIKE_KEY", TEXT,
+     FIELD(key_file)},
+    {"tls", NULL, "use TLS; each --tls-... flag implies it", SWITCH, FIELD(tls)},
+    {"tls-ca", "FILE", "the authorities to trust (default: the system's)", TEXT, FIELD(tls_ca)},
+    {"tls-client-certificate", "FILE", "this client's certificate, for mutual TLS", TEXT,
+     FIELD(tls_client_certificate)},
+    {"tls-client-key", "FILE", "that certificate's private key", TEXT, FIELD(tls_client_key)},
+    {"tls-server-name", "NAME", "the name in the server's certificate, if not its host", TEXT,
+     FIELD(tls_server_name)},
     {"jobs", "N", "threads (default: the CPUs that may be used)", NUMBER, FIELD(jobs), 1,
      LK_MAX_WORKERS},
     {"max-pixels", "N", "refuse larger pictures (default 250000000)", NUMBER, FIELD(max_pixels), 1,
@@ -137,7 +146,7 @@ void lk_cli_print_help(FILE *file, const lk_command *command) {
             char usage[64];
             (void)snprintf(usage, sizeof usage, "--%s %s", FLAGS[i].name,
                            FLAGS[i].value_name != NULL ? FLAGS[i].value_name : "");
-            (void)fprintf(file, "  %-30s%s\n", usage, FLAGS[i].help);
+            (void)fprintf(file, "  %-31s%s\n", usage, FLAGS[i].help);
         }
     }
 }

@@ -35,6 +35,13 @@ typedef struct lk_cli_options {
     const char *server;
     const char *collection;
     uint64_t timeout_ms;
+    bool tls;
+    /* Paths. */
+    const char *tls_ca;
+    const char *tls_client_certificate;
+    const char *tls_client_key;
+    const char *key_file;
+    const char *tls_server_name;
     uint32_t top_k;
     bool remember;
     bool recursive;

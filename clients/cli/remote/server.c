@@ -1,10 +1,9 @@
 #include "server.h"
 
 #include "../message.h"
+#include "connect.h"
 
 #include <inttypes.h>
-
-enum { DEFAULT_TIMEOUT_MS = 300 * 1000 };
 
 const char *lk_algorithm_word(uint32_t algorithm) {
     static const char *const WORDS[] = {"unknown", "phash", "pdq", "robust"};
@@ -23,11 +22,7 @@ bool lk_remote_open(lk_remote *remote, const lk_cli_options *options, lk_status 
         return lk_fail(status, LK_INVALID_ARGUMENT, "bad_collection_name",
                        "the collection's name is empty");
     }
-    lk_client_options connection = {.address = options->server,
-                                    .retries = LK_RETRIES_PATIENT,
-                                    .timeout_ms = options->timeout_ms != 0 ? options->timeout_ms
-                                                                           : DEFAULT_TIMEOUT_MS};
-    remote->client = lk_client_open(&connection, status);
+    remote->client = lk_connect(options, status);
     return remote->client != NULL;
 }
 

@@ -1,9 +1,13 @@
 #ifndef LOOKALIKE_BYTES_H
 #define LOOKALIKE_BYTES_H
 
+#include <lookalike/public.h>
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+LK_BEGIN_PUBLIC
 
 /* Borrowed bytes, with no terminator. `data` may be NULL when `size` is 0. */
 typedef struct lk_bytes {
@@ -21,5 +25,7 @@ bool lk_bytes_are_text(lk_bytes bytes);
 
 /* Turns control characters, and bytes that are not UTF-8, into `?`. */
 void lk_make_printable(uint8_t *text, size_t size);
+
+LK_END_PUBLIC
 
 #endif

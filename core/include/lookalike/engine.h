@@ -7,6 +7,8 @@
 #include <lookalike/image.h>
 #include <lookalike/request.h>
 
+LK_BEGIN_PUBLIC
+
 typedef struct lk_engine lk_engine;
 typedef struct lk_stream lk_stream;
 typedef struct lk_job lk_job;
@@ -138,5 +140,7 @@ size_t lk_stream_collect(lk_stream *stream);
 
 /* Drops the jobs that have not begun to take effect. They are still collected, as LK_CANCELLED. */
 void lk_stream_cancel(lk_stream *stream);
+
+LK_END_PUBLIC
 
 #endif

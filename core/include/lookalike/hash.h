@@ -5,6 +5,8 @@
 #include <lookalike/image.h>
 #include <lookalike/request.h>
 
+LK_BEGIN_PUBLIC
+
 /* A thumbnail is 64 x 64 grey pixels, one byte each, row by row. */
 enum { LK_THUMBNAIL_BYTES = 4096 };
 
@@ -53,5 +55,7 @@ bool lk_hash_picture(const lk_hash_options *options, lk_picture picture, lk_hash
 
 /* Writes LK_SHA256_BYTES: what a reference holds in `sha256`. */
 void lk_digest(lk_bytes bytes, uint8_t *digest);
+
+LK_END_PUBLIC
 
 #endif

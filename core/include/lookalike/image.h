@@ -5,6 +5,8 @@
 #include <lookalike/bytes.h>
 #include <lookalike/status.h>
 
+LK_BEGIN_PUBLIC
+
 #define LK_DEFAULT_MAX_PIXELS UINT64_C(250000000)
 #define LK_DEFAULT_DECODE_BYTES ((size_t)2 << 30)
 
@@ -48,5 +50,7 @@ enum { LK_MAX_PREVIEW_SIDE = 4096 };
  * never enlarges. The caller frees `*jpeg`. */
 bool lk_image_preview(lk_bytes file, const lk_image_limits *limits, uint32_t side, uint8_t **jpeg,
                       size_t *size, lk_status *status);
+
+LK_END_PUBLIC
 
 #endif

@@ -2,7 +2,11 @@
 #ifndef LOOKALIKE_STATUS_H
 #define LOOKALIKE_STATUS_H
 
+#include <lookalike/public.h>
+
 #include <stdbool.h>
+
+LK_BEGIN_PUBLIC
 
 typedef enum lk_code {
     LK_OK = 0,
@@ -39,5 +43,7 @@ __attribute__((format(printf, 4, 5))) bool lk_fail(lk_status *status, lk_code co
 
 /* lk_fail for an allocation that failed. */
 bool lk_fail_memory(lk_status *status);
+
+LK_END_PUBLIC
 
 #endif

@@ -22,12 +22,10 @@
 #ifndef LOOKALIKE_CLIENT_H
 #define LOOKALIKE_CLIENT_H
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 #include <lookalike/clock.h>
 #include <lookalike/request.h>
+
+LK_BEGIN_PUBLIC
 
 #define LK_DEFAULT_ADDRESS "127.0.0.1:50051"
 
@@ -208,8 +206,6 @@ typedef bool (*lk_reference_callback)(void *context, const lk_reference *referen
 bool lk_client_export_references(lk_client *client, const lk_call_options *call,
                                  lk_reference_callback callback, void *context, lk_status *status);
 
-#ifdef __cplusplus
-}
-#endif
+LK_END_PUBLIC
 
 #endif
