@@ -14,6 +14,9 @@ target_link_libraries(bare_server PRIVATE bench_support lookalike_grpc)
 add_executable(paced_client paced_client.c)
 target_link_libraries(paced_client PRIVATE bench_support lookalike_grpc Threads::Threads)
 
+add_executable(open_loop open_loop.c)
+target_link_libraries(open_loop PRIVATE bench_support lookalike_client)
+
 add_executable(bare_select bare_select.c)
 target_link_libraries(bare_select PRIVATE bench_support PkgConfig::bench_sqlite)
 

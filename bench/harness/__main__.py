@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import os
+import shlex
 import signal
 import sys
 import tempfile
@@ -23,6 +24,7 @@ from .benchmarks import (
     durable,
     image_files,
     latency,
+    overload,
     pdq,
     phash,
     robust_scale,
@@ -52,6 +54,7 @@ BENCHMARKS: dict[str, Callable[[Session], list[Table]]] = {
     "memory": scale.run_memory,
     "start-up": scale.run_start_up,
     "writer": writer.run,
+    "overload": overload.run,
     "wrong-matches": wrong_matches.run,
     "large-jpegs": image_files.run_large,
     "photos": image_files.run_photos,
@@ -87,6 +90,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rates", type=numbers, default=(1000, 2000, 4000), metavar="N,N", help="for latency")
     add("--server-cpus", type=numbers, default=cpus[-1:], metavar="N,N", help="default: the last")
     add("--load-cpus", type=numbers, metavar="N,N", help="default: the others")
+    add("--server-flags", type=shlex.split, default=[], metavar="TEXT", help="more for lookaliked")
     add("--scratch", type=Path, default=BUILD, metavar="DIR", help="where temporary stores go")
     arguments = parser.parse_args()
 
@@ -153,6 +157,7 @@ def main() -> int:
                 scratch=Path(scratch).resolve(),
                 server_cpus=frozenset(arguments.server_cpus),
                 load_cpus=frozenset(arguments.load_cpus),
+                server_flags=tuple(arguments.server_flags),
                 references_file=arguments.references,
                 queries_file=arguments.queries,
                 rates=arguments.rates,

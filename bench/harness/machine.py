@@ -85,6 +85,7 @@ def describe(session: Session, kernels: str) -> dict[str, str]:
         "cores": f"server on {cpu_list(session.server_cpus)}, "
         f"load on {cpu_list(session.load_cpus)}",
         "server": f"{first_line(PROGRAMS / 'lookaliked', '--version')}, commit {commit}",
+        **({"its flags": " ".join(session.server_flags)} if session.server_flags else {}),
         "kernels": kernels,
         "compiler": first_line(compiler, "--version"),
         "gRPC C interface (29 is gRPC 1.51)": first_line("pkg-config", "--modversion", "grpc"),

@@ -42,7 +42,7 @@ def responses(method: str, replies: Iterable[bytes]) -> list[pb.ScoreResponse]:
     return [response for batch in parsed for response in batch.responses]
 
 
-def puts(ids: Strings, hashes: Hashes) -> list[bytes]:
+def puts(ids: Strings, hashes: Hashes, collection: str = "") -> list[bytes]:
     """PutReferences requests. Every reference has the same layout, so NumPy fills in a pattern."""
     digits = hex_digits(hashes)
     id_mark, hash_mark = "i" * ids.shape[1], "h" * digits.shape[1]
@@ -52,4 +52,5 @@ def puts(ids: Strings, hashes: Hashes) -> list[bytes]:
     for mark, values in ((id_mark, ids), (hash_mark, digits)):
         start = layout.index(mark.encode())
         rows[:, start : start + len(mark)] = values
-    return [rows[first : first + MAX_PUT].tobytes() for first in range(0, len(rows), MAX_PUT)]
+    head = pb.PutReferencesRequest(collection=collection).SerializeToString()
+    return [head + rows[at : at + MAX_PUT].tobytes() for at in range(0, len(rows), MAX_PUT)]

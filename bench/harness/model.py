@@ -33,10 +33,19 @@ def hash_images(images: list[Image.Image]) -> Hashes:
     return np.packbits(bits).view(">u8").astype(np.uint64)
 
 
+def distances_to(references: Hashes, query: Hashes) -> NDArray[np.uint16]:
+    """A hash is one word, or a row of them."""
+    counts = np.bitwise_count(references ^ query).reshape(len(references), -1)
+    distances = np.zeros(len(references), np.uint16)
+    for column in counts.T:
+        distances += column
+    return distances
+
+
 def brute_force(references: Hashes, queries: Hashes) -> Nearest:
     nearest = empty_nearest(len(queries))
     for row, query in enumerate(queries):
-        distances = np.bitwise_count(references ^ query)
+        distances = distances_to(references, query)
         # No match is further than the k-th nearest of any part, which spares a full sort.
         bound = np.sort(distances[:4096])[TOP_K - 1]
         candidates = np.flatnonzero(distances <= bound)

@@ -66,6 +66,9 @@ class Server:
     def rss(self) -> int:
         return self._memory("VmRSS")
 
+    def descriptors(self) -> int:
+        return sum(1 for _ in (self._facts / "fd").iterdir())
+
     def peak_rss(self) -> int:
         return self._memory("VmHWM")
 
@@ -114,8 +117,8 @@ def lookaliked(
 ) -> AbstractContextManager[Server]:
     """In memory, unless it is given a folder."""
     storage = ["--data", store] if store else ["--memory"]
-    command = [PROGRAMS / program, "--listen", "127.0.0.1:0", *storage, *flags]
-    return serve(session, command, variables)
+    command = [PROGRAMS / program, "--listen", "127.0.0.1:0", *storage]
+    return serve(session, [*command, *session.server_flags, *flags], variables)
 
 
 def bare_server(

@@ -26,6 +26,8 @@ class Session:
     scratch: Path
     server_cpus: frozenset[int]
     load_cpus: frozenset[int]
+    # Given to every lookaliked, before a benchmark's own.
+    server_flags: tuple[str, ...]
     references_file: Path | None
     queries_file: Path | None
     rates: tuple[int, ...]
