@@ -92,13 +92,11 @@ def seconds_to_normal(surge: Surge) -> float:
 
 
 def steady_rate(phase: Phase) -> float:
-    """Between two answers, since they come in bursts that the phase's own ends would cut."""
-    times = sorted(each.answered_ns for each in phase.requests if each.outcome == "ok")
+    """Up to its last answer, since answers come in bursts that the phase's own end would cut."""
+    times = [each.answered_ns for each in phase.requests if each.outcome == "ok"]
     times = [each for each in times if each < phase.end_ns]
-    require(len(times) > 1, "the server answered almost nothing")
-    firsts = [at for at in range(1, len(times)) if times[at] - times[at - 1] > 10**6]
-    first, last = (firsts[0], firsts[-1]) if len(firsts) > 1 else (0, len(times) - 1)
-    return (last - first) * SECOND_NS / (times[last] - times[first])
+    require(len(times) > 0, "the server answered nothing")
+    return len(times) * SECOND_NS / (max(times) - phase.start_ns)
 
 
 def measure_capacity(bench: Bench, server: Server, guess: float) -> dict[str, float]:
