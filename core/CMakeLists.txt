@@ -33,7 +33,7 @@ add_library(lookalike_core STATIC
   collection/ids.c collection/label.c collection/load.c collection/lookup.c
   collection/reader.c collection/reads.c
   collection/remember.c collection/score.c collection/writes.c
-  pool/cpus.c pool/pool.c
+  pool/admission.c pool/cgroup.c pool/pool.c
   engine/catalog.c engine/commit.c engine/decide.c engine/engine.c engine/janitor.c engine/job.c
   engine/order.c engine/prepare.c engine/registry.c engine/remains.c engine/stream.c)
 target_include_directories(lookalike_core PUBLIC include PRIVATE ${LOOKALIKE_CRYPTO_HEADERS})

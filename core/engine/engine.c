@@ -6,6 +6,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+
+/* A handful of photographs at once is no overload, though each takes tens of milliseconds. */
+enum { DECODE_DELAYS = 20 };
 
 static size_t or_default(size_t value, size_t fallback) {
     return value != 0 ? value : fallback;
@@ -17,11 +21,13 @@ static bool start_pools(lk_engine *engine, lk_status *status) {
                                .batch_limit = options->batch_limit,
                                .lane_tasks = options->queue_jobs,
                                .lane_bytes = options->queue_bytes,
+                               .delay_ns = options->queue_delay_ns,
                                .run = lk_prepare,
                                .context = engine,
                                .thread_name = "lk-worker"};
     lk_pool_options decoders = workers;
     decoders.batch_limit = 1;
+    decoders.delay_ns *= DECODE_DELAYS;
     decoders.thread_name = "lk-decoder";
     engine->limits =
         (lk_image_limits){options->max_pixels, lk_budget_create(options->decode_bytes, status)};
@@ -88,8 +94,11 @@ lk_counters lk_engine_counters(const lk_engine *engine) {
     lk_counters decoders = {0};
     lk_pool_count(engine->decoders, &decoders);
     lk_counters counters = {.decodes = decoders.jobs,
+                            .decode_queued_ns = decoders.queued_ns,
+                            .dropped_jobs = atomic_load(&engine->dropped_jobs),
                             .writes = atomic_load(&engine->writes),
                             .commits = atomic_load(&engine->commits)};
+    memcpy(counters.decode_delays, decoders.queue_delays, sizeof counters.decode_delays);
     lk_pool_count(engine->pool, &counters);
     return counters;
 }

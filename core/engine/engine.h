@@ -36,6 +36,7 @@ struct lk_engine {
     lk_backlog ordered_decodes;
     atomic_uint_least64_t writes;
     atomic_uint_least64_t commits;
+    atomic_uint_least64_t dropped_jobs;
 };
 
 /* Never runs backwards, so that what has expired stays so. */

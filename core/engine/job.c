@@ -39,12 +39,18 @@ lk_request *lk_job_request(lk_job *job) {
     return &job->request;
 }
 
+void lk_job_refuse(lk_job *job, const lk_status *status) {
+    job->refused = true;
+    job->answer.result = (lk_result){.status = *status};
+}
+
 const lk_result *lk_job_result(const lk_job *job) {
     return &job->answer.result;
 }
 
 size_t lk_job_clear(lk_job *job) {
     job->request = (lk_request){.score = {.top_k = 0}};
+    job->refused = false;
     release_buffers(job, KEPT_BUFFER_BYTES);
     return sizeof *job + job->scratch.capacity + job->answer.items.capacity +
            job->answer.text.capacity;
@@ -184,7 +190,6 @@ static bool find_collection(lk_job *job, lk_engine *engine, const lk_job *previo
 }
 
 void lk_job_admit(lk_job *job, lk_engine *engine, const lk_job *previous, bool bulk) {
-    job->answer.result = (lk_result){0};
     job->task = (lk_task){.lane = bulk ? LK_LANE_BULK : LK_LANE_SINGLE, .cost_ns = JOB_NS};
     job->stage = LK_STAGE_QUEUED;
     job->next_in_stream = NULL;
@@ -195,6 +200,10 @@ void lk_job_admit(lk_job *job, lk_engine *engine, const lk_job *previous, bool b
     job->prepared = 0;
     job->ordered = false;
     job->answered_early = false;
+    if (job->refused) {
+        return;
+    }
+    job->answer.result = (lk_result){0};
     if (job->request.operation > LK_CALL) {
         lk_fail(lk_job_status(job), LK_INVALID_ARGUMENT, "bad_operation", "operation %d is unknown",
                 (int)job->request.operation);

@@ -27,6 +27,8 @@ struct lk_job {
     lk_collection *collection;
     /* The request's collection name, with the default filled in. */
     lk_bytes name;
+    /* Its owner has failed it. */
+    bool refused;
     bool writes;
     /* It holds an image file, and so goes to the decoders. */
     bool decodes;
@@ -64,6 +66,8 @@ static inline bool lk_job_failed(const lk_job *job) {
 /* Finds the job's collection, and what the job is likely to cost. A failure goes to its result.
  * `previous`, if not NULL, is a job that still holds its collection. */
 void lk_job_admit(lk_job *job, lk_engine *engine, const lk_job *previous, bool bulk);
+
+void lk_fail_overloaded(lk_status *status);
 
 /* Whether it needs only memory, and no turn. */
 bool lk_job_is_plain(const lk_job *job);

@@ -6,11 +6,15 @@
 bool lk_job_drop_if_unwanted(lk_job *job) {
     const lk_stream *stream = job->stream;
     if (stream->options.deadline_ns != 0 && lk_monotonic_ns() >= stream->options.deadline_ns) {
-        return !lk_fail(lk_job_status(job), LK_DEADLINE_EXCEEDED, "deadline_exceeded",
-                        "the deadline passed before the request was served");
+        lk_fail(lk_job_status(job), LK_DEADLINE_EXCEEDED, "deadline_exceeded",
+                "the deadline passed before the request was served");
+    } else if (atomic_load(&stream->cancelled)) {
+        lk_fail(lk_job_status(job), LK_CANCELLED, "cancelled", "the request was cancelled");
+    } else {
+        return false;
     }
-    return atomic_load(&stream->cancelled) &&
-           !lk_fail(lk_job_status(job), LK_CANCELLED, "cancelled", "the request was cancelled");
+    atomic_fetch_add_explicit(&stream->engine->dropped_jobs, 1, memory_order_relaxed);
+    return true;
 }
 
 /* The owner collects only when told to, so the stream outlives the call that tells it. */
@@ -65,6 +69,8 @@ lk_collection *lk_jobs_prepared(lk_task *const *tasks, size_t count) {
         pthread_mutex_lock(&stream->lock);
         for (; i < count && ((lk_job *)tasks[i])->stream == stream; i++) {
             lk_job *job = (lk_job *)tasks[i];
+            stream->unprepared_ns -= job->task.cost_ns;
+            stream->unprepared_jobs--;
             if (ends_when_prepared(job)) {
                 lk_stream_settle(stream, job);
             } else {

@@ -28,7 +28,9 @@ static void begin(lk_engine *engine, lk_job *job) {
     if (lk_job_failed(job) || lk_job_drop_if_unwanted(job)) {
         return;
     }
-    if (request->operation == LK_SCORE) {
+    if (job->task.shed) {
+        lk_fail_overloaded(lk_job_status(job));
+    } else if (request->operation == LK_SCORE) {
         (void)lk_scoring_begin(&job->scoring, job->collection, &engine->limits, &request->score,
                                &job->answer, &job->scratch);
     } else if (request->operation == LK_CALL) {
@@ -53,6 +55,7 @@ static bool has_more_to_prepare(const lk_job *job) {
  * stops when its caller has gone. Returns whether it did; the job is then another thread's. */
 static bool give_way(lk_engine *engine, lk_job *job) {
     lk_task *task = &job->task;
+    task->sheddable = false;
     while (has_more_to_prepare(job)) {
         if (lk_pool_submit(engine->decoders, &task, 1) == 1) {
             return true;

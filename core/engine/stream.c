@@ -11,6 +11,8 @@ enum {
     INLINE_NS = 50000,
     /* Dearer jobs gain from every core, and from batches, even when they come one to a call. */
     INLINE_JOB_NS = 15000,
+    /* For each worker: the batch that it is on, and the next. */
+    BACKLOG_BATCHES = 2,
 };
 
 lk_stream *lk_stream_create(lk_engine *engine, lk_status *status) {
@@ -61,11 +63,20 @@ void lk_stream_settle(lk_stream *stream, lk_job *job) {
     job->stage = LK_STAGE_DONE;
 }
 
-/* Adds jobs to the stream until one finds no room to be decided. Returns how many. */
+/* A longer backlog would keep no worker busier, and other streams would wait behind it. */
+static bool has_backlog(const lk_stream *stream) {
+    const lk_engine_options *options = &stream->engine->options;
+    size_t batches = BACKLOG_BATCHES * options->workers;
+    return options->queue_delay_ns != 0 && stream->unprepared_jobs >= batches &&
+           stream->unprepared_ns >= batches * LK_BATCH_COST_NS;
+}
+
+/* Adds jobs to the stream until it has enough, or one finds no room to be decided. Returns how
+ * many. */
 static size_t link_jobs(lk_stream *stream, lk_job *const *jobs, size_t count) {
     size_t linked = 0;
     pthread_mutex_lock(&stream->lock);
-    for (; linked < count; linked++) {
+    for (; linked < count && !has_backlog(stream); linked++) {
         lk_job *job = jobs[linked];
         job->stream = stream;
         job->follows_write = stream->unanswered_writes > 0;
@@ -77,6 +88,8 @@ static size_t link_jobs(lk_stream *stream, lk_job *const *jobs, size_t count) {
         }
         *(stream->first != NULL ? &stream->last->next_in_stream : &stream->first) = job;
         stream->last = job;
+        stream->unprepared_jobs++;
+        stream->unprepared_ns += job->task.cost_ns;
         stream->turn = stream->turn != NULL ? stream->turn : job;
     }
     pthread_mutex_unlock(&stream->lock);
@@ -93,6 +106,8 @@ static void unlink_jobs(lk_stream *stream, lk_job *const *jobs, size_t count) {
     *link = NULL;
     stream->turn = stream->turn != jobs[0] ? stream->turn : NULL;
     for (size_t i = 0; i < count; i++) {
+        stream->unprepared_jobs--;
+        stream->unprepared_ns -= jobs[i]->task.cost_ns;
         lk_stream_settle(stream, jobs[i]);
     }
     pthread_mutex_unlock(&stream->lock);
@@ -130,6 +145,9 @@ static size_t submit_some(lk_stream *stream, lk_job *const *jobs, size_t count, 
     for (size_t i = 0; i < count; i++) {
         lk_job_admit(jobs[i], engine, i > 0 ? jobs[i - 1] : NULL, stream->options.bulk);
         tasks[i] = &jobs[i]->task;
+        /* A bulk stream is slowed instead, and an owner that waits could not try again. */
+        tasks[i]->sheddable =
+            tasks[i]->lane == LK_LANE_SINGLE && !stream->owner_waits && !jobs[i]->tidies;
     }
     size_t linked = link_jobs(stream, jobs, count);
     size_t accepted = linked;
@@ -147,6 +165,11 @@ static size_t submit_some(lk_stream *stream, lk_job *const *jobs, size_t count, 
     return accepted;
 }
 
+void lk_fail_overloaded(lk_status *status) {
+    lk_fail(status, LK_UNAVAILABLE, "overloaded",
+            "the server has more work than it can do in time; try again shortly");
+}
+
 size_t lk_stream_submit(lk_stream *stream, lk_job *const *jobs, size_t count, lk_status *refusal) {
     size_t accepted = 0;
     while (accepted < count) {
@@ -154,7 +177,7 @@ size_t lk_stream_submit(lk_stream *stream, lk_job *const *jobs, size_t count, lk
         size_t taken = submit_some(stream, jobs + accepted, offered, offered == count);
         accepted += taken;
         if (taken < offered) {
-            lk_fail(refusal, LK_UNAVAILABLE, "overloaded", "the queue is full; try again shortly");
+            lk_fail_overloaded(refusal);
             break;
         }
     }

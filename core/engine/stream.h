@@ -17,6 +17,9 @@ struct lk_stream {
     /* The first that is not yet prepared. None after it has been released to be decided. */
     lk_job *turn;
     size_t unanswered_writes;
+    /* The jobs that are queued or being prepared, and their estimated cost. */
+    size_t unprepared_jobs;
+    uint64_t unprepared_ns;
     /* `ready` has been called, and lk_stream_collect has not. */
     bool announced;
 };

@@ -1,29 +1,38 @@
 #include "pool/pool.h"
 
-#include <lookalike/thread.h>
+#include "pool/admission.h"
 
 #include <lookalike/clock.h>
+#include <lookalike/thread.h>
 
 #include <stdatomic.h>
 #include <stdlib.h>
-
-/* How long a batch may keep its first task, and the other lanes, waiting. At ten million
- * references it still holds enough queries to share the cost of reading them. */
-static const uint64_t BATCH_COST_NS = 10000000;
 
 typedef struct lane {
     lk_task *first;
     lk_task *last;
     size_t count;
     size_t bytes;
+    uint64_t cost_ns;
+    lk_admission admission;
 } lane;
+
+typedef struct batch {
+    lk_task *tasks[LK_MAX_BATCH];
+    size_t count;
+    /* Those that were not shed, and their cost. */
+    size_t wanted;
+    uint64_t cost_ns;
+    uint64_t taken_ns;
+} batch;
 
 typedef struct worker {
     lk_pool *pool;
     pthread_t thread;
     atomic_uint_least64_t tasks;
-    atomic_uint_least64_t batches;
     atomic_uint_least64_t queued_ns;
+    atomic_uint_least64_t batch_sizes[LK_BATCH_BUCKETS];
+    atomic_uint_least64_t delays[LK_DELAY_BUCKETS];
 } worker;
 
 struct lk_pool {
@@ -56,32 +65,48 @@ static size_t lane_to_serve(const lk_pool *pool) {
     return LK_LANE_COUNT;
 }
 
-static size_t take_share(lk_pool *pool, lane *queue, lk_task **batch) {
+static void take_share(lk_pool *pool, lane *queue, batch *taken) {
     size_t share = (queue->count + pool->options.workers - 1) / pool->options.workers;
     share = share < pool->options.batch_limit ? share : pool->options.batch_limit;
-    size_t count = 0;
-    uint64_t cost = 0;
+    taken->count = taken->wanted = taken->cost_ns = 0;
+    taken->taken_ns = lk_monotonic_ns();
+    uint64_t cutoff = lk_admission_cutoff(&queue->admission, taken->taken_ns);
     do {
         lk_task *task = queue->first;
-        batch[count++] = task;
-        cost += task->cost_ns;
+        task->shed = task->sheddable && task->arrival_ns < cutoff;
+        taken->tasks[taken->count++] = task;
+        taken->wanted += !task->shed;
+        taken->cost_ns += task->shed ? 0 : task->cost_ns;
         queue->first = task->next;
         queue->bytes -= task->bytes;
-    } while (count < share && cost + queue->first->cost_ns <= BATCH_COST_NS);
-    queue->count -= count;
-    return count;
+        queue->cost_ns -= task->cost_ns;
+    } while (taken->count < share && taken->cost_ns + queue->first->cost_ns <= LK_BATCH_COST_NS);
+    queue->count -= taken->count;
 }
 
-static void run_batch(worker *self, lk_task *const *batch, size_t count) {
-    uint64_t now = lk_monotonic_ns();
-    uint64_t queued = 0;
-    for (size_t i = 0; i < count; i++) {
-        queued += now - batch[i]->arrival_ns;
+/* Only its own worker writes a counter, so it needs no locked instruction. */
+static void add(atomic_uint_least64_t *counter, uint64_t amount) {
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
+                          memory_order_relaxed);
+}
+
+/* The first bucket goes up to `first`, and each of the rest to twice the one before. */
+static size_t bucket_of(uint64_t value, uint64_t first, size_t buckets) {
+    size_t bucket = 0;
+    while (bucket + 1 < buckets && value > first << bucket) {
+        bucket++;
     }
-    atomic_fetch_add_explicit(&self->queued_ns, queued, memory_order_relaxed);
-    atomic_fetch_add_explicit(&self->tasks, count, memory_order_relaxed);
-    atomic_fetch_add_explicit(&self->batches, 1, memory_order_relaxed);
-    self->pool->options.run(self->pool->options.context, batch, count);
+    return bucket;
+}
+
+static void count_batch(worker *self, const batch *taken) {
+    for (size_t i = 0; i < taken->count; i++) {
+        uint64_t delay = taken->taken_ns - taken->tasks[i]->arrival_ns;
+        add(&self->queued_ns, delay);
+        add(&self->delays[bucket_of(delay, LK_FIRST_DELAY_BUCKET_NS, LK_DELAY_BUCKETS)], 1);
+    }
+    add(&self->tasks, taken->count);
+    add(&self->batch_sizes[bucket_of(taken->count, 1, LK_BATCH_BUCKETS)], 1);
 }
 
 static void *work(void *argument) {
@@ -97,8 +122,8 @@ static void *work(void *argument) {
             pthread_cond_wait(&pool->work_arrived, &pool->lock);
             continue;
         }
-        lk_task *batch[LK_MAX_BATCH];
-        size_t count = take_share(pool, &pool->lanes[number], batch);
+        batch taken;
+        take_share(pool, &pool->lanes[number], &taken);
         pool->next_lane = number + 1;
         pool->slow_workers += number == LK_LANE_SLOW;
         bool work_left = lane_to_serve(pool) != LK_LANE_COUNT;
@@ -107,8 +132,14 @@ static void *work(void *argument) {
         if (work_left) {
             pthread_cond_signal(&pool->work_arrived);
         }
-        run_batch(self, batch, count);
+        count_batch(self, &taken);
+        pool->options.run(pool->options.context, taken.tasks, taken.count);
+        uint64_t spent_ns = lk_monotonic_ns() - taken.taken_ns;
         pthread_mutex_lock(&pool->lock);
+        if (taken.wanted > 0) {
+            lk_admission_learn(&pool->lanes[number].admission, taken.wanted, taken.cost_ns,
+                               spent_ns);
+        }
         pool->slow_workers -= number == LK_LANE_SLOW;
     }
     pthread_mutex_unlock(&pool->lock);
@@ -122,6 +153,10 @@ lk_pool *lk_pool_create(const lk_pool_options *options, lk_status *status) {
         return NULL;
     }
     pool->options = *options;
+    for (size_t i = 0; i < LK_LANE_COUNT; i++) {
+        pool->lanes[i].admission =
+            (lk_admission){.target_ns = options->delay_ns, .workers = options->workers};
+    }
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->work_arrived, NULL);
     for (; pool->started < options->workers; pool->started++) {
@@ -157,12 +192,16 @@ static bool enqueue(lk_pool *pool, lk_task *task, uint64_t now) {
                              queue->bytes + task->bytes > pool->options.lane_bytes)) {
         return false;
     }
+    if (task->sheddable && !lk_admission_admits(&queue->admission, queue->cost_ns, now)) {
+        return false;
+    }
     task->arrival_ns = now;
     task->next = NULL;
     *(queue->count > 0 ? &queue->last->next : &queue->first) = task;
     queue->last = task;
     queue->count++;
     queue->bytes += task->bytes;
+    queue->cost_ns += task->cost_ns;
     return true;
 }
 
@@ -174,7 +213,9 @@ size_t lk_pool_submit(lk_pool *pool, lk_task *const *tasks, size_t count) {
         queued++;
     }
     pthread_mutex_unlock(&pool->lock);
-    pthread_cond_signal(&pool->work_arrived);
+    if (queued > 0) {
+        pthread_cond_signal(&pool->work_arrived);
+    }
     return queued;
 }
 
@@ -191,9 +232,17 @@ void lk_pool_count(const lk_pool *pool, lk_counters *counters) {
     counters->workers = pool->options.workers;
     counters->inline_jobs = atomic_load(&pool->inline_tasks);
     for (size_t i = 0; i < pool->options.workers; i++) {
-        counters->jobs += atomic_load(&pool->workers[i].tasks);
-        counters->batches += atomic_load(&pool->workers[i].batches);
-        counters->queued_ns += atomic_load(&pool->workers[i].queued_ns);
+        const worker *each = &pool->workers[i];
+        counters->jobs += atomic_load(&each->tasks);
+        counters->queued_ns += atomic_load(&each->queued_ns);
+        for (size_t bucket = 0; bucket < LK_BATCH_BUCKETS; bucket++) {
+            uint64_t batches = atomic_load(&each->batch_sizes[bucket]);
+            counters->batch_sizes[bucket] += batches;
+            counters->batches += batches;
+        }
+        for (size_t bucket = 0; bucket < LK_DELAY_BUCKETS; bucket++) {
+            counters->queue_delays[bucket] += atomic_load(&each->delays[bucket]);
+        }
     }
 }
 

@@ -7,14 +7,22 @@
 
 #include <lookalike/engine.h>
 
+/* How long a batch may keep its first task, and the other lanes, waiting. At ten million
+ * references it still holds enough queries to share the cost of reading them. */
+enum { LK_BATCH_COST_NS = 10000000 };
+
 /* Lanes are served in turn. Tasks of the slow lane never hold every worker, unless there is one. */
 typedef enum lk_lane { LK_LANE_SINGLE, LK_LANE_BULK, LK_LANE_SLOW, LK_LANE_COUNT } lk_lane;
 
-/* The caller embeds a task in its own work, and fills in the first three fields. */
+/* The caller embeds a task in its own work, and fills in the first four fields. */
 typedef struct lk_task {
     lk_lane lane;
     uint64_t cost_ns;
     size_t bytes;
+    /* It may be refused for its lane's delay, when it is submitted or when its turn comes. */
+    bool sheddable;
+    /* It was refused when its turn came, and is handed over only to be failed. */
+    bool shed;
     uint64_t arrival_ns;
     struct lk_task *next;
 } lk_task;
@@ -26,6 +34,8 @@ typedef struct lk_pool_options {
     /* What each lane holds. An empty lane takes a task of any size. */
     size_t lane_tasks;
     size_t lane_bytes;
+    /* The target of each lane's admission. */
+    uint64_t delay_ns;
     /* Gets each accepted task once. The pool does not touch a task after handing it over. */
     void (*run)(void *context, lk_task *const *tasks, size_t count);
     void *context;
@@ -39,7 +49,7 @@ lk_pool *lk_pool_create(const lk_pool_options *options, lk_status *status);
 /* Runs what is queued, then stops the workers. Accepts NULL. */
 void lk_pool_destroy(lk_pool *pool);
 
-/* Queues tasks, from the first on, until one finds its lane full. Returns how many. */
+/* Queues tasks, from the first on, until its lane refuses one. Returns how many. */
 size_t lk_pool_submit(lk_pool *pool, lk_task *const *tasks, size_t count);
 
 /* Runs tasks on the calling thread, in batches of the same limits. */

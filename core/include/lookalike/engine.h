@@ -28,6 +28,10 @@ typedef struct lk_engine_options {
     /* The most jobs, and request bytes, that each queue holds. Defaults: 65,536 and 256 MiB. */
     size_t queue_jobs;
     size_t queue_bytes;
+    /* Once jobs have kept waiting much longer than this, those that would are refused as
+     * "overloaded", and a bulk stream is held to a short backlog. Image files may wait 20 times as
+     * long. Default: only a full queue refuses. */
+    uint64_t queue_delay_ns;
     /* The largest image, and the memory of all decodes in flight. Defaults: LK_DEFAULT_MAX_PIXELS
      * and LK_DEFAULT_DECODE_BYTES. */
     uint64_t max_pixels;
@@ -41,6 +45,9 @@ typedef struct lk_engine_options {
 
 /* The CPUs that this process may really use, by its affinity and its cgroup's quota. */
 size_t lk_usable_cpus(void);
+
+/* The bytes of memory that it may use: its cgroup's limit, or all that the machine has. */
+size_t lk_usable_memory(void);
 
 /* Loads the store and starts the threads. */
 lk_engine *lk_engine_open(const lk_engine_options *options, lk_status *status);
@@ -91,6 +98,10 @@ void lk_job_destroy(lk_job *job);
 
 /* The request, for the caller to fill before it submits the job. */
 lk_request *lk_job_request(lk_job *job);
+
+/* Makes the job fail with `status` when it is submitted, in its place among its stream's answers.
+ * That holds until it is cleared. */
+void lk_job_refuse(lk_job *job, const lk_status *status);
 
 /* The answer, from when the job is collected until it is cleared, submitted or destroyed. */
 const lk_result *lk_job_result(const lk_job *job);

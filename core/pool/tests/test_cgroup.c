@@ -1,4 +1,4 @@
-#include "pool/cpus.h"
+#include "pool/cgroup.h"
 
 #include <lookalike/engine.h>
 
@@ -45,6 +45,19 @@ static void test_version_1_in_a_container(void **state) {
     assert_int_equal(lk_cgroup_cpus("missing", "."), SIZE_MAX);
 }
 
+static void test_memory_in_either_version(void **state) {
+    (void)state;
+    assert_int_equal(mkdir("unit", 0700) | mkdir("memory", 0700), 0);
+    write_file("membership", "0::/unit\n");
+    write_file("unit/memory.max", "max\n");
+    assert_int_equal(lk_cgroup_memory("membership", "."), SIZE_MAX);
+    write_file("unit/memory.max", "536870912\n");
+    assert_int_equal(lk_cgroup_memory("membership", "."), 536870912);
+    write_file("membership", "5:memory:/docker/abc\n");
+    write_file("memory/memory.limit_in_bytes", "8589934592\n");
+    assert_int_equal(lk_cgroup_memory("membership", "."), 8589934592);
+}
+
 static void test_affinity_counts(void **state) {
     (void)state;
     cpu_set_t one;
@@ -65,6 +78,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_version_2_takes_the_tightest_ancestor),
         cmocka_unit_test(test_version_1_in_a_container),
+        cmocka_unit_test(test_memory_in_either_version),
         cmocka_unit_test(test_affinity_counts),
     };
     char folder[] = "/tmp/lookalike-cpus-XXXXXX";

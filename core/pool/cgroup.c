@@ -1,4 +1,4 @@
-#include "pool/cpus.h"
+#include "pool/cgroup.h"
 
 #include <lookalike/engine.h>
 
@@ -38,9 +38,20 @@ static size_t quota_of(const char *folder) {
     return quota[0] > 0 && quota[1] > 0 ? (size_t)((quota[0] - 1) / quota[1] + 1) : SIZE_MAX;
 }
 
+static size_t memory_of(const char *folder) {
+    long long limit[2];
+    read_numbers(folder, "memory.max", limit);
+    if (limit[0] <= 0) {
+        read_numbers(folder, "memory.limit_in_bytes", limit);
+    }
+    return limit[0] > 0 ? (size_t)limit[0] : SIZE_MAX;
+}
+
+typedef size_t limit_reader(const char *folder);
+
 /* A line is "NUMBER:CONTROLLERS:PATH". Version 2 names no controllers; version 1 mounts each set
  * of them in a folder of that name. */
-static size_t quota_of_line(char *line, const char *mount) {
+static size_t limit_of_line(char *line, const char *mount, limit_reader *limit_of) {
     line[strcspn(line, "\n")] = '\0';
     char *controllers = strchr(line, ':');
     char *path = controllers != NULL ? strchr(++controllers, ':') : NULL;
@@ -53,13 +64,13 @@ static size_t quota_of_line(char *line, const char *mount) {
         *cut = '\0';
         char folder[PATH_MAX];
         (void)snprintf(folder, sizeof folder, "%s/%s%s", mount, controllers, path);
-        size_t quota = quota_of(folder);
-        least = quota < least ? quota : least;
+        size_t limit = limit_of(folder);
+        least = limit < least ? limit : least;
     }
     return least;
 }
 
-size_t lk_cgroup_cpus(const char *membership, const char *mount) {
+static size_t tightest(const char *membership, const char *mount, limit_reader *limit_of) {
     size_t least = SIZE_MAX;
     FILE *file = fopen(membership, "re");
     if (file == NULL) {
@@ -67,11 +78,25 @@ size_t lk_cgroup_cpus(const char *membership, const char *mount) {
     }
     char line[PATH_MAX];
     while (fgets(line, sizeof line, file) != NULL) {
-        size_t quota = quota_of_line(line, mount);
-        least = quota < least ? quota : least;
+        size_t limit = limit_of_line(line, mount, limit_of);
+        least = limit < least ? limit : least;
     }
     (void)fclose(file);
     return least;
+}
+
+size_t lk_cgroup_cpus(const char *membership, const char *mount) {
+    return tightest(membership, mount, quota_of);
+}
+
+size_t lk_cgroup_memory(const char *membership, const char *mount) {
+    return tightest(membership, mount, memory_of);
+}
+
+size_t lk_usable_memory(void) {
+    size_t installed = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    size_t limit = lk_cgroup_memory("/proc/self/cgroup", "/sys/fs/cgroup");
+    return limit < installed ? limit : installed;
 }
 
 size_t lk_usable_cpus(void) {

@@ -1,0 +1,38 @@
+/* Admission to a queue by its delay, after CoDel: a burst may wait, and a standing queue may not.
+ *
+ * The delay is foreseen, from the cost that is queued and the pace of recent batches, so that the
+ * excess is refused as it arrives and not after it has waited. The caller holds the queue's lock.
+ */
+#ifndef LOOKALIKE_POOL_ADMISSION_H
+#define LOOKALIKE_POOL_ADMISSION_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The caller fills in the first two fields, and zeroes the rest. */
+typedef struct lk_admission {
+    /* 0 admits everything. */
+    uint64_t target_ns;
+    size_t workers;
+
+    /* Decaying sums over recent batches: the time that they took, their estimated cost, and their
+     * tasks. */
+    double spent_ns;
+    double cost_ns;
+    double tasks;
+    /* When an arrival last found the delay within the target. */
+    uint64_t calm_at_ns;
+    uint64_t shed_until_ns;
+} lk_admission;
+
+/* Whether a task may join a queue that holds this much estimated cost. */
+bool lk_admission_admits(lk_admission *admission, uint64_t queued_cost_ns, uint64_t now_ns);
+
+/* Tasks that arrived before the time that it returns are to be refused, though they were admitted:
+ * they came in the burst that proved to be an overload. */
+uint64_t lk_admission_cutoff(const lk_admission *admission, uint64_t now_ns);
+
+void lk_admission_learn(lk_admission *admission, size_t tasks, uint64_t cost_ns, uint64_t spent_ns);
+
+#endif
