@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+enum { LK_SMALL_REQUEST_BYTES = 16 * 1024 };
+
 typedef struct lk_memory {
     /* The requests that the doors have read and not yet answered, and the most that they may be. */
     atomic_size_t request_bytes;
@@ -14,8 +16,8 @@ typedef struct lk_memory {
     atomic_bool full;
 } lk_memory;
 
-/* Whether requests of this many more bytes may be held. One always may, and so may small ones, so
- * that large uploads cannot shut out thumbnails. */
+/* Whether a request of this size may be taken on. The last to be may pass the limit. A small one
+ * always may, so that large uploads cannot shut out thumbnails. */
 bool lk_memory_has_room(const lk_memory *memory, size_t bytes);
 
 void lk_memory_hold(lk_memory *memory, size_t bytes);

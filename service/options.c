@@ -1,14 +1,16 @@
 #include "service/options.h"
 
+#include "service/values.h"
+
 #include <lookalike/engine.h>
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
-typedef enum kind { SWITCH, TEXT, NUMBER, BYTES } kind;
+typedef enum kind { SWITCH, TEXT, NUMBER, BYTES, TIME } kind;
 
+#define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
 /* No picture has more. */
 #define MOST_PIXELS ((size_t)1000000 * 1000000)
@@ -32,8 +34,34 @@ static const flag FLAGS[] = {
     {"memory", "", offsetof(lk_options, memory), 0, "store nothing on disk", SWITCH, false},
     {"no-default-collection", "", offsetof(lk_options, no_default_collection), 0,
      "make an empty collection name an error", SWITCH, false},
-    {"http", "HOST:PORT", offsetof(lk_options, http), 0, "also serve HTTP (not implemented)", TEXT,
-     false},
+    {"http", "HOST:PORT", offsetof(lk_options, http), 0, "also serve HTTP", TEXT, false},
+    {"health-listen", "ADDRESS", offsetof(lk_options, health_listen), 0,
+     "also serve gRPC health checks alone, without TLS", TEXT, false},
+    {"keys", "FILE", offsetof(lk_options, keys), 0, "require one of the bearer keys in this file",
+     TEXT, false},
+    {"tls-certificate", "FILE", offsetof(lk_options, tls_certificate), 0,
+     "serve TLS, with this PEM certificate chain", TEXT, false},
+    {"tls-key", "FILE", offsetof(lk_options, tls_key), 0, "its private key", TEXT, false},
+    {"tls-client-ca", "FILE", offsetof(lk_options, tls_client_ca), 0,
+     "require a client certificate from these authorities", TEXT, false},
+    {"allow-unauthenticated", "", offsetof(lk_options, allow_unauthenticated), 0,
+     "listen beyond loopback without keys or client certificates", SWITCH, false},
+    {"log-format", "FORMAT", offsetof(lk_options, log_format), 0, "text or json (default text)",
+     TEXT, false},
+    {"queue-delay", "TIME", offsetof(lk_options, queue_delay_ms), 0,
+     "how long calls may wait in an overload; 0 for any time (default 5ms)", TIME, false},
+    {"request-timeout", "TIME", offsetof(lk_options, request_timeout_ms), 0,
+     "for a handshake, or a single request, to arrive (default 60s)", TIME, false},
+    {"idle-timeout", "TIME", offsetof(lk_options, idle_timeout_ms), 0,
+     "end streams and connections on which nothing moves (default 1h)", TIME, false},
+    {"max-connection-age", "TIME", offsetof(lk_options, max_connection_age_ms), 0,
+     "ask gRPC clients to reconnect after this long (default never)", TIME, false},
+    {"drain-timeout", "TIME", offsetof(lk_options, drain_timeout_ms), 0,
+     "how long a stop waits for running calls (default 10s)", TIME, false},
+    {"max-streams", "N", offsetof(lk_options, max_streams), 1000000,
+     "calls at once on one connection (default 1024)", NUMBER, false},
+    {"max-memory", "SIZE", offsetof(lk_options, max_memory), 65536 * GIB,
+     "stay within this (default: the cgroup's limit, or all there is)", BYTES, false},
     {"workers", "N", offsetof(lk_options, workers), LK_MAX_WORKERS,
      "threads that score, and as many that decode (default: the usable CPUs)", NUMBER, false},
     {"network-threads", "N", offsetof(lk_options, network_threads), LK_MAX_WORKERS,
@@ -48,6 +76,8 @@ static const flag FLAGS[] = {
      "the memory that all decodes in flight may hold (default 2GiB)", BYTES, false},
     {"backup", "DIR", offsetof(lk_options, backup), 0,
      "copy the store, even one in use, into DIR, and exit", TEXT, true},
+    {"check-health", "", offsetof(lk_options, check_health), 0,
+     "ask the server at these addresses whether it is serving, and exit", SWITCH, true},
     {"help", "", offsetof(lk_options, help), 0, "print this, and exit", SWITCH, true},
     {"version", "", offsetof(lk_options, version), 0, "print the version, and exit", SWITCH, true},
 };
@@ -62,71 +92,32 @@ void lk_options_print_help(FILE *file) {
     for (size_t i = 0; i < FLAG_COUNT; i++) {
         char usage[NAME_BYTES];
         (void)snprintf(usage, sizeof usage, "--%s %s", FLAGS[i].name, FLAGS[i].value_name);
-        (void)fprintf(file, "  %-26s%s\n", usage, FLAGS[i].help);
+        (void)fprintf(file, "  %-27s%s\n", usage, FLAGS[i].help);
     }
-    (void)fputs("\nEach setting can also be an environment variable: --listen is LOOKALIKE_LISTEN."
+    (void)fputs("\nA TIME is a whole number of ms, s, m or h, or 0 for off."
+                "\nEach setting can also be an environment variable: --listen is LOOKALIKE_LISTEN."
                 "\nLOOKALIKE_KERNELS=plain|avx2|avx512|neon caps the instruction set.\n",
                 file);
-}
-
-static bool is_among(const char *value, const char *const words[4]) {
-    for (size_t i = 0; i < 4; i++) {
-        if (strcasecmp(value, words[i]) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* 0 if it is not a unit. */
-static size_t bytes_in(const char *unit) {
-    static const char *const UNITS[][2] = {{"", "B"}, {"K", "KiB"}, {"M", "MiB"}, {"G", "GiB"}};
-    for (size_t i = 0; i < sizeof UNITS / sizeof UNITS[0]; i++) {
-        if (strcasecmp(unit, UNITS[i][0]) == 0 || strcasecmp(unit, UNITS[i][1]) == 0) {
-            return (size_t)1 << (10 * i);
-        }
-    }
-    return 0;
-}
-
-static bool set_number(size_t *field, const flag *which, const char *source, const char *value,
-                       lk_status *status) {
-    char *end = NULL;
-    size_t number = strtoul(value, &end, 10);
-    size_t unit = which->kind == BYTES ? bytes_in(end) : *end == '\0';
-    if (isdigit((unsigned char)value[0]) && unit != 0 && number >= 1 &&
-        number <= which->most / unit) {
-        *field = number * unit;
-        return true;
-    }
-    if (which->kind == BYTES) {
-        return lk_fail(
-            status, LK_INVALID_ARGUMENT, "usage",
-            "%s is \"%s\"; it must be a whole number of bytes, KiB, MiB or GiB, from 1 to %zuGiB",
-            source, value, which->most / GIB);
-    }
-    return lk_fail(status, LK_INVALID_ARGUMENT, "usage",
-                   "%s is \"%s\"; it must be a whole number from 1 to %zu", source, value,
-                   which->most);
 }
 
 /* `source` is the flag or the variable, as the user wrote it. */
 static bool set(lk_options *options, const flag *which, const char *source, const char *value,
                 lk_status *status) {
     void *field = (char *)options + which->offset;
-    if (which->kind == TEXT) {
+    switch (which->kind) {
+    case SWITCH:
+        return lk_parse_switch(source, value, field, status);
+    case NUMBER:
+        return lk_parse_number(source, value, which->most, field, status);
+    case BYTES:
+        return lk_parse_bytes(source, value, which->most, field, status);
+    case TIME:
+        return lk_parse_milliseconds(source, value, field, status);
+    default:
         *(const char **)field = value;
         return value[0] != '\0' || lk_fail(status, LK_INVALID_ARGUMENT, "usage",
                                            "%s is empty; give %s", source, which->value_name);
     }
-    if (which->kind == SWITCH) {
-        *(bool *)field = is_among(value, (const char *const[]){"1", "true", "yes", "on"});
-        return *(bool *)field ||
-               is_among(value, (const char *const[]){"0", "false", "no", "off"}) ||
-               lk_fail(status, LK_INVALID_ARGUMENT, "usage",
-                       "%s is \"%s\"; it must be true or false", source, value);
-    }
-    return set_number(field, which, source, value, status);
 }
 
 static const flag *find_flag(const char *argument) {
@@ -217,6 +208,44 @@ static bool choose_store(lk_options *options, const lk_options *flags, lk_status
     return options->memory || options->data != NULL || use_default_folder(options, status);
 }
 
+static bool check_choices(const lk_options *options, lk_status *status) {
+    if (strcmp(options->log_format, "text") != 0 && strcmp(options->log_format, "json") != 0) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "usage",
+                       "--log-format is \"%s\"; it must be text or json", options->log_format);
+    }
+    bool wants_tls = options->tls_certificate != NULL || options->tls_key != NULL ||
+                     options->tls_client_ca != NULL;
+    return !wants_tls || (options->tls_certificate != NULL && options->tls_key != NULL) ||
+           lk_fail(status, LK_INVALID_ARGUMENT, "usage",
+                   "TLS needs both --tls-certificate and --tls-key");
+}
+
+static size_t lesser(size_t left, size_t right) {
+    return left < right ? left : right;
+}
+
+/* Requests may take three times their share: in gRPC's buffers, and twice as they are unpacked.
+ * With decoding, that leaves a third or more for the collections at the worst of times. */
+static bool share_out_memory(lk_options *options, lk_status *status) {
+    if (options->max_memory == 0) {
+        options->max_memory = lk_usable_memory();
+    } else if (options->max_memory < 32 * MIB) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "usage",
+                       "--max-memory is %zu bytes; the least is 32MiB", options->max_memory);
+    }
+    size_t cap = options->max_memory;
+    if (options->max_request_bytes == 0) {
+        options->max_request_bytes = lesser(64 * MIB, cap / 16);
+    }
+    if (options->decode_memory == 0) {
+        options->decode_memory = lesser(LK_DEFAULT_DECODE_BYTES, cap / 4);
+    }
+    size_t share = lesser(GIB, cap / 8);
+    options->request_memory =
+        share > 2 * options->max_request_bytes ? share : 2 * options->max_request_bytes;
+    return true;
+}
+
 bool lk_options_parse(lk_options *options, int count, char *const *arguments, lk_status *status) {
     size_t cpus = lk_usable_cpus();
     *options = (lk_options){.listen = "127.0.0.1:50051",
@@ -225,9 +254,13 @@ bool lk_options_parse(lk_options *options, int count, char *const *arguments, lk
                                                : cpus < 32 ? cpus / 2
                                                            : 16,
                             .batch_limit = LK_MAX_BATCH,
-                            .max_request_bytes = (size_t)64 << 20,
                             .max_pixels = LK_DEFAULT_MAX_PIXELS,
-                            .decode_memory = LK_DEFAULT_DECODE_BYTES};
+                            .log_format = "text",
+                            .queue_delay_ms = 5,
+                            .request_timeout_ms = 60000,
+                            .idle_timeout_ms = 3600000,
+                            .drain_timeout_ms = 10000,
+                            .max_streams = 1024};
     bool given[FLAG_COUNT] = {false};
     if (!read_flags(options, count, arguments, given, status)) {
         return false;
@@ -236,12 +269,7 @@ bool lk_options_parse(lk_options *options, int count, char *const *arguments, lk
         return true;
     }
     lk_options flags = *options;
-    if (!read_environment(options, given, status)) {
-        return false;
-    }
-    if (options->http != NULL) {
-        return lk_fail(status, LK_UNIMPLEMENTED, "unimplemented",
-                       "--http is not implemented; use gRPC");
-    }
-    return choose_store(options, &flags, status);
+    return read_environment(options, given, status) && check_choices(options, status) &&
+           share_out_memory(options, status) &&
+           (options->check_health || choose_store(options, &flags, status));
 }

@@ -23,7 +23,7 @@ typedef struct lk_options {
     const char *tls_client_ca;
     bool allow_unauthenticated;
     const char *log_format;
-    /* 0 turns each of these four off. */
+    /* 0 turns each of these five off. */
     size_t queue_delay_ms;
     size_t request_timeout_ms;
     size_t idle_timeout_ms;

@@ -30,10 +30,6 @@ void lk_call_destroy(lk_call *call) {
     free(call);
 }
 
-static lk_method_kind kind_of(const lk_call *call) {
-    return call->method != NULL ? call->method->kind : LK_UNARY;
-}
-
 static void on_ready(void *context) {
     lk_call *call = context;
     if (pthread_equal(pthread_self(), call->loop->self)) {
@@ -58,7 +54,7 @@ static uint64_t deadline_ns(gpr_timespec deadline) {
 
 static void refuse_unknown_method(lk_call *call) {
     size_t length = GRPC_SLICE_LENGTH(call->details.method);
-    lk_session_begin(&call->session, NULL, &(lk_stream_options){0});
+    lk_session_begin(&call->session, NULL, NULL, &(lk_stream_options){0});
     lk_fail(&call->session.output.failure, LK_UNIMPLEMENTED, "unknown_method",
             "there is no method %.*s", (int)(length < 200 ? length : 200),
             (const char *)GRPC_SLICE_START_PTR(call->details.method));
@@ -66,28 +62,31 @@ static void refuse_unknown_method(lk_call *call) {
     call->progress.input_ended = true;
 }
 
-static void on_accepted(lk_call *call) {
+/* Returns whether the call may go on. */
+static bool on_accepted(lk_call *call) {
+    lk_loop *loop = call->loop;
     lk_loop_add(call);
+    call->progress.accepted_ns = call->progress.moved_ns = loop->now_ns;
+    lk_tally_call_started(loop->workspace.tally, lk_method_index(call->method));
     if (call->method == NULL) {
         refuse_unknown_method(call);
-        return;
+        return false;
     }
-    lk_method_kind kind = call->method->kind;
-    lk_session_begin(&call->session, call->method->handler,
-                     &(lk_stream_options){.bulk = kind != LK_UNARY,
+    lk_access *access = lk_method_is_health(call->method) ? NULL : loop->workspace.service->access;
+    lk_caller *caller = NULL;
+    lk_status refusal;
+    bool known = access == NULL ||
+                 lk_access_identify(access, lk_call_authorization(call), &caller, &refusal);
+    lk_session_begin(&call->session, call->method->handler, caller,
+                     &(lk_stream_options){.bulk = call->method->kind != LK_UNARY,
                                           .deadline_ns = deadline_ns(call->deadline),
                                           .ready = on_ready,
                                           .context = call});
-    if (kind == LK_DUPLEX) {
-        return;
+    if (!known) {
+        call->session.output.failure = refusal;
+        call->progress.input_ended = true;
     }
-    call->progress.input_ended = true;
-    if (call->incoming != NULL) {
-        lk_call_take_incoming(call);
-    } else {
-        lk_fail(&call->session.output.failure, LK_INVALID_ARGUMENT, "no_request",
-                "the call ended without a request message");
-    }
+    return known;
 }
 
 static void break_off(lk_call *call) {
@@ -105,11 +104,19 @@ static void receive_if_wanted(lk_call *call) {
 
 /* Returns whether more may be about to arrive, so that it pays to wait before moving on. */
 static bool on_received(lk_call *call) {
+    bool single = lk_call_kind(call) != LK_DUPLEX;
+    lk_status *failure = &call->session.output.failure;
     call->progress.receiving = false;
+    call->progress.input_ended = single || call->incoming == NULL;
+    call->progress.moved_ns = call->loop->now_ns;
     if (call->incoming == NULL) {
-        call->progress.input_ended = true;
+        if (single && failure->code == LK_OK) {
+            lk_fail(failure, LK_INVALID_ARGUMENT, "no_request",
+                    "the call ended without a request message");
+        }
         return false;
     }
+    lk_tally_message_received(call->loop->workspace.tally, lk_method_index(call->method));
     call->progress.end_at_ns = 0;
     lk_call_take_incoming(call);
     receive_if_wanted(call);
@@ -119,7 +126,12 @@ static bool on_received(lk_call *call) {
 void lk_call_step(lk_call *call, lk_step step, bool succeeded) {
     switch (step) {
     case LK_ACCEPTED:
-        on_accepted(call);
+        /* The core could read a single request for us, but would wait for it without limit, and
+         * before its key was checked. */
+        if (on_accepted(call) && lk_call_kind(call) != LK_DUPLEX) {
+            lk_call_start_receive(call);
+            return;
+        }
         break;
     case LK_RECEIVED:
         if (on_received(call)) {
@@ -129,6 +141,7 @@ void lk_call_step(lk_call *call, lk_step step, bool succeeded) {
         break;
     case LK_SENT:
         call->progress.sending = false;
+        call->progress.moved_ns = call->loop->now_ns;
         grpc_byte_buffer_destroy(call->outgoing);
         call->outgoing = NULL;
         if (!succeeded) {
@@ -164,9 +177,10 @@ static bool has_had_time_to_read(lk_call *call) {
 /* A stream that is cut short must not look complete. One that the client has ended is answered. */
 static void end_if_draining(lk_call *call) {
     lk_output *output = &call->session.output;
-    bool watching = kind_of(call) == LK_WATCH;
+    bool watching = lk_call_kind(call) == LK_WATCH;
+    bool endless = call->progress.input_ended ? watching : lk_call_kind(call) == LK_DUPLEX;
     if (!call->loop->draining || call->progress.broken || output->failure.code != LK_OK ||
-        !lk_session_is_answered(&call->session) || (call->progress.input_ended && !watching)) {
+        !lk_session_is_answered(&call->session) || !endless) {
         return;
     }
     if (watching) {
@@ -178,6 +192,15 @@ static void end_if_draining(lk_call *call) {
             "the server is shutting down; requests that have no response were not acted on");
 }
 
+static void count_ending(const lk_call *call, lk_code code) {
+    lk_tally *tally = call->loop->workspace.tally;
+    if (call->session.output.failure.code != LK_OK) {
+        lk_tally_failure(tally, &call->session.output.failure);
+    }
+    lk_tally_call_ended(tally, lk_method_index(call->method), code,
+                        lk_monotonic_ns() - call->progress.accepted_ns);
+}
+
 static void send_if_due(lk_call *call) {
     const lk_progress *progress = &call->progress;
     const lk_output *output = &call->session.output;
@@ -186,10 +209,16 @@ static void send_if_due(lk_call *call) {
     }
     bool complete = output->failure.code != LK_OK ||
                     (progress->input_ended && lk_session_is_answered(&call->session) &&
-                     kind_of(call) != LK_WATCH);
-    if (output->first != NULL || complete) {
-        lk_call_start_send(call,
-                           complete && (output->first == NULL || output->first->next == NULL));
+                     lk_call_kind(call) != LK_WATCH);
+    bool finishing = complete && (output->first == NULL || output->first->next == NULL);
+    if (output->first != NULL) {
+        lk_tally_message_sent(call->loop->workspace.tally, lk_method_index(call->method));
+    }
+    if (finishing) {
+        count_ending(call, output->failure.code);
+    }
+    if (output->first != NULL || finishing) {
+        lk_call_start_send(call, finishing);
     }
 }
 
@@ -199,6 +228,11 @@ static void retire_if_over(lk_call *call) {
         progress->awaiting_close || call->deferred || call->stalled ||
         lk_session_is_busy(&call->session)) {
         return;
+    }
+    if (!progress->sent_status) {
+        bool late = call->method != NULL &&
+                    gpr_time_cmp(gpr_now(call->deadline.clock_type), call->deadline) >= 0;
+        count_ending(call, late ? LK_DEADLINE_EXCEEDED : LK_CANCELLED);
     }
     lk_session_end(&call->session);
     grpc_call_unref(call->handle);

@@ -35,6 +35,9 @@ typedef struct lk_progress {
     bool broken;
     /* The engine said `ready` on this thread. */
     bool ready;
+    uint64_t accepted_ns;
+    /* When a message last came or went. */
+    uint64_t moved_ns;
     /* While the server shuts down, when this stream will be ended. */
     uint64_t end_at_ns;
 } lk_progress;
@@ -59,7 +62,7 @@ struct lk_call {
 
     /* The core reads these until LK_SENT. */
     grpc_byte_buffer *outgoing;
-    grpc_metadata reason;
+    grpc_metadata trailers[2];
     grpc_slice message;
 
     /* The loop's lists. */
@@ -74,6 +77,10 @@ struct lk_call {
     lk_session session;
 };
 
+static inline lk_method_kind lk_call_kind(const lk_call *call) {
+    return call->method != NULL ? call->method->kind : LK_UNARY;
+}
+
 lk_call *lk_call_create(lk_loop *loop);
 void lk_call_destroy(lk_call *call);
 
@@ -85,6 +92,9 @@ void lk_call_step(lk_call *call, lk_step step, bool succeeded);
 /* Does all that the call's state allows. It may retire the call. */
 void lk_call_advance(lk_call *call);
 
+/* Ends the call if its client has kept it waiting too long. */
+void lk_call_check_time(lk_call *call);
+
 /* ---- Operations on the core ---- */
 
 void lk_call_start_receive(lk_call *call);
@@ -92,6 +102,9 @@ void lk_call_start_await_close(lk_call *call);
 
 /* Sends the first reply, if there is one; and with it the status, if `finishing`. */
 void lk_call_start_send(lk_call *call, bool finishing);
+
+/* The `authorization` header, or nothing. */
+lk_bytes lk_call_authorization(const lk_call *call);
 
 /* Hands `incoming` to the session. */
 void lk_call_take_incoming(lk_call *call);

@@ -24,7 +24,7 @@ static void watch(lk_exchange *exchange, const lk_workspace *workspace, lk_outpu
     if (!is_known(exchange)) {
         write_status(output,
                      GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__SERVICE_UNKNOWN);
-    } else if (atomic_load(workspace->draining)) {
+    } else if (atomic_load(&workspace->service->draining)) {
         lk_health_write_draining(output);
     } else {
         write_status(output, GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__SERVING);

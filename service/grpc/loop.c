@@ -15,7 +15,8 @@ enum {
     RETRY_MS = 2,
     /* Spare memory beyond this goes back to the system when the thread has been idle a while. */
     IDLE_SPARE_BYTES = 4 * 1024 * 1024,
-    IDLE_MS = 5000,
+    IDLE_SWEEPS = 5,
+    SWEEP_MS = 1000,
 };
 
 static lk_call *take_call(lk_loop *loop) {
@@ -41,7 +42,7 @@ static bool await_call(lk_loop *loop, const lk_method *method) {
 bool lk_loop_listen(lk_loop *loop, lk_status *status) {
     for (size_t i = 0; i <= LK_METHOD_COUNT; i++) {
         size_t count = i == 0 ? WAITING_SCORE_CALLS : WAITING_OTHER_CALLS;
-        while (count-- > 0) {
+        while ((i == LK_METHOD_COUNT || loop->registered[i] != NULL) && count-- > 0) {
             if (!await_call(loop, i < LK_METHOD_COUNT ? &lk_methods[i] : NULL)) {
                 return lk_fail_memory(status);
             }
@@ -131,44 +132,62 @@ static void stop_waiting(lk_call *call) {
     keep_or_destroy(call);
 }
 
-static gpr_timespec after_ms(int64_t milliseconds) {
-    return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
-                        gpr_time_from_millis(milliseconds, GPR_TIMESPAN));
-}
-
-static gpr_timespec wait_until(const lk_loop *loop) {
+static gpr_timespec wait_until(const lk_loop *loop, gpr_timespec sweep_at) {
     if (loop->deferred != NULL) {
         return gpr_inf_past(GPR_CLOCK_MONOTONIC);
     }
-    if (loop->stalled != NULL) {
-        return after_ms(RETRY_MS);
+    return loop->stalled != NULL ? lk_after_ms(RETRY_MS) : sweep_at;
+}
+
+static void give_back_memory(lk_loop *loop) {
+    if (lk_workspace_spare_bytes(&loop->workspace) > IDLE_SPARE_BYTES) {
+        lk_workspace_trim(&loop->workspace);
+        (void)malloc_trim(0);
     }
-    return lk_workspace_spare_bytes(&loop->workspace) > IDLE_SPARE_BYTES
-               ? after_ms(IDLE_MS)
-               : gpr_inf_future(GPR_CLOCK_MONOTONIC);
+}
+
+static void sweep(lk_loop *loop, bool idle) {
+    for (lk_call *call = loop->running; call != NULL; call = call->next) {
+        lk_call_check_time(call);
+    }
+    if (idle || atomic_load(&loop->workspace.service->memory.full)) {
+        give_back_memory(loop);
+    }
+}
+
+static void take_event(grpc_event event) {
+    const lk_tag *tag = event.tag;
+    if (tag->step == LK_ACCEPTED && !event.success) {
+        stop_waiting(tag->call);
+    } else {
+        lk_call_step(tag->call, tag->step, event.success != 0);
+    }
 }
 
 void *lk_loop_run(void *argument) {
     lk_loop *loop = argument;
     loop->self = pthread_self();
     uint64_t retry_at_ns = 0;
-    for (size_t events = 0;;) {
-        bool idle = loop->deferred == NULL && loop->stalled == NULL;
-        grpc_event event = grpc_completion_queue_next(loop->queue, wait_until(loop), NULL);
-        const lk_tag *tag = event.tag;
+    uint64_t sweep_at_ns = 0;
+    gpr_timespec sweep_at = lk_after_ms(0);
+    for (size_t events = 0, quiet_sweeps = 0;;) {
+        grpc_event event =
+            grpc_completion_queue_next(loop->queue, wait_until(loop, sweep_at), NULL);
         if (event.type == GRPC_QUEUE_SHUTDOWN) {
             return NULL;
         }
-        if (event.type == GRPC_QUEUE_TIMEOUT && idle) {
-            lk_workspace_trim(&loop->workspace);
-            (void)malloc_trim(0);
-        } else if (event.type == GRPC_OP_COMPLETE && tag->step == LK_ACCEPTED && !event.success) {
-            stop_waiting(tag->call);
-        } else if (event.type == GRPC_OP_COMPLETE) {
-            lk_call_step(tag->call, tag->step, event.success != 0);
+        loop->now_ns = lk_monotonic_ns();
+        if (event.type == GRPC_OP_COMPLETE) {
+            take_event(event);
+            quiet_sweeps = 0;
         }
-        if (loop->stalled != NULL && lk_monotonic_ns() >= retry_at_ns) {
-            retry_at_ns = lk_monotonic_ns() + RETRY_MS * UINT64_C(1000000);
+        if (loop->now_ns >= sweep_at_ns) {
+            sweep_at_ns = loop->now_ns + SWEEP_MS * UINT64_C(1000000);
+            sweep_at = lk_after_ms(SWEEP_MS);
+            sweep(loop, ++quiet_sweeps > IDLE_SWEEPS);
+        }
+        if (loop->stalled != NULL && loop->now_ns >= retry_at_ns) {
+            retry_at_ns = loop->now_ns + RETRY_MS * UINT64_C(1000000);
             retry_stalled(loop);
         }
         events = loop->deferred != NULL ? events + 1 : 0;

@@ -11,7 +11,7 @@ typedef struct lk_call lk_call;
 
 typedef struct lk_loop {
     grpc_server *server;
-    /* The core's handle for each of lk_methods. */
+    /* The core's handle for each of lk_methods; NULL for one that is not served. */
     void *const *registered;
     grpc_completion_queue *queue;
     lk_workspace workspace;
@@ -22,6 +22,8 @@ typedef struct lk_loop {
     /* Calls that are running or waiting to be accepted. Other threads watch it fall to 0. */
     atomic_size_t call_count;
     bool draining;
+    /* When the event in hand came. */
+    uint64_t now_ns;
     lk_call *running;
     lk_call *spare;
     size_t spare_count;
@@ -31,6 +33,11 @@ typedef struct lk_loop {
     /* Streams to look at again shortly, as when the engine had no room for them. */
     lk_call *stalled;
 } lk_loop;
+
+static inline gpr_timespec lk_after_ms(int64_t milliseconds) {
+    return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                        gpr_time_from_millis(milliseconds, GPR_TIMESPAN));
+}
 
 /* Makes ready to accept calls of every method, and of unknown ones. */
 bool lk_loop_listen(lk_loop *loop, lk_status *status);

@@ -31,6 +31,11 @@ lk_bytes lk_method_service(const lk_method *method) {
     return (lk_bytes){(const uint8_t *)name, strcspn(name, "/")};
 }
 
+bool lk_method_is_health(const lk_method *method) {
+    return method->handler == &lk_health_check_handler ||
+           method->handler == &lk_health_watch_handler;
+}
+
 bool lk_methods_have_service(lk_bytes name) {
     for (size_t i = 0; i < LK_METHOD_COUNT; i++) {
         if (lk_bytes_equal(lk_method_service(&lk_methods[i]), name)) {

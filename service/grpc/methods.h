@@ -24,6 +24,14 @@ enum { LK_METHOD_COUNT = 17 };
 /* The methods of one service lie together. */
 extern const lk_method lk_methods[LK_METHOD_COUNT];
 
+/* LK_METHOD_COUNT for NULL, an unknown method. */
+static inline size_t lk_method_index(const lk_method *method) {
+    return method != NULL ? (size_t)(method - lk_methods) : LK_METHOD_COUNT;
+}
+
+/* Probes cannot send a key, so these need none. */
+bool lk_method_is_health(const lk_method *method);
+
 /* Whether a service of this full name is served. */
 bool lk_methods_have_service(lk_bytes name);
 

@@ -2,13 +2,14 @@
 #include "service/grpc/call.h"
 #include "service/log.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* The core refuses an operation only when the state machine has gone wrong. */
 static void require_started(grpc_call_error error) {
     if (error != GRPC_CALL_OK) {
-        lk_log("the gRPC core refused an operation: %s", grpc_call_error_to_string(error));
+        lk_log_error("the gRPC core refused an operation: %s", grpc_call_error_to_string(error));
         abort();
     }
 }
@@ -33,8 +34,7 @@ void lk_call_await(lk_call *call, const lk_method *method) {
     }
     require_started(grpc_server_request_registered_call(
         loop->server, loop->registered[method - lk_methods], &call->handle, &call->deadline,
-        &call->metadata, method->kind == LK_DUPLEX ? NULL : &call->incoming, loop->queue,
-        loop->queue, tag));
+        &call->metadata, NULL, loop->queue, loop->queue, tag));
 }
 
 void lk_call_start_receive(lk_call *call) {
@@ -67,16 +67,32 @@ static grpc_op reply_operation(lk_call *call, bool more_follows) {
                      .data.send_message = {call->outgoing}};
 }
 
+/* A slice this short holds its own bytes, and needs no freeing. */
+static grpc_metadata pushback(uint64_t milliseconds) {
+    char digits[16];
+    (void)snprintf(digits, sizeof digits, "%" PRIu64,
+                   milliseconds < INT32_MAX ? milliseconds : INT32_MAX);
+    return (grpc_metadata){.key = grpc_slice_from_static_string("grpc-retry-pushback-ms"),
+                           .value = grpc_slice_from_copied_string(digits)};
+}
+
 static grpc_op status_operation(lk_call *call) {
-    const lk_status *failure = &call->session.output.failure;
+    const lk_output *output = &call->session.output;
+    const lk_status *failure = &output->failure;
     grpc_op operation = {.op = GRPC_OP_SEND_STATUS_FROM_SERVER};
-    if (failure->code != LK_OK) {
-        call->reason = (grpc_metadata){.key = grpc_slice_from_static_string("lookalike-reason"),
-                                       .value = grpc_slice_from_static_string(failure->reason)};
-        call->message = grpc_slice_from_static_string(failure->message);
-        operation.data.send_status_from_server = (struct grpc_op_send_status_from_server){
-            1, &call->reason, (grpc_status_code)lk_wire_code(failure->code), &call->message};
+    if (failure->code == LK_OK) {
+        return operation;
     }
+    size_t count = 0;
+    call->trailers[count++] =
+        (grpc_metadata){.key = grpc_slice_from_static_string("lookalike-reason"),
+                        .value = grpc_slice_from_static_string(failure->reason)};
+    if (output->retry_ms != 0) {
+        call->trailers[count++] = pushback(output->retry_ms);
+    }
+    call->message = grpc_slice_from_static_string(failure->message);
+    operation.data.send_status_from_server = (struct grpc_op_send_status_from_server){
+        count, call->trailers, (grpc_status_code)lk_wire_code(failure->code), &call->message};
     return operation;
 }
 
@@ -102,6 +118,17 @@ void lk_call_start_send(lk_call *call, bool finishing) {
     progress->sent_status = finishing;
     progress->sending = true;
     start(call, operations, count, LK_SENT);
+}
+
+lk_bytes lk_call_authorization(const lk_call *call) {
+    for (size_t i = 0; i < call->metadata.count; i++) {
+        const grpc_metadata *header = &call->metadata.metadata[i];
+        if (grpc_slice_str_cmp(header->key, "authorization") == 0) {
+            return (lk_bytes){GRPC_SLICE_START_PTR(header->value),
+                              GRPC_SLICE_LENGTH(header->value)};
+        }
+    }
+    return (lk_bytes){NULL, 0};
 }
 
 static void copy_slices(void *buffer, uint8_t *destination) {
@@ -134,7 +161,8 @@ void lk_call_take_incoming(lk_call *call) {
     const grpc_slice_buffer *slices = &buffer->data.raw.slice_buffer;
     call->incoming = NULL;
     lk_status status;
-    if (!check_message(buffer, call->loop->workspace.max_request_bytes, &status)) {
+    if (!check_message(buffer, call->loop->workspace.service->options->max_request_bytes,
+                       &status)) {
         grpc_byte_buffer_destroy(buffer);
         lk_session_refuse(&call->session, &status);
         return;

@@ -81,16 +81,16 @@ static void ask_list(const lk_exchange *exchange, size_t index, lk_request *requ
 
 static void answer_list(lk_exchange *exchange, size_t index, const lk_result *result,
                         lk_output *output) {
-    (void)exchange;
     (void)index;
     for (size_t i = 0; i < result->collection_count && output->first == NULL; i++) {
-        Lookalike__V1__Collection message = message_of(&result->collections[i]);
-        (void)lk_output_add_item(output, &message.base);
+        if (lk_caller_sees(exchange->caller, result->collections[i].name)) {
+            Lookalike__V1__Collection message = message_of(&result->collections[i]);
+            (void)lk_output_add_item(output, &message.base);
+        }
     }
     if (output->first != NULL) {
         lk_fail(&output->failure, LK_RESOURCE_EXHAUSTED, "response_too_large",
-                "the list of %zu collections would be more than 4 MiB; get them by name",
-                result->collection_count);
+                "the list of collections would be more than 4 MiB; get them by name");
     }
     if (output->failure.code != LK_OK) {
         lk_output_clear(output);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { LEAST_BYTES = 256, MOST_SPARE_BYTES = 96 * 1024 * 1024, NOT_KEPT = LK_BLOCK_CLASSES };
+enum { LEAST_BYTES = 256, NOT_KEPT = LK_BLOCK_CLASSES };
 
 /* Four classes to each doubling, so at most a fifth of a block is wasted. */
 static size_t capacity_of(size_t size_class) {
@@ -42,7 +42,7 @@ void lk_blocks_give(lk_blocks *blocks, lk_block *first) {
         lk_block *block = first;
         first = block->next;
         if (block->size_class == NOT_KEPT ||
-            blocks->spare_bytes + block->capacity > MOST_SPARE_BYTES) {
+            blocks->spare_bytes + block->capacity > blocks->most_spare_bytes) {
             free(block);
             continue;
         }

@@ -16,10 +16,11 @@ typedef struct lk_block {
     _Alignas(max_align_t) uint8_t bytes[];
 } lk_block;
 
-/* Zeroed, it is empty. */
+/* Zeroed, it is empty, and keeps nothing. */
 typedef struct lk_blocks {
     lk_block *spare[LK_BLOCK_CLASSES];
     size_t spare_bytes;
+    size_t most_spare_bytes;
     /* It lasts for one message. A block that it has to allocate would not be asked for again where
      * it is given back, so it is freed there. */
     bool temporary;

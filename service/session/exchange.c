@@ -119,8 +119,10 @@ static lk_exchange *open_later(lk_blocks *blocks, const lk_handler *handler,
         return NULL;
     }
     struct lk_unpacking *unpacking = lk_arena_take(&exchange->arena, sizeof *unpacking);
-    *unpacking = (struct lk_unpacking){
-        .handler = handler, .parcel = *parcel, .whole = whole, .blocks.temporary = true};
+    *unpacking = (struct lk_unpacking){.handler = handler,
+                                       .parcel = *parcel,
+                                       .whole = whole,
+                                       .blocks = {.most_spare_bytes = SIZE_MAX, .temporary = true}};
     unpacking->result = (lk_exchange){.arena = {.blocks = &unpacking->blocks,
                                                 .block_bytes = LARGEST_ARENA_BLOCK,
                                                 .most_bytes = most_bytes(parcel->size, handler)},

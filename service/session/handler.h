@@ -15,6 +15,7 @@ typedef struct lk_exchange {
     size_t charged_bytes;
     /* Set until a worker has unpacked a large message. */
     struct lk_unpacking *unpacking;
+    const lk_caller *caller;
     /* NULL if it could not be read. */
     const void *message;
     /* Why the message as a whole is refused; NULL if it is not. It then has no jobs. */

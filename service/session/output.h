@@ -21,6 +21,8 @@ typedef struct lk_output {
     size_t held_bytes;
     /* Once it is set, nothing more is added, and the call ends with it after what is waiting. */
     lk_status failure;
+    /* With it, how long the client should wait before it sends the same again; 0 for no advice. */
+    uint64_t retry_ms;
 } lk_output;
 
 /* These two return false, and do nothing, if the message is too large to send. */

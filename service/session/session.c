@@ -1,17 +1,6 @@
-#include "service/session/session.h"
+#include "service/session/submit.h"
 
-enum {
-    /* What one call may have in flight: enough for one stream to fill every worker's batches, and
-     * for thousands of writes to share a sync. */
-    WINDOW_JOBS = 8192,
-    WINDOW_REQUEST_BYTES = 32 * 1024 * 1024,
-    /* Large image files may go on to this, until there is one for each worker and one to spare. */
-    WIDEST_REQUEST_BYTES = 128 * 1024 * 1024,
-    WINDOW_ANSWER_BYTES = 16 * 1024 * 1024,
-    /* Past this, the client is not reading. */
-    WINDOW_OUTPUT_BYTES = 256 * 1024,
-    JOBS_AT_ONCE = 128,
-};
+enum { WINDOW_REQUEST_BYTES = 32 * 1024 * 1024 };
 
 enum { STREAM_READY = 1, UNPACKER_READY = 2 };
 
@@ -19,8 +8,8 @@ bool lk_session_init(lk_session *session, lk_workspace *workspace) {
     lk_status status;
     session->workspace = workspace;
     session->output.blocks = &workspace->blocks;
-    session->stream = lk_stream_create(workspace->engine, &status);
-    session->unpacker = lk_stream_create(workspace->engine, &status);
+    session->stream = lk_stream_create(workspace->service->engine, &status);
+    session->unpacker = lk_stream_create(workspace->service->engine, &status);
     if (session->stream == NULL || session->unpacker == NULL) {
         lk_session_release(session);
         return false;
@@ -46,11 +35,15 @@ static void on_unpacker_ready(void *session) {
     announce(session, UNPACKER_READY);
 }
 
-void lk_session_begin(lk_session *session, const lk_handler *handler,
+void lk_session_begin(lk_session *session, const lk_handler *handler, lk_caller *caller,
                       const lk_stream_options *options) {
     session->handler = handler;
     session->bulk = options->bulk;
+    session->caller = caller;
     session->abandoned = false;
+    session->held_back = false;
+    session->paced_until_ns = 0;
+    session->output.retry_ms = 0;
     session->output.failure.code = LK_OK;
     session->ready = options->ready;
     session->context = options->context;
@@ -64,16 +57,29 @@ static bool is_going_on(const lk_session *session) {
     return !session->abandoned && session->output.failure.code == LK_OK;
 }
 
-static bool can_write(const lk_session *session) {
-    return is_going_on(session) && session->output.held_bytes < WINDOW_OUTPUT_BYTES;
+static lk_memory *memory_of(const lk_session *session) {
+    return &session->workspace->service->memory;
 }
 
 bool lk_session_wants_input(const lk_session *session) {
-    bool few = session->exchange_count <= session->workspace->workers;
-    return can_write(session) &&
-           session->request_bytes < (few ? WIDEST_REQUEST_BYTES : WINDOW_REQUEST_BYTES) &&
-           session->slot_count + session->unasked_jobs < WINDOW_JOBS &&
-           session->slot_bytes < WINDOW_ANSWER_BYTES;
+    bool few = session->exchange_count <= session->workspace->service->options->workers;
+    return lk_session_can_write(session) && !session->held_back &&
+           session->unopened.release == NULL &&
+           session->request_bytes < (few ? LK_WIDEST_REQUEST_BYTES : WINDOW_REQUEST_BYTES) &&
+           lk_memory_has_room(memory_of(session), session->request_bytes) &&
+           lk_session_has_room(session, session->unasked_jobs, 0);
+}
+
+/* In whole small requests, so that thumbnails leave the shared count alone. */
+static void count_memory(lk_session *session) {
+    size_t bytes = session->request_bytes + session->slot_bytes + session->output.held_bytes;
+    bytes -= bytes % LK_SMALL_REQUEST_BYTES;
+    if (bytes > session->counted_bytes) {
+        lk_memory_hold(memory_of(session), bytes - session->counted_bytes);
+    } else if (bytes < session->counted_bytes) {
+        lk_memory_let_go(memory_of(session), session->counted_bytes - bytes);
+    }
+    session->counted_bytes = bytes;
 }
 
 static void enqueue(lk_session *session, lk_exchange *exchange) {
@@ -81,6 +87,7 @@ static void enqueue(lk_session *session, lk_exchange *exchange) {
         lk_fail_memory(&session->output.failure);
         return;
     }
+    exchange->caller = session->caller;
     *(session->first != NULL ? &session->last->next : &session->first) = exchange;
     session->last = exchange;
     session->asking = session->asking != NULL ? session->asking : exchange;
@@ -93,8 +100,33 @@ void lk_session_refuse(lk_session *session, const lk_status *status) {
     enqueue(session, lk_exchange_refuse(&session->workspace->blocks, status));
 }
 
+static void drop_unopened(lk_session *session) {
+    if (session->unopened.release != NULL) {
+        session->unopened.release(session->unopened.handle);
+        session->unopened.release = NULL;
+    }
+}
+
+static void open_if_room(lk_session *session) {
+    lk_parcel message = session->unopened;
+    if (message.release != NULL && lk_memory_has_room(memory_of(session), message.size)) {
+        session->unopened.release = NULL;
+        enqueue(session, lk_exchange_open(&session->workspace->blocks, session->handler, message));
+        count_memory(session);
+    }
+}
+
 void lk_session_receive(lk_session *session, lk_parcel message) {
-    enqueue(session, lk_exchange_open(&session->workspace->blocks, session->handler, message));
+    session->unopened = message;
+    open_if_room(session);
+    if (session->unopened.release != NULL && !session->bulk) {
+        lk_status refusal;
+        lk_fail(&refusal, LK_UNAVAILABLE, "overloaded",
+                "the server has no memory to spare for a request of %zu bytes; try again shortly",
+                message.size);
+        lk_session_fail(session, &refusal);
+        drop_unopened(session);
+    }
 }
 
 static void finish_unpacking(lk_session *session) {
@@ -106,7 +138,7 @@ static void finish_unpacking(lk_session *session) {
         session->request_bytes += exchange->charged_bytes;
         session->unasked_jobs = session->unasked_jobs - 1 + exchange->job_count;
     } else if (is_going_on(session)) {
-        session->output.failure = *status;
+        lk_session_fail(session, status);
     }
     lk_workspace_give_slot(session->workspace, session->unpack_slot);
     session->unpack_slot = NULL;
@@ -144,13 +176,30 @@ static void drop_first_exchange(lk_session *session) {
     lk_exchange_destroy(exchange);
 }
 
+/* A failure that ends the call is the door's to count. */
+static void count_answer(lk_session *session, const lk_slot *slot, bool survives) {
+    const lk_result *result = lk_job_result(slot->job);
+    lk_tally *tally = session->workspace->tally;
+    if (result->status.code == LK_OK && lk_job_request(slot->job)->operation == LK_SCORE) {
+        lk_tally_verdict(tally, result->score.verdict);
+    } else if (result->status.code != LK_OK && survives) {
+        lk_tally_failure(tally, &result->status);
+    }
+    if (result->status.code == LK_UNAVAILABLE) {
+        lk_caller_give_back(session->caller, slot->tokens);
+    }
+}
+
 static void answer_job(lk_session *session, lk_exchange *exchange) {
     const lk_result *result = lk_job_result(session->first_slot->job);
     size_t job_count = exchange->job_count;
-    if (result->status.code == LK_OK || session->handler->survives_errors) {
+    /* A key that has been withdrawn ends even a stream. */
+    bool survives = session->handler->survives_errors && result->status.code != LK_UNAUTHENTICATED;
+    count_answer(session, session->first_slot, survives);
+    if (result->status.code == LK_OK || survives) {
         session->handler->answer(exchange, exchange->answered, result, &session->output);
     } else {
-        session->output.failure = result->status;
+        lk_session_fail(session, &result->status);
     }
     exchange->answered++;
     drop_first_slot(session);
@@ -161,6 +210,9 @@ static void answer_job(lk_session *session, lk_exchange *exchange) {
 }
 
 static void close_exchange(lk_session *session, lk_exchange *exchange) {
+    if (exchange->refusal != NULL && session->handler->survives_errors) {
+        lk_tally_failure(session->workspace->tally, exchange->refusal);
+    }
     if (exchange->refusal != NULL && !session->handler->survives_errors) {
         session->output.failure = *exchange->refusal;
     } else if (session->handler->close != NULL) {
@@ -170,7 +222,7 @@ static void close_exchange(lk_session *session, lk_exchange *exchange) {
 }
 
 static void write_replies(lk_session *session) {
-    while (session->first != NULL && can_write(session)) {
+    while (session->first != NULL && lk_session_can_write(session)) {
         lk_exchange *exchange = session->first;
         if (exchange->answered == exchange->job_count) {
             close_exchange(session, exchange);
@@ -182,119 +234,11 @@ static void write_replies(lk_session *session) {
     }
 }
 
-static bool has_room_for_job(const lk_session *session, size_t more_jobs, size_t more_bytes) {
-    return session->slot_count + more_jobs < WINDOW_JOBS &&
-           session->slot_bytes + more_bytes < WINDOW_ANSWER_BYTES;
-}
-
-/* Fills slots with the next jobs, without yet counting them as asked. A message that is still
- * packed stops it, since its jobs must go before those of later ones. */
-static size_t gather(lk_session *session, lk_slot **slots) {
-    lk_workspace *workspace = session->workspace;
-    size_t count = 0;
-    size_t bytes = 0;
-    for (const lk_exchange *exchange = session->asking;
-         exchange != NULL && exchange->unpacking == NULL; exchange = exchange->next) {
-        for (size_t index = exchange->asked; index < exchange->job_count; index++) {
-            if (count == JOBS_AT_ONCE || !has_room_for_job(session, count, bytes)) {
-                return count;
-            }
-            lk_slot *slot = lk_workspace_take_slot(workspace);
-            if (slot == NULL) {
-                lk_fail_memory(&session->output.failure);
-                return count;
-            }
-            lk_request *request = lk_job_request(slot->job);
-            session->handler->ask(exchange, index, request);
-            slot->bytes = session->bulk ? lk_engine_answer_bytes(workspace->engine, request) : 0;
-            bytes += slot->bytes;
-            slots[count++] = slot;
-        }
-    }
-    return count;
-}
-
-/* There must be an unasked job. */
-static lk_exchange *next_to_ask(lk_session *session) {
-    while (session->asking->asked == session->asking->job_count) {
-        session->asking = session->asking->next;
-    }
-    return session->asking;
-}
-
-static void count_as_asked(lk_session *session, lk_slot *slot) {
-    next_to_ask(session)->asked++;
-    session->unasked_jobs--;
-    *(session->first_slot != NULL ? &session->last_slot->next : &session->first_slot) = slot;
-    session->last_slot = slot;
-    session->slot_count++;
-    session->slot_bytes += slot->bytes;
-}
-
-/* Returns whether all that it offered was taken. */
-static bool admit(lk_session *session) {
-    lk_slot *slots[JOBS_AT_ONCE];
-    lk_job *jobs[JOBS_AT_ONCE];
-    size_t count = gather(session, slots);
-    if (count == 0) {
-        return false;
-    }
-    for (size_t i = 0; i < count; i++) {
-        jobs[i] = slots[i]->job;
-    }
-    lk_status refusal;
-    size_t accepted = lk_stream_submit(session->stream, jobs, count, &refusal);
-    for (size_t i = 0; i < count; i++) {
-        if (i < accepted) {
-            count_as_asked(session, slots[i]);
-        } else {
-            lk_workspace_give_slot(session->workspace, slots[i]);
-        }
-    }
-    if (accepted < count && !session->bulk) {
-        session->output.failure = refusal;
-    }
-    return accepted == count;
-}
-
-static void start_unpacking(lk_session *session) {
-    /* A message can grow many times as it is unpacked. */
-    if (session->request_bytes >= WIDEST_REQUEST_BYTES && session->asking != session->first) {
-        return;
-    }
-    lk_slot *slot = lk_workspace_take_slot(session->workspace);
-    if (slot == NULL) {
-        lk_fail_memory(&session->output.failure);
-        return;
-    }
-    lk_exchange_ask_unpack(session->asking, lk_job_request(slot->job));
-    lk_status refusal;
-    if (lk_stream_submit(session->unpacker, &slot->job, 1, &refusal) == 1) {
-        session->unpack_slot = slot;
-        return;
-    }
-    lk_workspace_give_slot(session->workspace, slot);
-    if (!session->bulk) {
-        session->output.failure = refusal;
-    }
-}
-
-static bool could_submit(const lk_session *session) {
-    return session->unasked_jobs > 0 && session->unpack_slot == NULL && can_write(session) &&
-           has_room_for_job(session, 0, 0);
-}
-
 void lk_session_advance(lk_session *session) {
+    open_if_room(session);
     write_replies(session);
-    while (could_submit(session)) {
-        if (next_to_ask(session)->unpacking != NULL) {
-            start_unpacking(session);
-            return;
-        }
-        if (!admit(session)) {
-            return;
-        }
-    }
+    lk_session_submit(session);
+    count_memory(session);
 }
 
 bool lk_session_is_busy(const lk_session *session) {
@@ -302,11 +246,12 @@ bool lk_session_is_busy(const lk_session *session) {
 }
 
 bool lk_session_is_stalled(const lk_session *session) {
-    return could_submit(session) && !lk_session_is_busy(session);
+    bool lacks_memory = session->unopened.release != NULL && is_going_on(session);
+    return (lacks_memory || lk_session_could_submit(session)) && !lk_session_is_busy(session);
 }
 
 bool lk_session_is_answered(const lk_session *session) {
-    return session->first == NULL;
+    return session->first == NULL && session->unopened.release == NULL;
 }
 
 void lk_session_abandon(lk_session *session) {
@@ -322,5 +267,7 @@ void lk_session_end(lk_session *session) {
     while (session->first != NULL) {
         drop_first_exchange(session);
     }
+    drop_unopened(session);
     lk_output_clear(&session->output);
+    count_memory(session);
 }

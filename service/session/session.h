@@ -18,10 +18,20 @@ typedef struct lk_session {
     void (*ready)(void *context);
     void *context;
     const lk_handler *handler;
-    /* When the engine is full, a bulk session waits, and any other fails. */
+    lk_caller *caller;
+    /* When there is no room, or its caller is over its rate, a bulk session waits, and any other
+     * fails. */
     bool bulk;
     /* No one will read its output. */
     bool abandoned;
+    /* It has jobs that the engine or its caller's rate would not take, so it reads no more. */
+    bool held_back;
+    /* When that rate will allow the next; 0 if it is not waiting for that. */
+    uint64_t paced_until_ns;
+    /* A message that waits, unopened, for memory. Its `release` is NULL if there is none. */
+    lk_parcel unopened;
+    /* What it has told the service's memory that it holds. */
+    size_t counted_bytes;
 
     lk_exchange *first;
     lk_exchange *last;
@@ -42,17 +52,18 @@ typedef struct lk_session {
     lk_output output;
 } lk_session;
 
-/* A session is made once and used for one call after another. Zero it first. */
+/* A session is made once and used for one call after another. Zero it first. The service must have
+ * its engine. */
 bool lk_session_init(lk_session *session, lk_workspace *workspace);
 void lk_session_release(lk_session *session);
 
-void lk_session_begin(lk_session *session, const lk_handler *handler,
+void lk_session_begin(lk_session *session, const lk_handler *handler, lk_caller *caller,
                       const lk_stream_options *options);
 
 /* Whether there is room for another message. Not reading is what holds a client back. */
 bool lk_session_wants_input(const lk_session *session);
 
-/* Takes over the message. */
+/* Takes over the message. A bulk session must have wanted it. */
 void lk_session_receive(lk_session *session, lk_parcel message);
 
 /* Takes the place of a message that the door could not read. */
@@ -64,7 +75,7 @@ void lk_session_collect(lk_session *session);
 /* Writes the replies that are due, and submits the jobs that there is room for. */
 void lk_session_advance(lk_session *session);
 
-/* Whether it has jobs that the engine had no room for, and no `ready` is coming to move it on. */
+/* Whether it has work that there was no room for, and no `ready` is coming to move it on. */
 bool lk_session_is_stalled(const lk_session *session);
 
 /* Whether the engine has jobs of it. It cannot end until they are collected. */

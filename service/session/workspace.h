@@ -2,11 +2,8 @@
 #ifndef LOOKALIKE_SERVICE_SESSION_WORKSPACE_H
 #define LOOKALIKE_SERVICE_SESSION_WORKSPACE_H
 
+#include "service/service.h"
 #include "service/session/blocks.h"
-
-#include <lookalike/engine.h>
-
-#include <stdatomic.h>
 
 /* A job, and its place in a list. */
 typedef struct lk_slot {
@@ -14,18 +11,20 @@ typedef struct lk_slot {
     struct lk_slot *next;
     /* In flight, what it is expected to hold; spare, what it holds. */
     size_t bytes;
+    /* What its caller's rate limit was charged. */
+    size_t tokens;
 } lk_slot;
 
 typedef struct lk_workspace {
-    lk_engine *engine;
-    size_t workers;
-    size_t max_request_bytes;
-    /* Set when the server begins to shut down. */
-    const atomic_bool *draining;
+    lk_service *service;
+    lk_tally *tally;
     lk_blocks blocks;
     lk_slot *spare_slots;
     size_t spare_slot_bytes;
 } lk_workspace;
+
+/* False when out of memory. The service need not have its engine yet. */
+bool lk_workspace_init(lk_workspace *workspace, lk_service *service);
 
 /* A job with a zeroed request, or NULL. */
 lk_slot *lk_workspace_take_slot(lk_workspace *workspace);

@@ -88,7 +88,7 @@ static size_t answer_all(lk_session *session, sem_t *ready) {
 static void run_call(lk_session *session, lk_bytes *input, sem_t *ready) {
     const lk_method *method = method_of(*input);
     lk_session_begin(
-        session, method->handler,
+        session, method->handler, NULL,
         &(lk_stream_options){.bulk = method->kind != LK_UNARY, .ready = post, .context = ready});
     size_t messages = 0;
     do {
@@ -111,13 +111,17 @@ static void run_call(lk_session *session, lk_bytes *input, sem_t *ready) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     lk_status status = {0};
-    atomic_bool draining = false;
-    lk_workspace workspace = {
+    lk_options options = {.workers = 1, .request_memory = SIZE_MAX};
+    lk_service service = {
+        .options = &options,
         .engine =
             lk_engine_open(&(lk_engine_options){.workers = 1, .max_pixels = MAX_PIXELS}, &status),
-        .draining = &draining};
+        .metrics = lk_metrics_create(),
+        .memory.most_request_bytes = SIZE_MAX};
+    lk_workspace workspace;
     lk_session session = {0};
-    require(workspace.engine != NULL && lk_session_init(&session, &workspace));
+    require(service.engine != NULL && service.metrics != NULL &&
+            lk_workspace_init(&workspace, &service) && lk_session_init(&session, &workspace));
     sem_t ready;
     sem_init(&ready, 0, 0);
     for (lk_bytes input = {data, size}; input.size >= HEADER_BYTES;) {
@@ -125,7 +129,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     }
     lk_session_release(&session);
     lk_workspace_trim(&workspace);
-    lk_engine_close(workspace.engine);
+    lk_engine_close(service.engine);
+    lk_metrics_destroy(service.metrics);
     sem_destroy(&ready);
     return 0;
 }

@@ -50,7 +50,12 @@ def test_version_is_the_projects(launcher):
         ("--decode-memory 1.5GiB", "decode-memory"),
         ("--decode-memory 17179869185GiB", "decode-memory"),
         ("--memory --data folder", "memory"),
-        ("--http 127.0.0.1:0", "not implemented"),
+        ("--queue-delay 5", "queue-delay"),
+        ("--idle-timeout 505h", "idle-timeout"),
+        ("--request-timeout=-1s", "request-timeout"),
+        ("--max-memory 512", "max-memory"),
+        ("--log-format xml", "log-format"),
+        ("--tls-client-ca ca.pem", "--tls-certificate"),
     ],
 )
 def test_a_usage_error_exits_2_and_names_the_cause(launcher, flags, naming):

@@ -1,0 +1,50 @@
+#include "service/grpc/settings.h"
+
+#include <limits.h>
+
+enum {
+    /* Half of the 10 s that clients may ask for, since pings do not arrive evenly. */
+    LEAST_PING_INTERVAL_MS = 5000,
+    /* Finds clients that have vanished without a word. */
+    KEEPALIVE_MS = 5 * 60 * 1000,
+};
+
+static grpc_arg setting(const char *key, size_t value) {
+    return (grpc_arg){.type = GRPC_ARG_INTEGER,
+                      .key = (char *)key,
+                      .value.integer = value < INT_MAX ? (int)value : INT_MAX};
+}
+
+static grpc_arg timeout(const char *key, size_t milliseconds) {
+    return setting(key, milliseconds != 0 ? milliseconds : INT_MAX);
+}
+
+grpc_server *lk_core_server_create(const lk_options *options) {
+    /* The core buffers a whole message before it checks the size, so this is the only bound. */
+    grpc_resource_quota *quota = grpc_resource_quota_create("requests");
+    grpc_resource_quota_resize(quota, options->request_memory);
+    grpc_arg settings[] = {
+        {.type = GRPC_ARG_POINTER,
+         .key = (char *)GRPC_ARG_RESOURCE_QUOTA,
+         .value.pointer = {quota, grpc_resource_quota_arg_vtable()}},
+        /* With it, a second server would silently share the port. */
+        setting(GRPC_ARG_ALLOW_REUSEPORT, 0),
+        /* Only a backstop: our own check says more, and lets a stream go on. */
+        setting(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, options->max_request_bytes + (64 << 20)),
+        /* The core would inflate a message before it checked the size. */
+        setting(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0),
+        setting(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
+        setting(GRPC_ARG_ENABLE_CHANNELZ, 0),
+        setting(GRPC_ARG_MAX_CONCURRENT_STREAMS, options->max_streams),
+        setting(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1),
+        setting(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, LEAST_PING_INTERVAL_MS),
+        setting(GRPC_ARG_KEEPALIVE_TIME_MS, KEEPALIVE_MS),
+        timeout(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, options->request_timeout_ms),
+        timeout(GRPC_ARG_MAX_CONNECTION_IDLE_MS, options->idle_timeout_ms),
+        timeout(GRPC_ARG_MAX_CONNECTION_AGE_MS, options->max_connection_age_ms),
+    };
+    grpc_server *server = grpc_server_create(
+        &(grpc_channel_args){sizeof settings / sizeof settings[0], settings}, NULL);
+    grpc_resource_quota_unref(quota);
+    return server;
+}

@@ -1,0 +1,200 @@
+#include "service/serve.h"
+
+#include "service/access/exposure.h"
+#include "service/descriptors.h"
+#include "service/grpc/compat.h"
+#include "service/grpc/server.h"
+#include "service/http/server.h"
+#include "service/log.h"
+
+#include <lookalike/clock.h>
+
+#include <inttypes.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <signal.h>
+
+enum { TICK_NS = 100000000, TICKS_BETWEEN_RELOADS = 10 };
+
+/* What is NULL is not open. */
+typedef struct doors {
+    lk_listener listener;
+    lk_listener health_listener;
+    lk_server *grpc;
+    lk_server *health;
+    lk_http_server *http;
+} doors;
+
+static void log_warning(void *context, const char *message) {
+    (void)context;
+    lk_log_warning("%s", message);
+}
+
+static void log_counters(const lk_engine *engine) {
+    lk_counters counters = lk_engine_counters(engine);
+    char workers[LK_MAX_WORKERS * sizeof ",18446744073709551615"] = "";
+    for (size_t i = 0, used = 0; i < counters.workers; i++) {
+        used += (size_t)snprintf(workers + used, sizeof workers - used, "%s%" PRIu64, i ? "," : "",
+                                 lk_engine_worker_jobs(engine, i));
+    }
+    lk_log("counters: jobs=%" PRIu64 " batches=%" PRIu64 " inline_jobs=%" PRIu64
+           " queued_us=%" PRIu64 " decodes=%" PRIu64 " writes=%" PRIu64 " commits=%" PRIu64
+           " worker_jobs=%s",
+           counters.jobs, counters.batches, counters.inline_jobs, counters.queued_ns / 1000,
+           counters.decodes, counters.writes, counters.commits, workers);
+}
+
+/* Threads inherit the mask, so these signals reach the main thread alone. A closed log and a
+ * file-size limit become errors of the write that meets them. */
+static sigset_t take_over_signals(void) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGUSR1);
+    sigaddset(&signals, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN);
+    return signals;
+}
+
+/* Left alone, glibc raises its threshold until the index's segments and tables share the heap with
+ * passing buffers, and the holes between them stay resident. */
+static void map_large_allocations(void) {
+    (void)mallopt(M_MMAP_THRESHOLD, 512 * 1024);
+    (void)mallopt(M_TRIM_THRESHOLD, 16 * 1024 * 1024);
+}
+
+static lk_engine *open_engine(const lk_options *options, lk_status *status) {
+    /* One request of the largest size must not fill a queue. */
+    size_t queue_bytes = 4 * options->max_request_bytes;
+    lk_engine_options wanted = {
+        .folder = options->data,
+        .no_default_collection = options->no_default_collection,
+        .workers = options->workers,
+        .batch_limit = options->batch_limit,
+        .queue_bytes = queue_bytes > LK_DEFAULT_QUEUE_BYTES ? queue_bytes : LK_DEFAULT_QUEUE_BYTES,
+        .queue_delay_ns = options->queue_delay_ms * UINT64_C(1000000),
+        .max_pixels = options->max_pixels,
+        .decode_bytes = options->decode_memory,
+        .warn = log_warning,
+    };
+    return lk_engine_open(&wanted, status);
+}
+
+static bool prepare(lk_service *service, lk_status *status) {
+    const lk_options *options = service->options;
+    if (options->keys != NULL) {
+        service->access = lk_access_open(options->keys, status);
+    }
+    if (options->tls_certificate != NULL && status->code == LK_OK) {
+        service->certificates = lk_certificates_open(options, status);
+    }
+    service->metrics = lk_metrics_create();
+    return status->code == LK_OK && (service->metrics != NULL || lk_fail_memory(status));
+}
+
+/* Every address is tried before the store, which can take long to load. */
+static bool claim_addresses(lk_service *service, doors *all, lk_status *status) {
+    const lk_options *options = service->options;
+    if (!lk_check_exposure(options, LK_GRPC_CORE_IS_OLD, status) ||
+        !lk_listener_claim(&all->listener, options->listen, status) ||
+        (options->health_listen != NULL &&
+         !lk_listener_claim(&all->health_listener, options->health_listen, status))) {
+        return false;
+    }
+    all->http = options->http != NULL ? lk_http_start(service, status) : NULL;
+    return status->code == LK_OK;
+}
+
+static bool open_doors(lk_service *service, doors *all, lk_status *status) {
+    all->grpc = lk_server_start(service, LK_SERVES_ALL, &all->listener, status);
+    if (all->grpc == NULL) {
+        return false;
+    }
+    if (service->options->health_listen != NULL) {
+        all->health = lk_server_start(service, LK_SERVES_HEALTH, &all->health_listener, status);
+        if (all->health == NULL) {
+            return false;
+        }
+        lk_log("health checks on %s", all->health_listener.address);
+    }
+    lk_log("listening on %s", all->listener.address);
+    return true;
+}
+
+/* The doors that probes use go last, so that they can say what is happening. */
+static void close_doors(lk_service *service, doors *all) {
+    uint64_t timeout_ns = service->options->drain_timeout_ms * UINT64_C(1000000);
+    uint64_t deadline_ns = timeout_ns != 0 ? lk_monotonic_ns() + timeout_ns : UINT64_MAX;
+    atomic_store(&service->draining, true);
+    lk_server_stop(all->grpc, deadline_ns);
+    lk_http_stop(all->http, deadline_ns);
+    lk_server_stop(all->health, deadline_ns);
+}
+
+static void reload(const lk_service *service) {
+    if (service->access != NULL) {
+        lk_access_reload(service->access);
+    }
+    if (service->certificates != NULL) {
+        lk_certificates_reload(service->certificates);
+    }
+}
+
+static void watch_memory(lk_service *service) {
+    bool was_full = atomic_load(&service->memory.full);
+    lk_memory_measure(&service->memory, service->options->max_memory);
+    if (atomic_load(&service->memory.full) && !was_full) {
+        lk_log_warning("near --max-memory (%zu MiB); refusing to store more",
+                       service->options->max_memory >> 20);
+    } else if (was_full && !atomic_load(&service->memory.full)) {
+        lk_log("memory is free again; storing goes on");
+    }
+}
+
+static void watch_until_stopped(lk_service *service, const sigset_t *signals) {
+    for (size_t ticks = 1;; ticks++) {
+        int received = sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = TICK_NS});
+        if (received == SIGTERM || received == SIGINT) {
+            return;
+        }
+        if (received == SIGUSR1) {
+            log_counters(service->engine);
+        }
+        if (received == SIGHUP || ticks % TICKS_BETWEEN_RELOADS == 0) {
+            reload(service);
+        }
+        watch_memory(service);
+    }
+}
+
+bool lk_serve(const lk_options *options, const char *kernels, lk_status *status) {
+    map_large_allocations();
+    lk_raise_descriptor_limit();
+    sigset_t signals = take_over_signals();
+    lk_service service = {.options = options, .memory.most_request_bytes = options->request_memory};
+    doors all = {.listener.lock = -1, .health_listener.lock = -1};
+    if (prepare(&service, status) && claim_addresses(&service, &all, status)) {
+        lk_log("version " LOOKALIKE_VERSION ", kernels: %s, workers: %zu, store: %s", kernels,
+               options->workers, options->memory ? "in memory" : options->data);
+        service.engine = open_engine(options, status);
+    }
+    bool served = service.engine != NULL && open_doors(&service, &all, status);
+    if (served) {
+        watch_until_stopped(&service, &signals);
+        lk_log("shutting down");
+    }
+    close_doors(&service, &all);
+    if (served) {
+        log_counters(service.engine);
+    }
+    lk_engine_close(service.engine);
+    lk_listener_release(&all.listener);
+    lk_listener_release(&all.health_listener);
+    lk_metrics_destroy(service.metrics);
+    lk_certificates_close(service.certificates);
+    lk_access_close(service.access);
+    return served;
+}
