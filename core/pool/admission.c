@@ -6,17 +6,20 @@ enum {
      * Random arrivals at 80% of capacity often do the first, and seldom both. */
     STANDING = 20,
     BURST = 8,
-    /* Just over capacity, the queue often empties between refusals. */
-    SHEDDING = 60,
+    ROUND = 60,
 };
 
 /* With fewer tasks than this waiting for each, workers run dry between random arrivals. */
 static const double LEAST_TASKS = 2.5;
 static const double MEMORY = 0.875;
 
+static double task_ns(const lk_admission *admission) {
+    return admission->tasks > 0 ? admission->spent_ns / admission->tasks : 0;
+}
+
 static uint64_t target_of(const lk_admission *admission) {
-    double least = admission->tasks > 0 ? LEAST_TASKS * admission->spent_ns / admission->tasks : 0;
-    return least > (double)admission->target_ns ? (uint64_t)least : admission->target_ns;
+    uint64_t least = (uint64_t)(LEAST_TASKS * task_ns(admission));
+    return least > admission->target_ns ? least : admission->target_ns;
 }
 
 static uint64_t delay_of(const lk_admission *admission, uint64_t queued_cost_ns) {
@@ -24,18 +27,44 @@ static uint64_t delay_of(const lk_admission *admission, uint64_t queued_cost_ns)
     return (uint64_t)((double)queued_cost_ns * pace / (double)admission->workers);
 }
 
+/* The queue cannot say whether an overload is over, since shedding keeps it short. What was offered
+ * can: more than the workers could do, or, where other lanes share them, far more than they did. */
+static bool was_overloaded(const lk_admission *admission, uint64_t now_ns) {
+    uint64_t round_ns = admission->shed_until_ns - admission->round_began_ns;
+    bool is_recent = now_ns < admission->shed_until_ns + round_ns / 4;
+    double capacity_ns = (double)((now_ns - admission->round_began_ns) * admission->workers);
+    return admission->refused_ns > 0 && is_recent &&
+           (admission->served_ns + admission->refused_ns > capacity_ns ||
+            admission->refused_ns > admission->served_ns / 6);
+}
+
+static void begin_round(lk_admission *admission, uint64_t now_ns) {
+    admission->round_began_ns = now_ns;
+    admission->shed_until_ns = now_ns + ROUND * target_of(admission);
+    admission->served_ns = admission->refused_ns = 0;
+}
+
 bool lk_admission_admits(lk_admission *admission, uint64_t queued_cost_ns, uint64_t now_ns) {
+    if (admission->shed_until_ns != 0 && now_ns >= admission->shed_until_ns) {
+        if (was_overloaded(admission, now_ns)) {
+            begin_round(admission, now_ns);
+        } else {
+            admission->shed_until_ns = 0;
+        }
+    }
     uint64_t target = target_of(admission);
     uint64_t delay = delay_of(admission, queued_cost_ns);
     if (admission->target_ns == 0 || delay <= target) {
         admission->calm_at_ns = now_ns;
         return true;
     }
-    bool standing = now_ns > admission->calm_at_ns + STANDING * target && delay > BURST * target;
-    if (!standing && now_ns >= admission->shed_until_ns) {
-        return true;
+    if (admission->shed_until_ns == 0) {
+        if (now_ns <= admission->calm_at_ns + STANDING * target || delay <= BURST * target) {
+            return true;
+        }
+        begin_round(admission, now_ns);
     }
-    admission->shed_until_ns = now_ns + SHEDDING * target;
+    admission->refused_ns += task_ns(admission);
     return false;
 }
 
@@ -49,6 +78,7 @@ uint64_t lk_admission_cutoff(const lk_admission *admission, uint64_t now_ns) {
 
 void lk_admission_learn(lk_admission *admission, size_t tasks, uint64_t cost_ns,
                         uint64_t spent_ns) {
+    admission->served_ns += (double)spent_ns;
     admission->spent_ns = admission->spent_ns * MEMORY + (double)spent_ns;
     admission->cost_ns = admission->cost_ns * MEMORY + (double)cost_ns;
     admission->tasks = admission->tasks * MEMORY + (double)tasks;

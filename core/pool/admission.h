@@ -23,7 +23,11 @@ typedef struct lk_admission {
     double tasks;
     /* When an arrival last found the delay within the target. */
     uint64_t calm_at_ns;
+    /* Shedding goes in rounds. When this one began and ends, and what has happened in it. */
+    uint64_t round_began_ns;
     uint64_t shed_until_ns;
+    double served_ns;
+    double refused_ns;
 } lk_admission;
 
 /* Whether a task may join a queue that holds this much estimated cost. */
