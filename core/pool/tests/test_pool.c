@@ -48,7 +48,7 @@ static bench *start(size_t workers, size_t batch_limit, size_t lane_tasks) {
     sem_init(&test->let_go, 0, 0);
     lk_status status = {0};
     test->pool = lk_pool_create(
-        &(lk_pool_options){workers, batch_limit, lane_tasks, 1000, 0, 0, run, test, "lk-test"},
+        &(lk_pool_options){workers, batch_limit, lane_tasks, 1000, 0, run, test, "lk-test"},
         &status);
     assert_non_null(test->pool);
     return test;
