@@ -1,0 +1,105 @@
+"""Clients that take too long, or too many connections or streams, shut no one else out."""
+
+import os
+import resource
+from contextlib import ExitStack, closing
+
+import grpc
+import pytest
+
+from support import frames
+from support.client import Conversation
+from support.pictures import picture, some_hash
+from support.waiting import wait_until
+from support.wire import PATIENCE, Code, fails, pb
+
+pytestmark = pytest.mark.racing
+
+
+def descriptors(server):
+    return len(os.listdir(f"/proc/{server.process.pid}/fd"))
+
+
+def is_served(server):
+    try:
+        return bool(server.connect().score(hash=some_hash(0)).hash)
+    except grpc.RpcError:
+        return False
+
+
+def test_a_request_that_never_arrives_whole_is_timed_out(launcher):
+    server = launcher.in_memory("--request-timeout", "2s")
+    with frames.Connection(server.address) as connection:
+        connection.call(1)
+        connection.send(frames.DATA, 0, 1, frames.message_head(5000) + bytes(100))
+        kind, trailers = connection.ending(1)
+    assert kind == frames.HEADERS
+    assert b"request_timeout" in trailers
+
+
+def test_a_connection_that_says_nothing_is_closed(launcher):
+    server = launcher.in_memory("--request-timeout", "200ms")
+    with closing(frames.dial(server.address)) as silent, silent.makefile("rb") as received:
+        assert len(received.read()) < 1000
+
+
+def test_an_idle_stream_is_ended_and_a_health_watch_is_not(launcher):
+    server = launcher.in_memory("--idle-timeout", "2s")
+    watch = server.client.channel.unary_stream("/grpc.health.v1.Health/Watch")(
+        b"", timeout=PATIENCE
+    )
+    next(watch)
+    with Conversation(server.client.scorer.ScoreStream) as stream:
+        with fails(Code.UNAVAILABLE, naming="--idle-timeout") as failure:
+            next(stream.call)
+    assert failure.reason == "idle"
+    assert server.client.score(hash=some_hash(0)).hash
+    assert watch.is_active()
+
+
+def test_streams_beyond_the_cap_are_refused(launcher):
+    server = launcher.in_memory("--max-streams", 2)
+    with frames.Connection(server.address) as connection:
+        max_concurrent_streams = 3
+        assert connection.settings[max_concurrent_streams] == 2
+        for stream in [1, 3, 5]:
+            connection.call(stream)
+        # An old core drops the connection, and a new one only the stream.
+        try:
+            assert connection.ending(5)[0] == frames.RST_STREAM
+        except (AssertionError, ConnectionResetError) as error:
+            assert "closed" in str(error) or "reset" in str(error)
+    assert is_served(server)
+
+
+def test_running_out_of_descriptors_harms_neither_the_store_nor_the_listener(launcher):
+    server = launcher.on_disk()
+    server.client.score(hash=some_hash(0))
+    limit = descriptors(server) + 40
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (limit, limit))
+
+    with ExitStack() as crowd:
+        for _ in range(80):
+            crowd.enter_context(closing(frames.dial(server.address)))
+        server.wait_for_log("for want of file descriptors")
+        assert server.client.score(id="kept", thumbnail=picture(1), remember=True).remembered
+
+    wait_until(lambda: is_served(server), "new connections are accepted again")
+
+
+def test_the_listener_outlives_a_failure_to_accept(launcher):
+    server = launcher.in_memory()
+    limits = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    with closing(frames.dial(server.address)):
+        server.wait_for_log("for want of file descriptors")
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, limits)
+
+    wait_until(lambda: is_served(server), "new connections are accepted again")
+
+
+def test_a_call_with_no_message_is_refused(server):
+    score = server.client.channel.stream_unary(frames.SCORE, pb.ScoreRequest.SerializeToString)
+    with fails(Code.INVALID_ARGUMENT) as failure:
+        score(iter([]), timeout=PATIENCE)
+    assert failure.reason == "no_request"

@@ -1,0 +1,101 @@
+"""--max-memory holds, whatever clients send."""
+
+import re
+from pathlib import Path
+
+import grpc
+import pytest
+
+from support import pictures
+from support.pictures import some_hash
+from support.waiting import wait_until
+from support.wire import MIB, PATIENCE, Code, fails, pb
+
+# A sanitizer's shadow memory and quarantine swamp the measure.
+pytestmark = pytest.mark.plain_only
+
+CAP = 128 * MIB
+FIXED_WINDOW = [("grpc.http2.bdp_probe", 0)]
+
+
+@pytest.fixture
+def capped(launcher):
+    return launcher.in_memory("--max-memory", CAP, "--workers", 2, "--network-threads", 1)
+
+
+def peak_bytes(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024
+
+
+def succeeds(call):
+    try:
+        call()
+    except grpc.RpcError:
+        return False
+    return True
+
+
+def test_the_largest_request_follows_the_cap(capped):
+    with fails(Code.RESOURCE_EXHAUSTED, naming=f"the most is {CAP // 16}"):
+        capped.client.score(image=bytes(CAP // 16))
+
+
+def test_a_message_far_beyond_the_cap_is_not_buffered(capped):
+    with pytest.raises(grpc.RpcError) as caught:
+        capped.connect().score(image=bytes(2 * CAP))
+    assert caught.value.code() in {Code.RESOURCE_EXHAUSTED, Code.UNAVAILABLE}
+    assert peak_bytes(capped) < CAP
+    assert capped.client.score(hash=some_hash(0)).hash
+
+
+def test_many_large_requests_at_once(capped):
+    request = pb.ScoreRequest(image=bytes(7 * MIB))
+    clients = [capped.connect() for _ in range(10)]
+    calls = [each.scorer.Score.future(request, timeout=PATIENCE) for each in clients * 4]
+    codes = {call.code() for call in calls}
+    assert codes <= {Code.INVALID_ARGUMENT, Code.UNAVAILABLE, Code.RESOURCE_EXHAUSTED}
+    assert peak_bytes(capped) < CAP
+    with fails(Code.INVALID_ARGUMENT):
+        capped.client.scorer.Score(request, timeout=PATIENCE)
+
+
+def test_streams_that_do_not_read_give_way(capped):
+    capped.client.put(pictures.hash_references(1000, id_bytes=1000))
+    # Each asks for a gigabyte.
+    requests = [pb.ScoreRequest(hash=some_hash(0), top_k=1000)] * 1000
+    streams = [
+        capped.connect(FIXED_WINDOW).scorer.ScoreStream(iter(requests), timeout=PATIENCE)
+        for _ in range(20)
+    ]
+    for stream in streams:
+        next(stream)
+    assert capped.client.score(thumbnail=pictures.picture(0)).hash
+
+    references = pictures.hash_references(1000, id_bytes=1000)
+    wait_until(lambda: succeeds(lambda: capped.client.put(references)), "a large request is taken")
+    assert peak_bytes(capped) < CAP
+    for stream in streams:
+        stream.cancel()
+
+
+def test_a_full_server_refuses_to_store_and_still_answers(capped):
+    client = capped.client
+    client.create("big")
+
+    def store(number):
+        references = pictures.hash_references(8, prefix=f"{number}-")
+        for reference in references:
+            reference.payload = bytes(64 << 10)
+        client.put(references, "big")
+
+    with fails(Code.RESOURCE_EXHAUSTED, naming="--max-memory") as failure:
+        for number in range(1000):
+            store(number)
+    assert failure.reason == "memory_full"
+    assert peak_bytes(capped) < CAP
+    assert client.count("big") == 8 * number
+    assert len(client.score(collection="big", hash=some_hash(0)).matches) == 5
+
+    client.drop("big")
+    wait_until(lambda: succeeds(lambda: client.create("next")), "storing goes on")
