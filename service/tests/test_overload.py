@@ -1,12 +1,13 @@
 """More work than the server can do: single calls are refused, and streams are slowed."""
 
-import io
+
 import time
 from collections import deque
 
 import pytest
-from PIL import Image
 
+
+from support.images import black_png
 from support.pictures import some_hash
 from support.waiting import wait_until
 from support.wire import PATIENCE, Code, pb
@@ -18,9 +19,7 @@ DEAR_QUERY = pb.ScoreRequest(collection="large", hash=some_hash(0), top_k=1000)
 
 
 def dear_image():
-    file = io.BytesIO()
-    Image.linear_gradient("L").resize((2000, 2000)).save(file, "PNG")
-    return pb.ScoreRequest(image=file.getvalue())
+    return pb.ScoreRequest(image=black_png(3000))
 
 
 @pytest.fixture(scope="module")
