@@ -235,6 +235,7 @@ static void retire_if_over(lk_call *call) {
         count_ending(call, late ? LK_DEADLINE_EXCEEDED : LK_CANCELLED);
     }
     lk_session_end(&call->session);
+    lk_caller_release(call->session.caller);
     grpc_call_unref(call->handle);
     lk_loop_retire(call);
 }

@@ -155,6 +155,8 @@ class Launcher:
             "HOME": self.folder / "home",
             "XDG_DATA_HOME": self.folder / "xdg",
             "LOOKALIKE_LISTEN": "127.0.0.1:0",
+            # A slow machine must not look like an overload.
+            "LOOKALIKE_QUEUE_DELAY": "1s",
             "GRPC_VERBOSITY": "ERROR",
         }
         merged = inherited | SANITIZER_OPTIONS | confined | (extra or {})
