@@ -100,8 +100,11 @@ static void finish(lk_http_call *call) {
     connection->call = NULL;
     clear(call->bytes);
     if (call->abandoned) {
+        retire(call);
         lk_connection_drop(connection);
-    } else if (output->failure.code != LK_OK) {
+        return;
+    }
+    if (output->failure.code != LK_OK) {
         lk_connection_refuse(connection, &output->failure, output->retry_ms);
     } else if (lk_http_write_response((lk_bytes){output->first->bytes, output->first->used},
                                       call->bytes)) {

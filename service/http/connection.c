@@ -13,6 +13,8 @@ enum {
     LONGEST_LINGER_MS = 30000,
     /* In a shutdown, the time for a request or a reply that is on its way. */
     HURRIED_MS = 200,
+    /* How much of a client's later requests is read while one is being answered. */
+    AHEAD_BYTES = 64 * 1024,
 };
 
 static size_t unsent_bytes(const lk_connection *connection) {
@@ -59,6 +61,22 @@ void lk_connection_hold(lk_connection *connection, size_t bytes) {
     connection->held_bytes = bytes;
 }
 
+/* A watermark could stop within a TLS record, whose rest no event would then announce. */
+void lk_connection_hold_back(lk_connection *connection) {
+    if (connection->preview.stage == LK_AT_END &&
+        evbuffer_get_length(bufferevent_get_input(connection->stream)) > AHEAD_BYTES) {
+        (void)bufferevent_disable(connection->stream, EV_READ);
+    }
+}
+
+void lk_connection_forget_request(lk_connection *connection) {
+    connection->request = NULL;
+    lk_connection_hold(connection, 0);
+    lk_preview_reset(&connection->preview);
+    lk_caller_release(connection->admission.caller);
+    connection->admission = (lk_admission){.route = LK_ROUTE_OTHER};
+}
+
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context) {
     lk_connection *connection = context;
     if (change->n_added == 0) {
@@ -81,8 +99,7 @@ static void destroy(lk_connection *connection) {
     if (connection->hurried && --door->hurried_count == 0) {
         event_active(door->hurried_ended, 0, 0);
     }
-    lk_connection_hold(connection, 0);
-    lk_preview_reset(&connection->preview);
+    lk_connection_forget_request(connection);
     if (connection->timer != NULL) {
         event_free(connection->timer);
     }
@@ -190,7 +207,7 @@ struct bufferevent *lk_connection_open(struct event_base *base, void *door) {
     }
     connection->door = door;
     LIST_INSERT_HEAD(&connection->door->connections, connection, link);
-    lk_preview_reset(&connection->preview);
+    lk_connection_forget_request(connection);
     connection->opened_ns = lk_monotonic_ns();
     connection->timer = evtimer_new(base, on_timeout, connection);
     connection->nudge = evtimer_new(base, on_nudge, connection);
@@ -228,6 +245,7 @@ static void on_trouble(struct bufferevent *stream, short what, void *context) {
 void lk_connection_watch(lk_connection *connection) {
     bufferevent_setcb(connection->stream, NULL, NULL, on_trouble, connection);
     (void)bufferevent_enable(connection->stream, EV_READ);
+    lk_connection_hold_back(connection);
 }
 
 static void on_last_reply_sent(struct bufferevent *stream, void *context) {

@@ -75,6 +75,13 @@ void lk_connection_enter(lk_connection *connection, lk_connection_state state);
 /* Sets how much of the service's memory it counts for. */
 void lk_connection_hold(lk_connection *connection, size_t bytes);
 
+/* Stops reading from a client that is far ahead with its requests. evhttp starts again whenever it
+ * begins a reply or a request, so call this after each of those. */
+void lk_connection_hold_back(lk_connection *connection);
+
+/* Lets go of what it has of a request. */
+void lk_connection_forget_request(lk_connection *connection);
+
 /* Drops the connection if the client leaves while its request is worked on. */
 void lk_connection_watch(lk_connection *connection);
 

@@ -8,8 +8,6 @@
 enum {
     /* A body up to this is read even though it is not wanted, to keep the connection. */
     SMALL_BODY_BYTES = 64 * 1024,
-    /* How much of a client's later requests is read while one is being answered. */
-    AHEAD_BYTES = 2 * LK_MAX_HEAD_BYTES,
     /* Beside base64, for names, escapes and white space. */
     JSON_SPARE_BYTES = 64 * 1024,
     /* The text, and what it takes to parse it. */
@@ -35,7 +33,7 @@ static bool take_memory(lk_connection *connection, lk_status *status) {
     size_t copies = connection->admission.kind == LK_BODY_JSON ? JSON_COPIES : 1;
     size_t held_before = connection->held_bytes;
     lk_connection_hold(connection, 0);
-    if (lk_memory_has_room(&connection->door->service->memory, copies * preview->announced_bytes)) {
+    if (lk_memory_has_room(&connection->door->service->memory, preview->announced_bytes)) {
         lk_connection_hold(connection,
                            copies * (preview->announced_bytes - preview->awaited_bytes));
         return true;
@@ -69,9 +67,6 @@ static void judge(lk_connection *connection) {
                   take_memory(connection, &admission->refusal);
     if (!wanted && (has_bothersome_body(preview) || !has_common_method(preview))) {
         lk_route_answer(connection);
-    } else if (preview->stage != LK_AT_END) {
-        /* evhttp leaves a body in the input until it is whole. */
-        bufferevent_setwatermark(connection->stream, EV_READ, 0, 0);
     }
 }
 
@@ -99,18 +94,16 @@ static bool preview_input(lk_connection *connection, size_t new_bytes, lk_status
 void lk_connection_receive(lk_connection *connection, size_t new_bytes) {
     if (connection->state == LK_CONNECTION_IDLE) {
         connection->began_ns = lk_monotonic_ns();
-        connection->admission = (lk_admission){.route = LK_ROUTE_OTHER};
         lk_connection_enter(connection, LK_CONNECTION_READING);
     }
-    if (connection->state != LK_CONNECTION_READING) {
-        return;
-    }
     lk_status status;
-    if (!preview_input(connection, new_bytes, &status)) {
+    bool reading = connection->state == LK_CONNECTION_READING;
+    if (reading && !preview_input(connection, new_bytes, &status)) {
         lk_connection_refuse(connection, &status, 0);
-    } else if (connection->preview.stage > LK_AT_HEADERS) {
+    } else if (reading && connection->preview.stage > LK_AT_HEADERS) {
         judge(connection);
     }
+    lk_connection_hold_back(connection);
 }
 
 void lk_connection_serve(struct evhttp_request *request, void *door) {
@@ -121,7 +114,6 @@ void lk_connection_serve(struct evhttp_request *request, void *door) {
     }
     connection->request = request;
     lk_connection_enter(connection, LK_CONNECTION_WORKING);
-    bufferevent_setwatermark(connection->stream, EV_READ, 0, AHEAD_BYTES);
     lk_route_answer(connection);
     if (connection->state == LK_CONNECTION_WORKING) {
         lk_connection_watch(connection);

@@ -43,9 +43,7 @@ static void list_headers(const lk_connection *connection, lk_reply reply, header
 static void on_sent(struct evhttp_request *request, void *context) {
     (void)request;
     lk_connection *connection = context;
-    connection->request = NULL;
-    lk_preview_reset(&connection->preview);
-    lk_connection_hold(connection, 0);
+    lk_connection_forget_request(connection);
     lk_connection_enter(connection, LK_CONNECTION_IDLE);
     if (evbuffer_get_length(bufferevent_get_input(connection->stream)) > 0) {
         event_active(connection->nudge, 0, 0);
@@ -61,6 +59,7 @@ static void send_and_go_on(lk_connection *connection, lk_reply reply, const head
     lk_connection_enter(connection, LK_CONNECTION_WRITING);
     evhttp_request_set_on_complete_cb(request, on_sent, connection);
     evhttp_send_reply(request, reply.status, lk_http_phrase(reply.status), reply.body);
+    lk_connection_hold_back(connection);
 }
 
 static void send_last(lk_connection *connection, lk_reply reply, const header_list *headers) {
