@@ -13,6 +13,7 @@ from lookalike._native import Algorithm, Decoding, Method, jobs_of, method_of
 from lookalike._pictures import (
     Picture,
     checked_array,
+    hash_one,
     hash_taken,
     holds_pixels,
     is_array,
@@ -51,7 +52,7 @@ def phash(
         if method != _PLAIN_PHASH:
             raise ValueError("decoding and max_pixels need hash_size=8 and highfreq_factor=4")
         return _phash_of_another_size(image, hash_size, highfreq_factor)
-    packed, quality = hash_taken(take(image, method), method)
+    packed, quality = hash_one(image, method)
     return ImageHash._square(int.from_bytes(packed), 8, quality)
 
 
@@ -60,7 +61,7 @@ def pdq(
 ) -> ImageHash:
     """The PDQ hash, of 256 bits. Decoding is "displayed" unless you choose."""
     method = method_of("pdq", decoding, max_pixels)
-    packed, quality = hash_taken(take(image, method), method)
+    packed, quality = hash_one(image, method)
     return ImageHash._square(int.from_bytes(packed), 16, quality)
 
 
@@ -70,7 +71,7 @@ def robust(
     """The hash that also matches mirrored, turned, bordered and cropped copies. Decoding is
     "displayed" unless you choose."""
     method = method_of("robust", decoding, max_pixels)
-    return RobustHash(*hash_taken(take(image, method), method))
+    return RobustHash(*hash_one(image, method))
 
 
 def _phash_of_another_size(picture: Picture, hash_size: int, highfreq_factor: int) -> ImageHash:
@@ -155,10 +156,10 @@ def _tasks_of_pictures(pictures: Iterable[Picture], method: Method) -> Iterator[
             # A fault in an earlier picture comes first.
             yield partial(_hash_group, group, first, method, error)
             return
-        if hasattr(taken, "shape"):
-            pixels += max(taken.shape[0] * taken.shape[1], _LEAST_PICTURE_PIXELS)
-        else:
+        if isinstance(taken, str | os.PathLike | bytes):
             pixels += _TASK_PIXELS // _FILES_A_TASK
+        else:
+            pixels += max(taken.shape[0] * taken.shape[1], _LEAST_PICTURE_PIXELS)
         # A generator of a video's frames may fill one array again and again.
         group.append(taken.copy(order="K") if is_array(taken) else taken)
         if pixels >= _TASK_PIXELS:

@@ -17,7 +17,7 @@ from lookalike._native import (
     method_of,
     whole_number,
 )
-from lookalike._pictures import Picture, hash_taken, holds_pixels, take
+from lookalike._pictures import Picture, hash_one, holds_pixels
 from lookalike._tasks import run_in_order
 from lookalike._values import HasBits, Hashes, ImageHash, RobustHash, has_bits, value_of
 from lookalike.results import Match
@@ -201,7 +201,7 @@ class Index:
 
     def _pack(self, item: Any) -> bytes:
         try:
-            return self._pack_hash(item) or hash_taken(take(item, self._method), self._method)[0]
+            return self._pack_hash(item) or hash_one(item, self._method)[0]
         except OSError as error:
             _note_hex(error)
             raise

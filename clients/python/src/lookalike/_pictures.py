@@ -23,6 +23,7 @@ _SAMPLES = {"L": 1, "LA": 2, "RGB": 3, "RGBA": 4}
 # Pillow cannot convert these modes straight to grey.
 _WAYS_OUT = {"La": "LA", "RGBa": "RGBA", "LAB": "RGB"}
 _GREY_MODES = {"1", "L", "LA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
+_SMALL_BYTES = 1 << 16
 _START_BYTES = 4096
 _READ_BYTES = 8 << 20
 _MAX_FILE_BYTES = 1 << 30
@@ -83,9 +84,9 @@ def _wanted_mode(image: Image, method: Method) -> str:
 
 
 def pixels_of_image(image: Image, method: Method) -> Pixels:
-    if image.mode != "L" or method.decoding != COMPATIBLE:
-        # Loading can change the mode, and can show that a palette has transparency.
-        image.load()
+    # Loading can change the mode and the size, and can show that a palette has transparency.
+    image.load()
+    if image.mode != "L" or "transparency" in image.info:
         if image.mode.startswith("I;16"):
             return checked_array(_wide_grey(image, method))
         if image.mode in _WAYS_OUT:
@@ -93,9 +94,24 @@ def pixels_of_image(image: Image, method: Method) -> Pixels:
         mode = _wanted_mode(image, method)
         if mode != image.mode:
             image = image.convert(mode)
-    width, height = image.size
+    return _samples_of(image)
+
+
+def _samples_of(image: Image) -> memoryview:
+    mode, (width, height) = image.mode, image.size
+    shape = (height, width, _SAMPLES[mode])
+    size = height * width * shape[2]
+    if 0 < size <= _SMALL_BYTES:
+        # For a thumbnail, tobytes() takes longer than the hash, and the encoder that it wraps
+        # does not. That is not a part of Pillow's API, so any surprise leads back to tobytes().
+        try:
+            encoder = sys.modules["PIL.Image"].core.raw_encoder(mode, mode)
+            encoder.setimage(image.im, (0, 0, width, height))
+            return memoryview(encoder.encode(size)[2]).cast("B", shape)
+        except Exception:
+            pass
     _check_size(width, height)
-    return memoryview(image.tobytes()).cast("B", (height, width, _SAMPLES[image.mode]))
+    return memoryview(image.tobytes()).cast("B", shape)
 
 
 def _check_size(width: int, height: int) -> None:
@@ -171,3 +187,10 @@ def hash_taken(taken: FilePath | bytes | Pixels, method: Method) -> tuple[bytes,
         except Exception as error:
             error.add_note(f"The file is {os.fsdecode(taken)!r}.")
             raise
+
+
+def hash_one(picture: Any, method: Method) -> tuple[bytes, int]:
+    if is_pillow_image(picture):
+        pixels = pixels_of_image(picture, method)
+        return _core.hash_pixels(pixels, method.algorithm, method.decoding)
+    return hash_taken(take(picture, method), method)

@@ -1,0 +1,108 @@
+"""lookalike.dedupe, against the command."""
+
+import dataclasses
+import io
+import json
+from pathlib import Path
+
+import pytest
+
+import command
+import lookalike
+from lookalike.errors import LookalikeError
+
+pytestmark = pytest.mark.plain_only
+
+
+@pytest.fixture(autouse=True)
+def pictures(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mirrored = command.scene(2).transpose(0)
+    command.write(
+        {
+            "set/a.jpg": command.picture(1),
+            "set/b.png": command.picture(1, 200, "PNG"),
+            "set/blank.png": command.blank(9),
+            "set/c.jpg": command.picture(2),
+            "set/cut.jpg": command.picture(3)[:700],
+            "set/d.zip": command.zip_of([("mirrored.jpg", command.encode(mirrored))]),
+            "set/notes.txt": b"no picture",
+            "other/e.jpg": command.picture(2, 120),
+            "other/cut.png": command.picture(4, 96, "PNG")[:200],
+        }
+    )
+
+
+def as_row(finding):
+    row = {field.name: getattr(finding, field.name) for field in dataclasses.fields(finding)}
+    row["verdict"] = finding.verdict or "error"
+    row["hash"] = finding.hash and str(finding.hash)
+    row["differences"] = [one for one in lookalike.Difference if one in finding.differences]
+    return {name: value for name, value in row.items() if value not in (None, [])}
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("", {}),
+        ("--keep largest --jobs 3", {"keep": "largest", "jobs": 3}),
+        ("--algorithm phash --compatible", {"algorithm": "phash", "decoding": "compatible"}),
+        ("--algorithm pdq --threshold 0", {"algorithm": "pdq", "threshold": 0}),
+        ("--against other --max-pixels 20000", {"against": Path("other"), "max_pixels": 20000}),
+    ],
+)
+def test_the_findings_are_the_commands(flags, options):
+    printed = command.lookalike("dedupe", "set", "--format=jsonl", *flags.split(), status=1).stdout
+    rows = [json.loads(line) for line in printed.splitlines()]
+    expected = [{name: value for name, value in row.items() if value != []} for row in rows]
+    assert len(expected) == 6
+    assert [as_row(finding) for finding in lookalike.dedupe("set", **options)] == expected
+
+
+def test_groups_errors_and_drops():
+    found = lookalike.dedupe([Path("set")], list_drops=True, cache="cache.db")
+    groups = {kept: [copy.path for copy in copies] for kept, copies in found.groups.items()}
+    assert groups == {"set/a.jpg": ["set/b.png"], "set/c.jpg": ["set/d.zip/mirrored.jpg"]}
+    assert [error.path for error in found.errors] == ["set/cut.jpg"]
+    assert (found.drops, found.skipped, len(found.duplicates)) == (["set/b.png"], 1, 2)
+    assert Path("cache.db").exists()
+    unreadable = lookalike.dedupe("set", against="other").unreadable_against
+    assert [(one.path, "cut short" in one.error) for one in unreadable] == [("other/cut.png", True)]
+
+
+def test_a_hash_list_and_a_name_that_is_not_text():
+    Path("other/e.jpg").rename("other/\udcff.jpg")
+    Path("list.csv").write_text(f"name,phash\nmine,{lookalike.phash('set/c.jpg')}\n")
+    (copy,) = lookalike.dedupe("other", against="list.csv", id_column="name").duplicates
+    assert (copy.path, copy.duplicate_of) == ("other/\udcff.jpg", "mine")
+
+
+def test_what_cannot_run_says_why():
+    assert len(lookalike.dedupe([])) == 0
+    with pytest.raises(LookalikeError, match="nowhere"):
+        lookalike.dedupe("nowhere")
+    with pytest.raises(ValueError, match="against is empty"):
+        lookalike.dedupe("set", against=[])
+    with pytest.raises(ValueError, match="null"):
+        lookalike.dedupe(["set", "a\0b"])
+    with pytest.raises(ValueError, match="threshold"):
+        lookalike.dedupe("set", algorithm="phash", threshold=65)
+
+
+def test_a_bar_is_drawn_only_for_someone_to_see(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    def drawn(stream, **options):
+        monkeypatch.setattr("sys.stderr", stream)
+        lookalike.dedupe("set", **options)
+        return stream.getvalue()
+
+    for text in drawn(Terminal()), drawn(io.StringIO(), progress=True):
+        assert text.split("\r")[-1].strip() == f"[{'#' * 24}] 100%  6 compared"
+        assert text.endswith("\n")
+    seen = []
+    assert drawn(Terminal(), progress=False) == drawn(Terminal(), progress=seen.append) == ""
+    assert drawn(io.StringIO()) == ""
+    assert seen[-1] == lookalike.Progress("comparing", 6, 1.0)

@@ -1,0 +1,141 @@
+"""The package's Index, against a brute-force search and the server."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import imagehash
+import numpy as np
+import pytest
+from PIL import Image
+
+import lookalike
+from support import images, pictures
+from support.wire import PATIENCE, pb
+
+pytestmark = pytest.mark.plain_only
+
+
+def pairs(matches):
+    return [(match.id, match.distance) for match in matches]
+
+
+def clustered(random, count, size):
+    """Near five centres, so that many lie within a small radius."""
+    centres = np.random.default_rng(0).integers(0, 256, (5, size), np.uint8)
+    flips = np.packbits(random.random((count, 8 * size)) < 0.04, axis=1)
+    return centres[random.integers(0, 5, count)] ^ flips
+
+
+@pytest.mark.parametrize(("algorithm", "size"), [("phash", 8), ("pdq", 32)])
+def test_changes_and_searches_agree_with_a_model(algorithm, size):
+    random = np.random.default_rng(1)
+    index, model = lookalike.Index(algorithm), {}
+    for count in 5, 5000, 300:
+        ids = [f"é{n}" for n in random.integers(0, 6000, count)]
+        rows = clustered(random, count, size)
+        index.add_many(ids, rows)
+        for id, row in zip(ids, rows, strict=True):
+            model.pop(id, None)
+            model[id] = row
+        for id in (f"é{n}" for n in random.integers(0, 6000, count)):
+            assert index.remove(id) == (model.pop(id, None) is not None)
+        assert (len(index), list(index)) == (len(model), list(model))
+
+        queries, ids, rows = clustered(random, 70, size), list(model), np.array([*model.values()])
+        nearest, within = index.search_many(queries, 7), index.within_many(queries, size // 2)
+        for query, top, near in zip(queries, nearest, within, strict=True):
+            distances = np.bitwise_count(rows ^ query).sum(axis=1)
+            order = np.argsort(distances, kind="stable")
+            assert pairs(top) == [(ids[n], distances[n]) for n in order[:7]]
+            close = order[distances[order] <= size // 2]
+            assert pairs(near) == [(ids[n], distances[n]) for n in close]
+    last = lookalike.hex_to_hash(query.tobytes().hex())
+    copy = pickle.loads(pickle.dumps(index))
+    assert copy.items() == index.items()
+    assert copy.search(last, 7) == top
+    assert index.search(last, 10**9, max_distance=size // 2) == near
+    assert pairs(index.within(last, 8 * size)) == [(ids[n], distances[n]) for n in order]
+
+
+def test_the_robust_hash_finds_what_the_server_does(server):
+    originals = [images.photo(seed) for seed in range(12)]
+    index = lookalike.Index("robust")
+    index.add_many(map(str, range(12)), originals)
+    server.client.create("robust", algorithm=pb.ALGORITHM_ROBUST)
+    references = [pb.Reference(id=id, hash=str(value)) for id, value in index.items()]
+    put = pb.PutReferencesRequest(collection="robust", references=references)
+    server.client.collections.PutReferences(put, timeout=PATIENCE)
+
+    mirrored = originals[3].transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    queries = [mirrored, originals[7].crop((15, 10, 285, 190)), images.photo(99)]
+    for query, matches in zip(queries, index.search_many(queries), strict=True):
+        request = pb.ScoreRequest(collection="robust", image=images.encode(query))
+        assert pairs(matches) == pairs(
+            server.client.scorer.Score(request, timeout=PATIENCE).matches
+        )
+    found = [[(m.id, m.differences) for m in matches] for matches in index.within_many(queries)]
+    assert found == [[("3", {"mirrored"})], [("7", {"cropped"})], []]
+
+    index.add_many([f"copy {n}" for n in range(100)], [lookalike.robust(originals[3])] * 100)
+    assert len(index.within(mirrored)) == 101
+
+
+def test_items_and_ids_in_every_form(tmp_path):
+    image = images.photo(1)
+    image.save(tmp_path / "a.png")
+    value = lookalike.phash(image)
+    forms = [image, value, tmp_path / "a.png", imagehash.phash(image), np.asarray(image)]
+    index = lookalike.Index()
+    assert index.search(value) == index.within(value) == index.search_many([]) == []
+    index.add_many(["", "\udcff\0", np.str_("c"), "d", "e" * 4096], forms)
+    index.add_many(["f"], np.array([int(value)], np.uint64))
+    index.add_many(["g"], lookalike.hash_many([image]))
+    index.add_many(["h"], np.asarray(image)[None])
+    index.add_many(["i"], np.array([str(tmp_path / "a.png")]))
+    for form in forms:
+        assert pairs(index.within(form, 0)) == [(id, 0) for id in index]
+    assert len(index) == 9
+    assert "\udcff\0" in index
+    assert 5 not in index
+
+
+def test_what_is_refused_changes_nothing():
+    value = lookalike.hex_to_hash("0123456789abcdef")
+    index = lookalike.Index()
+    index.add("kept", value)
+    for words, call in {
+        "not int": lambda: index.add_many(["a", 1], [value, value]),
+        "4097 bytes": lambda: index.add("a" * 4097, value),
+        "2 ids for 1": lambda: index.add_many(["a", "b"], [value]),
+        "not an image|web page": lambda: index.add_many(["a", "kept"], [value, b"<html></html>"]),
+        "has 256 bits": lambda: index.add("kept", lookalike.hex_to_hash("0" * 64)),
+        "hex_to_hash": lambda: index.add("a", str(value)),
+        "top_k is 0": lambda: index.search(value, 0),
+        "radius is -1": lambda: index.within(value, -1),
+        "in a list": lambda: index.search_many(value),
+    }.items():
+        with pytest.raises((TypeError, ValueError, OSError), match=words):
+            call()
+    assert index.items() == [("kept", value)]
+
+
+def test_searches_go_on_while_other_threads_change_it():
+    steady = np.frombuffer(pictures.noise("steady", 8 * 2000), np.uint64)
+    index = lookalike.Index()
+    index.add_many(map(str, range(2000)), steady)
+
+    def change(name):
+        ids = [f"{name}{n}" for n in range(700)]
+        for turn in range(15):
+            index.add_many(ids, np.frombuffer(pictures.noise((name, turn), 8 * 700), np.uint64))
+            assert all(index.remove(id) for id in ids)
+
+    def search(_):
+        for _ in range(15):
+            found = index.search_many(steady[::10], 1, jobs=1)
+            assert [pairs(one) for one in found] == [[(str(n), 0)] for n in range(0, 2000, 10)]
+
+    with ThreadPoolExecutor(4) as pool:
+        for future in [pool.submit(work, name) for name in "ab" for work in (change, search)]:
+            future.result()
+    assert len(index) == 2000
