@@ -27,6 +27,7 @@ from .benchmarks import (
     overload,
     pdq,
     phash,
+    python_hashing,
     robust_scale,
     rss,
     scale,
@@ -44,6 +45,7 @@ from .session import BUILD, RESULTS, Session
 BENCHMARKS: dict[str, Callable[[Session], list[Table]]] = {
     "latency": latency.run,
     "phash": phash.run,
+    "python-phash": python_hashing.run,
     "search": search.run,
     "transport": transport.run,
     "batch-cpu": batch_cpu.run,

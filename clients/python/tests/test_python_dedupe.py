@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import json
 from pathlib import Path
 
 import pytest
@@ -52,8 +51,7 @@ def as_row(finding):
     ],
 )
 def test_the_findings_are_the_commands(flags, options):
-    printed = command.lookalike("dedupe", "set", "--format=jsonl", *flags.split(), status=1).stdout
-    rows = [json.loads(line) for line in printed.splitlines()]
+    rows = command.dedupe("set", *flags.split(), status=1).rows
     expected = [{name: value for name, value in row.items() if value != []} for row in rows]
     assert len(expected) == 6
     assert [as_row(finding) for finding in lookalike.dedupe("set", **options)] == expected

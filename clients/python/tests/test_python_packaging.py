@@ -1,4 +1,4 @@
-"""What pip builds. scripts/test-install does all of it; here the compiled module is borrowed."""
+"""What pip builds. scripts/test-python-install does all of it; here the compiled module is borrowed."""
 
 import os
 import shutil
