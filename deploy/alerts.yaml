@@ -1,0 +1,27 @@
+# Prometheus rules for a server that is scraped as the job "lookalike". See docs/monitoring.md.
+groups:
+  - name: lookalike
+    rules:
+      - alert: LookalikeDown
+        expr: up{job="lookalike"} == 0
+        for: 2m
+        annotations:
+          summary: The server does not answer scrapes, or refuses their key.
+      - alert: LookalikeOverloaded
+        expr: rate(lookalike_refusals_total{reason="overloaded"}[1m]) > 0
+        for: 10m
+        annotations:
+          summary: More is offered than the server can score. Give it more CPUs.
+      - alert: LookalikeCannotStore
+        expr: increase(lookalike_refusals_total{reason=~"memory_full|disk_full|storage_failed"}[5m]) > 0
+        annotations:
+          summary: "Writes are being refused: {{ $labels.reason }}."
+      - alert: LookalikeFailing
+        expr: increase(grpc_server_handled_total{job="lookalike",grpc_code=~"Internal|DataLoss"}[5m]) > 0
+        annotations:
+          summary: "{{ $labels.grpc_method }} fails with {{ $labels.grpc_code }}. Read the log."
+      - alert: LookalikeShortOfDescriptors
+        expr: process_open_fds{job="lookalike"} / process_max_fds{job="lookalike"} > 0.8
+        for: 5m
+        annotations:
+          summary: The server will soon be unable to accept connections.
