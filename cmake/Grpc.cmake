@@ -74,8 +74,6 @@ if(DEFINED LOOKALIKE_GRPC_IN_USE AND NOT LOOKALIKE_GRPC_IN_USE STREQUAL LOOKALIK
 endif()
 if(LOOKALIKE_GRPC_PREFIX)
   lookalike_use_grpc_in(${LOOKALIKE_GRPC_PREFIX})
-  # Installed programs must find it too.
-  list(APPEND CMAKE_INSTALL_RPATH ${GRPC_LIBRARY_DIRS})
 else()
   lookalike_use_system_grpc()
 endif()
@@ -95,5 +93,6 @@ target_link_options(lookalike_grpc INTERFACE -Wl,--gc-sections)
 
 add_library(lookalike_protobuf_c INTERFACE)
 target_include_directories(lookalike_protobuf_c SYSTEM INTERFACE ${PROTOBUF_C_INCLUDE_DIRS})
-list(APPEND CMAKE_LIBRARY_PATH ${PROTOBUF_C_LIBRARY_DIRS})
+list(PREPEND CMAKE_LIBRARY_PATH "${PROTOBUF_C_LIBDIR}")
 lookalike_link_system(lookalike_protobuf_c INTERFACE ${PROTOBUF_C_LIBRARIES})
+list(POP_FRONT CMAKE_LIBRARY_PATH)

@@ -22,8 +22,8 @@ function(lookalike_find_libraries result static)
   foreach(name IN LISTS ARGN)
     unset(file)
     if(LOOKALIKE_GRPC_PREFIX AND name MATCHES "^(grpc|gpr|ssl|crypto|z)$")
-      find_library(file NAMES lib${name}.so lib${name}.so.1 NAMES_PER_DIR
-                   HINTS ${LOOKALIKE_GRPC_PREFIX}/lib NO_CACHE)
+      find_library(file NAMES lib${name}.so lib${name}.so.1 PATHS ${LOOKALIKE_GRPC_PREFIX}/lib
+                   NO_DEFAULT_PATH NO_CACHE)
     elseif(static AND NOT name MATCHES "^(c|m|dl|rt|pthread)$")
       find_library(file lib${name}.a NO_CACHE)
     endif()
