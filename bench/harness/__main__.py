@@ -27,6 +27,7 @@ from .benchmarks import (
     overload,
     pdq,
     phash,
+    python_client,
     python_hashing,
     robust_scale,
     rss,
@@ -65,6 +66,7 @@ BENCHMARKS: dict[str, Callable[[Session], list[Table]]] = {
     "dedupe-memory": dedupe.run_memory,
     "accuracy": accuracy.run,
     "robust-scale": robust_scale.run,
+    "python-client": python_client.run,
 }
 
 

@@ -23,8 +23,25 @@ endif()
 # and src on Python's path, the two halves make one package.
 set(package_folder ${CMAKE_BINARY_DIR}/python/lookalike)
 
+# The contract, for the clients. pip brings a protoc of its own, so the system need not have one.
+if(SKBUILD)
+  set(protoc ${Python_EXECUTABLE} -m grpc_tools.protoc)
+else()
+  find_program(LOOKALIKE_PROTOC protoc REQUIRED)
+  set(protoc ${LOOKALIKE_PROTOC})
+endif()
+cmake_path(SET proto_folder NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../../proto)
+add_custom_command(
+  OUTPUT ${package_folder}/_contract.py
+  COMMAND ${protoc} --descriptor_set_out=contract.bin -I${proto_folder} lookalike/v1/lookalike.proto
+  COMMAND ${CMAKE_COMMAND} -DINPUT=contract.bin -DOUTPUT=${package_folder}/_contract.py
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/Contract.cmake
+  DEPENDS ${proto_folder}/lookalike/v1/lookalike.proto Contract.cmake
+  VERBATIM)
+install(FILES ${package_folder}/_contract.py DESTINATION lookalike COMPONENT python EXCLUDE_FROM_ALL)
+
 # Generated Python files are dependencies of the first target.
-add_custom_target(lookalike_python_files ALL)
+add_custom_target(lookalike_python_files ALL DEPENDS ${package_folder}/_contract.py)
 add_custom_target(lookalike_python)
 add_dependencies(lookalike_python lookalike_python_files)
 

@@ -22,7 +22,7 @@ class LookalikeError(Exception):
     """The base of every error. `str()` of it is a message for people."""
 
     reason: str
-    """A short, stable name for the cause, such as "image_corrupt". Empty if gRPC itself failed."""
+    """A short, stable name for the cause, such as "image_corrupt"."""
     retry_after: float | None
     """Seconds that the server asked for before another try. It did nothing, if this is set."""
 

@@ -1,0 +1,2 @@
+# The build generates the module: lookalike.proto, as a serialised FileDescriptorSet.
+DESCRIPTORS: bytes

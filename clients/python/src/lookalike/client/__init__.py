@@ -1,0 +1,22 @@
+"""Clients of the Lookalike server, for threads and for asyncio."""
+
+from lookalike.client._async_client import AsyncClient
+from lookalike.client._client import Client
+from lookalike.client._connection import Tls
+from lookalike.client._records import Collection, Reference, Score
+from lookalike.client._requests import Picture, Request, ScoreOptions
+from lookalike.client._streams import AsyncStream, Stream
+
+__all__ = [
+    "AsyncClient",
+    "AsyncStream",
+    "Client",
+    "Collection",
+    "Picture",
+    "Reference",
+    "Request",
+    "Score",
+    "ScoreOptions",
+    "Stream",
+    "Tls",
+]

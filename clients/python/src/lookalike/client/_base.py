@@ -1,0 +1,30 @@
+"""The options of both clients."""
+
+from lookalike.client._connection import Connection, Tls
+from lookalike.client._retries import Retries
+
+
+class BaseClient:
+    def __init__(
+        self,
+        address: str = "127.0.0.1:50051",
+        *,
+        key: str | None = None,
+        tls: Tls | bool = False,
+        timeout: float | None = None,
+        retries: Retries = True,
+    ) -> None:
+        """Does not connect: the first call does.
+
+        address: HOST:PORT or unix:PATH.
+        key: sent with each call. Without TLS, it travels in the clear.
+        tls: True trusts the public authorities, and a Tls says more.
+        timeout: seconds. The deadline of a single call that sets none, retries included, and the
+            longest that a stream waits for an answer that it is owed.
+        retries: False sends nothing twice. With "patient", a retry after a pushback does not draw
+            on the budget, so that only the deadline ends the waiting.
+        """
+        self._connection = Connection(address, key, tls, timeout, retries)
+
+    def __repr__(self) -> str:
+        return f"<lookalike.{type(self).__name__} of {self._connection.address}>"

@@ -1,0 +1,170 @@
+"""Each single call, as a value: what to send, and how to read the answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from datetime import UTC
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+from lookalike.client._forms import form_of
+from lookalike.client._records import (
+    ALGORITHMS,
+    DECODINGS,
+    EPOCH,
+    MILLISECOND,
+    Collection,
+    Reference,
+    Score,
+    collection_of,
+    reference_of,
+    score_of,
+)
+from lookalike.client._requests import (
+    Encoder,
+    Picture,
+    ScoreOptions,
+    checked_values,
+    iterate,
+    pair_of,
+)
+from lookalike.client._wire import pb
+from lookalike.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from lookalike._native import Algorithm, Decoding
+
+T = TypeVar("T")
+
+_MOST_REFERENCES = 65_536
+
+
+class Call(NamedTuple, Generic[T]):
+    method: str
+    request: bytes
+    read: Callable[[bytes], T]
+    # Whether it may be made again when it might have been carried out. A second delete could
+    # remove what someone has stored since, and would miscount.
+    repeatable: bool = True
+
+
+def serialised(message: Any, **fields: object) -> bytes:
+    with checked_values():
+        return bytes(message(**fields).SerializeToString())
+
+
+def _read_collection(response: bytes) -> Collection:
+    return collection_of(pb.Collection.FromString(response))
+
+
+def _read_nothing(_: bytes) -> None:
+    return None
+
+
+def _number_of(name: str, names: dict[int, str], what: str) -> int:
+    for number, known in names.items():
+        if known == name:
+            return number
+    choices = ", ".join(names.values())
+    raise InvalidArgumentError(f"the {what} is {name!r}; choose from {choices}", f"bad_{what}")
+
+
+def score(picture: Picture, id: str, options: ScoreOptions) -> Call[Score]:
+    return Call("Score", Encoder(options).encode(id, picture)[1], score_of)
+
+
+def create_collection(
+    name: str,
+    algorithm: Algorithm,
+    decoding: Decoding,
+    threshold: int | None,
+    ttl_seconds: int,
+    max_references: int,
+) -> Call[Collection]:
+    request = serialised(
+        pb.Collection,
+        name=name,
+        algorithm=_number_of(algorithm, ALGORITHMS, "algorithm"),
+        decoding=_number_of(decoding, DECODINGS, "decoding"),
+        threshold=threshold,
+        ttl_seconds=ttl_seconds,
+        max_references=max_references,
+    )
+    return Call("CreateCollection", request, _read_collection)
+
+
+def update_collection(to: Collection) -> Call[Collection]:
+    call = create_collection(
+        to.name, to.algorithm, to.decoding, to.threshold, to.ttl_seconds, to.max_references
+    )
+    return call._replace(method="UpdateCollection")
+
+
+def get_collection(name: str) -> Call[Collection]:
+    return Call("GetCollection", serialised(pb.GetCollectionRequest, name=name), _read_collection)
+
+
+def list_collections() -> Call[list[Collection]]:
+    def read(response: bytes) -> list[Collection]:
+        return list(map(collection_of, pb.ListCollectionsResponse.FromString(response).collections))
+
+    return Call("ListCollections", b"", read)
+
+
+def delete_collection(name: str) -> Call[None]:
+    if not name:
+        # The server would take it for "default", and empty that.
+        raise InvalidArgumentError("name the collection to delete", "bad_collection_name")
+    request = serialised(pb.DeleteCollectionRequest, name=name)
+    return Call("DeleteCollection", request, _read_nothing, repeatable=False)
+
+
+def _add_reference(request: Any, item: Reference | tuple[str, Picture]) -> None:
+    if not isinstance(item, Reference | tuple):
+        raise TypeError(f"a reference is a Reference or (id, picture), not {type(item).__name__}")
+    reference = item if isinstance(item, Reference) else Reference(*pair_of(item))
+    form, content = form_of(reference.picture)
+    stored_at = reference.stored_at.astimezone(UTC) if reference.stored_at else EPOCH
+    with checked_values():
+        request.references.add(
+            id=reference.id,
+            payload=reference.payload,
+            sha256=reference.sha256,
+            stored_at_ms=(stored_at - EPOCH) // MILLISECOND,
+            **{form: content},
+        )
+
+
+def put_references(references: Iterable[object], collection: str) -> Call[int]:
+    def read(response: bytes) -> int:
+        return int(pb.PutReferencesResponse.FromString(response).reference_count)
+
+    with checked_values():
+        request = pb.PutReferencesRequest(collection=collection)
+    for count, item in enumerate(iterate(references)):
+        if count == _MOST_REFERENCES:
+            raise InvalidArgumentError(
+                f"one call stores at most {_MOST_REFERENCES} references; make several",
+                "too_many_references",
+            )
+        _add_reference(request, item)
+    return Call("PutReferences", request.SerializeToString(), read)
+
+
+def get_reference(id: str, collection: str) -> Call[Reference]:
+    request = serialised(pb.GetReferenceRequest, collection=collection, id=id)
+    return Call("GetReference", request, lambda data: reference_of(pb.Reference.FromString(data)))
+
+
+def set_payload(id: str, payload: bytes, collection: str) -> Call[None]:
+    request = serialised(pb.SetPayloadRequest, collection=collection, id=id, payload=payload)
+    return Call("SetPayload", request, _read_nothing)
+
+
+def delete_references(ids: Iterable[str], collection: str) -> Call[int]:
+    def read(response: bytes) -> int:
+        return int(pb.DeleteReferencesResponse.FromString(response).deleted_count)
+
+    if isinstance(ids, str | bytes):
+        raise TypeError("this takes several ids, not one; put it in a list")
+    request = serialised(pb.DeleteReferencesRequest, collection=collection, ids=list(ids))
+    return Call("DeleteReferences", request, read, repeatable=False)

@@ -1,0 +1,107 @@
+"""Decides whether to try again, and when."""
+
+import math
+import random
+import threading
+import time
+from typing import Literal, TypeAlias
+
+from lookalike.errors import InvalidArgumentError, LookalikeError, UnavailableError
+
+Retries: TypeAlias = bool | Literal["patient"]
+
+_BUDGET_RETRIES = 10
+_SUCCESSES_PER_RETRY = 10
+# Until a call has succeeded, a wrong address or certificate is likelier than an outage.
+_MOST_BACKOFFS_AT_FIRST = 2
+_FIRST_BACKOFF_SECONDS = 0.05
+_LONGEST_BACKOFF_SECONDS = 2.0
+# Some 30 years. Longer ones overflow in gRPC and in locks.
+_LONGEST_TIMEOUT_SECONDS = 1e9
+
+
+def deadline_in(timeout: float | None) -> float:
+    """On the monotonic clock, and infinite for none."""
+    if timeout is None or timeout > _LONGEST_TIMEOUT_SECONDS:
+        return math.inf
+    if math.isnan(timeout):
+        raise InvalidArgumentError("the timeout is not a number", "bad_option")
+    return time.monotonic() + timeout
+
+
+def time_left(deadline: float) -> float | None:
+    return None if deadline == math.inf else max(0.0, deadline - time.monotonic())
+
+
+class Budget:
+    """What a client may spend on retries, so that a failing server sees few."""
+
+    def __init__(self, retries: Retries) -> None:
+        if retries not in (True, False, "patient"):
+            raise InvalidArgumentError(
+                f'retries is {retries!r}; it must be True, False or "patient"', "bad_option"
+            )
+        self.retries = retries
+        self.has_succeeded = False
+        self._lock = threading.Lock()
+        # In successes.
+        self._owed = 0
+        # Not the module's generator, whose sequence belongs to the program.
+        self._random = random.Random()
+
+    def note_successes(self, count: int = 1) -> None:
+        with self._lock:
+            self.has_succeeded = True
+            self._owed = max(0, self._owed - count)
+
+    def spend(self) -> bool:
+        with self._lock:
+            if self._owed > (_BUDGET_RETRIES - 1) * _SUCCESSES_PER_RETRY:
+                return False
+            self._owed += _SUCCESSES_PER_RETRY
+            return True
+
+    def jitter(self, seconds: float) -> float:
+        """So that those who were refused together come back apart."""
+        return seconds * self._random.uniform(1, 1.5)
+
+
+class Attempts:
+    """The tries of one call, or of one stream."""
+
+    def __init__(self, budget: Budget, *, repeatable: bool = True) -> None:
+        self._budget = budget
+        self._repeatable = repeatable
+        self._backoffs = 0
+        self._next_is_free = False
+
+    def note_progress(self, answers: int) -> None:
+        """A stream that gets somewhere each time may be reopened any number of times."""
+        self._budget.note_successes(answers)
+        self._backoffs = 0
+        self._next_is_free = True
+
+    def pause_after(self, error: LookalikeError, deadline: float) -> float:
+        """Seconds to wait before the next try. Raises the error if there is to be none."""
+        budget = self._budget
+        if error.retry_after is not None:
+            pause = max(error.retry_after, 0.001)
+            is_free = self._next_is_free or budget.retries == "patient"
+        elif isinstance(error, UnavailableError) and self._may_back_off():
+            pause = min(
+                _FIRST_BACKOFF_SECONDS * 2 ** min(self._backoffs, 16), _LONGEST_BACKOFF_SECONDS
+            )
+            is_free = self._next_is_free
+            self._backoffs += 1
+        else:
+            raise error from None
+        pause = budget.jitter(pause)
+        is_in_time = time.monotonic() + pause < deadline
+        if not (budget.retries and is_in_time and (is_free or budget.spend())):
+            raise error from None
+        self._next_is_free = False
+        return pause
+
+    def _may_back_off(self) -> bool:
+        has_hope = self._budget.has_succeeded or self._backoffs < _MOST_BACKOFFS_AT_FIRST
+        return self._repeatable and has_hope
