@@ -45,9 +45,11 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *number) {
         return PyErr_NoMemory();
     }
     *index = (held_index){algorithm, lk_view_create(algorithm->shape), PyDict_New()};
-    PyObject *capsule = index->view != NULL && index->positions != NULL
-                            ? PyCapsule_New(index, CAPSULE, destroy_capsule)
-                            : PyErr_NoMemory();
+    if (index->view == NULL || index->positions == NULL) {
+        destroy(index);
+        return PyErr_NoMemory();
+    }
+    PyObject *capsule = PyCapsule_New(index, CAPSULE, destroy_capsule);
     if (capsule == NULL) {
         destroy(index);
     }

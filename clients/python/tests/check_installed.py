@@ -39,7 +39,8 @@ try:
     lookalike.phash(Path(__file__).parents[3] / "core/image/tests/files/scene.heic")
     print(f"{source}: HEIC is read by the system's libheif")
 except lookalike.LookalikeError as error:
-    assert error.reason == "image_codec_missing", error
+    if error.reason != "image_codec_missing":
+        raise
     print(f"{source}: HEIC is refused: {error}")
 
 with lookalike.Client(address) as client:

@@ -1,4 +1,4 @@
-"""What pip builds. scripts/test-python-install does all of it; here the compiled module is borrowed."""
+"""What pip builds, with the compiled module borrowed. scripts/test-python-install compiles too."""
 
 import os
 import shutil
@@ -29,7 +29,7 @@ def test_a_wheel_holds_a_package_that_works(tmp_path, server):
     result = run(*pip, "-w", tmp_path, *(f"--config-settings={one}" for one in settings), ROOT)
     assert result.returncode == 0, result.stdout
 
-    (wheel,) = tmp_path.glob("lookalike-*-cp311-abi3-*.whl")
+    (wheel,) = tmp_path.glob("lookalike-*-cp3*-abi3-*.whl")
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
         archive.extractall(tmp_path / "installed")

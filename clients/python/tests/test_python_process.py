@@ -52,7 +52,8 @@ def test_the_gil_is_released(python):
     assert (
         python("""
         import sys, threading, time, lookalike
-        file, pixels = open("a.jpg", "rb").read(), memoryview(bytes(1 << 20)).cast("B", (1024, 1024))
+        file = open("a.jpg", "rb").read()
+        pixels = memoryview(bytes(1 << 20)).cast("B", (1024, 1024))
         index = lookalike.Index("robust")
         index.add("a", value := lookalike.robust(file))
         lookalike.pdq(pixels)
