@@ -71,7 +71,7 @@ def test_a_usage_error_exits_2_and_names_the_cause(launcher, flags, naming):
         ("LOOKALIKE_WORKERS", "many", "LOOKALIKE_WORKERS"),
         ("LOOKALIKE_MEMORY", "perhaps", "LOOKALIKE_MEMORY"),
         ("LOOKALIKE_KERNELS", "mmx", "LOOKALIKE_KERNELS"),
-        ("LOOKALIKE_HTTP", "127.0.0.1:0", "not implemented"),
+        ("LOOKALIKE_IDLE_TIMEOUT", "soon", "LOOKALIKE_IDLE_TIMEOUT"),
     ],
 )
 def test_a_bad_variable_is_not_ignored(launcher, name, value, naming):
