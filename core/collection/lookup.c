@@ -121,7 +121,10 @@ static void sift_and_compare(const lk_view *view, uint64_t from, lk_lookup *cons
 
 void lk_lookups_search(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
                        size_t count) {
-    if (count == 0 || lookups[0]->matcher != NULL) {
+    if (count == 0) {
+        return;
+    }
+    if (lookups[0]->matcher != NULL) {
         sift_and_compare(view, from, lookups, count);
         return;
     }

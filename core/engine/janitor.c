@@ -79,11 +79,7 @@ lk_janitor *lk_janitor_start(lk_engine *engine, lk_status *status) {
     janitor->engine = engine;
     janitor->job = job;
     pthread_mutex_init(&janitor->lock, NULL);
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&janitor->stop, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    lk_condition_init(&janitor->stop);
     if (!lk_thread_start(&janitor->thread, "lk-janitor", run, janitor, status)) {
         destroy(janitor);
         return NULL;

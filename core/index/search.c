@@ -168,9 +168,9 @@ static void search_group(const lk_view *view, uint64_t from, lk_query *const *qu
 }
 
 void lk_view_search(const lk_view *view, uint64_t from, lk_query *const *queries, size_t count) {
-    size_t group = GROUP_QUERIES;
-    for (size_t done = 0; from < view->end && done < count; done += group) {
-        search_group(view, from, queries + done, count - done < group ? count - done : group);
+    for (size_t done = 0; from < view->end && done < count; done += GROUP_QUERIES) {
+        search_group(view, from, queries + done,
+                     count - done < GROUP_QUERIES ? count - done : GROUP_QUERIES);
     }
 }
 
