@@ -13,6 +13,8 @@
 #include <strings.h>
 #include <sys/random.h>
 
+enum { LONGEST_BULK_WAIT_NS = 500 * 1000 * 1000 };
+
 struct lk_caller {
     lk_access *access;
     /* In the keyring. NULL for good once the key is withdrawn. */
@@ -252,7 +254,7 @@ uint64_t lk_caller_take(lk_caller *caller, size_t pictures, bool bulk) {
                                               : lk_bucket_take(&caller->bucket, limit, pictures,
                                                                bulk, lk_monotonic_ns());
     lk_readers_leave(entered);
-    return wait_ns;
+    return bulk && wait_ns > LONGEST_BULK_WAIT_NS ? LONGEST_BULK_WAIT_NS : wait_ns;
 }
 
 void lk_caller_give_back(lk_caller *caller, size_t pictures) {

@@ -42,7 +42,8 @@ size_t lk_request_pictures(const lk_request *request);
 
 /* Takes tokens and returns 0, or takes none and returns the nanoseconds until it could. More than
  * the bucket holds can be taken from a full one, which leaves a debt. A `bulk` taker leaves part of
- * the bucket to the key's single calls. */
+ * the bucket to the key's single calls, and is told to ask again within half a second, since a
+ * reload may change its limit. */
 uint64_t lk_caller_take(lk_caller *caller, size_t pictures, bool bulk);
 
 /* For pictures that were taken for, and then refused. */

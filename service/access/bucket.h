@@ -23,7 +23,7 @@ typedef struct lk_bucket {
     _Atomic uint64_t full_at_ns;
 } lk_bucket;
 
-/* As lk_caller_take. */
+/* As lk_caller_take, but every wait is exact. */
 uint64_t lk_bucket_take(lk_bucket *bucket, lk_limit limit, size_t tokens, bool bulk,
                         uint64_t now_ns);
 

@@ -154,6 +154,10 @@ static void send_no_extensions(response_message response, lk_arena *arena, Proto
 }
 
 static void reflect(lk_exchange *exchange, const lk_workspace *workspace, lk_output *output) {
+    /* It has no jobs, so nothing else would notice that its key has been withdrawn. */
+    if (!lk_caller_may(exchange->caller, &(lk_request){.operation = LK_CALL}, &output->failure)) {
+        return;
+    }
     (void)workspace;
     const request_message *request = exchange->message;
     lk_arena *arena = &exchange->arena;
