@@ -11,7 +11,9 @@ fetch(void *certificates, grpc_ssl_server_certificate_config **config) {
         return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
     }
     grpc_ssl_pem_key_cert_pair pair = {.private_key = pems.key, .cert_chain = pems.chain};
-    *config = grpc_ssl_server_certificate_config_create(pems.client_authorities, &pair, 1);
+    /* The core aborts without authorities, even if it will ask no client for a certificate. */
+    const char *authorities = pems.client_authorities ? pems.client_authorities : pems.chain;
+    *config = grpc_ssl_server_certificate_config_create(authorities, &pair, 1);
     atomic_store(generation, pems.generation);
     lk_pems_release(&pems);
     return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
