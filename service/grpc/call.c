@@ -214,7 +214,9 @@ static void send_if_due(lk_call *call) {
     if (output->first != NULL) {
         lk_tally_message_sent(call->loop->workspace.tally, lk_method_index(call->method));
     }
-    if (finishing) {
+    /* A cancelled stream first looks like one that its client has ended, so success is counted only
+     * once the status is known to have gone. */
+    if (finishing && output->failure.code != LK_OK) {
         count_ending(call, output->failure.code);
     }
     if (output->first != NULL || finishing) {
@@ -229,7 +231,10 @@ static void retire_if_over(lk_call *call) {
         lk_session_is_busy(&call->session)) {
         return;
     }
-    if (!progress->sent_status) {
+    bool succeeding = progress->sent_status && call->session.output.failure.code == LK_OK;
+    if (succeeding && !call->cancelled) {
+        count_ending(call, LK_OK);
+    } else if (succeeding || !progress->sent_status) {
         bool late = call->method != NULL &&
                     gpr_time_cmp(gpr_now(call->deadline.clock_type), call->deadline) >= 0;
         count_ending(call, late ? LK_DEADLINE_EXCEEDED : LK_CANCELLED);

@@ -108,6 +108,14 @@ def test_verdicts_and_http_requests_are_counted_exactly(server):
     assert scrape.total("lookalike_refusals_total") == 0
 
 
+def test_a_cancelled_stream_is_not_counted_as_a_success(server):
+    for _ in range(20):
+        with Conversation(server.client.scorer.ScoreStream) as conversation:
+            conversation.ask(pb.ScoreRequest(hash=some_hash(0)))
+            conversation.call.cancel()
+    assert settled(server).by("grpc_code", "grpc_server_handled_total") == {"Canceled": 20}
+
+
 def test_a_cancelled_watch_is_timed_in_seconds(server):
     start = time.monotonic()
     watch = HealthStub(server.client.channel).Watch(HealthCheckRequest(), timeout=PATIENCE)
