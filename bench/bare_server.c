@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-/* How many calls of each method can be open at once. The core queues any more. */
+/* How many calls of each method it is ready for at the start. More slots are made as needed. */
 enum { SLOTS = 256, METHODS = 3 };
 
 typedef struct method {
@@ -12,12 +12,13 @@ typedef struct method {
     bool streams;
     lk_bytes response;
     void *handle;
+    size_t free_slots;
 } method;
 
-typedef enum step { ACCEPTING, RECEIVING, FINISHING } step;
+typedef enum step { ACCEPTING, RECEIVING, GREETING, FINISHING } step;
 
 typedef struct slot {
-    const method *method;
+    method *method;
     step step;
     bool sent_headers;
     int cancelled;
@@ -32,11 +33,28 @@ static void await_call(grpc_server *server, grpc_completion_queue *queue, slot *
     self->step = ACCEPTING;
     self->sent_headers = false;
     self->metadata.count = 0;
+    self->method->free_slots++;
     grpc_call_error error = grpc_server_request_registered_call(
         server, self->method->handle, &self->call, &self->deadline, &self->metadata,
         self->method->streams ? NULL : &self->request, queue, queue, self);
     if (error != GRPC_CALL_OK) {
         bench_die("cannot accept calls: %s", grpc_call_error_to_string(error));
+    }
+}
+
+static void add_slot(grpc_server *server, grpc_completion_queue *queue, method *owner) {
+    slot *added = bench_allocate(1, sizeof *added);
+    added->method = owner;
+    await_call(server, queue, added);
+}
+
+static void note_accepted(grpc_server *server, grpc_completion_queue *queue, slot *self) {
+    if (--self->method->free_slots == 0) {
+        add_slot(server, queue, self->method);
+    }
+    if (self->method->streams) {
+        grpc_metadata_array_destroy(&self->metadata);
+        grpc_metadata_array_init(&self->metadata);
     }
 }
 
@@ -49,7 +67,9 @@ static void release(grpc_byte_buffer **message) {
 static void advance(slot *self) {
     grpc_op batch[4];
     size_t count = 0;
-    bool reads_on = self->method->streams && (self->request || self->step == ACCEPTING);
+    bool reads_on = self->method->streams && (self->request || self->step != RECEIVING);
+    /* A stream's first answer goes alone, so that one that then idles holds only a read. */
+    bool greets = reads_on && self->request && !self->sent_headers;
 
     if (!self->sent_headers && (self->request || !reads_on)) {
         batch[count++] = (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA};
@@ -60,6 +80,11 @@ static void advance(slot *self) {
         self->response = bench_message(self->method->response);
         batch[count++] =
             (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = self->response};
+    }
+    if (greets) {
+        self->step = GREETING;
+        bench_start(self->call, batch, count, self);
+        return;
     }
     if (reads_on) {
         batch[count++] =
@@ -75,7 +100,13 @@ static void advance(slot *self) {
 
 static grpc_server *create_server(void) {
     /* Whatever makes lookaliked's transport cheaper must be set here too. */
+    grpc_resource_quota *quota = grpc_resource_quota_create("requests");
+    grpc_resource_quota_resize(quota, (size_t)1 << 30);
     grpc_arg settings[] = {
+        {.type = GRPC_ARG_POINTER,
+         .key = (char *)GRPC_ARG_RESOURCE_QUOTA,
+         .value.pointer = {quota, grpc_resource_quota_arg_vtable()}},
+        bench_setting(GRPC_ARG_MAX_CONCURRENT_STREAMS, 1024),
         bench_setting(GRPC_ARG_ALLOW_REUSEPORT, 0),
         bench_setting(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0),
         bench_setting(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
@@ -91,9 +122,9 @@ int main(int argc, char **argv) {
     }
     lk_bytes response = bench_read_file(argv[1]);
     method methods[METHODS] = {
-        {"/lookalike.v1.Scorer/Score", false, response, NULL},
-        {"/lookalike.v1.Scorer/ScoreStream", true, response, NULL},
-        {"/lookalike.v1.Scorer/ScoreBatches", true, bench_read_file(argv[2]), NULL},
+        {"/lookalike.v1.Scorer/Score", false, response, NULL, 0},
+        {"/lookalike.v1.Scorer/ScoreStream", true, response, NULL, 0},
+        {"/lookalike.v1.Scorer/ScoreBatches", true, bench_read_file(argv[2]), NULL, 0},
     };
 
     grpc_init();
@@ -112,10 +143,8 @@ int main(int argc, char **argv) {
     }
     grpc_server_start(server);
 
-    slot *slots = bench_allocate(METHODS * SLOTS, sizeof *slots);
     for (size_t index = 0; index < METHODS * SLOTS; index++) {
-        slots[index].method = &methods[index / SLOTS];
-        await_call(server, queue, &slots[index]);
+        add_slot(server, queue, &methods[index / SLOTS]);
     }
     fprintf(stderr, "gRPC core %s, listening on 127.0.0.1:%d\n", grpc_version_string(), port);
 
@@ -123,6 +152,9 @@ int main(int argc, char **argv) {
         slot *self =
             grpc_completion_queue_next(queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL).tag;
         release(&self->response);
+        if (self->step == ACCEPTING) {
+            note_accepted(server, queue, self);
+        }
         if (self->step == FINISHING) {
             grpc_call_unref(self->call);
             await_call(server, queue, self);

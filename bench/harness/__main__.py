@@ -22,6 +22,7 @@ from .benchmarks import (
     batching,
     dedupe,
     durable,
+    idle_streams,
     image_files,
     latency,
     overload,
@@ -31,8 +32,10 @@ from .benchmarks import (
     python_hashing,
     robust_scale,
     rss,
+    rude_clients,
     scale,
     search,
+    soak,
     transport,
     writer,
     wrong_matches,
@@ -58,6 +61,9 @@ BENCHMARKS: dict[str, Callable[[Session], list[Table]]] = {
     "start-up": scale.run_start_up,
     "writer": writer.run,
     "overload": overload.run,
+    "idle-streams": idle_streams.run,
+    "soak": soak.run,
+    "rude-clients": rude_clients.run,
     "wrong-matches": wrong_matches.run,
     "large-jpegs": image_files.run_large,
     "photos": image_files.run_photos,
@@ -92,6 +98,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seed", type=int, default=1, metavar="N", help="of the edits and the hard cases")
     add("--half", choices=HALVES, default="report", help="the photos to edit; default: report")
     add("--rates", type=numbers, default=(1000, 2000, 4000), metavar="N,N", help="for latency")
+    add("--soak-seconds", type=int, metavar="N", help="default: 600, or 30 with --quick")
     add("--server-cpus", type=numbers, default=cpus[-1:], metavar="N,N", help="default: the last")
     add("--load-cpus", type=numbers, metavar="N,N", help="default: the others")
     add("--server-flags", type=shlex.split, default=[], metavar="TEXT", help="more for lookaliked")
@@ -104,6 +111,8 @@ def parse_arguments() -> argparse.Namespace:
         arguments.names = list(BENCHMARKS)
     if min(arguments.rates) <= 0:
         parser.error("rates must be positive")
+    if arguments.soak_seconds is not None and arguments.soak_seconds < soak.LEAST_SECONDS:
+        parser.error(f"a soak takes at least {soak.LEAST_SECONDS} seconds")
     others = set(cpus) - set(arguments.server_cpus)
     arguments.load_cpus = arguments.load_cpus or others or cpus
     if not {*arguments.server_cpus, *arguments.load_cpus} <= set(cpus):
@@ -165,6 +174,7 @@ def main() -> int:
                 references_file=arguments.references,
                 queries_file=arguments.queries,
                 rates=arguments.rates,
+                soak_seconds=arguments.soak_seconds,
                 photos_folder=arguments.photos,
                 seed=arguments.seed,
                 half=arguments.half,

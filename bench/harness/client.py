@@ -11,6 +11,8 @@ from lookalike.v1 import lookalike_pb2 as pb
 from .messages import GET_COLLECTION, PUT_REFERENCES, SCORE
 
 TIMEOUT_SECONDS = 300
+# Without a pool of its own, a channel shares the connection of any other to the same address.
+CHANNEL_OPTIONS = (("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1))
 
 
 @dataclass(frozen=True)
@@ -24,15 +26,23 @@ class Streamed:
 
 
 class Client:
-    def __init__(self, address: str) -> None:
-        self._channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+    def __init__(self, address: str, key: str | None = None) -> None:
+        self._channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
+        self._metadata = (("authorization", f"Bearer {key}"),) if key else ()
 
     def close(self) -> None:
         self._channel.close()
 
-    def call(self, method: str, request: bytes) -> bytes:
+    def call(self, method: str, request: bytes, timeout: float = TIMEOUT_SECONDS) -> bytes:
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(method)
-        return call(request, timeout=TIMEOUT_SECONDS)
+        return call(request, timeout=timeout, metadata=self._metadata)
+
+    def open(
+        self, method: str, requests: Iterator[bytes], timeout: float | None = TIMEOUT_SECONDS
+    ) -> "grpc._CallIterator[bytes]":
+        """Starts a call of any method, and does not wait."""
+        call: grpc.StreamStreamMultiCallable[bytes, bytes] = self._channel.stream_stream(method)
+        return call(requests, timeout=timeout, metadata=self._metadata)
 
     def stream(self, method: str, requests: Sequence[bytes]) -> Streamed:
         """Sends as fast as flow control allows."""
@@ -47,8 +57,7 @@ class Client:
         replies: list[bytes] = []
         in_flight = []
         start, start_cpu = time.perf_counter(), time.process_time()
-        call: grpc.StreamStreamMultiCallable[bytes, bytes] = self._channel.stream_stream(method)
-        for reply in call(send(), timeout=TIMEOUT_SECONDS):
+        for reply in self.open(method, send()):
             in_flight.append(sent - len(replies))
             replies.append(reply)
         seconds = time.perf_counter() - start

@@ -14,6 +14,10 @@ SCORE_BATCHES = "/lookalike.v1.Scorer/ScoreBatches"
 PUT_REFERENCES = "/lookalike.v1.Collections/PutReferences"
 DELETE_REFERENCES = "/lookalike.v1.Collections/DeleteReferences"
 CREATE_COLLECTION = "/lookalike.v1.Collections/CreateCollection"
+GET_REFERENCE = "/lookalike.v1.Collections/GetReference"
+SET_PAYLOAD = "/lookalike.v1.Collections/SetPayload"
+EXPORT_REFERENCES = "/lookalike.v1.Collections/ExportReferences"
+DELETE_COLLECTION = "/lookalike.v1.Collections/DeleteCollection"
 GET_COLLECTION = "/lookalike.v1.Collections/GetCollection"
 
 BATCH = 64

@@ -8,6 +8,7 @@ from .errors import BenchError
 from .machine import output_of
 from .messages import SCORE, short_name
 from .percentiles import percentile_ms
+from .report import number
 from .session import PROGRAMS, Session
 from .workload import Answer
 
@@ -62,6 +63,19 @@ class Phase:
     def saturated(self) -> bool:
         """Of single calls."""
         return self.busy > MOST_BUSY or self.late_ms > MOST_LATE_MS
+
+
+def generator_note(phases: Sequence[Phase]) -> str:
+    note = (
+        f"The generator used at most {max(each.busy for each in phases):.0%} of a core, and its "
+        f"p99 lateness in the worst phase was {number(max(each.late_ms for each in phases))} ms."
+    )
+    if saturated := sum(each.saturated for each in phases):
+        note += (
+            f" **It fell behind in {saturated} of {len(phases)} phases, so these figures are "
+            "partly its own.**"
+        )
+    return note
 
 
 def checked_requests(rows: Sequence[Sequence[str]], answers: Sequence[Answer]) -> list[Request]:

@@ -53,6 +53,11 @@ class Server:
         self.start_up_seconds = time.perf_counter() - started
         self.client = Client(self.address)
 
+    @property
+    def http_address(self) -> str:
+        found = re.search(r"HTTP on (\S+)$", "".join(self._log.lines), re.MULTILINE)
+        return found[1] if found else self._log.wait_for(r"HTTP on (\S+)$")
+
     def cpu_seconds(self) -> float:
         """User and system time of all its threads, living or not."""
         clock = ctypes.c_int()

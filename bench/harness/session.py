@@ -31,6 +31,7 @@ class Session:
     references_file: Path | None
     queries_file: Path | None
     rates: tuple[int, ...]
+    soak_seconds: int | None
     photos_folder: Path | None
     seed: int
     # One of photos.HALVES.

@@ -11,9 +11,9 @@ from functools import partial
 from .. import dear_collection, open_loop
 from ..errors import require
 from ..messages import SCORE, SCORE_BATCHES, SCORE_STREAM
-from ..open_loop import Phase, Queries
+from ..open_loop import Phase, Queries, generator_note
 from ..percentiles import percentile_ms
-from ..report import Figure, Scorecard, Table, at_least, at_most, number
+from ..report import Figure, Scorecard, Table, at_least, at_most
 from ..sampler import Sample, sampling
 from ..server import Server, lookaliked
 from ..session import Session
@@ -181,19 +181,6 @@ def add_surge(table: Scorecard, case: str, runs: Sequence[Surge], judged: bool) 
     ]
     for measured, target in rows:
         table.absolute(case, measured, target if judged else None)
-
-
-def generator_note(phases: Sequence[Phase]) -> str:
-    note = (
-        f"The generator used at most {max(each.busy for each in phases):.0%} of a core, and its "
-        f"p99 lateness in the worst phase was {number(max(each.late_ms for each in phases))} ms."
-    )
-    if saturated := sum(each.saturated for each in phases):
-        note += (
-            f" **It fell behind in {saturated} of {len(phases)} phases, so these figures are "
-            "partly its own.**"
-        )
-    return note
 
 
 def surge_table(title: str, rounds: Sequence[Sequence[Surge]], judged: bool) -> Scorecard:

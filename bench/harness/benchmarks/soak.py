@@ -1,0 +1,139 @@
+"""Whether a server that is used and misused for a long time comes to hold more."""
+
+import secrets
+import statistics
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import grpc
+import numpy as np
+
+from .. import mixed_calls
+from ..client import Client
+from ..mixed_calls import WEIGHTS, Caller, Keys, Overloaded, Target
+from ..report import Figure, Scorecard, Table, at_most, number
+from ..sampler import Sample, sampling
+from ..server import lookaliked
+from ..session import Session
+from ..stores import new_store
+from ..workload import picture_workload
+
+LEAST_SECONDS = 20
+CALLERS = 4
+ACTIONS_A_SECOND = 100
+PARTS = 10
+# Pools and caches fill in the parts before this one, which the last is held against.
+BASELINE_PART = 3
+NOISE_MB = 1
+OVERLOADED = "refused for load"
+
+
+def is_overload(error: grpc.RpcError) -> bool:
+    trailers = error.trailing_metadata() or ()
+    return any(each.key == "lookalike-reason" and each.value == "overloaded" for each in trailers)
+
+
+def keep_calling(target: Target, seed: int, seconds: int, stop: threading.Event) -> Counter[str]:
+    done: Counter[str] = Counter()
+    actions = list(WEIGHTS)
+    chances = np.array(list(WEIGHTS.values())) / sum(WEIGHTS.values())
+    due = time.monotonic()
+    end = due + seconds
+    try:
+        with closing(Caller(target, seed)) as caller:
+            while not stop.wait(max(due - time.monotonic(), 0)) and time.monotonic() < end:
+                due += CALLERS / ACTIONS_A_SECOND
+                action = actions[caller.random.choice(len(actions), p=chances)]
+                try:
+                    action(caller)
+                    done[action.__name__] += 1
+                except (Overloaded, grpc.RpcError) as error:
+                    if isinstance(error, grpc.RpcError) and not is_overload(error):
+                        raise
+                    done[OVERLOADED] += 1
+    finally:
+        stop.set()
+    return done
+
+
+def split(samples: Sequence[Sample]) -> list[Sequence[Sample]]:
+    count = len(samples)
+    return [samples[count * part // PARTS : count * (part + 1) // PARTS] for part in range(PARTS)]
+
+
+def median_mb(samples: Sequence[Sample]) -> float:
+    return statistics.median(each.rss for each in samples) / 1e6
+
+
+def least_descriptors(samples: Sequence[Sample]) -> int:
+    """Brief connections come and go above this floor, and only a leak can raise it."""
+    return min(each.descriptors for each in samples)
+
+
+def course(samples: Sequence[Sample]) -> Table:
+    columns = ["until", "median RSS", "most RSS", "least descriptors", "most descriptors"]
+    table = Table("The course of the soak", columns, data=list(samples))
+    for part in split(samples):
+        table.rows.append(
+            [
+                f"{(part[-1].time_ns - samples[0].time_ns) / 1e9:.0f} s",
+                f"{median_mb(part):.2f} MB",
+                f"{max(each.rss for each in part) / 1e6:.2f} MB",
+                str(least_descriptors(part)),
+                str(max(each.descriptors for each in part)),
+            ]
+        )
+    return table
+
+
+def verdict(samples: Sequence[Sample], done: Counter[str], seconds: int) -> Scorecard:
+    parts = split(samples)
+    first, last = parts[BASELINE_PART], parts[-1]
+    growth = median_mb(last) - median_mb(first)
+    opened = least_descriptors(last) - least_descriptors(first)
+    table = Scorecard(f"A soak of {seconds:,} seconds")
+    case = f"the last tenth, against tenth {BASELINE_PART + 1}"
+    table.absolute(case, Figure("RSS growth", [growth], "MB"), at_most(NOISE_MB))
+    table.absolute(case, Figure("growth", [opened], "descriptors"), at_most(0))
+    counts = ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in done.most_common())
+    table.notes.append(f"{done.total():,} actions, each of one or more calls: {counts}.")
+    return table
+
+
+def run(session: Session) -> list[Table]:
+    """RSS and descriptors over ten minutes of mixed calls and bad input"""
+    seconds = session.soak_seconds or session.size(600, 30)
+    workload = picture_workload(session)
+    keys = Keys(*(secrets.token_hex(16) for _ in range(3)))
+    keys_file = session.scratch / "keys"
+    keys_file.touch(0o600)
+    keys_file.write_text(keys.file_text())
+    flags = ["--http", "127.0.0.1:0", "--keys", keys_file]
+    flags += ["--max-request-bytes", mixed_calls.MAX_REQUEST_BYTES]
+    with new_store(session) as store, lookaliked(session, *flags, store=store) as server:
+        with closing(Client(server.address, keys.admin)) as client:
+            mixed_calls.fill(client, workload)
+        images = mixed_calls.image_files(4 * mixed_calls.FILE_REFERENCES)
+        target = Target(server.address, server.http_address, keys, workload, images)
+        stop = threading.Event()
+        cpu = server.cpu_seconds()
+        with ThreadPoolExecutor(CALLERS) as pool, sampling(server, 0.1) as samples:
+            callers = [
+                pool.submit(keep_calling, target, seed, seconds, stop) for seed in range(CALLERS)
+            ]
+            try:
+                stop.wait()
+            finally:
+                stop.set()
+        done = sum((each.result() for each in callers), Counter[str]())
+        busy = 100 * (server.cpu_seconds() - cpu) / seconds
+
+    # The callers hang up as it ends, which would lower the last part's floor.
+    steady = [each for each in samples if each.time_ns < samples[0].time_ns + (seconds - 0.5) * 1e9]
+    table = verdict(steady, done, seconds)
+    table.notes.append(f"The server used {number(busy)}% of a core.")
+    return [table, course(steady)]
