@@ -75,9 +75,13 @@ static bool check_options(const lk_client_options *options, lk_status *status) {
            lk_check_reserved(options->reserved, sizeof options->reserved, status);
 }
 
+static bool wants_tls(const lk_client_options *options) {
+    return options->tls || options->tls_roots != NULL || options->tls_key != NULL ||
+           options->tls_server_name != NULL;
+}
+
 static grpc_channel_credentials *create_credentials(const lk_client_options *options) {
-    if (!options->tls && options->tls_roots == NULL && options->tls_key == NULL &&
-        options->tls_server_name == NULL) {
+    if (!wants_tls(options)) {
         return grpc_insecure_credentials_create();
     }
     grpc_ssl_pem_key_cert_pair pair = {options->tls_key, options->tls_certificate};
@@ -156,6 +160,7 @@ lk_client *lk_client_open(const lk_client_options *options, lk_status *status) {
     }
     client->timeout_ms = options->timeout_ms;
     client->connect_timeout_ms = options->connect_timeout_ms;
+    client->uses_tls = wants_tls(options);
     client->budget.mode = options->retries;
     client->budget.seed = (unsigned)(lk_monotonic_ns() ^ (uintptr_t)client);
     grpc_init();

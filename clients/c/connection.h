@@ -12,6 +12,7 @@ struct lk_client {
     grpc_channel_credentials *credentials;
     char *address;
     char *tls_server_name;
+    bool uses_tls;
     uint64_t connect_timeout_ms;
     uint64_t channel_made_ns;
     /* The header's value, or NULL. */

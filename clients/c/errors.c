@@ -52,6 +52,21 @@ static const char *without_preamble(const char *message) {
     return message;
 }
 
+/* gRPC's words for these faults do not name them. */
+static const char *likely_cause(const lk_client *client, const char *message) {
+    if (client->uses_tls && strstr(message, "empty address list") != NULL) {
+        return " (a certificate may be damaged, or the private key encrypted or another's)";
+    }
+    bool was_dropped = strstr(message, "Socket closed") != NULL ||
+                       strstr(message, "Connection reset") != NULL ||
+                       strstr(message, "Broken pipe") != NULL;
+    if (!was_dropped || client->budget.has_succeeded) {
+        return "";
+    }
+    return client->uses_tls ? " (it may want a client certificate, or another one)"
+                            : " (it may want TLS)";
+}
+
 bool lk_fail_remotely(lk_client *client, int32_t code, lk_bytes reason, lk_bytes message,
                       lk_status *status) {
     char text[sizeof status->message] = {0};
@@ -64,8 +79,8 @@ bool lk_fail_remotely(lk_client *client, int32_t code, lk_bytes reason, lk_bytes
         return lk_fail(status, own_code, kept, "%s", text);
     }
     if (own_code == LK_UNAVAILABLE) {
-        return lk_fail(status, own_code, "unreachable", "cannot reach the server at %s: %s",
-                       client->address, without_preamble(text));
+        return lk_fail(status, own_code, "unreachable", "cannot reach the server at %s%s: %s",
+                       client->address, likely_cause(client, text), without_preamble(text));
     }
     if (own_code == LK_DEADLINE_EXCEEDED) {
         return lk_fail_deadline(client, status);

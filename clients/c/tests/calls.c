@@ -255,15 +255,11 @@ static void an_export_spans_messages_and_can_be_stopped(void **state) {
 
 static void options_that_cannot_work_are_refused(void **state) {
     const lk_client_options BAD[] = {
-        {.address = ""},
-        {.address = "127.0.0.1"},
-        {.address = "127.0.0.1:65536"},
-        {.address = "unix:"},
-        {.address = "http://127.0.0.1:1"},
-        {.tls_roots = "roots.pem"},
-        {.tls_key = "-----BEGIN "},
-        {.bearer_key = "key\n"},
-        {.bearer_key = ""},
+        {.retries = (lk_retries)3}, {.address = ""},
+        {.address = "127.0.0.1"},   {.address = "127.0.0.1:65536"},
+        {.address = "unix:"},       {.address = "http://127.0.0.1:1"},
+        {.tls_roots = "roots.pem"}, {.tls_key = "-----BEGIN "},
+        {.bearer_key = "key\n"},    {.bearer_key = ""},
         {.reserved[7] = 1},
     };
     lk_status status;

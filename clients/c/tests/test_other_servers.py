@@ -3,17 +3,17 @@
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import grpc
 import pytest
 
+from client_peers import Scorer, serving
 from client_programs import probe, run
 from support import ROOT
 from support.client import SCORING_CALLS
 from support.server import SANITIZER_OPTIONS
-from support.wire import PATIENCE, Code, pb, services
+from support.wire import PATIENCE, Code, pb
 
 ANSWER = pb.ScoreResponse(
     hash="f" * 2048,
@@ -30,40 +30,6 @@ def tls_env(tmp_path):
     openssl = "called_from_lib:libcrypto.so\ncalled_from_lib:libssl.so\n"
     path.write_text((ROOT / "service/tests/tsan.supp").read_text() + openssl)
     return {"TSAN_OPTIONS": f"{SANITIZER_OPTIONS['TSAN_OPTIONS']}:suppressions='{path}'"}
-
-
-class Scorer(services.ScorerServicer):
-    """Answers each request with `answer(id, context)`."""
-
-    def __init__(self, answer):
-        self.answer = answer
-
-    def Score(self, request, context):
-        return self.answer(request.id, context)
-
-    def ScoreStream(self, requests, context):
-        return (self.answer(request.id, context) for request in requests)
-
-    def ScoreBatches(self, messages, context):
-        for message in messages:
-            for request in message.requests:
-                yield pb.ScoreBatchesResponse(responses=[self.answer(request.id, context)])
-
-
-@contextmanager
-def serving(scorer, credentials=None):
-    with ThreadPoolExecutor(2) as threads:
-        server = grpc.server(threads)
-        services.add_ScorerServicer_to_server(scorer, server)
-        if credentials:
-            port = server.add_secure_port("127.0.0.1:0", credentials)
-        else:
-            port = server.add_insecure_port("127.0.0.1:0")
-        server.start()
-        try:
-            yield f"127.0.0.1:{port}"
-        finally:
-            server.stop(None).wait()
 
 
 def self_signed(folder, name):
@@ -143,7 +109,7 @@ def test_a_silent_server_is_given_up(method, option):
 
 
 @pytest.mark.parametrize(
-    ("method", "option"), [("Score", "call_timeout_ms"), ("ScoreBatches", "timeout_ms")]
+    ("method", "option"), [("Score", "call_timeout_ms"), ("Started", "timeout_ms"), ("ScoreBatches", "timeout_ms")]
 )
 def test_a_server_that_freezes_with_its_socket_full_is_given_up(method, option):
     # HTTP/2's SETTINGS and WINDOW_UPDATE, which invite a gibibyte.
@@ -160,7 +126,7 @@ def test_a_server_that_freezes_with_its_socket_full_is_given_up(method, option):
         address = f"127.0.0.1:{listener.getsockname()[1]}"
         [line] = probe(method, address, image_bytes=16 << 20, **{option: 3000})
         greeted.result().close()
-    assert line.startswith("DEADLINE_EXCEEDED deadline_exceeded")
+    assert line.removeprefix("0 ").startswith("DEADLINE_EXCEEDED deadline_exceeded")
 
 
 def test_the_server_is_told_the_deadline_of_a_call_but_a_stream_has_none():

@@ -8,16 +8,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_REFERENCES = 16384, MOST_BYTES = 2 * 1024 * 1024 };
+enum { FIRST_REFERENCES = 16, MOST_REFERENCES = 16384, MOST_BYTES = 2 * 1024 * 1024 };
 
 /* So that a slow run that is stopped has stored nearly all that it has read. */
 #define LONGEST_HOLD_NS UINT64_C(1000000000)
+
+#define SLOW_CALL_NS UINT64_C(1000000000)
 
 bool lk_upload_start(lk_upload *upload, lk_remote *remote, lk_status *status) {
     *upload = (lk_upload){.remote = remote,
                           .references = malloc(MOST_REFERENCES * sizeof *upload->references),
                           .bytes = malloc(MOST_BYTES),
-                          .sent_at_ns = lk_monotonic_ns()};
+                          .sent_at_ns = lk_monotonic_ns(),
+                          .limit = FIRST_REFERENCES};
     return (upload->references != NULL && upload->bytes != NULL) || lk_fail_memory(status);
 }
 
@@ -37,7 +40,10 @@ static bool put(lk_upload *upload, const lk_reference *references, size_t count,
         upload->stored += count;
         return true;
     }
-    if (failure.code != LK_INVALID_ARGUMENT && strcmp(failure.reason, "request_too_large") != 0) {
+    bool is_bad =
+        failure.code == LK_INVALID_ARGUMENT || strcmp(failure.reason, "request_too_large") == 0;
+    bool fewer_would_pass = count > 1 && strcmp(failure.reason, "rate_limited") == 0;
+    if (!is_bad && !fewer_would_pass) {
         *status = failure;
         return false;
     }
@@ -50,11 +56,24 @@ static bool put(lk_upload *upload, const lk_reference *references, size_t count,
            put(upload, references + half, count - half, status);
 }
 
+/* Under a rate limit, a batch is paid for by waiting. Batches grow only while calls are quick, so
+ * that no wait outlasts the timeout, or holds up an interrupt for long. */
+static void fit_limit(lk_upload *upload, uint64_t call_ns) {
+    if (call_ns > 2 * SLOW_CALL_NS && upload->limit > 1) {
+        upload->limit /= 2;
+    } else if (call_ns < SLOW_CALL_NS && upload->count == upload->limit &&
+               upload->limit < MOST_REFERENCES) {
+        upload->limit *= 2;
+    }
+}
+
 bool lk_upload_flush(lk_upload *upload, lk_status *status) {
+    uint64_t began_ns = lk_monotonic_ns();
     bool sent = upload->count == 0 || put(upload, upload->references, upload->count, status);
+    upload->sent_at_ns = lk_monotonic_ns();
+    fit_limit(upload, upload->sent_at_ns - began_ns);
     upload->count = 0;
     upload->size = 0;
-    upload->sent_at_ns = lk_monotonic_ns();
     return sent;
 }
 
@@ -70,7 +89,7 @@ static lk_bytes keep(lk_upload *upload, lk_bytes bytes) {
 bool lk_upload_add(lk_upload *upload, const lk_reference *reference, lk_status *status) {
     size_t size = reference->id.size + reference->picture.bytes.size + reference->payload.size +
                   reference->sha256.size;
-    if ((upload->count == MOST_REFERENCES || size > MOST_BYTES - upload->size) &&
+    if ((upload->count == upload->limit || size > MOST_BYTES - upload->size) &&
         !lk_upload_flush(upload, status)) {
         return false;
     }

@@ -13,6 +13,8 @@ typedef struct lk_upload {
     uint8_t *bytes;
     size_t size;
     uint64_t sent_at_ns;
+    /* How many references fill a batch. */
+    size_t limit;
 
     uint64_t stored;
     uint64_t refused;

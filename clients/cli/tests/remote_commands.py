@@ -32,11 +32,11 @@ class Remote:
     address: str
     folder: Path
 
-    def __call__(self, *arguments, status=0, input=b"", stdout=subprocess.PIPE, prefix=()):
+    def __call__(self, *arguments, status=0, input=b"", stdout=subprocess.PIPE, prefix=(), env=None):
         result = subprocess.run(
             [*prefix, COMMAND, "--server", self.address, *arguments],
             cwd=self.folder,
-            env=os.environ | SANITIZER_OPTIONS,
+            env=os.environ | SANITIZER_OPTIONS | (env or {}),
             input=input,
             stdout=stdout,
             stderr=subprocess.PIPE,

@@ -1,0 +1,110 @@
+"""What the C client is set against in place of lookaliked, or in front of it."""
+
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import grpc
+
+from support.wire import pb, services
+
+
+class Scorer(services.ScorerServicer):
+    """Answers each request with `answer(id, context)`."""
+
+    def __init__(self, answer):
+        self.answer = answer
+
+    def Score(self, request, context):
+        return self.answer(request.id, context)
+
+    def ScoreStream(self, requests, context):
+        return (self.answer(request.id, context) for request in requests)
+
+    def ScoreBatches(self, messages, context):
+        for message in messages:
+            for request in message.requests:
+                yield pb.ScoreBatchesResponse(responses=[self.answer(request.id, context)])
+
+
+@contextmanager
+def serving(scorer, credentials=None, collections=None):
+    with ThreadPoolExecutor(2) as threads:
+        server = grpc.server(threads)
+        services.add_ScorerServicer_to_server(scorer, server)
+        if collections:
+            services.add_CollectionsServicer_to_server(collections, server)
+        if credentials:
+            port = server.add_secure_port("127.0.0.1:0", credentials)
+        else:
+            port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        try:
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.stop(None).wait()
+
+
+class Relay:
+    """Passes connections on to `target`, a loopback address, and can lose what comes back."""
+
+    def __init__(self, target):
+        self.target = target
+        self.connections = 0
+        self._muted = set()
+        self._sockets = []
+        self._threads = []
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self._acceptor = threading.Thread(target=self._accept)
+        self._acceptor.start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                self._join(self._listener.accept()[0])
+
+    def _join(self, near):
+        self.connections += 1
+        try:
+            far = socket.create_connection(("127.0.0.1", int(self.target.rsplit(":", 1)[1])))
+        except OSError:
+            near.close()
+            return
+        self._sockets.append((near, far))
+        for ends in ((near, far), (far, near)):
+            ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._threads.append(threading.Thread(target=self._pass_on, args=ends))
+            self._threads[-1].start()
+
+    def _pass_on(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                if source not in self._muted:
+                    sink.sendall(data)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def lose_answers(self):
+        """On the connections that are open now."""
+        self._muted.update(far for _, far in self._sockets)
+
+    def cut(self):
+        for near, _ in list(self._sockets):
+            with suppress(OSError):
+                near.shutdown(socket.SHUT_RDWR)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._acceptor.join()
+        self._listener.close()
+        self.cut()
+        for thread in self._threads:
+            thread.join()
+        for near, far in self._sockets:
+            near.close()
+            far.close()
