@@ -1,5 +1,6 @@
 """The channel to a server, and all that a client's calls and streams have in common."""
 
+import math
 import os
 import threading
 import weakref
@@ -107,7 +108,7 @@ class Connection:
         if timeout is not None and not timeout > 0:
             raise _bad_option(f"the timeout is {timeout}; it must be above 0 seconds, or None")
         self.address = address
-        self.timeout = timeout
+        self.timeout = None if deadline_in(timeout) == math.inf else timeout
         self.budget = Budget(retries)
         self.closed = threading.Event()
         self._metadata = _metadata_of(key)

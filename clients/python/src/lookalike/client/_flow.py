@@ -171,9 +171,11 @@ class Flow(ABC, Generic[T]):
         return [] if self._ended.is_set() else None
 
     def _longest_wait(self) -> float | None:
-        if not self._awaits_server():
-            self._renew_patience()
-        return time_left(min(self._deadline, self._patience_ends))
+        if self._awaits_server():
+            return time_left(min(self._deadline, self._patience_ends))
+        # A request may be made meanwhile, and its answer will be due no sooner than this.
+        waits = (time_left(self._deadline), self._connection.timeout)
+        return min((wait for wait in waits if wait is not None), default=None)
 
     def _time_out(self) -> None:
         connection = self._connection

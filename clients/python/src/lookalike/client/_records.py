@@ -55,7 +55,7 @@ class Score:
     @property
     def matches(self) -> list[Match]:
         """Nearest first. They may be far: go by the verdict, not by whether there are any."""
-        return [_match_of(match) for match in self._response.matches]
+        return [_match_of(match) for match in self._response.matches[:]]
 
     @property
     def hash(self) -> Any:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections import deque
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from lookalike.client._connection import Connection
 from lookalike.client._flow import Flow
@@ -10,13 +10,19 @@ from lookalike.client._flow import Flow
 T = TypeVar("T")
 
 
+def _stop(reference: weakref.ref[Flow[Any]]) -> None:
+    if flow := reference():
+        flow.stop()
+
+
 class _Answers(Generic[T]):
     def __init__(self, connection: Connection, flow: Flow[T]) -> None:
         connection.adopt(flow)
         self._flow = flow
         self._answers: deque[T] = deque()
-        # The flow's threads do not refer to this object, so dropping it stops them.
-        self._stop = weakref.finalize(self, flow.stop)
+        # The flow's threads do not refer to this object, so dropping it stops them. The traceback
+        # of the flow's error does, so the finaliser must not keep the flow alive.
+        self._stop = weakref.finalize(self, _stop, weakref.ref(flow))
 
     def _close(self) -> None:
         self._stop()

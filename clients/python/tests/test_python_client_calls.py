@@ -1,0 +1,217 @@
+"""Each call of the Python clients, and each form of picture."""
+
+import asyncio
+import dataclasses
+import io
+import pickle
+import re
+import uuid
+from datetime import UTC, datetime
+
+import imagehash
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+import lookalike
+from client_rig import connector, raises, some_hash, thumbnail
+from support import ROOT, images, pictures
+from support.wire import MIB, PATIENCE, pb
+
+pytestmark = pytest.mark.plain_only
+
+
+@pytest.fixture(scope="module")
+def shared(module_launcher):
+    return module_launcher.in_memory()
+
+
+@pytest.fixture(params=["blocking", "asyncio"])
+def client(request, shared):
+    with connector(request.param) as connect:
+        yield connect(shared.address, timeout=PATIENCE)
+
+
+@pytest.fixture
+def blocking(shared):
+    with lookalike.Client(shared.address, timeout=PATIENCE) as client:
+        yield client
+
+
+def create(client, **settings):
+    return client.create_collection(uuid.uuid4().hex, **settings).name
+
+
+def test_a_collection_from_creation_to_deletion(client):
+    settings = {"algorithm": "pdq", "decoding": "compatible", "ttl_seconds": 900}
+    made = client.create_collection("life", threshold=0, max_references=7, **settings)
+    assert made == lookalike.client.Collection("life", "pdq", "compatible", 0, 900, 7, 0)
+    assert made in client.list_collections()
+    with raises("AlreadyExistsError", "collection_exists"):
+        client.create_collection("life")
+    changed = dataclasses.replace(made, threshold=9)
+    assert client.update_collection(changed) == changed == client.get_collection("life")
+    client.delete_collection("life")
+    with raises("NotFoundError", "no_collection", "life"):
+        client.get_collection("life")
+    with raises("InvalidArgumentError", "bad_collection_name"):
+        client.delete_collection("")
+    with raises("InvalidArgumentError", "bad_algorithm", "phash, pdq, robust"):
+        client.create_collection("life", algorithm="dhash")
+
+
+def test_references_go_in_come_out_and_copy(client):
+    first, second = create(client), create(client)
+    then = datetime(2024, 2, 29, 1, 2, 3, 4000, UTC)
+    full = lookalike.client.Reference("é", some_hash(1), b"\0p", sha256=b"s" * 32, stored_at=then)
+    assert client.put_references([full, ("b", thumbnail(2))], collection=first) == 2
+    assert client.put_references({"c": some_hash(3)}, collection=first) == 3
+    assert client.get_reference("é", collection=first) == full
+    client.set_payload("b", b"result", collection=first)
+    exported = list(client.export_references(collection=first))
+    assert [(each.id, each.payload) for each in exported] == [
+        ("é", b"\0p"),
+        ("b", b"result"),
+        ("c", b""),
+    ]
+    assert str(exported[1].picture) == pictures.phash(pictures.picture(2))
+    client.put_references(exported, collection=second)
+    assert list(client.export_references(collection=second)) == exported
+
+    assert client.delete_references(iter(["b", "nobody"]), collection=first) == 1
+    with raises("NotFoundError", "no_reference"):
+        client.get_reference("b", collection=first)
+    with pytest.raises(TypeError, match="several"):
+        client.delete_references("c", collection=first)
+    with raises("NotFoundError", "no_collection"):
+        list(client.export_references(collection="absent"))
+
+
+def test_each_option_of_a_score_takes_effect(client):
+    where = {"collection": create(client)}
+    stored = client.score(thumbnail(1), remember=True, lease=600, payload=b"p", **where)
+    assert (stored.verdict, stored.remembered, stored.replayed) == ("new", True, False)
+    assert stored.quality == pictures.quality(pictures.picture(1))
+    assert client.score(thumbnail(1), id=stored.id, remember=True, **where).replayed
+    other = client.score(thumbnail(2), remember=True, **where)
+    assert other.id != stored.id
+
+    again = client.score(thumbnail(1), id="again", top_k=1, with_details=True, **where)
+    assert (again.id, again.verdict, again.error) == ("again", lookalike.Verdict.DUPLICATE, None)
+    assert again.matches == [
+        lookalike.Match(stored.id, 0, payload=b"p", identical=True, pending=True)
+    ]
+    assert pickle.loads(pickle.dumps(again)) == again != stored
+
+    near = lookalike.hex_to_hash(pictures.flip(str(stored.hash), 1))
+    assert client.score(near, **where).verdict == "duplicate"
+    assert client.score(near, max_distance=0, **where).matches == []
+    assert client.score(thumbnail(1) ^ 1, exact=True, **where).verdict == "new"
+    assert client.score(np.zeros((64, 64), np.uint8), **where).verdict == "featureless"
+
+
+def test_every_form_of_a_picture_gets_its_hash(client, tmp_path):
+    image = images.photo(5)
+    file, path = images.encode(image), tmp_path / "a.png"
+    path.write_bytes(file)
+    expected = imagehash.phash(image)
+    forms = [file, bytearray(file), memoryview(file), path, str(path), io.BytesIO(file), image]
+    forms += [np.asarray(image), np.asarray(image.convert("L")), expected, lookalike.phash(image)]
+    collection = create(client, decoding="compatible")
+    assert [client.score(form, collection=collection).hash for form in forms] == [expected] * 11
+
+
+@pytest.mark.parametrize("algorithm", ["pdq", "robust"])
+def test_pixels_arrive_unchanged(blocking, algorithm):
+    collection = create(blocking, algorithm=algorithm)
+    image = images.photo(6, 97, 71)
+    clear = image.copy()
+    clear.putalpha(images.photo(7, 97, 71).convert("L"))
+    forms = [image.convert(mode) for mode in ("L", "P", "CMYK", "1")]
+    forms += [clear, clear.convert("LA"), np.asarray(image)[::-1, ::2], thumbnail(1).T]
+    scores = blocking.score_stream(forms, collection=collection)
+    assert [score.hash for score in scores] == list(map(getattr(lookalike, algorithm), forms))
+
+
+def test_a_match_says_how_it_differs(blocking):
+    collection, image = create(blocking, algorithm="robust"), images.photo(8)
+    blocking.put_references({"original": lookalike.robust(image)}, collection=collection)
+    (match,) = blocking.score(ImageOps.mirror(image), collection=collection).matches
+    assert match.differences == {lookalike.Difference.MIRRORED}
+
+
+def test_size_never_decides_between_a_file_and_a_thumbnail(blocking):
+    small = Image.fromarray(thumbnail(3)).resize((40, 40))
+    file = images.encode(small).ljust(4096, b"\0")
+    assert len(file) == 4096
+    assert blocking.score(file).hash == imagehash.phash(small)
+    with raises("InvalidArgumentError", "not_an_image"):
+        blocking.score(pictures.picture(3))
+    with pytest.raises(ValueError, match="tobytes"):
+        blocking.score(np.frombuffer(file, np.uint8))
+    with pytest.raises(TypeError, match="uint8"):
+        blocking.score(thumbnail(3) / 255)
+    with pytest.raises(FileNotFoundError):
+        blocking.score(pictures.some_hash(1))
+
+
+def test_mistakes_are_named(blocking):
+    with pytest.raises(TypeError, match="no option 'topk'"):
+        blocking.score(thumbnail(1), topk=1)
+    with raises("InvalidArgumentError", "bad_option", "-1"):
+        blocking.score(thumbnail(1), top_k=-1)
+    with raises("InvalidArgumentError", "bad_option", "lease"):
+        blocking.score(thumbnail(1), remember=True, lease=0)
+    with raises("InvalidArgumentError", "bad_id"):
+        blocking.score(thumbnail(1), id="\udcff")
+    with raises("InvalidArgumentError", "bad_top_k") as caught:
+        blocking.score(thumbnail(1), top_k=1001)
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (type(copy), str(copy), copy.reason) == (caught.type, str(caught.value), "bad_top_k")
+    for one in ("a.png", b"file", images.photo(1), np.asarray(images.photo(1)), thumbnail(1)):
+        with pytest.raises((TypeError, ValueError), match=r"in a list|\[array\]"):
+            blocking.score_stream(one)
+
+
+def test_a_request_may_be_as_large_as_the_server_allows(blocking):
+    file = images.encode(images.photo(1))
+    assert blocking.score(file.ljust(64 * MIB - 16, b"\0")) == blocking.score(file)
+    with raises("ResourceExhaustedError", "request_too_large", "--max-request-bytes"):
+        blocking.score(file.ljust(64 * MIB, b"\0"))
+
+
+def test_its_messages_are_apart_from_a_programs_own(blocking, shared):
+    theirs = shared.client.scorer.Score(pb.ScoreRequest(thumbnail=pictures.picture(1)))
+    assert str(blocking.score(thumbnail(1)).hash) == theirs.hash
+
+
+def test_the_manuals_examples_run(launcher, tmp_path, monkeypatch, capsys):
+    address = launcher.in_memory().address
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "photos").mkdir()
+    for name in ("cat.jpg", "photos/copy.jpg"):
+        images.photo(1).save(name)
+    (tmp_path / "photos/empty.jpg").touch()
+    manual = (ROOT / "docs/python-client.md").read_text().replace("127.0.0.1:50051", address)
+    names = {}
+    for code in re.findall(r"^```python\n(.*?)^```", manual, re.DOTALL | re.MULTILINE):
+        exec(code, names)
+    names["client"].close()
+    printed = capsys.readouterr().out
+    assert printed.startswith("new\nduplicate cat 0\n")
+    assert "photos/copy.jpg is a copy of cat\n" in printed
+    assert "photos/empty.jpg failed" in printed
+
+
+def test_one_async_client_serves_many_tasks_and_one_loop_after_another(shared):
+    client = lookalike.AsyncClient(shared.address, timeout=PATIENCE)
+    where = {"collection": asyncio.run(client.create_collection("tasks")).name}
+
+    async def race():
+        async with client:
+            copies = (client.score(thumbnail(1), remember=True, **where) for _ in range(8))
+            return await asyncio.gather(*copies)
+
+    assert sorted(score.verdict for score in asyncio.run(race())) == ["duplicate"] * 7 + ["new"]
+    with raises("CancelledError", "closed"):
+        asyncio.run(client.list_collections())
