@@ -39,8 +39,12 @@ lookalike_install_library(client NAME lookalike-client
   NEEDS ${nanopb_shared} ${GRPC_LIBRARY_DIRS}/libgrpc.so ${GRPC_LIBRARY_DIRS}/libgpr.so pthread
   OBJCOPY --weaken-symbol=!lk_client_* --weaken-symbol=!lk_score_stream_* --weaken-symbol=lk_*)
 
-# For a gRPC that lies outside the system's folders.
-set_target_properties(lookaliked lookalike PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# Built with the search path that they are installed with. CMake would otherwise make room for it with
+# an empty entry, which the loader takes for the working directory.
+if(LOOKALIKE_GRPC_PREFIX)
+  set_target_properties(lookaliked lookalike lookalike_client_shared
+                        PROPERTIES INSTALL_RPATH ${GRPC_LIBRARY_DIRS} BUILD_WITH_INSTALL_RPATH ON)
+endif()
 install(TARGETS lookaliked lookalike COMPONENT programs)
 install(FILES ${repository}/proto/lookalike/v1/lookalike.proto
         DESTINATION ${CMAKE_INSTALL_DATADIR}/lookalike/proto/lookalike/v1 COMPONENT programs)

@@ -63,7 +63,7 @@ function(lookalike_install_library component)
     target_link_options(${shared} PRIVATE LINKER:--no-undefined)
   endif()
   set_target_properties(${shared} PROPERTIES EXPORT_NAME ${component} VERSION ${PROJECT_VERSION}
-    SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH_USE_LINK_PATH ON)
+    SOVERSION ${PROJECT_VERSION_MAJOR})
   set_target_properties(${static} PROPERTIES EXPORT_NAME ${component}_static)
 
   list(TRANSFORM LIBRARY_HEADERS REPLACE "(.*)/lookalike/[^/]+$" "$<BUILD_INTERFACE:\\1>"

@@ -76,6 +76,13 @@ def test_the_programs_run_and_only_the_public_headers_are_there(prefix):
     assert {path.name for path in prefix.iterdir()} <= {"bin", "include", "lib", "lib64", "share"}
 
 
+def test_no_library_is_sought_in_the_working_directory(prefix):
+    programs = [folder / "bin/lookaliked" for folder in (prefix, build_folder())]
+    for path in [*programs, *prefix.rglob("liblookalike*.so")]:
+        paths = re.findall(r"R(?:UN)?PATH +(.*)", run("objdump", "--private-headers", path))
+        assert all(folder.startswith("/") for each in paths for folder in each.split(":"))
+
+
 @pytest.mark.parametrize("name", EXAMPLES)
 @pytest.mark.parametrize("is_static", [False, True])
 def test_a_program_builds_with_pkg_config(libraries, check_example, tmp_path, name, is_static):

@@ -150,7 +150,7 @@ def test_a_server_that_dies_fails_the_import(remote, server, tmp_path):
 
     feeder = threading.Thread(target=feed, daemon=True)
     feeder.start()
-    messages = remote("import", "list", status=2).messages
+    messages = remote("import", "list", "--timeout=3s", status=2).messages
     feeder.join()
     assert "cannot reach the server" in messages
     assert "imported" not in messages
