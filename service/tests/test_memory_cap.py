@@ -56,8 +56,13 @@ def test_many_large_requests_at_once(capped):
     codes = {call.code() for call in calls}
     assert codes <= {Code.INVALID_ARGUMENT, Code.UNAVAILABLE, Code.RESOURCE_EXHAUSTED}
     assert peak_bytes(capped) < CAP
-    with fails(Code.INVALID_ARGUMENT):
-        capped.client.scorer.Score(request, timeout=PATIENCE)
+
+    # The current gRPC turns new connections away until it sees that the pressure has passed.
+    def is_read():
+        call = capped.connect().scorer.Score.future(request, timeout=PATIENCE)
+        return call.code() == Code.INVALID_ARGUMENT
+
+    wait_until(is_read, "a large request is read again")
 
 
 def test_streams_that_do_not_read_give_way(capped):
