@@ -23,4 +23,9 @@
 #define LK_WRITE_MORE_FOLLOWS 0U
 #endif
 
+/* Later cores cancel calls at random once a thousand wait to be accepted. 1.51 has no such limit,
+ * and ignores these settings. */
+#define LK_ARG_MAX_PENDING_CALLS "grpc.server.max_pending_requests"
+#define LK_ARG_MAX_PENDING_CALLS_HARD "grpc.server.max_pending_requests_hard_limit"
+
 #endif

@@ -36,6 +36,9 @@ grpc_server *lk_core_server_create(const lk_options *options) {
         setting(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
         setting(GRPC_ARG_ENABLE_CHANNELZ, 0),
         setting(GRPC_ARG_MAX_CONCURRENT_STREAMS, options->max_streams),
+        /* Every call is accepted, so that a refusal can say why and when to come back. */
+        setting(LK_ARG_MAX_PENDING_CALLS, INT_MAX),
+        setting(LK_ARG_MAX_PENDING_CALLS_HARD, INT_MAX),
         setting(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1),
         setting(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, LEAST_PING_INTERVAL_MS),
         setting(GRPC_ARG_KEEPALIVE_TIME_MS, KEEPALIVE_MS),

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 from contextlib import ExitStack, closing
 
 import grpc
@@ -103,3 +104,19 @@ def test_a_call_with_no_message_is_refused(server):
     with fails(Code.INVALID_ARGUMENT) as failure:
         score(iter([]), timeout=PATIENCE)
     assert failure.reason == "no_request"
+
+
+@pytest.mark.plain_only
+def test_a_burst_of_calls_is_not_cancelled_by_the_grpc_core(launcher):
+    server = launcher.in_memory("--network-threads", 1, "--queue-delay", 0)
+    request = pb.ScoreRequest(hash=some_hash(0))
+    clients = [server.connect() for _ in range(4)]
+    for client in clients:
+        client.scorer.Score(request, timeout=PATIENCE)
+
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        calls = [each.scorer.Score.future(request, timeout=PATIENCE) for each in clients * 900]
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    assert {call.code() for call in calls} == {Code.OK}
