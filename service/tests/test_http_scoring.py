@@ -9,7 +9,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from PIL import ImageOps
 
 from support import images
-from support.operating import http_address, tool
+from support.operating import http_address
 from support.pictures import hash_references, near_copy, noise, phash, picture, some_hash
 from support.web import HTTP, JSON, Web, ask, head, post, post_json
 from support.wire import PATIENCE, nearest, pb
@@ -46,7 +46,7 @@ def in_full(response):
 )
 def test_curl_gets_the_top_five(server, tmp_path, flags):
     (tmp_path / "thumb.gray").write_bytes(picture(1))
-    command = [tool("curl"), "-q", "--silent", "--fail", "--noproxy", "*", *flags]
+    command = ["curl", "-q", "--silent", "--fail", "--noproxy", "*", *flags]
     command += ["--data-binary", "@thumb.gray", f"http://{http_address(server)}/v1/score"]
     answer = json.loads(subprocess.check_output(command, cwd=tmp_path, timeout=PATIENCE))
     matches = [(match["id"], match["distance"]) for match in answer["matches"]]
