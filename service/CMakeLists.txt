@@ -1,5 +1,5 @@
 add_library(lookalike_service STATIC
-  log.c memory.c options.c values.c
+  descriptors.c log.c memory.c options.c serve.c values.c
   session/arena.c session/blocks.c session/exchange.c session/output.c session/session.c
   session/submit.c session/workspace.c
   handlers/collections.c handlers/references.c handlers/score.c
@@ -14,7 +14,7 @@ target_link_libraries(lookalike_service PUBLIC lookalike_core lookalike_proto lo
 add_subdirectory(access)
 add_subdirectory(http)
 
-add_executable(lookaliked descriptors.c main.c serve.c)
+add_executable(lookaliked main.c)
 target_link_libraries(lookaliked PRIVATE lookalike_service)
 
 if(LOOKALIKE_TESTS)
