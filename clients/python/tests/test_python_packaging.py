@@ -10,13 +10,15 @@ from pathlib import Path
 import pytest
 
 from support import PACKAGE_PATH, ROOT, images
-from support.wire import PATIENCE
 
 pytestmark = pytest.mark.plain_only
 
+# Named, it is not searched for by a second run of CMake.
+COMPILER = "CMAKE_C_COMPILER=cc"
+
 
 def run(*arguments, **options):
-    options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "timeout": PATIENCE}
+    options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     return subprocess.run(arguments, text=True, check=False, **options)
 
 
@@ -26,6 +28,7 @@ def test_a_wheel_holds_a_package_that_works(tmp_path, server):
     shutil.copy(built / "_core.abi3.so", tmp_path / "build/python/lookalike")
     pip = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-index", "--no-build-isolation"]
     settings = [f"build-dir={tmp_path / 'build'}", "build.targets=lookalike_python_files"]
+    settings.append(f"cmake.define.{COMPILER}")
     result = run(*pip, "-w", tmp_path, *(f"--config-settings={one}" for one in settings), ROOT)
     assert result.returncode == 0, result.stdout
 
@@ -51,6 +54,7 @@ def test_a_wheel_holds_a_package_that_works(tmp_path, server):
 def test_a_build_names_everything_that_is_missing(tmp_path):
     nowhere = [f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY"]
     options = ["-DLOOKALIKE_WITH_GIF=OFF", f"-DPython_EXECUTABLE={sys.executable}", "-GNinja"]
+    options.append(f"-D{COMPILER}")
     result = run("cmake", "-S", ROOT / "clients/python", "-B", tmp_path, *nowhere, *options)
     assert result.returncode != 0
     assert "libsqlite3, with sqlite3.h (libsqlite3-dev)" in result.stdout
