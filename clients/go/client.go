@@ -1,0 +1,113 @@
+// Package lookalike is a client for Lookalike, a service that finds pictures it has seen before.
+//
+// A [Client] may be used from any number of goroutines. Its methods fail with an [*Error], and
+// retry what is safe to retry: see [Retries].
+package lookalike
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+
+	pb "lookalike.invalid/lookalike/lookalikepb"
+)
+
+// A Client talks to one server.
+type Client struct {
+	address     string
+	timeout     time.Duration
+	budget      *budget
+	connection  *grpc.ClientConn
+	scorer      pb.ScorerClient
+	collections pb.CollectionsClient
+	// Ends on Close.
+	life    context.Context
+	endLife context.CancelFunc
+}
+
+// NewClient returns a client for the server at HOST:PORT or unix:PATH. It connects when it is first
+// used, and again whenever it must, so a server that is down is no error here.
+func NewClient(address string, options ...Option) (*Client, error) {
+	if address == "" || strings.HasPrefix(address, "http://") || strings.HasPrefix(address, "https://") {
+		return nil, invalid("bad_option", "the address is %q; it must be HOST:PORT or unix:PATH", address)
+	}
+	chosen := settings{dialOptions: defaultDialOptions()}
+	for _, option := range options {
+		if err := option(&chosen); err != nil {
+			return nil, err
+		}
+	}
+	connection, err := grpc.NewClient(address, chosen.dialOptions...)
+	if err != nil {
+		return nil, invalid("bad_option", "cannot use the address %q: %v", address, err)
+	}
+	life, endLife := context.WithCancel(context.Background())
+	return &Client{
+		address:     address,
+		timeout:     chosen.timeout,
+		budget:      &budget{retries: chosen.retries},
+		connection:  connection,
+		scorer:      pb.NewScorerClient(connection),
+		collections: pb.NewCollectionsClient(connection),
+		life:        life,
+		endLife:     endLife,
+	}, nil
+}
+
+func defaultDialOptions() []grpc.DialOption {
+	// Calls fail at once until gRPC next tries to connect, which by default can be two minutes off.
+	reconnect := backoff.DefaultConfig
+	reconnect.BaseDelay, reconnect.MaxDelay = 100*time.Millisecond, time.Second
+	return []grpc.DialOption{
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 5 * time.Second}),
+		// Finds a peer that has vanished. gRPC servers hang up on pings less than five minutes apart.
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 6 * time.Minute}),
+		// A retry policy from DNS could repeat what must not be repeated.
+		grpc.WithDisableServiceConfig(),
+	}
+}
+
+// Close ends the client's calls and streams, which fail with [ErrClosed]. It may be called again.
+func (c *Client) Close() error {
+	c.endLife()
+	// Its one error says that it was closed already.
+	_ = c.connection.Close()
+	return nil
+}
+
+// repeatability says whether a call may be made again when it might have been carried out.
+type repeatability bool
+
+const (
+	repeatable repeatability = true
+	onceOnly   repeatability = false
+)
+
+// call makes a single call, as often as the rules for retries allow.
+func call[In, Out any](ctx context.Context, c *Client, repeat repeatability,
+	method func(context.Context, In, ...grpc.CallOption) (*Out, error), request In) (*Out, error) {
+	if c.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, c.timeout)
+		defer cancel()
+	}
+	tries := attempts{client: c, repeat: repeat}
+	for {
+		var trailer metadata.MD
+		response, err := method(ctx, request, grpc.Trailer(&trailer))
+		if err == nil {
+			c.budget.noteSuccesses(1)
+			return response, nil
+		}
+		if err := tries.pauseAfter(ctx, c.errorOfCall(ctx, err, trailer), time.Time{}); err != nil {
+			return nil, err
+		}
+	}
+}

@@ -1,0 +1,134 @@
+package lookalike
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"google.golang.org/grpc"
+
+	pb "lookalike.invalid/lookalike/lookalikepb"
+)
+
+// A Collection is a set of references, and its settings. Zero values mean the defaults.
+type Collection struct {
+	// Name is 1 to 128 letters, digits, dots, hyphens and underscores.
+	Name      string
+	Algorithm Algorithm
+	Decoding  Decoding
+	// Threshold is the greatest distance that counts as a duplicate. See [Bits].
+	Threshold *int
+	// TTL is how long references last, rounded up to seconds. 0 means for ever.
+	TTL time.Duration
+	// MaxReferences is the count past which the oldest are dropped. 0 means no limit.
+	MaxReferences uint64
+	// ReferenceCount is set by the server.
+	ReferenceCount uint64
+}
+
+// An Algorithm is a perceptual hash.
+type Algorithm int32
+
+const (
+	// PHash is the 64-bit hash of Python's imagehash, and the default.
+	PHash = Algorithm(pb.Algorithm_ALGORITHM_PHASH)
+	// PDQ is Meta's 256-bit hash.
+	PDQ = Algorithm(pb.Algorithm_ALGORITHM_PDQ)
+	// Robust also matches mirrored, turned, bordered and cropped copies.
+	Robust = Algorithm(pb.Algorithm_ALGORITHM_ROBUST)
+)
+
+func (a Algorithm) String() string { return nameOf(pb.Algorithm_name, int32(a)) }
+
+// A Decoding says which of an image file's pixels are hashed.
+type Decoding int32
+
+const (
+	// Displayed is what a person sees, and the default.
+	Displayed = Decoding(pb.Decoding_DECODING_DISPLAYED)
+	// Compatible is what Pillow hands over, to match hashes that were made with Python.
+	Compatible = Decoding(pb.Decoding_DECODING_COMPATIBLE)
+)
+
+func (d Decoding) String() string { return nameOf(pb.Decoding_name, int32(d)) }
+
+// CreateCollection returns the collection with its defaults filled in. Repeating it with the same
+// settings succeeds, and with others is [ErrAlreadyExists].
+func (c *Client) CreateCollection(ctx context.Context, collection Collection) (Collection, error) {
+	return c.sendCollection(ctx, c.collections.CreateCollection, collection)
+}
+
+// UpdateCollection replaces Threshold, TTL and MaxReferences, all three.
+func (c *Client) UpdateCollection(ctx context.Context, collection Collection) (Collection, error) {
+	return c.sendCollection(ctx, c.collections.UpdateCollection, collection)
+}
+
+// GetCollection returns a collection's settings and count, or [ErrNotFound].
+func (c *Client) GetCollection(ctx context.Context, name string) (Collection, error) {
+	var check checker
+	request := &pb.GetCollectionRequest{Name: check.collection(name)}
+	if check.fault != nil {
+		return Collection{}, check.fault
+	}
+	response, err := call(ctx, c, repeatable, c.collections.GetCollection, request)
+	return collectionOf(response), err
+}
+
+// ListCollections returns the collections in byte order of their names.
+func (c *Client) ListCollections(ctx context.Context) ([]Collection, error) {
+	response, err := call(ctx, c, repeatable, c.collections.ListCollections, &pb.ListCollectionsRequest{})
+	return convert(response.GetCollections(), collectionOf), err
+}
+
+// DeleteCollection removes a collection and its references. The name must not be empty.
+func (c *Client) DeleteCollection(ctx context.Context, name string) error {
+	var check checker
+	request := &pb.DeleteCollectionRequest{Name: check.collection(name)}
+	if name == "" {
+		// The server would take it for "default", and empty that.
+		check.fail("bad_collection_name", "name the collection to delete")
+	}
+	if check.fault != nil {
+		return check.fault
+	}
+	_, err := call(ctx, c, onceOnly, c.collections.DeleteCollection, request)
+	return err
+}
+
+func (c *Client) sendCollection(ctx context.Context,
+	method func(context.Context, *pb.Collection, ...grpc.CallOption) (*pb.Collection, error),
+	collection Collection) (Collection, error) {
+	var check checker
+	request := &pb.Collection{
+		Name:          check.collection(collection.Name),
+		Algorithm:     pb.Algorithm(collection.Algorithm),
+		Decoding:      pb.Decoding(collection.Decoding),
+		TtlSeconds:    check.units(collection.TTL, time.Second, math.MaxUint64, "TTL"),
+		MaxReferences: collection.MaxReferences,
+	}
+	if collection.Threshold != nil {
+		threshold := check.count(*collection.Threshold, "bad_threshold", "Threshold")
+		request.DuplicateThreshold = &pb.Collection_Threshold{Threshold: threshold}
+	}
+	if check.fault != nil {
+		return Collection{}, check.fault
+	}
+	response, err := call(ctx, c, repeatable, method, request)
+	return collectionOf(response), err
+}
+
+func collectionOf(message *pb.Collection) Collection {
+	const mostSeconds = uint64(math.MaxInt64 / time.Second)
+	collection := Collection{
+		Name:           message.GetName(),
+		Algorithm:      Algorithm(message.GetAlgorithm()),
+		Decoding:       Decoding(message.GetDecoding()),
+		TTL:            time.Duration(min(message.GetTtlSeconds(), mostSeconds)) * time.Second,
+		MaxReferences:  message.GetMaxReferences(),
+		ReferenceCount: message.GetReferenceCount(),
+	}
+	if message.GetDuplicateThreshold() != nil {
+		collection.Threshold = Bits(int(message.GetThreshold()))
+	}
+	return collection
+}

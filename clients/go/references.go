@@ -1,0 +1,103 @@
+package lookalike
+
+import (
+	"context"
+	"time"
+
+	pb "lookalike.invalid/lookalike/lookalikepb"
+)
+
+// A Reference is a stored picture.
+type Reference struct {
+	// ID is 1 to 4,096 bytes of UTF-8.
+	ID string
+	// Picture is a hash in a reference that is read back: the server stores no pixels.
+	Picture Picture
+	Payload []byte
+	// SHA256 is the digest of the bytes that it was made from, if that is known.
+	SHA256 []byte
+	// StoredAt is when its TTL began. Zero means now.
+	StoredAt time.Time
+}
+
+// PutReferences stores up to 65,536 references, all or none, without searching. It replaces those
+// with the same ids, and returns how many the collection then has.
+func (c *Client) PutReferences(ctx context.Context, collection string, references []Reference) (uint64, error) {
+	var check checker
+	request := &pb.PutReferencesRequest{
+		Collection: check.collection(collection),
+		References: convert(references, func(r Reference) *pb.Reference { return r.message(&check) }),
+	}
+	if check.fault != nil {
+		return 0, check.fault
+	}
+	response, err := call(ctx, c, repeatable, c.collections.PutReferences, request)
+	return response.GetReferenceCount(), err
+}
+
+// GetReference returns a reference, or [ErrNotFound].
+func (c *Client) GetReference(ctx context.Context, collection, id string) (Reference, error) {
+	var check checker
+	request := &pb.GetReferenceRequest{Collection: check.collection(collection), Id: check.id(id)}
+	if check.fault != nil {
+		return Reference{}, check.fault
+	}
+	response, err := call(ctx, c, repeatable, c.collections.GetReference, request)
+	if err != nil {
+		return Reference{}, err
+	}
+	return referenceOf(response), nil
+}
+
+// SetPayload attaches a result to a reference, and ends its lease. It is [ErrNotFound] if the lease
+// has run out.
+func (c *Client) SetPayload(ctx context.Context, collection, id string, payload []byte) error {
+	var check checker
+	request := &pb.SetPayloadRequest{Collection: check.collection(collection), Id: check.id(id), Payload: payload}
+	if check.fault != nil {
+		return check.fault
+	}
+	_, err := call(ctx, c, repeatable, c.collections.SetPayload, request)
+	return err
+}
+
+// DeleteReferences removes references, and returns how many of them there were.
+func (c *Client) DeleteReferences(ctx context.Context, collection string, ids ...string) (uint64, error) {
+	var check checker
+	request := &pb.DeleteReferencesRequest{Collection: check.collection(collection), Ids: convert(ids, check.id)}
+	if check.fault != nil {
+		return 0, check.fault
+	}
+	// A second delete could remove what someone has stored since, and would miscount.
+	response, err := call(ctx, c, onceOnly, c.collections.DeleteReferences, request)
+	return response.GetDeletedCount(), err
+}
+
+func (r Reference) message(check *checker) *pb.Reference {
+	message := &pb.Reference{Id: check.id(r.ID), Payload: r.Payload, Sha256: r.SHA256}
+	if !r.StoredAt.IsZero() {
+		if r.StoredAt.UnixMilli() <= 0 {
+			check.fail("bad_time", "StoredAt is %v; it must be after the Unix epoch", r.StoredAt)
+		}
+		message.StoredAtMs = uint64(r.StoredAt.UnixMilli())
+	}
+	switch r.Picture.form {
+	case formImage:
+		message.Picture = &pb.Reference_Image{Image: r.Picture.content}
+	case formThumbnail:
+		message.Picture = &pb.Reference_Thumbnail{Thumbnail: r.Picture.content}
+	case formHash:
+		message.Picture = &pb.Reference_Hash{Hash: check.hash(r.Picture.hash)}
+	}
+	return message
+}
+
+func referenceOf(message *pb.Reference) Reference {
+	return Reference{
+		ID:       message.Id,
+		Picture:  Hash(message.GetHash()),
+		Payload:  message.Payload,
+		SHA256:   message.Sha256,
+		StoredAt: time.UnixMilli(int64(message.StoredAtMs)),
+	}
+}

@@ -1,0 +1,128 @@
+package lookalike
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+)
+
+// Retries says how a client tries again.
+//
+// A call that is refused with a pushback is made again after that time. After any other
+// [ErrUnavailable], every call but the two that delete is, with exponential backoff. A retry that
+// would wait past the deadline is not made: the error comes back at once.
+type Retries int
+
+const (
+	// RetriesBudgeted gives the client 10 retries. Each success gives a tenth of one back.
+	RetriesBudgeted Retries = iota
+	// RetriesPatient also makes retries after a pushback free, so bulk work slows and does not fail.
+	RetriesPatient
+	// RetriesOff sends nothing twice.
+	RetriesOff
+)
+
+const (
+	budgetRetries     = 10
+	successesPerRetry = 10
+	// Until a call has succeeded, a wrong address or certificate is likelier than an outage.
+	mostBackoffsAtFirst = 2
+	firstBackoff        = 50 * time.Millisecond
+	longestBackoff      = 2 * time.Second
+)
+
+// budget is what a client may spend on retries, so that a failing server sees few.
+type budget struct {
+	retries Retries
+
+	mutex     sync.Mutex
+	succeeded bool
+	// In successes.
+	owed int
+}
+
+func (b *budget) noteSuccesses(count int) {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	b.succeeded = true
+	b.owed = max(0, b.owed-count)
+}
+
+func (b *budget) hasSucceeded() bool {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	return b.succeeded
+}
+
+func (b *budget) spend() bool {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	if b.owed > (budgetRetries-1)*successesPerRetry {
+		return false
+	}
+	b.owed += successesPerRetry
+	return true
+}
+
+// attempts are the tries of one call, or of one stream.
+type attempts struct {
+	client     *Client
+	repeat     repeatability
+	backoffs   int
+	nextIsFree bool
+}
+
+// noteProgress lets a stream that gets somewhere each time be reopened any number of times.
+func (a *attempts) noteProgress(answers int) {
+	a.client.budget.noteSuccesses(answers)
+	a.backoffs, a.nextIsFree = 0, true
+}
+
+// pauseAfter returns nil when it is time to try again, or else the error to give up with. The limit,
+// unless it is zero, is a deadline beside the context's.
+func (a *attempts) pauseAfter(ctx context.Context, failure *Error, limit time.Time) error {
+	pause, isFree := a.nextPause(failure)
+	if pause == 0 {
+		return failure
+	}
+	// So that those who were refused together come back apart.
+	pause += rand.N(pause / 2)
+	if deadline, ok := ctx.Deadline(); ok && (limit.IsZero() || deadline.Before(limit)) {
+		limit = deadline
+	}
+	if !limit.IsZero() && time.Until(limit) <= pause || !isFree && !a.client.budget.spend() {
+		return failure
+	}
+	a.nextIsFree = false
+
+	timer := time.NewTimer(pause)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+	case <-a.client.life.Done():
+	}
+	return a.client.interruption(ctx)
+}
+
+// nextPause gives 0 for a failure that is not to be retried.
+func (a *attempts) nextPause(failure *Error) (pause time.Duration, isFree bool) {
+	budget := a.client.budget
+	switch {
+	case budget.retries == RetriesOff:
+		return 0, false
+	case failure.RetryAfter > 0:
+		return failure.RetryAfter, a.nextIsFree || budget.retries == RetriesPatient
+	case failure.Code != codes.Unavailable || a.repeat == onceOnly:
+		return 0, false
+	case a.backoffs >= mostBackoffsAtFirst && !budget.hasSucceeded():
+		return 0, false
+	}
+	pause = min(firstBackoff<<min(a.backoffs, 16), longestBackoff)
+	a.backoffs++
+	return pause, a.nextIsFree
+}

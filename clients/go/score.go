@@ -1,0 +1,198 @@
+package lookalike
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	pb "lookalike.invalid/lookalike/lookalikepb"
+)
+
+// A Request asks about one picture. Only Picture is needed.
+type Request struct {
+	// ID comes back in the result, and names a remembered picture. Use one for each upload, not a
+	// digest of its content. With Remember, an empty one is replaced by a random one.
+	ID string
+	// Collection is "default" if empty.
+	Collection string
+	Picture    Picture
+	// TopK is how many matches to return. 0 means 5.
+	TopK int
+	// MaxDistance leaves out farther matches, and replaces the collection's threshold. See [Bits].
+	MaxDistance *int
+	// Remember stores the picture if it is new. Of copies that are sent at once, exactly one is.
+	Remember bool
+	// Payload is stored with a remembered picture: at most 64 KiB.
+	Payload []byte
+	// Lease makes a remembered picture pending until [Client.SetPayload], and removes it if that
+	// does not come within this time.
+	Lease time.Duration
+	// WithDetails fills in Payload, Identical and Pending for the matches within the threshold.
+	WithDetails bool
+	// Exact matches only references that were made from the very same bytes.
+	Exact bool
+}
+
+// Bits returns a distance for [Request.MaxDistance] or [Collection.Threshold], where nil is unset.
+func Bits(distance int) *int { return &distance }
+
+// A Result answers a [Request].
+type Result struct {
+	ID      string
+	Verdict Verdict
+	// Matches are nearest first, and may be far. Go by the Verdict.
+	Matches []Match
+	// Hash is the picture's, in hex.
+	Hash string
+	// Quality is how much detail the picture has, from 0 to 100.
+	Quality int
+	// Remembered says that the picture is now a reference, and safely stored.
+	Remembered bool
+	// Replayed says that this id and picture were stored already: the request was sent before.
+	Replayed bool
+	// Err is set on streams only, for a request that failed. Only ID is then set beside it.
+	Err error
+}
+
+// A Match is a reference that is near the picture.
+type Match struct {
+	ID       string
+	Distance int
+	// Differences are known to the robust hash only.
+	Differences []Difference
+	Payload     []byte
+	// Identical says that the reference was made from the very same bytes.
+	Identical bool
+	// Pending says that the reference's lease is running: someone is computing its payload.
+	Pending bool
+}
+
+// A Verdict says whether a picture has been seen before. A failed request's is 0.
+type Verdict int32
+
+const (
+	// VerdictNew means that no reference is within the threshold.
+	VerdictNew = Verdict(pb.Verdict_VERDICT_NEW)
+	// VerdictDuplicate means that the first match is within the threshold.
+	VerdictDuplicate = Verdict(pb.Verdict_VERDICT_DUPLICATE)
+	// VerdictFeatureless means that there is too little detail to tell. The picture is not remembered.
+	VerdictFeatureless = Verdict(pb.Verdict_VERDICT_FEATURELESS)
+)
+
+func (v Verdict) String() string { return nameOf(pb.Verdict_name, int32(v)) }
+
+// A Difference is a way in which a picture differs from a reference.
+type Difference int32
+
+// The differences that the robust hash can tell.
+const (
+	Mirrored = Difference(pb.Difference_DIFFERENCE_MIRRORED)
+	Turned   = Difference(pb.Difference_DIFFERENCE_TURNED)
+	Cropped  = Difference(pb.Difference_DIFFERENCE_CROPPED)
+	Bordered = Difference(pb.Difference_DIFFERENCE_BORDERED)
+)
+
+func (d Difference) String() string { return nameOf(pb.Difference_name, int32(d)) }
+
+// nameOf turns the contract's VERDICT_NEW into "new".
+func nameOf(names map[int32]string, value int32) string {
+	if _, name, isKnown := strings.Cut(names[value], "_"); isKnown {
+		return strings.ToLower(name)
+	}
+	return strconv.Itoa(int(value))
+}
+
+// Score hashes one picture and finds its nearest references. For many, [Client.ScoreStream] is faster.
+func (c *Client) Score(ctx context.Context, request Request) (Result, error) {
+	message, fault := request.message()
+	if fault != nil {
+		return Result{}, fault
+	}
+	response, err := call(ctx, c, repeatable, c.scorer.Score, message)
+	if err != nil {
+		return Result{}, err
+	}
+	return resultOf(response), nil
+}
+
+func (r Request) message() (*pb.ScoreRequest, *Error) {
+	if r.Remember && r.ID == "" {
+		r.ID = randomID()
+	}
+	var check checker
+	message := &pb.ScoreRequest{
+		Id:          check.id(r.ID),
+		Collection:  check.collection(r.Collection),
+		TopK:        check.count(r.TopK, "bad_top_k", "TopK"),
+		Remember:    r.Remember,
+		Payload:     r.Payload,
+		LeaseMs:     uint32(check.units(r.Lease, time.Millisecond, math.MaxUint32, "Lease")),
+		WithDetails: r.WithDetails,
+		Exact:       r.Exact,
+	}
+	if r.MaxDistance != nil {
+		distance := check.count(*r.MaxDistance, "bad_threshold", "MaxDistance")
+		message.Radius = &pb.ScoreRequest_MaxDistance{MaxDistance: distance}
+	}
+	switch r.Picture.form {
+	case formImage:
+		message.Picture = &pb.ScoreRequest_Image{Image: r.Picture.content}
+	case formThumbnail:
+		message.Picture = &pb.ScoreRequest_Thumbnail{Thumbnail: r.Picture.content}
+	case formHash:
+		message.Picture = &pb.ScoreRequest_Hash{Hash: check.hash(r.Picture.hash)}
+	}
+	return message, check.fault
+}
+
+func randomID() string {
+	var id [16]byte
+	if _, err := rand.Read(id[:]); err != nil {
+		// From Go 1.24, rand.Read ends the program itself.
+		panic(err)
+	}
+	return hex.EncodeToString(id[:])
+}
+
+func resultOf(response *pb.ScoreResponse) Result {
+	if e := response.Error; e != nil {
+		return Result{ID: response.Id, Err: &Error{Code: codes.Code(e.Code), Reason: e.Reason, Message: e.Message}}
+	}
+	return Result{
+		ID:         response.Id,
+		Verdict:    Verdict(response.Verdict),
+		Matches:    convert(response.Matches, matchOf),
+		Hash:       response.Hash,
+		Quality:    int(response.Quality),
+		Remembered: response.Remembered,
+		Replayed:   response.Replayed,
+	}
+}
+
+func matchOf(match *pb.Match) Match {
+	return Match{
+		ID:          match.Id,
+		Distance:    int(match.Distance),
+		Differences: convert(match.Differences, func(d pb.Difference) Difference { return Difference(d) }),
+		Payload:     match.Payload,
+		Identical:   match.Identical,
+		Pending:     match.Pending,
+	}
+}
+
+func convert[From, To any](values []From, one func(From) To) []To {
+	if len(values) == 0 {
+		return nil
+	}
+	converted := make([]To, len(values))
+	for i, value := range values {
+		converted[i] = one(value)
+	}
+	return converted
+}
