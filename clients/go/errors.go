@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 	"time"
@@ -121,13 +122,20 @@ func (c *Client) errorOfCall(ctx context.Context, err error, trailer metadata.MD
 	switch {
 	case failure.Code == codes.DeadlineExceeded:
 		return c.tooLate(nil)
-	case failure.Code == codes.Unavailable:
-		failure.Reason = "unreachable"
+	case failure.Code == codes.Unavailable || wasCutShort(failure):
+		failure.Code, failure.Reason = codes.Unavailable, "unreachable"
 		failure.Message = fmt.Sprintf("cannot reach %s, or the connection broke: %s", c.address, failure.Message)
 	case failure.Code == codes.ResourceExhausted && strings.Contains(failure.Message, "larger than max"):
 		failure.Reason = reasonTooLarge
 	}
 	return failure
+}
+
+// wasCutShort recognises a call that was reset, or ended inside a message, as by a server whose time
+// to drain is up. grpc-go tells these from other faults only in words.
+func wasCutShort(failure *Error) bool {
+	return (failure.Code == codes.Internal || failure.Code == codes.Canceled) &&
+		(failure.Message == io.ErrUnexpectedEOF.Error() || strings.Contains(failure.Message, "RST_STREAM"))
 }
 
 func pushbackOf(trailer metadata.MD) time.Duration {

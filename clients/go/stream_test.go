@@ -185,6 +185,28 @@ func TestAStreamOutlivesRestarts(t *testing.T) {
 	equal(t, sent.streams.Load() >= 3, true)
 }
 
+func TestAStreamOutlivesAStopInsideAReply(t *testing.T) {
+	t.Parallel()
+	ctx, server := testbed.Context(t), testbed.StartOnDisk(t)
+	client := testbed.Connect(t, server.Address)
+	stored := numbered(0)
+	stored.Payload = make([]byte, 64<<10)
+	check(t, second(client.Score(ctx, stored)))
+	// The replies are more than flow control lets through while the loop is busy.
+	query := lookalike.Request{Picture: stored.Picture, WithDetails: true}
+	count := 0
+	for result, err := range client.ScoreStream(ctx, series(300, func(int) lookalike.Request { return query })) {
+		check(t, err)
+		check(t, result.Err)
+		equal(t, len(result.Matches[0].Payload), len(stored.Payload))
+		if count++; count == 20 {
+			server.Stop(syscall.SIGTERM)
+			server.Start()
+		}
+	}
+	equal(t, count, 300)
+}
+
 func TestWithoutRetriesABrokenStreamFails(t *testing.T) {
 	ctx, server, _ := setUp(t)
 	proxy := server.Proxy(t)

@@ -7,6 +7,7 @@ succeed. A comment that begins `-> TEXT`, or that names a VERDICT_, says what it
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -135,6 +136,8 @@ def go_program(example):
 @examples("go")
 def test_go(example, launcher, tmp_path):
     assert LOOPBACK.search(example), "give the example its address"
+    if not shutil.which("go") and not os.environ.get("LOOKALIKE_REQUIRE_TOOLS"):
+        pytest.skip("Go is not installed")
     reader = Reader(launcher, example)
     (tmp_path / "main.go").write_text(reader.aimed(go_program(example)))
     build = ["go", "build", "-o", tmp_path / "example", tmp_path / "main.go"]

@@ -65,6 +65,9 @@ func (p *Proxy) relay(client net.Conn, socket string) {
 	}()
 	if limit := p.CutEvery.Load(); limit > 0 {
 		_, _ = io.CopyN(l, server, limit)
+		// Closing with requests unread would reset the connection, and lose answers that have passed.
+		_ = client.(*net.TCPConn).CloseWrite()
+		_, _ = io.Copy(io.Discard, client)
 	} else {
 		_, _ = io.Copy(l, server)
 	}

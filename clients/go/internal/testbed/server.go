@@ -54,8 +54,9 @@ func (s *Server) Start() {
 	if program == "" {
 		s.t.Fatal("set LOOKALIKED to the server's absolute path, or run scripts/go-client test")
 	}
-	// A slow machine must not look like an overload.
-	process := exec.Command(program, append(s.flags, "--listen", s.Address, "--queue-delay", "10s")...)
+	// A slow machine must not look like an overload. A test that stops the server may not be reading.
+	flags := append(s.flags, "--listen", s.Address, "--queue-delay", "10s", "--drain-timeout", "200ms")
+	process := exec.Command(program, flags...)
 	process.Env = []string{"HOME=" + s.folder, "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH")}
 	pipe, err := process.StderrPipe()
 	Check(s.t, err)
