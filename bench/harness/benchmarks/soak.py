@@ -34,7 +34,7 @@ OVERLOADED = "refused for load"
 
 def is_overload(error: grpc.RpcError) -> bool:
     trailers = error.trailing_metadata() or ()
-    return any(each.key == "lookalike-reason" and each.value == "overloaded" for each in trailers)
+    return ("lookalike-reason", "overloaded") in [(each.key, str(each.value)) for each in trailers]
 
 
 def keep_calling(target: Target, seed: int, seconds: int, stop: threading.Event) -> Counter[str]:
