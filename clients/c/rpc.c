@@ -242,7 +242,7 @@ static bool is_repeatable(lk_operation operation) {
 
 bool lk_rpc_call(lk_client *client, const lk_call_options *call, const char *method,
                  const lk_outgoing *message, grpc_slice *response, lk_status *status) {
-    grpc_slice request;
+    grpc_slice request = {0};
     if (!lk_check_call(call, status) || !lk_encode_slice(message, &request, status)) {
         return false;
     }

@@ -87,7 +87,9 @@ def test_no_library_is_sought_in_the_working_directory(prefix):
 @pytest.mark.parametrize("is_static", [False, True])
 def test_a_program_builds_with_pkg_config(libraries, check_example, tmp_path, name, is_static):
     env = {"PKG_CONFIG_PATH": str(libraries / "pkgconfig")}
-    flags = run("pkg-config", "--cflags", "--libs", *["--static"] * is_static, name, env=env).split()
+    flags = run(
+        "pkg-config", "--cflags", "--libs", *["--static"] * is_static, name, env=env
+    ).split()
     if is_static:
         flags[flags.index(f"-l{name}")] = f"-l:lib{name}.a"
         # For a gRPC that lies outside the system's folders.
@@ -101,8 +103,9 @@ def test_a_program_builds_with_pkg_config(libraries, check_example, tmp_path, na
 def test_programs_build_with_find_package(prefix, check_example, tmp_path):
     folder = tmp_path / "build"
     source = ROOT / "packaging/tests/user_project"
-    rpath = f"-DCMAKE_BUILD_RPATH={setting('GRPC_LIBRARY_DIRS')}"
-    run("cmake", "-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}", rpath)
+    grpc = setting("LOOKALIKE_GRPC_PREFIX")
+    rpath = [f"-DCMAKE_BUILD_RPATH={grpc}/lib"] if grpc else []
+    run("cmake", "-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}", *rpath)
     run("cmake", "--build", folder)
     for name in ("core", "core_static", "client", "client_static"):
         check_example(folder / name, "client" in name, "static" in name)
@@ -131,11 +134,14 @@ def test_the_headers_serve_cpp(prefix, libraries, tmp_path):
     includes = "".join(f"#include <lookalike/{path.name}>\n" for path in prefix.rglob("*.h"))
     source.write_text(includes + "int main() { lk_client_close(0); lk_engine_close(0); }\n")
     flags = [f"-I{prefix}/include", f"-L{libraries}", "-llookalike", "-llookalike-client"]
+    # A gRPC from another folder brings its own C++ library and OpenSSL, newer than the system's.
+    if setting("LOOKALIKE_GRPC_PREFIX"):
+        flags.append("-Wl,--allow-shlib-undefined")
     run("c++", "-Wall", "-Werror", source, *flags, "-o", tmp_path / "user")
 
 
 def test_the_debian_package(tmp_path):
-    if not shutil.which("dpkg-deb") or not setting("GRPC_LIBRARY_DIRS").startswith("/usr/lib"):
+    if not shutil.which("dpkg-deb") or setting("LOOKALIKE_GRPC_PREFIX"):
         pytest.skip("the package is made from Debian's own libraries")
     if is_sanitized():
         pytest.skip("a sanitized build is not for installing")

@@ -114,7 +114,8 @@ def test_calls_and_a_stream_outlast_their_connections(launcher):
             puppet.do("wait")
             puppet.do("score", 0)
             assert puppet.answers() in [
-                [*lines(sent[-1:], outcome), "0 0 replayed"] for outcome in ("remembered", "replayed")
+                [*lines(sent[-1:], outcome), "0 0 replayed"]
+                for outcome in ("remembered", "replayed")
             ]
             return relay.connections >= 3
 

@@ -152,7 +152,7 @@ def test_what_is_kept_for_sending_again_is_bounded(image_bytes, most):
             for request in requests:
                 taken.append(request.id)
                 if len(taken) == most:
-                    # A client without the bound would have returned from sending by the end of this.
+                    # A client without the bound would return from sending meanwhile.
                     time.sleep(0.2)
                     context.abort(Code.NOT_FOUND, "enough")
             yield from ()
@@ -174,23 +174,22 @@ def test_timed_waits_return_and_leave_the_work_going():
             released.wait(PATIENCE)
         return pb.ScoreResponse(id=id, verdict=pb.VERDICT_NEW)
 
-    with serving(Scorer(answer)) as address:
-        with Puppet(address) as calls, Puppet(address) as stream:
-            calls.do("start", 1, 2)
-            calls.do("collect", 1)
-            assert calls.attempt("collect", 0, 30) == "time_up"
-            assert calls.answers() == ["1 2 scored"]
+    with serving(Scorer(answer)) as address, Puppet(address) as calls, Puppet(address) as stream:
+        calls.do("start", 1, 2)
+        calls.do("collect", 1)
+        assert calls.attempt("collect", 0, 30) == "time_up"
+        assert calls.answers() == ["1 2 scored"]
 
-            stream.do("ScoreStream")
-            stream.do("send", 0, 2)
-            stream.do("wait", 1)
-            stream.do("wait", 0, 30)
-            assert stream.answers() == ["0 0 scored"]
+        stream.do("ScoreStream")
+        stream.do("send", 0, 2)
+        stream.do("wait", 1)
+        stream.do("wait", 0, 30)
+        assert stream.answers() == ["0 0 scored"]
 
-            released.set()
-            calls.do("collect")
-            stream.do("wait")
-            assert calls.answers() + stream.answers() == ["0 1 scored", "1 1 scored"]
+        released.set()
+        calls.do("collect")
+        stream.do("wait")
+        assert calls.answers() + stream.answers() == ["0 1 scored", "1 1 scored"]
 
 
 def test_short_waits_add_up_to_a_stream_s_timeout():
@@ -208,6 +207,8 @@ def test_closing_drops_started_calls_without_a_callback():
     server = Refuser((Code.UNAVAILABLE, "overloaded", HOUR_MS))
     with server.serving() as address, Puppet(address) as puppet:
         puppet.do("start", 0, 1)
-        wait_until(lambda: puppet.attempt("collect", 0, 30) == "time_up" and server.ids, "a refusal")
+        wait_until(
+            lambda: puppet.attempt("collect", 0, 30) == "time_up" and server.ids, "a refusal"
+        )
         puppet.do("start", 1, 3)
         assert puppet.answers() == []

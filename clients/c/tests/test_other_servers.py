@@ -9,7 +9,7 @@ import grpc
 import pytest
 
 from client_peers import Scorer, serving
-from client_programs import probe, run
+from client_programs import OFF, probe, run
 from support import ROOT
 from support.client import SCORING_CALLS
 from support.server import SANITIZER_OPTIONS
@@ -80,7 +80,7 @@ def test_mutual_tls_with_a_key(secure, tls_env, method):
 def test_each_part_of_tls_is_needed(secure, tls_env, left_out):
     address, options = secure
     rest = {name: value for name, value in options.items() if name not in left_out.split()}
-    [line] = probe("Score", address, tls_env, **rest)
+    [line] = probe("Score", address, tls_env, retries=OFF, **rest)
     assert line.startswith("UNAVAILABLE unreachable")
 
 
@@ -109,7 +109,8 @@ def test_a_silent_server_is_given_up(method, option):
 
 
 @pytest.mark.parametrize(
-    ("method", "option"), [("Score", "call_timeout_ms"), ("Started", "timeout_ms"), ("ScoreBatches", "timeout_ms")]
+    ("method", "option"),
+    [("Score", "call_timeout_ms"), ("Started", "timeout_ms"), ("ScoreBatches", "timeout_ms")],
 )
 def test_a_server_that_freezes_with_its_socket_full_is_given_up(method, option):
     # HTTP/2's SETTINGS and WINDOW_UPDATE, which invite a gibibyte.

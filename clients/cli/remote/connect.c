@@ -36,7 +36,8 @@ static setting choose(const char *value, const char *flag, const char *name) {
 static bool read_file(setting path, char **text, lk_status *status) {
     *text = calloc(MOST_FILE_BYTES + 2, 1);
     if (*text == NULL) {
-        return lk_fail_memory(status);
+        lk_fail_memory(status);
+        return false;
     }
     FILE *file = fopen(path.value, "re");
     size_t size = file != NULL ? fread(*text, 1, MOST_FILE_BYTES + 1, file) : 0;

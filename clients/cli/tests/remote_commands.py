@@ -32,7 +32,9 @@ class Remote:
     address: str
     folder: Path
 
-    def __call__(self, *arguments, status=0, input=b"", stdout=subprocess.PIPE, prefix=(), env=None):
+    def __call__(
+        self, *arguments, status=0, input=b"", stdout=subprocess.PIPE, prefix=(), env=None
+    ):
         result = subprocess.run(
             [*prefix, COMMAND, "--server", self.address, *arguments],
             cwd=self.folder,
