@@ -88,7 +88,8 @@ def serving(*flags):
         try:
             log = ""
             while "listening on" not in log:
-                assert (line := process.stdout.readline()), log
+                line = process.stdout.readline()
+                assert line, log
                 log += line
             yield process
         finally:

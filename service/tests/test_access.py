@@ -15,6 +15,8 @@ from support.pictures import some_hash
 from support.waiting import wait_until
 from support.wire import MIB, PATIENCE, Code, assert_error, fails, pb
 
+pytestmark = pytest.mark.racing
+
 HASH = some_hash(0)
 RIGHTS = ["read", "write", "admin"]
 METHODS = {

@@ -18,6 +18,8 @@ from support.waiting import wait_until
 from support.web import HTTP, Web, ask, head, post, post_head
 from support.wire import MIB, PATIENCE, SLOW_TOP_K
 
+pytestmark = pytest.mark.racing
+
 HEALTH = head("GET", "/healthz")
 
 

@@ -14,6 +14,8 @@ from support.pictures import hash_references, near_copy, noise, phash, picture, 
 from support.web import HTTP, JSON, Web, ask, head, post, post_json
 from support.wire import PATIENCE, nearest, pb
 
+pytestmark = pytest.mark.racing
+
 HASH = some_hash(3)
 
 
