@@ -1,12 +1,12 @@
 add_library(lookalike_service STATIC
-  descriptors.c log.c memory.c options.c serve.c values.c
+  log.c memory.c options.c serve.c sockets.c values.c
   session/arena.c session/blocks.c session/exchange.c session/output.c session/session.c
   session/submit.c session/workspace.c
   handlers/collections.c handlers/references.c handlers/score.c
   metrics/collections.c metrics/engine.c metrics/exposition.c metrics/metrics.c metrics/process.c
   metrics/requests.c metrics/tally.c
   grpc/call.c grpc/health.c grpc/listen.c grpc/loop.c grpc/methods.c grpc/probe.c grpc/reflection.c
-  grpc/server.c grpc/settings.c grpc/timeouts.c grpc/transfer.c)
+  grpc/intake.c grpc/server.c grpc/settings.c grpc/timeouts.c grpc/transfer.c)
 target_include_directories(lookalike_service PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(lookalike_service PUBLIC LOOKALIKE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(lookalike_service PUBLIC lookalike_core lookalike_proto lookalike_grpc)

@@ -1,11 +1,12 @@
 #include "service/serve.h"
 
 #include "service/access/exposure.h"
-#include "service/descriptors.h"
 #include "service/grpc/compat.h"
+#include "service/grpc/intake.h"
 #include "service/grpc/server.h"
 #include "service/http/server.h"
 #include "service/log.h"
+#include "service/sockets.h"
 
 #include <lookalike/clock.h>
 
@@ -173,6 +174,7 @@ static void watch_until_stopped(lk_service *service, const sigset_t *signals) {
 bool lk_serve(const lk_options *options, const char *kernels, lk_status *status) {
     map_large_allocations();
     lk_raise_descriptor_limit();
+    lk_intake_limit(options->request_memory);
     sigset_t signals = take_over_signals();
     lk_service service = {.options = options, .memory.most_request_bytes = options->request_memory};
     doors all = {.listener.lock = -1, .health_listener.lock = -1};

@@ -66,6 +66,7 @@ static void refuse_unknown_method(lk_call *call) {
 static bool on_accepted(lk_call *call) {
     lk_loop *loop = call->loop;
     lk_loop_add(call);
+    lk_call_find_connection(call);
     call->progress.accepted_ns = call->progress.moved_ns = loop->now_ns;
     lk_tally_call_started(loop->workspace.tally, lk_method_index(call->method));
     if (call->method == NULL) {
@@ -82,6 +83,11 @@ static bool on_accepted(lk_call *call) {
                                           .deadline_ns = deadline_ns(call->deadline),
                                           .ready = on_ready,
                                           .context = call});
+    if (call->method->kind != LK_UNARY) {
+        /* A stream may stay for hours, and this is most of a kilobyte. */
+        grpc_metadata_array_destroy(&call->metadata);
+        grpc_metadata_array_init(&call->metadata);
+    }
     if (!known) {
         call->session.output.failure = refusal;
         call->progress.input_ended = true;
@@ -107,6 +113,7 @@ static bool on_received(lk_call *call) {
     bool single = lk_call_kind(call) != LK_DUPLEX;
     lk_status *failure = &call->session.output.failure;
     call->progress.receiving = false;
+    call->progress.read_all = single == (call->incoming != NULL);
     call->progress.input_ended = single || call->incoming == NULL;
     call->progress.moved_ns = call->loop->now_ns;
     if (call->incoming == NULL) {
@@ -238,6 +245,10 @@ static void retire_if_over(lk_call *call) {
         bool late = call->method != NULL &&
                     gpr_time_cmp(gpr_now(call->deadline.clock_type), call->deadline) >= 0;
         count_ending(call, late ? LK_DEADLINE_EXCEEDED : LK_CANCELLED);
+    }
+    if (!progress->read_all || (call->cancelled && lk_call_kind(call) == LK_DUPLEX)) {
+        /* The core has dropped what it had of the call, and does not say how much. */
+        lk_intake_settle(call->intake, call->loop->workspace.service->options->max_request_bytes);
     }
     lk_session_end(&call->session);
     lk_caller_release(call->session.caller);

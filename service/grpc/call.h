@@ -2,6 +2,7 @@
 #ifndef LOOKALIKE_SERVICE_GRPC_CALL_H
 #define LOOKALIKE_SERVICE_GRPC_CALL_H
 
+#include "service/grpc/intake.h"
 #include "service/grpc/loop.h"
 #include "service/session/session.h"
 
@@ -31,6 +32,8 @@ typedef struct lk_progress {
     bool sent_headers;
     bool sent_status;
     bool input_ended;
+    /* It ended as it should, after a whole message. */
+    bool read_all;
     /* The client has gone, or the deadline has passed. */
     bool broken;
     /* The engine said `ready` on this thread. */
@@ -48,6 +51,7 @@ struct lk_call {
     const lk_method *method;
     lk_tag tags[LK_STEP_COUNT];
     lk_progress progress;
+    lk_intake *intake;
     /* Orders a worker's last look at the call before this thread's next, in a way that a race
      * detector can see: it cannot see into the completion queue. */
     atomic_uint wakings;
@@ -73,6 +77,8 @@ struct lk_call {
     bool deferred;
     bool stalled;
     bool owes_post;
+    /* It was already spare when the loop last looked. */
+    bool stale;
 
     lk_session session;
 };
@@ -102,6 +108,9 @@ void lk_call_start_await_close(lk_call *call);
 
 /* Sends the first reply, if there is one; and with it the status, if `finishing`. */
 void lk_call_start_send(lk_call *call, bool finishing);
+
+/* Sets `intake`. */
+void lk_call_find_connection(lk_call *call);
 
 /* The `authorization` header, or nothing. */
 lk_bytes lk_call_authorization(const lk_call *call);

@@ -13,9 +13,10 @@ enum {
     /* A queue that never empties must not keep deferred streams waiting. */
     EVENTS_BETWEEN_FLUSHES = 64,
     RETRY_MS = 2,
-    /* Spare memory beyond this goes back to the system when the thread has been idle a while. */
-    IDLE_SPARE_BYTES = 4 * 1024 * 1024,
-    IDLE_SWEEPS = 5,
+    /* Spare memory that goes unused for this many sweeps is freed. */
+    SWEEPS_BETWEEN_AGINGS = 2,
+    /* Once this much has been, it goes back to the system. */
+    TRIM_BYTES = 1024 * 1024,
     SWEEP_MS = 1000,
 };
 
@@ -26,6 +27,7 @@ static lk_call *take_call(lk_loop *loop) {
     }
     loop->spare = call->next;
     loop->spare_count--;
+    call->stale = false;
     return call;
 }
 
@@ -139,19 +141,33 @@ static gpr_timespec wait_until(const lk_loop *loop, gpr_timespec sweep_at) {
     return loop->stalled != NULL ? lk_after_ms(RETRY_MS) : sweep_at;
 }
 
-static void give_back_memory(lk_loop *loop) {
-    if (lk_workspace_spare_bytes(&loop->workspace) > IDLE_SPARE_BYTES) {
-        lk_workspace_trim(&loop->workspace);
-        (void)malloc_trim(0);
+/* Returns the bytes that it freed. */
+static size_t age_spare_calls(lk_loop *loop) {
+    size_t before = loop->spare_count;
+    for (lk_call **link = &loop->spare; *link != NULL;) {
+        lk_call *call = *link;
+        if (call->stale) {
+            *link = call->next;
+            loop->spare_count--;
+            lk_call_destroy(call);
+        } else {
+            call->stale = true;
+            link = &call->next;
+        }
     }
+    return (before - loop->spare_count) * sizeof(lk_call);
 }
 
-static void sweep(lk_loop *loop, bool idle) {
+static void sweep(lk_loop *loop, size_t number) {
     for (lk_call *call = loop->running; call != NULL; call = call->next) {
         lk_call_check_time(call);
     }
-    if (idle || atomic_load(&loop->workspace.service->memory.full)) {
-        give_back_memory(loop);
+    if (number % SWEEPS_BETWEEN_AGINGS == 0) {
+        loop->freed_bytes += lk_workspace_age(&loop->workspace) + age_spare_calls(loop);
+    }
+    if (loop->freed_bytes >= TRIM_BYTES) {
+        loop->freed_bytes = 0;
+        (void)malloc_trim(0);
     }
 }
 
@@ -170,7 +186,7 @@ void *lk_loop_run(void *argument) {
     uint64_t retry_at_ns = 0;
     uint64_t sweep_at_ns = 0;
     gpr_timespec sweep_at = lk_after_ms(0);
-    for (size_t events = 0, quiet_sweeps = 0;;) {
+    for (size_t events = 0, sweeps = 0;;) {
         grpc_event event =
             grpc_completion_queue_next(loop->queue, wait_until(loop, sweep_at), NULL);
         if (event.type == GRPC_QUEUE_SHUTDOWN) {
@@ -179,12 +195,11 @@ void *lk_loop_run(void *argument) {
         loop->now_ns = lk_monotonic_ns();
         if (event.type == GRPC_OP_COMPLETE) {
             take_event(event);
-            quiet_sweeps = 0;
         }
         if (loop->now_ns >= sweep_at_ns) {
             sweep_at_ns = loop->now_ns + SWEEP_MS * UINT64_C(1000000);
             sweep_at = lk_after_ms(SWEEP_MS);
-            sweep(loop, ++quiet_sweeps > IDLE_SWEEPS);
+            sweep(loop, ++sweeps);
         }
         if (loop->stalled != NULL && loop->now_ns >= retry_at_ns) {
             retry_at_ns = loop->now_ns + RETRY_MS * UINT64_C(1000000);

@@ -27,6 +27,8 @@ typedef struct lk_loop {
     lk_call *running;
     lk_call *spare;
     size_t spare_count;
+    /* Since memory last went back to the system. */
+    size_t freed_bytes;
     /* Streams to move on once the queue is empty, so that what arrived together is scored and
      * answered together. */
     lk_call *deferred;

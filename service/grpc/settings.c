@@ -20,9 +20,9 @@ static grpc_arg timeout(const char *key, size_t milliseconds) {
 }
 
 grpc_server *lk_core_server_create(const lk_options *options) {
-    /* The core buffers a whole message before it checks the size, so this is the only bound. */
+    /* A backstop to intake.h. It also covers the messages that we hold, and their copies. */
     grpc_resource_quota *quota = grpc_resource_quota_create("requests");
-    grpc_resource_quota_resize(quota, options->request_memory);
+    grpc_resource_quota_resize(quota, 3 * options->request_memory);
     grpc_arg settings[] = {
         {.type = GRPC_ARG_POINTER,
          .key = (char *)GRPC_ARG_RESOURCE_QUOTA,

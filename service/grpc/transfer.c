@@ -2,9 +2,14 @@
 #include "service/grpc/call.h"
 #include "service/log.h"
 
+#include <grpc/support/alloc.h>
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* More than headers and the framing of HTTP/2 and TLS add, so that a balance cannot creep up. */
+enum { HEADER_BYTES = 16 * 1024, FRAMING_BYTES = 256, BYTES_PER_FRAMING_BYTE = 32 };
 
 /* The core refuses an operation only when the state machine has gone wrong. */
 static void require_started(grpc_call_error error) {
@@ -120,6 +125,13 @@ void lk_call_start_send(lk_call *call, bool finishing) {
     start(call, operations, count, LK_SENT);
 }
 
+void lk_call_find_connection(lk_call *call) {
+    char *peer = grpc_call_get_peer(call->handle);
+    call->intake = lk_intake_find(peer);
+    gpr_free(peer);
+    lk_intake_settle(call->intake, HEADER_BYTES);
+}
+
 lk_bytes lk_call_authorization(const lk_call *call) {
     for (size_t i = 0; i < call->metadata.count; i++) {
         const grpc_metadata *header = &call->metadata.metadata[i];
@@ -160,6 +172,8 @@ void lk_call_take_incoming(lk_call *call) {
     grpc_byte_buffer *buffer = call->incoming;
     const grpc_slice_buffer *slices = &buffer->data.raw.slice_buffer;
     call->incoming = NULL;
+    lk_intake_settle(call->intake,
+                     slices->length + slices->length / BYTES_PER_FRAMING_BYTE + FRAMING_BYTES);
     lk_status status;
     if (!check_message(buffer, call->loop->workspace.service->options->max_request_bytes,
                        &status)) {

@@ -32,7 +32,7 @@ lk_block *lk_blocks_take(lk_blocks *blocks, size_t size) {
         size_class = blocks->temporary ? NOT_KEPT : size_class;
     }
     if (block != NULL) {
-        *block = (lk_block){.capacity = capacity, .size_class = size_class};
+        *block = (lk_block){.capacity = capacity, .size_class = (uint32_t)size_class};
     }
     return block;
 }
@@ -52,13 +52,18 @@ void lk_blocks_give(lk_blocks *blocks, lk_block *first) {
     }
 }
 
-void lk_blocks_trim(lk_blocks *blocks) {
+void lk_blocks_age(lk_blocks *blocks) {
     for (size_t i = 0; i < LK_BLOCK_CLASSES; i++) {
-        while (blocks->spare[i] != NULL) {
-            lk_block *block = blocks->spare[i];
-            blocks->spare[i] = block->next;
-            free(block);
+        for (lk_block **link = &blocks->spare[i]; *link != NULL;) {
+            lk_block *block = *link;
+            if (block->stale) {
+                *link = block->next;
+                blocks->spare_bytes -= block->capacity;
+                free(block);
+            } else {
+                block->stale = true;
+                link = &block->next;
+            }
         }
     }
-    blocks->spare_bytes = 0;
 }

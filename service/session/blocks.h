@@ -12,7 +12,9 @@ typedef struct lk_block {
     struct lk_block *next;
     size_t capacity;
     size_t used;
-    size_t size_class;
+    uint32_t size_class;
+    /* It was already spare when lk_blocks_age last looked. */
+    bool stale;
     _Alignas(max_align_t) uint8_t bytes[];
 } lk_block;
 
@@ -32,7 +34,7 @@ lk_block *lk_blocks_take(lk_blocks *blocks, size_t size);
 /* Gives back a block and those that follow it. Accepts NULL. */
 void lk_blocks_give(lk_blocks *blocks, lk_block *first);
 
-/* Frees the spare blocks. */
-void lk_blocks_trim(lk_blocks *blocks);
+/* Frees the blocks that have been spare since it was last called, so twice frees all. */
+void lk_blocks_age(lk_blocks *blocks);
 
 #endif

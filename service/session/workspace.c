@@ -24,6 +24,7 @@ lk_slot *lk_workspace_take_slot(lk_workspace *workspace) {
         workspace->spare_slots = slot->next;
         workspace->spare_slot_bytes -= slot->bytes;
         slot->next = NULL;
+        slot->stale = false;
         return slot;
     }
     slot = calloc(1, sizeof *slot);
@@ -53,9 +54,24 @@ size_t lk_workspace_spare_bytes(const lk_workspace *workspace) {
     return workspace->blocks.spare_bytes + workspace->spare_slot_bytes;
 }
 
-void lk_workspace_trim(lk_workspace *workspace) {
-    while (workspace->spare_slots != NULL) {
-        destroy(lk_workspace_take_slot(workspace));
+size_t lk_workspace_age(lk_workspace *workspace) {
+    size_t before = lk_workspace_spare_bytes(workspace);
+    for (lk_slot **link = &workspace->spare_slots; *link != NULL;) {
+        lk_slot *slot = *link;
+        if (slot->stale) {
+            *link = slot->next;
+            workspace->spare_slot_bytes -= slot->bytes;
+            destroy(slot);
+        } else {
+            slot->stale = true;
+            link = &slot->next;
+        }
     }
-    lk_blocks_trim(&workspace->blocks);
+    lk_blocks_age(&workspace->blocks);
+    return before - lk_workspace_spare_bytes(workspace);
+}
+
+void lk_workspace_trim(lk_workspace *workspace) {
+    (void)lk_workspace_age(workspace);
+    (void)lk_workspace_age(workspace);
 }

@@ -13,6 +13,8 @@ typedef struct lk_slot {
     size_t bytes;
     /* What its caller's rate limit was charged. */
     size_t tokens;
+    /* It was already spare when lk_workspace_age last looked. */
+    bool stale;
 } lk_slot;
 
 typedef struct lk_workspace {
@@ -32,6 +34,9 @@ lk_slot *lk_workspace_take_slot(lk_workspace *workspace);
 void lk_workspace_give_slot(lk_workspace *workspace, lk_slot *slot);
 
 size_t lk_workspace_spare_bytes(const lk_workspace *workspace);
+
+/* Frees what has been spare since it was last called. Returns how many bytes. */
+size_t lk_workspace_age(lk_workspace *workspace);
 
 /* Frees all that is spare. */
 void lk_workspace_trim(lk_workspace *workspace);

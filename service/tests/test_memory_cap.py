@@ -1,12 +1,15 @@
 """--max-memory holds, whatever clients send."""
 
 import re
+import socket
+import time
 from pathlib import Path
 
 import grpc
 import pytest
 
 from support import pictures
+from support.client import Conversation
 from support.pictures import some_hash
 from support.waiting import wait_until
 from support.wire import MIB, PATIENCE, Code, fails, pb
@@ -28,6 +31,14 @@ def peak_bytes(server):
     return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024
 
 
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
 def succeeds(call):
     try:
         call()
@@ -41,12 +52,32 @@ def test_the_largest_request_follows_the_cap(capped):
         capped.client.score(image=bytes(CAP // 16))
 
 
-def test_a_message_far_beyond_the_cap_is_not_buffered(capped):
-    with pytest.raises(grpc.RpcError) as caught:
-        capped.connect().score(image=bytes(2 * CAP))
-    assert caught.value.code() in {Code.RESOURCE_EXHAUSTED, Code.UNAVAILABLE}
-    assert peak_bytes(capped) < CAP
-    assert capped.client.score(hash=some_hash(0)).hash
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]"])
+def test_a_message_far_beyond_the_cap_costs_only_its_own_connection(launcher, host):
+    if host == "[::1]" and not has_ipv6():
+        pytest.skip("this machine has no IPv6 loopback")
+    server = launcher.in_memory("--max-memory", CAP, "--listen", f"{host}:0")
+    question = pb.ScoreRequest(hash=some_hash(0))
+    huge = pb.ScoreRequest(image=bytes(CAP))
+    with Conversation(server.client.scorer.ScoreStream) as bystander:
+        assert bystander.ask(question).hash
+        for _ in range(3):
+            call = server.connect().scorer.Score.future(huge, timeout=PATIENCE)
+            assert call.code() == Code.UNAVAILABLE
+            assert bystander.ask(question).hash
+    server.wait_for_log("closed the connection from .* unfinished messages")
+    assert peak_bytes(server) < CAP
+
+
+def test_refused_and_cancelled_uploads_are_not_held_against_a_connection(capped):
+    request = pb.ScoreRequest(image=bytes(2 * MIB))
+    with Conversation(capped.client.scorer.ScoreStream) as stream:
+        for number in range(60):
+            call = capped.client.scorer.Score.future(request, timeout=PATIENCE)
+            time.sleep(number % 5 / 2000)
+            call.cancel()
+            assert stream.ask(request).error.reason == "not_an_image"
+    assert "closed the connection" not in capped.log
 
 
 def test_many_large_requests_at_once(capped):

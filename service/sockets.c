@@ -1,10 +1,11 @@
-/* Keeps connections from taking the last file descriptors.
+/* The gRPC core has no hook on its sockets, so this program defines accept4 and recvmsg, and the
+ * core gets these in place of the C library's.
  *
- * gRPC 1.51 stops listening for good when accept4 fails, and has no limit on connections nor a hook
- * for one. So this program defines accept4, and both doors' libraries get it in place of the C
- * library's. */
-#include "service/descriptors.h"
+ * The first keeps connections from taking the last file descriptors, and hides a failure, after
+ * which gRPC 1.51 would stop listening for good. libevent gets it too. */
+#include "service/sockets.h"
 
+#include "service/grpc/intake.h"
 #include "service/log.h"
 
 #include <lookalike/clock.h>
@@ -49,6 +50,7 @@ __attribute__((visibility("default"))) int accept4(int listener, __SOCKADDR_ARG 
     for (;;) {
         long descriptor = syscall(SYS_accept4, listener, address, size, flags);
         if (descriptor >= 0 && !is_reserved(descriptor)) {
+            lk_intake_accepted((int)descriptor);
             return (int)descriptor;
         }
         if (descriptor >= 0) {
@@ -64,4 +66,14 @@ __attribute__((visibility("default"))) int accept4(int listener, __SOCKADDR_ARG 
             return -1;
         }
     }
+}
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+__attribute__((visibility("default"))) ssize_t recvmsg(int descriptor, struct msghdr *message,
+                                                       int flags) {
+    ssize_t size = syscall(SYS_recvmsg, descriptor, message, flags);
+    if (size > 0) {
+        lk_intake_read(descriptor, (size_t)size);
+    }
+    return size;
 }
