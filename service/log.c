@@ -2,6 +2,7 @@
 
 #include <lookalike/bytes.h>
 #include <lookalike/clock.h>
+#include <lookalike/printable.h>
 
 #include <stdarg.h>
 #include <stdio.h>

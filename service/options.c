@@ -2,7 +2,7 @@
 
 #include "service/values.h"
 
-#include <lookalike/engine.h>
+#include <lookalike/serving.h>
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -8,7 +8,7 @@
 #include "service/metrics/metrics.h"
 #include "service/options.h"
 
-#include <lookalike/engine.h>
+#include <lookalike/serving.h>
 
 #include <stdatomic.h>
 

@@ -2,6 +2,8 @@
 
 #include "base/text.h"
 
+#include <lookalike/printable.h>
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>

@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include <lookalike/printable.h>
+
 #include <string.h>
 
 lk_bytes lk_bytes_of(const char *text) {

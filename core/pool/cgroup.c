@@ -1,6 +1,6 @@
 #include "pool/cgroup.h"
 
-#include <lookalike/engine.h>
+#include <lookalike/serving.h>
 
 #include <limits.h>
 #include <sched.h>

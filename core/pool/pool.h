@@ -5,7 +5,7 @@
 #ifndef LOOKALIKE_POOL_POOL_H
 #define LOOKALIKE_POOL_POOL_H
 
-#include <lookalike/engine.h>
+#include <lookalike/serving.h>
 
 /* How long a batch may keep its first task, and the other lanes, waiting. At ten million
  * references it still holds enough queries to share the cost of reading them. */

@@ -5,7 +5,7 @@
 
 #include "service/access/access.h"
 
-#include <lookalike/engine.h>
+#include <lookalike/serving.h>
 
 #include <stdio.h>
 

@@ -8,7 +8,7 @@
 #include "engine/tests/require.h"
 #include "store/tests/faulty_disk.h"
 
-#include <lookalike/engine.h>
+#include <lookalike/serving.h>
 
 #include <limits.h>
 #include <pthread.h>

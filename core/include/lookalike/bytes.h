@@ -23,9 +23,6 @@ bool lk_bytes_equal(lk_bytes left, lk_bytes right);
 /* Whether the bytes are UTF-8 with no NUL. */
 bool lk_bytes_are_text(lk_bytes bytes);
 
-/* Turns control characters, and bytes that are not UTF-8, into `?`. */
-void lk_make_printable(uint8_t *text, size_t size);
-
 LK_END_PUBLIC
 
 #endif

@@ -46,48 +46,11 @@ typedef struct lk_engine_options {
 /* The CPUs that this process may really use, by its affinity and its cgroup's quota. */
 size_t lk_usable_cpus(void);
 
-/* The bytes of memory that it may use: its cgroup's limit, or all that the machine has. */
-size_t lk_usable_memory(void);
-
 /* Loads the store and starts the threads. */
 lk_engine *lk_engine_open(const lk_engine_options *options, lk_status *status);
 
 /* Every stream must have been destroyed. Accepts NULL. */
 void lk_engine_close(lk_engine *engine);
-
-enum { LK_BATCH_BUCKETS = 7, LK_DELAY_BUCKETS = 16, LK_FIRST_DELAY_BUCKET_NS = 125000 };
-
-/* Totals since the engine opened. */
-typedef struct lk_counters {
-    size_t workers;
-    /* Prepared by workers, and in how many batches. */
-    uint64_t jobs;
-    uint64_t batches;
-    /* How long those jobs waited for a worker, in all. */
-    uint64_t queued_ns;
-    /* Those batches by size: 1, 2, up to 4, and so on to 64. */
-    uint64_t batch_sizes[LK_BATCH_BUCKETS];
-    /* Those jobs by their wait: up to LK_FIRST_DELAY_BUCKET_NS, up to twice that, and so on. The
-     * last bucket has no bound. */
-    uint64_t queue_delays[LK_DELAY_BUCKETS];
-    /* The same two for the turns of decoding threads. */
-    uint64_t decode_queued_ns;
-    uint64_t decode_delays[LK_DELAY_BUCKETS];
-    /* Dropped unscored, because the deadline had passed or the caller had gone. */
-    uint64_t dropped_jobs;
-    /* So cheap that the thread that submitted them ran them. */
-    uint64_t inline_jobs;
-    /* Turns that decoding threads have begun: one for each image file. */
-    uint64_t decodes;
-    /* Jobs that changed something, and the transactions that held them. */
-    uint64_t writes;
-    uint64_t commits;
-} lk_counters;
-
-lk_counters lk_engine_counters(const lk_engine *engine);
-
-/* How many jobs one worker, numbered from 0, has prepared. */
-uint64_t lk_engine_worker_jobs(const lk_engine *engine, size_t worker);
 
 /* ---- Jobs ---- */
 
@@ -99,21 +62,12 @@ void lk_job_destroy(lk_job *job);
 /* The request, for the caller to fill before it submits the job. */
 lk_request *lk_job_request(lk_job *job);
 
-/* Makes the job fail with `status` when it is submitted, in its place among its stream's answers.
- * That holds until it is cleared. */
-void lk_job_refuse(lk_job *job, const lk_status *status);
-
 /* The answer, from when the job is collected until it is cleared, submitted or destroyed. */
 const lk_result *lk_job_result(const lk_job *job);
 
 /* Zeroes the request, and frees buffers that an unusually large answer left. Returns the bytes of
  * memory that the job still holds. */
 size_t lk_job_clear(lk_job *job);
-
-/* The memory that a job for this request will hold as the collection stands, the request's own
- * bytes aside. For callers that bound what they keep in flight. Payloads are taken to be of the
- * mean size, and at least 1/32 of the largest. */
-size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request);
 
 /* Runs the job and waits for it. False if its result is a failure, a full queue included. */
 bool lk_engine_run(lk_engine *engine, lk_job *job);
