@@ -47,12 +47,14 @@ def size():
 @pytest.fixture(scope="module", autouse=True)
 def engine(size):
     host("ip", "link", "set", "lo", "up")
-    for folder in ("proc", "etc"):
+    for folder in ("dev", "etc", "proc"):
         (FILES / folder).mkdir(exist_ok=True)
+    (FILES / "dev/urandom").touch()
     (FILES / "etc/hosts").write_text("127.0.0.1 localhost\n")
     (FILES / "etc/resolv.conf").write_text("nameserver 127.0.0.1\n")
     host("mount", "--bind", "--read-only", FILES, FILES)
     host("mount", "--types", "proc", "proc", FILES / "proc")
+    host("mount", "--bind", "/dev/urandom", FILES / "dev/urandom")
 
 
 @pytest.fixture(autouse=True)
