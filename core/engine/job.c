@@ -111,8 +111,8 @@ static void estimate_score(lk_job *job) {
     const lk_score_request *score = &job->request.score;
     job->task.bytes = score->id.size + score->picture.bytes.size + score->payload.size;
     job->decodes = score->picture.form == LK_PICTURE_IMAGE;
-    job->task.cost_ns += atomic_load_explicit(&job->collection->search_ns, memory_order_relaxed) +
-                         (score->top_k <= LK_MAX_TOP_K ? score->top_k * MATCH_NS : 0);
+    uint64_t search_ns = atomic_load_explicit(&job->collection->search_ns, memory_order_relaxed);
+    job->task.cost_ns += search_ns + (score->top_k <= LK_MAX_TOP_K ? score->top_k * MATCH_NS : 0);
     const lk_matcher *matcher = job->collection->algorithm->matcher;
     if (matcher != NULL) {
         job->task.cost_ns += matcher->query_ns + lk_top_k(score) * COMPARISON_NS;
@@ -123,6 +123,8 @@ static void estimate_score(lk_job *job) {
     if (score->with_details || score->exact || score->remember) {
         job->task.cost_ns += STORE_READ_NS;
     }
+    /* A large scan is bound by reading the references, which a batch does once. */
+    job->task.shares_work = matcher == NULL && !job->decodes && 2 * search_ns > job->task.cost_ns;
 }
 
 static void estimate(lk_job *job) {

@@ -2,10 +2,12 @@
 
 /* In targets. */
 enum {
-    /* Shedding begins when the delay has stayed over the target for STANDING, and is over BURST.
+    /* Shedding begins when the delay has stayed too long for STANDING, and is over BURST.
      * Random arrivals at 80% of capacity often do the first, and seldom both. */
-    STANDING = 20,
+    STANDING = 12,
     BURST = 8,
+    /* While it sheds, how long a task that was admitted may prove to wait. */
+    PATIENCE = 5,
     ROUND = 60,
 };
 
@@ -22,9 +24,9 @@ static uint64_t target_of(const lk_admission *admission) {
     return least > admission->target_ns ? least : admission->target_ns;
 }
 
-static uint64_t delay_of(const lk_admission *admission, uint64_t queued_cost_ns) {
+static uint64_t time_for(const lk_admission *admission, uint64_t cost_ns) {
     double pace = admission->cost_ns > 0 ? admission->spent_ns / admission->cost_ns : 1;
-    return (uint64_t)((double)queued_cost_ns * pace / (double)admission->workers);
+    return (uint64_t)((double)cost_ns * pace);
 }
 
 /* The queue cannot say whether an overload is over, since shedding keeps it short. What was offered
@@ -44,7 +46,9 @@ static void begin_round(lk_admission *admission, uint64_t now_ns) {
     admission->served_ns = admission->refused_ns = 0;
 }
 
-bool lk_admission_admits(lk_admission *admission, uint64_t queued_cost_ns, uint64_t now_ns) {
+bool lk_admission_admits(lk_admission *admission, uint64_t queued_cost_ns, uint64_t batch_cost_ns,
+                         uint64_t now_ns) {
+    admission->batch_cost_ns = batch_cost_ns;
     if (admission->shed_until_ns != 0 && now_ns >= admission->shed_until_ns) {
         if (was_overloaded(admission, now_ns)) {
             begin_round(admission, now_ns);
@@ -53,8 +57,8 @@ bool lk_admission_admits(lk_admission *admission, uint64_t queued_cost_ns, uint6
         }
     }
     uint64_t target = target_of(admission);
-    uint64_t delay = delay_of(admission, queued_cost_ns);
-    if (admission->target_ns == 0 || delay <= target) {
+    uint64_t delay = time_for(admission, queued_cost_ns / admission->workers);
+    if (admission->target_ns == 0 || delay <= target + time_for(admission, batch_cost_ns)) {
         admission->calm_at_ns = now_ns;
         return true;
     }
@@ -72,7 +76,8 @@ uint64_t lk_admission_cutoff(const lk_admission *admission, uint64_t now_ns) {
     if (now_ns >= admission->shed_until_ns) {
         return 0;
     }
-    uint64_t patience = BURST * target_of(admission);
+    uint64_t patience =
+        PATIENCE * target_of(admission) + time_for(admission, admission->batch_cost_ns);
     return now_ns > patience ? now_ns - patience : 0;
 }
 

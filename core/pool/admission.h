@@ -21,6 +21,8 @@ typedef struct lk_admission {
     double spent_ns;
     double cost_ns;
     double tasks;
+    /* What the last arrival gave as `batch_cost_ns`. */
+    uint64_t batch_cost_ns;
     /* When an arrival last found the delay within the target. */
     uint64_t calm_at_ns;
     /* Shedding goes in rounds. When this one began and ends, and what has happened in it. */
@@ -30,8 +32,13 @@ typedef struct lk_admission {
     double refused_ns;
 } lk_admission;
 
-/* Whether a task may join a queue that holds this much estimated cost. */
-bool lk_admission_admits(lk_admission *admission, uint64_t queued_cost_ns, uint64_t now_ns);
+/* Whether a task may join a queue that holds this much estimated cost.
+ *
+ * `batch_cost_ns` is that of a full batch of such tasks, if they cost less together, or else 0. A
+ * batch for each worker does not count as delay: a shorter queue would mean smaller batches, a
+ * slower pace, and so a shorter queue still. */
+bool lk_admission_admits(lk_admission *admission, uint64_t queued_cost_ns, uint64_t batch_cost_ns,
+                         uint64_t now_ns);
 
 /* Tasks that arrived before the time that it returns are to be refused, though they were admitted:
  * they came in the burst that proved to be an overload. */

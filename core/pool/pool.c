@@ -186,13 +186,20 @@ void lk_pool_destroy(lk_pool *pool) {
     free(pool);
 }
 
+static bool admits(const lk_pool *pool, lane *queue, const lk_task *task, uint64_t now) {
+    uint64_t full = pool->options.batch_limit * task->cost_ns;
+    full = full < LK_BATCH_COST_NS ? full : LK_BATCH_COST_NS;
+    return lk_admission_admits(&queue->admission, queue->cost_ns, task->shares_work ? full : 0,
+                               now);
+}
+
 static bool enqueue(lk_pool *pool, lk_task *task, uint64_t now) {
     lane *queue = &pool->lanes[task->lane];
     if (queue->count > 0 && (queue->count >= pool->options.lane_tasks ||
                              queue->bytes + task->bytes > pool->options.lane_bytes)) {
         return false;
     }
-    if (task->sheddable && !lk_admission_admits(&queue->admission, queue->cost_ns, now)) {
+    if (task->sheddable && !admits(pool, queue, task, now)) {
         return false;
     }
     task->arrival_ns = now;

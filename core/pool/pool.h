@@ -14,11 +14,13 @@ enum { LK_BATCH_COST_NS = 10000000 };
 /* Lanes are served in turn. Tasks of the slow lane never hold every worker, unless there is one. */
 typedef enum lk_lane { LK_LANE_SINGLE, LK_LANE_BULK, LK_LANE_SLOW, LK_LANE_COUNT } lk_lane;
 
-/* The caller embeds a task in its own work, and fills in the first four fields. */
+/* The caller embeds a task in its own work, and fills in the first five fields. */
 typedef struct lk_task {
     lk_lane lane;
     uint64_t cost_ns;
     size_t bytes;
+    /* Tasks like it cost less each in a batch. */
+    bool shares_work;
     /* It may be refused for its lane's delay, when it is submitted or when its turn comes. */
     bool sheddable;
     /* It was refused when its turn came, and is handed over only to be failed. */

@@ -63,7 +63,7 @@ static void serve_until_now(queue *line, outcome *result) {
 
 static void arrive(queue *line, outcome *result) {
     serve_until_now(line, result);
-    if (lk_admission_admits(&line->admission, (line->end - line->first) * ESTIMATE_NS,
+    if (lk_admission_admits(&line->admission, (line->end - line->first) * ESTIMATE_NS, 0,
                             line->now_ns)) {
         line->arrivals[line->end++ % MOST_QUEUED] = line->now_ns;
     } else {
@@ -127,6 +127,26 @@ static void test_tasks_longer_than_the_target_still_keep_the_worker_busy(void **
     free(line);
 }
 
+/* A batch takes 12 ms and 1 more for each task, up to 8: alone, a task costs five times as much. */
+static void test_batches_stay_full_where_they_share_work(void **state) {
+    (void)state;
+    lk_admission admission = {.target_ns = 5 * MS, .workers = 1};
+    size_t queued = 0;
+    size_t served = 0;
+    for (uint64_t now = MS, free_at = 0; now < 10000 * MS; now += MS) {
+        queued += lk_admission_admits(&admission, queued * MS, 8 * MS, now);
+        if (now >= free_at) {
+            size_t count = queued < 8 ? queued : 8;
+            lk_admission_learn(&admission, count, count * MS, (12 + count) * MS);
+            free_at = now + (12 + count) * MS;
+            queued -= count;
+            served += count;
+        }
+    }
+    assert_in_range(served, 3950, 4008);
+    assert_in_range(queued, 0, 16);
+}
+
 static void test_without_a_target_all_are_admitted(void **state) {
     (void)state;
     queue *line = create(0, 2 * MS);
@@ -140,6 +160,7 @@ int main(void) {
         cmocka_unit_test(test_random_arrivals_under_capacity_are_seldom_refused),
         cmocka_unit_test(test_a_burst_is_served_whole),
         cmocka_unit_test(test_tasks_longer_than_the_target_still_keep_the_worker_busy),
+        cmocka_unit_test(test_batches_stay_full_where_they_share_work),
         cmocka_unit_test(test_without_a_target_all_are_admitted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
