@@ -69,7 +69,12 @@ class Gateway:
             return self._infer(upload)
         if isinstance(found, bytes):
             return found
-        return self._compute(upload, partial(self._settle, found))
+        if found == id:
+            return self._compute(upload, partial(self._settle, id))
+        # A reference that is not ours must stay, even if there is no result to attach to it.
+        if self._fits(result := self._infer(upload)):
+            self._settle(found, result)
+        return result
 
     def _find_or_claim(self, id: str, upload: bytes) -> bytes | str:
         """A stored result, or else the id of the reference that ours is to be attached to."""
@@ -140,11 +145,15 @@ class Gateway:
         timer.start()
 
     def _end_lease(self, id: str, result: bytes | None) -> None:
-        if result is None or len(RESULT_MARK + result) > MOST_PAYLOAD_BYTES:
+        if result is None or not self._fits(result):
             # One of those who wait takes over at once.
             self._client.delete_references([id], collection=self._collection)
         else:
             self._client.set_payload(id, RESULT_MARK + result, collection=self._collection)
+
+    @staticmethod
+    def _fits(result: bytes) -> bool:
+        return len(RESULT_MARK) + len(result) <= MOST_PAYLOAD_BYTES
 
 
 def slow_model(upload: bytes) -> bytes:
@@ -154,8 +163,16 @@ def slow_model(upload: bytes) -> bytes:
     return json.dumps({"bytes": len(upload), "sha256": hashlib.sha256(upload).hexdigest()}).encode()
 
 
-def serve(gateway: Gateway, port: int) -> None:
+class Listener(ThreadingHTTPServer):
+    # With the default of 5, copies that arrive together are delayed or reset.
+    request_queue_size = 1024
+
+
+def listen(gateway: Callable[[bytes], bytes], port: int) -> Listener:
     class Handler(BaseHTTPRequestHandler):
+        # Before a large upload, curl waits a second for "100 Continue", which HTTP/1.0 lacks.
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
         timeout = 60
 
         def do_POST(self) -> None:
@@ -165,16 +182,22 @@ def serve(gateway: Gateway, port: int) -> None:
             elif int(length) > MOST_UPLOAD_BYTES:
                 self.send_error(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
             elif len(upload := self.rfile.read(int(length))) == int(length):
-                result = gateway(upload)
-                self.send_response(HTTPStatus.OK)
-                self.send_header("Content-Type", "application/json")
-                self.send_header("Content-Length", str(len(result)))
-                self.end_headers()
-                self.wfile.write(result)
+                self.answer(upload)
 
-    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server, suppress(KeyboardInterrupt):
-        log.info("listening on http://127.0.0.1:%d/", server.server_port)
-        server.serve_forever()
+        def answer(self, upload: bytes) -> None:
+            try:
+                result = gateway(upload)
+            except Exception:
+                log.exception("the model failed")
+                self.send_error(HTTPStatus.INTERNAL_SERVER_ERROR)
+                return
+            self.send_response(HTTPStatus.OK)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(result)))
+            self.end_headers()
+            self.wfile.write(result)
+
+    return Listener(("127.0.0.1", port), Handler)
 
 
 def main() -> None:
@@ -187,7 +210,10 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     key = os.environ.get("LOOKALIKE_KEY") or None
     with Client(arguments.lookalike, key=key, timeout=arguments.timeout) as client:
-        serve(Gateway(client, arguments.collection, slow_model), arguments.port)
+        gateway = Gateway(client, arguments.collection, slow_model)
+        with listen(gateway, arguments.port) as listener, suppress(KeyboardInterrupt):
+            log.info("listening on http://127.0.0.1:%d/", listener.server_port)
+            listener.serve_forever()
 
 
 if __name__ == "__main__":

@@ -9,7 +9,9 @@ import sys
 import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
+from http.client import HTTPConnection
 
 import pytest
 from PIL import Image
@@ -107,6 +109,14 @@ def test_blank_imported_and_unreadable_uploads(gateway, client):
     assert gateway(bytes.upper)(b"no picture") == b"NO PICTURE"
 
 
+def test_a_model_that_fails_leaves_an_imported_reference_alone(gateway, client):
+    client.put_references({"imported": UPLOAD})
+    with pytest.raises(ZeroDivisionError):
+        gateway(lambda _: 1 / 0)(UPLOAD)
+    assert gateway(lambda _: bytes(1 << 16))(UPLOAD) == bytes(1 << 16)
+    assert [reference.id for reference in client.export_references()] == ["imported"]
+
+
 def test_it_serves_when_the_server_is_down(example):
     with refusing_address() as address, lookalike.Client(address) as client:
         assert example(client, "default", lambda _: b"computed")(UPLOAD) == b"computed"
@@ -153,6 +163,20 @@ def test_a_claim_whose_answer_was_lost_still_gets_its_result(example, gateway, s
         wait_until(lambda: client.get_collection().reference_count, "the claim is stored")
         proxy.cut()
         assert gateway(never)(UPLOAD) == first.result() == b"first"
+
+
+def test_its_http_server_takes_a_burst_and_reports_a_model_that_fails():
+    with runpy.run_path(EXAMPLE)["listen"](lambda upload: b"%d" % int(upload), 0) as listener:
+        # Nothing accepts yet, so all of them must fit in the socket's queue.
+        callers = [HTTPConnection(*listener.server_address, timeout=PATIENCE) for _ in range(32)]
+        for caller, upload in zip(callers, ["no number", *map(str, range(31))], strict=True):
+            caller.request("POST", "/", upload)
+        answers = []
+        for caller in callers:
+            listener.handle_request()
+            with closing(caller), caller.getresponse() as response:
+                answers.append(int(response.read()) if response.status == 200 else response.reason)
+    assert answers == ["Internal Server Error", *range(31)]
 
 
 def test_the_program_serves_over_http(server):
