@@ -262,6 +262,28 @@ def test_a_rate_limit(connect, launcher, tmp_path):
     assert [score.verdict for score in patient.score_stream([thumbnail(1)] * 10)] == ["new"] * 10
 
 
+def test_closing_the_client_ends_the_pause_before_a_retry(launcher, tmp_path, monkeypatch):
+    keys = write_keys(tmp_path / "keys", slow="read * 0.01/s burst=1")
+    address = launcher.in_memory("--keys", tmp_path / "keys").address
+
+    async def test():
+        client, refused = lookalike.AsyncClient(address, key=keys["slow"]), asyncio.Event()
+        # The pause is to outlast the test, and to say when it begins.
+        monkeypatch.setattr(client._connection.budget, "jitter", lambda _: refused.set() or 3600)
+
+        async def score_for_ever():
+            while True:
+                await client.score(thumbnail(1))
+
+        scoring = asyncio.create_task(score_for_ever())
+        await refused.wait()
+        await client.aclose()
+        await scoring
+
+    with raises("CancelledError", "closed"):
+        asyncio.run(asyncio.wait_for(test(), PATIENCE))
+
+
 class Scripted(grpc.GenericRpcHandler):
     """The real server cannot be made to refuse a set number of times, or to break its contract."""
 

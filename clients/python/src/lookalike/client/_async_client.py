@@ -24,6 +24,16 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+class _Pause:
+    """The wait before a retry, which closing the client cuts short."""
+
+    def __init__(self) -> None:
+        self.stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def stop(self) -> None:
+        settle(self.stopped)
+
+
 class AsyncClient(BaseClient):
     """Client, for asyncio. Files are read, and pixels encoded, outside the event loop.
 
@@ -39,10 +49,15 @@ class AsyncClient(BaseClient):
                 with connection.typed_errors():
                     result = call.read(await self._invoke(call.method, call.request, deadline))
             except LookalikeError as error:
-                await asyncio.sleep(attempts.pause_after(error, deadline))
+                await self._pause(attempts.pause_after(error, deadline))
             else:
                 connection.budget.note_successes()
                 return result
+
+    async def _pause(self, seconds: float) -> None:
+        pause = _Pause()
+        self._connection.adopt(pause)
+        await asyncio.wait([pause.stopped], timeout=seconds)
 
     async def _invoke(self, method: str, request: bytes, deadline: float) -> bytes:
         done = asyncio.get_running_loop().create_future()
