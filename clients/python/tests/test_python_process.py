@@ -105,10 +105,13 @@ def test_a_forked_child_goes_on_while_the_parent_is_busy(python):
 def test_ctrl_c_stops_work_that_would_outlast_the_test(python, tmp_path):
     (tmp_path / "slow.png").write_bytes(images.black_png(8000))
     assert python("""
-        import os, signal, threading, numpy, lookalike
+        import os, signal, sys, threading, numpy, lookalike
         signal.signal(signal.SIGINT, signal.default_int_handler)
         # Python drops a Ctrl-C that lands in some steps of an import, so those are done first.
         lookalike.hash_many(numpy.zeros((2000, 64, 64), "uint8"), jobs=2)
+        # Landing as one of Python's own locks is taken, it leaves that held. With so long an
+        # interval, the timer gets its turn only while this thread waits.
+        sys.setswitchinterval(1000)
         os.mkdir("many")
         for n in range(3000):
             os.symlink("../slow.png", f"many/{n}.png")
