@@ -147,6 +147,31 @@ def test_a_batch_keeps_its_order_on_any_number_of_threads():
     assert len(lookalike.hash_many([])) == len(lookalike.hash_many(batch[:0])) == 0
 
 
+def test_a_column_of_files_need_not_have_numpys_dtype():
+    class Column(list):
+        """As in Polars and Arrow, only its array says what it holds."""
+
+        def __array__(self, dtype=None, copy=None):
+            return np.array([*self], object)
+
+    files = [images.encode(images.photo(seed, 40, 30)) for seed in range(3)]
+    assert lookalike.hash_many(Column(files)) == lookalike.hash_many(files)
+
+
+def test_a_file_that_was_not_rewound_says_so():
+    images.photo(1).save(file := io.BytesIO(), "PNG")
+    with pytest.raises(ValueError, match=r"seek\(0\)"):
+        lookalike.phash(file)
+    with pytest.raises(InvalidArgumentError, match="empty"):
+        lookalike.phash(io.BytesIO())
+
+
+def test_the_package_shows_only_its_own_names():
+    public = {name for name in dir(lookalike) if not name.startswith("_")}
+    assert public == {*lookalike.__all__, "client", "errors", "results"}
+    assert all(hasattr(lookalike, name) for name in public)
+
+
 def test_a_batch_names_its_first_bad_picture(tmp_path):
     (tmp_path / "cut.png").write_bytes(images.encode(images.photo(1))[:500])
     good = noise(9, 9)

@@ -76,4 +76,5 @@ else:
         return value
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        private = (name for name in globals() if name.startswith("_"))
+        return sorted({*private, *__all__, "client", "errors", "results"})

@@ -19,6 +19,7 @@ from lookalike._pictures import (
     is_array,
     is_pillow_image,
     take,
+    with_dtype,
 )
 from lookalike._tasks import run_in_order
 from lookalike._values import Hashes, ImageHash, RobustHash
@@ -121,6 +122,7 @@ def hash_many(
     """
     method = method_of(algorithm, decoding, max_pixels)
     check_several(pictures)
+    pictures = with_dtype(pictures)
     if holds_pixels(pictures):
         tasks = _tasks_of_array(checked_array(pictures, batch=True), method)
     else:

@@ -17,7 +17,7 @@ from lookalike._native import (
     method_of,
     whole_number,
 )
-from lookalike._pictures import Picture, hash_one, holds_pixels
+from lookalike._pictures import Picture, hash_one, holds_pixels, with_dtype
 from lookalike._tasks import run_in_order
 from lookalike._values import HasBits, Hashes, ImageHash, RobustHash, has_bits, value_of
 from lookalike.results import Match
@@ -211,6 +211,7 @@ class Index:
         if isinstance(items, Hashes):
             self._check_bits(8 * ALGORITHMS[items.algorithm].size)
             return items._packed
+        items = with_dtype(items)
         if holds_pixels(items):
             return self._pack_array(items, jobs)
         hashes: list[bytes | None] = []

@@ -45,6 +45,15 @@ def holds_pixels(batch: object) -> bool:
     return is_array(batch) and getattr(getattr(batch, "dtype", None), "kind", "u") not in "OUT"
 
 
+def with_dtype(batch: Any) -> Any:
+    """A column of Polars or Arrow says whether it holds files or pixels only as an array."""
+    if is_array(batch) and not hasattr(getattr(batch, "dtype", None), "kind"):
+        import numpy as np
+
+        return np.asarray(batch)
+    return batch
+
+
 def read_file(file: BinaryIO, max_pixels: int) -> bytes:
     """Reads no more than the start of what is not a picture, which the extension then names."""
     most = max(_MAX_FILE_BYTES, 8 * max_pixels)
@@ -62,7 +71,16 @@ def read_file(file: BinaryIO, max_pixels: int) -> bytes:
             recognised = _core.starts_an_image(b"".join(parts))
             if not recognised:
                 break
+    if not parts and _was_read(file):
+        raise ValueError("the file is at its end, having been read or written; call seek(0) first")
     return b"".join(parts)
+
+
+def _was_read(file: BinaryIO) -> bool:
+    try:
+        return file.tell() > 0
+    except (AttributeError, OSError):
+        return False
 
 
 def _wide_grey(image: Image, method: Method) -> NDArray[np.uint8]:
