@@ -6,10 +6,15 @@
 #include <grpc/grpc_security.h>
 #endif
 
+#include <openssl/crypto.h>
+
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* It is whichever gRPC has brought, if any. */
+#pragma weak OPENSSL_init_crypto
 
 enum {
     DEFAULT_CONNECT_MS = 5000,
@@ -78,6 +83,14 @@ static bool check_options(const lk_client_options *options, lk_status *status) {
 static bool wants_tls(const lk_client_options *options) {
     return options->tls || options->tls_roots != NULL || options->tls_key != NULL ||
            options->tls_server_name != NULL;
+}
+
+/* gRPC's threads can still be in a handshake after grpc_shutdown. They crash if OpenSSL frees its
+ * tables at exit meanwhile. Only OpenSSL's first user can forbid that. */
+static void keep_openssl_at_exit(void) {
+    if (OPENSSL_init_crypto != NULL) {
+        (void)OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+    }
 }
 
 static grpc_channel_credentials *create_credentials(const lk_client_options *options) {
@@ -163,6 +176,9 @@ lk_client *lk_client_open(const lk_client_options *options, lk_status *status) {
     client->uses_tls = wants_tls(options);
     client->budget.mode = options->retries;
     client->budget.seed = (unsigned)(lk_monotonic_ns() ^ (uintptr_t)client);
+    if (client->uses_tls) {
+        keep_openssl_at_exit();
+    }
     grpc_init();
     client->response = grpc_empty_slice();
     client->credentials = create_credentials(options);

@@ -2,6 +2,8 @@
 
 #include "service/access/pem.h"
 
+#include <openssl/crypto.h>
+
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,6 +57,9 @@ lk_certificates *lk_certificates_open(const lk_options *options, lk_status *stat
                 "TLS needs both --tls-certificate and --tls-key");
         return NULL;
     }
+    /* gRPC's threads outlive its shutdown, so OpenSSL must not be freed under them at exit. Only
+     * its first use can say so. */
+    (void)OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     lk_certificates *certificates = calloc(1, sizeof *certificates);
     if (certificates == NULL) {
         lk_fail_memory(status);

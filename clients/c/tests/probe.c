@@ -3,9 +3,20 @@
  * lk_client_start_score. */
 #include <lookalike/client.h>
 
+#include <openssl/crypto.h>
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#pragma weak OPENSSL_init_crypto
+
+/* Registered first, so it runs after OpenSSL's own handler, if there is one. */
+static void check_openssl(void) {
+    if (OPENSSL_init_crypto == NULL || OPENSSL_init_crypto(0, NULL) != 1) {
+        puts("OpenSSL is gone, and gRPC's threads may still use it");
+    }
+}
 
 static const char *text_option(char **arguments, const char *name) {
     size_t length = strlen(name);
@@ -85,6 +96,9 @@ int main(int argc, char **argv) {
         .tls_server_name = text_option(argv, "tls_server_name"),
         .bearer_key = text_option(argv, "bearer_key"),
     };
+    if (options.tls_roots != NULL && atexit(check_openssl) != 0) {
+        return 2;
+    }
     lk_call_options call = {.timeout_ms = number_option(argv, "call_timeout_ms")};
     size_t size = number_option(argv, "image_bytes");
     uint8_t *image = calloc(size + 1, 1);
