@@ -7,6 +7,7 @@
 #include <ctype.h>
 #include <jansson.h>
 #include <string.h>
+#include <strings.h>
 
 enum { LONGEST_VARINT = 10, LONGEST_NUMBER = 64, LONGEST_NAME_SHOWN = 60 };
 
@@ -120,8 +121,11 @@ static bool add_digits(lk_fields *fields, const lk_field *field, lk_bytes text, 
     return lk_fields_add_number(fields, field, number, status);
 }
 
+/* Python's libraries write True. */
 static bool is_either(lk_bytes text, const char *word, const char *digit) {
-    return lk_bytes_equal(text, lk_bytes_of(word)) || lk_bytes_equal(text, lk_bytes_of(digit));
+    bool is_word =
+        text.size == strlen(word) && strncasecmp((const char *)text.data, word, text.size) == 0;
+    return is_word || lk_bytes_equal(text, lk_bytes_of(digit));
 }
 
 static bool add_word(lk_fields *fields, const lk_field *field, lk_bytes text, lk_status *status) {
