@@ -1,7 +1,9 @@
 """The client against a real server that restarts, limits it, or whose answers are lost."""
 
 import signal
+from contextlib import suppress
 
+import grpc
 import pytest
 
 from client_peers import Relay
@@ -120,7 +122,14 @@ def test_calls_and_a_stream_outlast_their_connections(launcher):
             return relay.connections >= 3
 
         wait_until(has_moved_often, "two connections have aged")
-    assert server.client.ids() == list(map(str, sent))
+
+    def has_each_once():
+        # On a busy machine, this connection can reach its age too.
+        with suppress(grpc.RpcError):
+            assert server.client.ids() == list(map(str, sent))
+            return True
+
+    wait_until(has_each_once, "an export is whole")
 
 
 def test_a_patient_client_keeps_to_a_key_s_rate(launcher, tmp_path):
