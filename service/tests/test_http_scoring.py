@@ -178,7 +178,7 @@ def test_wrong_fields_are_422_and_named(web):
         assert web.ask(post_json(body)).failure == (422, reason), body[:100]
 
 
-def test_a_bool_may_be_spelled_as_python_does(web):
+def test_a_bool_may_be_spelled_as_python_does(server, web):
     for spelling, truth in [("False", False), ("True", True)]:
         reply = web.ask(post(b"", hash=some_hash(4321), id="spelled", remember=spelling))
         assert reply.json["remembered"] == truth
