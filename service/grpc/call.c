@@ -8,6 +8,8 @@ enum {
     /* With this many in hand, waiting for more would only leave the workers idle. */
     JOBS_WORTH_SUBMITTING = 32,
     READING_NS = 200000000,
+    /* The core lets a stream send 4 MiB ahead of what we read, and more over a long, fast link. */
+    WINDOW_BYTES = 8 * 1024 * 1024,
 };
 
 lk_call *lk_call_create(lk_loop *loop) {
@@ -118,6 +120,7 @@ static bool on_received(lk_call *call) {
     call->progress.moved_ns = call->loop->now_ns;
     if (call->incoming == NULL) {
         if (single && failure->code == LK_OK) {
+            call->progress.lacks_request = true;
             lk_fail(failure, LK_INVALID_ARGUMENT, "no_request",
                     "the call ended without a request message");
         }
@@ -208,6 +211,12 @@ static void count_ending(const lk_call *call, lk_code code) {
                         lk_monotonic_ns() - call->progress.accepted_ns);
 }
 
+/* A call that is cancelled first looks like one whose client has ended its input. What follows from
+ * that is counted only once the status is known to have gone. */
+static bool may_be_cancelled(const lk_call *call) {
+    return call->session.output.failure.code == LK_OK || call->progress.lacks_request;
+}
+
 static void send_if_due(lk_call *call) {
     const lk_progress *progress = &call->progress;
     const lk_output *output = &call->session.output;
@@ -221,9 +230,7 @@ static void send_if_due(lk_call *call) {
     if (output->first != NULL) {
         lk_tally_message_sent(call->loop->workspace.tally, lk_method_index(call->method));
     }
-    /* A cancelled stream first looks like one that its client has ended, so success is counted only
-     * once the status is known to have gone. */
-    if (finishing && output->failure.code != LK_OK) {
+    if (finishing && !may_be_cancelled(call)) {
         count_ending(call, output->failure.code);
     }
     if (output->first != NULL || finishing) {
@@ -238,17 +245,18 @@ static void retire_if_over(lk_call *call) {
         lk_session_is_busy(&call->session)) {
         return;
     }
-    bool succeeding = progress->sent_status && call->session.output.failure.code == LK_OK;
-    if (succeeding && !call->cancelled) {
-        count_ending(call, LK_OK);
-    } else if (succeeding || !progress->sent_status) {
+    bool uncounted = progress->sent_status && may_be_cancelled(call);
+    if (uncounted && !call->cancelled) {
+        count_ending(call, call->session.output.failure.code);
+    } else if (uncounted || !progress->sent_status) {
         bool late = call->method != NULL &&
                     gpr_time_cmp(gpr_now(call->deadline.clock_type), call->deadline) >= 0;
         count_ending(call, late ? LK_DEADLINE_EXCEEDED : LK_CANCELLED);
     }
     if (!progress->read_all || (call->cancelled && lk_call_kind(call) == LK_DUPLEX)) {
         /* The core has dropped what it had of the call, and does not say how much. */
-        lk_intake_settle(call->intake, call->loop->workspace.service->options->max_request_bytes);
+        size_t message_bytes = call->loop->workspace.service->options->max_request_bytes;
+        lk_intake_settle(call->intake, message_bytes > WINDOW_BYTES ? message_bytes : WINDOW_BYTES);
     }
     lk_session_end(&call->session);
     lk_caller_release(call->session.caller);

@@ -34,12 +34,14 @@ typedef struct lk_progress {
     bool input_ended;
     /* It ended as it should, after a whole message. */
     bool read_all;
+    /* It ended before the one message that the method needs. */
+    bool lacks_request;
     /* The client has gone, or the deadline has passed. */
     bool broken;
     /* The engine said `ready` on this thread. */
     bool ready;
     uint64_t accepted_ns;
-    /* When a message last came or went. */
+    /* When a message last came, set off or went. */
     uint64_t moved_ns;
     /* While the server shuts down, when this stream will be ended. */
     uint64_t end_at_ns;

@@ -114,8 +114,15 @@ static void flush_deferred(lk_loop *loop) {
     }
 }
 
-/* Deferring turns the list over, so those that have waited longest go first. */
+/* What is deferred first is moved on last. So those that have just had a turn go to the back, and
+ * of the rest, those that have waited longest go first. */
 static void retry_stalled(lk_loop *loop) {
+    for (lk_call *call = loop->stalled; call != NULL; call = call->next_stalled) {
+        if (call->session.had_turn) {
+            call->session.had_turn = false;
+            lk_loop_defer(call);
+        }
+    }
     for (; loop->stalled != NULL; loop->stalled = loop->stalled->next_stalled) {
         loop->stalled->stalled = false;
         lk_loop_defer(loop->stalled);

@@ -122,6 +122,7 @@ void lk_call_start_send(lk_call *call, bool finishing) {
     progress->sent_headers = true;
     progress->sent_status = finishing;
     progress->sending = true;
+    progress->moved_ns = call->loop->now_ns;
     start(call, operations, count, LK_SENT);
 }
 

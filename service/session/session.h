@@ -26,7 +26,9 @@ typedef struct lk_session {
     bool abandoned;
     /* It has jobs that the engine or its caller's rate would not take, so it reads no more. */
     bool held_back;
-    /* When that rate will allow the next; 0 if it is not waiting for that. */
+    /* It has submitted a job since its door last cleared this. */
+    bool had_turn;
+    /* When its caller's rate will allow the next job; 0 if it is not waiting for that. */
     uint64_t paced_until_ns;
     /* A message that waits, unopened, for memory. Its `release` is NULL if there is none. */
     lk_parcel unopened;

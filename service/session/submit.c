@@ -141,6 +141,7 @@ static void count_as_asked(lk_session *session, lk_slot *slot) {
     *(session->first_slot != NULL ? &session->last_slot->next : &session->first_slot) = slot;
     session->last_slot = slot;
     session->slot_count++;
+    session->had_turn = true;
     session->slot_bytes += slot->bytes;
 }
 

@@ -3,6 +3,8 @@
 import os
 import resource
 import signal
+import struct
+import time
 from contextlib import ExitStack, closing
 
 import grpc
@@ -10,6 +12,7 @@ import pytest
 
 from support import frames
 from support.client import Conversation
+from support.credentials import write_keys
 from support.pictures import picture, some_hash
 from support.waiting import wait_until
 from support.wire import PATIENCE, Code, fails, pb
@@ -56,6 +59,22 @@ def test_an_idle_stream_is_ended_and_a_health_watch_is_not(launcher):
     assert failure.reason == "idle"
     assert server.client.score(hash=some_hash(0)).hash
     assert watch.is_active()
+
+
+def test_the_time_that_a_reply_takes_to_make_is_not_held_against_its_reader(launcher):
+    key = write_keys(launcher.folder / "keys", app="read * 0.5/s burst=1")["app"]
+    server = launcher.in_memory("--keys", "keys", "--idle-timeout", "2s")
+    requests = [pb.ScoreRequest(hash=some_hash(0))] * 2
+    message = pb.ScoreBatchesRequest(requests=requests).SerializeToString()
+    with frames.Connection(server.address) as connection:
+        initial_window_size = 4
+        connection.send(frames.SETTINGS, 0, 0, struct.pack(">HI", initial_window_size, 0))
+        start = time.monotonic()
+        connection.call(1, f"{frames.SCORE}Batches", key)
+        connection.send(frames.DATA, 0, 1, frames.message_head(len(message)) + message)
+        connection.ending(1)
+    # Two seconds for the second picture's token, and two for the reply to go unread.
+    assert time.monotonic() - start > 3.9
 
 
 def test_streams_beyond_the_cap_are_refused(launcher):

@@ -8,7 +8,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from support import pictures
+from support import frames, pictures
 from support.client import Conversation
 from support.pictures import some_hash
 from support.waiting import wait_until
@@ -26,9 +26,13 @@ def capped(launcher):
     return launcher.in_memory("--max-memory", CAP, "--workers", 2, "--network-threads", 1)
 
 
-def peak_bytes(server):
+def status_bytes(server, name):
     status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024
+    return int(re.search(rf"{name}:\s+(\d+)", status)[1]) * 1024
+
+
+def peak_bytes(server):
+    return status_bytes(server, "VmHWM")
 
 
 def has_ipv6():
@@ -80,6 +84,19 @@ def test_refused_and_cancelled_uploads_are_not_held_against_a_connection(capped)
     assert "closed the connection" not in capped.log
 
 
+def test_cancelled_uploads_are_forgiven_however_small_the_largest_request(launcher):
+    server = launcher.in_memory("--max-memory", CAP, "--max-request-bytes", 1024)
+    with frames.Connection(server.address) as connection:
+        # In all, over twice what unfinished messages may hold.
+        for stream in range(1, 1600, 2):
+            connection.call(stream)
+            for part in [frames.message_head(MIB), *[bytes(16_000)] * 3]:
+                connection.send(frames.DATA, 0, stream, part)
+            connection.catch_up()
+            connection.cancel(stream)
+    assert "closed the connection" not in server.log
+
+
 def test_many_large_requests_at_once(capped):
     request = pb.ScoreRequest(image=bytes(7 * MIB))
     clients = [capped.connect() for _ in range(10)]
@@ -125,9 +142,14 @@ def test_a_full_server_refuses_to_store_and_still_answers(capped):
             reference.payload = bytes(64 << 10)
         client.put(references, "big")
 
+    def has_room_or_knows():
+        return status_bytes(capped, "RssAnon") < 0.82 * CAP or "near --max-memory" in capped.log
+
     with fails(Code.RESOURCE_EXHAUSTED, naming="--max-memory") as failure:
         for number in range(1000):
             store(number)
+            # A fast machine could store the rest of the cap between two of the server's looks.
+            wait_until(has_room_or_knows, "the server has noticed")
     assert failure.reason == "memory_full"
     assert peak_bytes(capped) < CAP
     assert client.count("big") == 8 * number

@@ -12,7 +12,7 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from support import ROOT, pictures
+from support import ROOT, frames, pictures
 from support.client import Conversation
 from support.operating import Scrape, fetch, http_address, tool
 from support.pictures import picture, some_hash
@@ -114,6 +114,19 @@ def test_a_cancelled_stream_is_not_counted_as_a_success(server):
             conversation.ask(pb.ScoreRequest(hash=some_hash(0)))
             conversation.call.cancel()
     assert settled(server).by("grpc_code", "grpc_server_handled_total") == {"Canceled": 20}
+
+
+def test_a_cancelled_upload_is_not_counted_as_a_bad_request(server):
+    with frames.Connection(server.address) as connection:
+        connection.call(1)
+        connection.send(frames.DATA, 0, 1, frames.message_head(5000) + bytes(100))
+        wait_until(lambda: Scrape(server).total("grpc_server_started_total"), "the call has begun")
+        connection.cancel(1)
+        assert settled(server).by("grpc_code", "grpc_server_handled_total") == {"Canceled": 1}
+
+    with fails(Code.INVALID_ARGUMENT):
+        server.client.channel.stream_unary(frames.SCORE)(iter([]), timeout=PATIENCE)
+    assert settled(server).total("grpc_server_handled_total", grpc_code="InvalidArgument") == 1
 
 
 def test_a_cancelled_watch_is_timed_in_seconds(server):

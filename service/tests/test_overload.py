@@ -1,13 +1,14 @@
 """More work than the server can do: single calls are refused, and streams are slowed."""
 
-
+import signal
 import time
 from collections import deque
 
 import pytest
 
-
+from support.credentials import write_keys
 from support.images import black_png
+from support.operating import Scrape
 from support.pictures import some_hash
 from support.waiting import wait_until
 from support.wire import PATIENCE, Code, pb
@@ -29,16 +30,22 @@ def strained(module_launcher, large):
     return server
 
 
-def flood_until_refused(client, request, in_flight):
+def flood_until_refused(server, request, in_flight):
     """Returns every call that it made, once all have ended."""
-    calls, running = [], deque()
+    score = server.connect().scorer.Score
+    score(request, timeout=PATIENCE)
+    # The queue begins full, since a fast server could keep up with this client.
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        calls = [score.future(request, timeout=PATIENCE) for _ in range(in_flight)]
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    running, codes = deque(calls), set()
     give_up = time.monotonic() + PATIENCE / 2
-    while time.monotonic() < give_up:
-        while len(running) < in_flight:
-            calls.append(client.scorer.Score.future(request, timeout=PATIENCE))
-            running.append(calls[-1])
-        if running.popleft().code() != Code.OK:
-            break
+    while len(codes) < 2 and time.monotonic() < give_up:
+        codes.add(running.popleft().code())
+        calls.append(score.future(request, timeout=PATIENCE))
+        running.append(calls[-1])
     for call in running:
         call.code()
     return calls
@@ -53,7 +60,7 @@ def test_a_standing_queue_is_refused_with_a_pushback_and_then_all_is_well(
     client, request = strained.connect(), make()
     expected = client.scorer.Score(request, timeout=PATIENCE)
 
-    calls = flood_until_refused(client, request, in_flight)
+    calls = flood_until_refused(strained, request, in_flight)
 
     assert {call.code() for call in calls} == {Code.OK, Code.UNAVAILABLE}
     for call in calls:
@@ -63,7 +70,13 @@ def test_a_standing_queue_is_refused_with_a_pushback_and_then_all_is_well(
             trailers = dict(call.trailing_metadata())
             assert trailers["lookalike-reason"] == "overloaded"
             assert 0 < int(trailers["grpc-retry-pushback-ms"]) <= 1000
-    assert [client.scorer.Score(request, timeout=PATIENCE) for _ in range(3)] == [expected] * 3
+
+    # Until the shedding is over, even a lone call is refused if a worker is slow to wake.
+    def three_are_served():
+        calls = (client.scorer.Score.future(request, timeout=PATIENCE) for _ in range(3))
+        return all(call.code() == Code.OK and call.result() == expected for call in calls)
+
+    wait_until(three_are_served, "calls are served again")
 
 
 def test_a_stream_is_never_refused(strained):
@@ -84,6 +97,23 @@ def test_others_do_not_wait_for_a_streams_backlog(launcher, large):
         assert len(server.client.score_all(call, [DEAR_QUERY])[0].matches) == 1000
     assert server.counters()["jobs"] - before < 4096 * 50
     bulk.cancel()
+
+
+def test_streams_of_one_key_take_turns_at_its_rate(launcher):
+    key = write_keys(launcher.folder / "keys", app="read * 50/s burst=1")["app"]
+    server = launcher.in_memory("--keys", "keys", "--network-threads", 1, "--http", "127.0.0.1:0")
+    client, request = server.connect(key=key), pb.ScoreRequest(hash=some_hash(0))
+
+    def scored():
+        return Scrape(server, key).total("lookalike_verdicts_total")
+
+    batch = pb.ScoreBatchesRequest(requests=[request] * 2000)
+    bulk = [client.scorer.ScoreBatches(iter([batch]), timeout=PATIENCE) for _ in range(2)]
+    wait_until(lambda: scored() > 2, "the long streams have begun")
+    assert len(client.score_all("ScoreStream", [request] * 20)) == 20
+    assert scored() < 1000
+    for stream in bulk:
+        stream.cancel()
 
 
 def test_health_checks_skip_the_queue(launcher):

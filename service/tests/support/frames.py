@@ -8,12 +8,15 @@ from support.wire import PATIENCE
 DATA, HEADERS, RST_STREAM, SETTINGS, PING, GOAWAY, WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
 END_STREAM = ACK = 1
 END_HEADERS = 4
+CANCEL = 8
 SCORE = "/lookalike.v1.Scorer/Score"
 
 
 def dial(address):
     host, port = address.rsplit(":", 1)
-    return socket.create_connection((host, int(port)), PATIENCE)
+    connection = socket.create_connection((host, int(port)), PATIENCE)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection
 
 
 def message_head(size):
@@ -39,14 +42,25 @@ class Connection:
         kind, flags, stream = struct.unpack(">BBI", head[3:])
         return kind, flags, stream, self._reader.read(int.from_bytes(head[:3], "big"))
 
-    def call(self, stream, path=SCORE):
+    def call(self, stream, path=SCORE, key=None):
         headers = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "localhost"}
         headers |= {"content-type": "application/grpc", "te": "trailers"}
+        headers |= {"authorization": f"Bearer {key}"} if key else {}
         block = b"".join(
             b"\0%c%s%c%s" % (len(name), name.encode(), len(value), value.encode())
             for name, value in headers.items()
         )
         self.send(HEADERS, END_HEADERS, stream, block)
+
+    def cancel(self, stream):
+        self.send(RST_STREAM, 0, stream, CANCEL.to_bytes(4, "big"))
+
+    def catch_up(self):
+        """Returns once the server has read all that was sent."""
+        for _ in range(2):
+            self.send(SETTINGS, 0, 0)
+            while self.receive()[:2] != (SETTINGS, ACK):
+                pass
 
     def ending(self, stream):
         """The kind and the body of the frame that ends the stream."""
