@@ -53,9 +53,11 @@ def test_an_idle_stream_is_ended_and_a_health_watch_is_not(launcher):
         b"", timeout=PATIENCE
     )
     next(watch)
-    with Conversation(server.client.scorer.ScoreStream) as stream:
-        with fails(Code.UNAVAILABLE, naming="--idle-timeout") as failure:
-            next(stream.call)
+    with (
+        Conversation(server.client.scorer.ScoreStream) as stream,
+        fails(Code.UNAVAILABLE, naming="--idle-timeout") as failure,
+    ):
+        next(stream.call)
     assert failure.reason == "idle"
     assert server.client.score(hash=some_hash(0)).hash
     assert watch.is_active()
@@ -86,9 +88,10 @@ def test_streams_beyond_the_cap_are_refused(launcher):
             connection.call(stream)
         # An old core drops the connection, and a new one only the stream.
         try:
-            assert connection.ending(5)[0] == frames.RST_STREAM
+            refused = connection.ending(5)[0] == frames.RST_STREAM
         except (AssertionError, ConnectionResetError) as error:
-            assert "closed" in str(error) or "reset" in str(error)
+            refused = "closed" in str(error) or "reset" in str(error)
+    assert refused
     assert is_served(server)
 
 

@@ -66,7 +66,8 @@ class Connection:
         """The kind and the body of the frame that ends the stream."""
         for _ in range(10_000):
             kind, flags, number, body = self.receive()
-            if number == stream and (kind == RST_STREAM or kind == HEADERS and flags & END_STREAM):
+            is_trailers = kind == HEADERS and flags & END_STREAM
+            if number == stream and (kind == RST_STREAM or is_trailers):
                 return kind, body
         raise AssertionError("the stream never ended")
 
