@@ -62,12 +62,14 @@ def test_a_message_far_beyond_the_cap_costs_only_its_own_connection(launcher, ho
         pytest.skip("this machine has no IPv6 loopback")
     server = launcher.in_memory("--max-memory", CAP, "--listen", f"{host}:0")
     question = pb.ScoreRequest(hash=some_hash(0))
-    huge = pb.ScoreRequest(image=bytes(CAP))
+    # The current gRPC refuses a message as large as the cap by its length, and reads one of half.
+    endings = {CAP // 2: {Code.UNAVAILABLE}, CAP: {Code.UNAVAILABLE, Code.RESOURCE_EXHAUSTED}}
     with Conversation(server.client.scorer.ScoreStream) as bystander:
         assert bystander.ask(question).hash
-        for _ in range(3):
+        for size in [CAP // 2, CAP, CAP // 2]:
+            huge = pb.ScoreRequest(image=bytes(size))
             call = server.connect().scorer.Score.future(huge, timeout=PATIENCE)
-            assert call.code() == Code.UNAVAILABLE
+            assert call.code() in endings[size]
             assert bystander.ask(question).hash
     server.wait_for_log("closed the connection from .* unfinished messages")
     assert peak_bytes(server) < CAP

@@ -10,6 +10,7 @@ from support.credentials import write_keys
 from support.images import black_png
 from support.operating import Scrape
 from support.pictures import some_hash
+from support.server import is_sanitized
 from support.waiting import wait_until
 from support.wire import PATIENCE, Code, pb
 
@@ -20,7 +21,7 @@ DEAR_QUERY = pb.ScoreRequest(collection="large", hash=some_hash(0), top_k=1000)
 
 
 def dear_image():
-    return pb.ScoreRequest(image=black_png(3000))
+    return pb.ScoreRequest(image=black_png(1000 if is_sanitized() else 3000))
 
 
 @pytest.fixture(scope="module")
