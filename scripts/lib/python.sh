@@ -1,6 +1,11 @@
 # shellcheck shell=bash
 # Keeps Python environments.
 
+# Packages are installed uncompiled, and tests start Python hundreds of times.
+unset PYTHONDONTWRITEBYTECODE
+# shellcheck disable=SC2154 # common.sh sets root.
+export PYTHONPYCACHEPREFIX=$root/build/pycache
+
 # make_venv FOLDER REQUIREMENTS... does nothing while the requirements are those that it last
 # installed, so it needs the network only once.
 make_venv() {
