@@ -64,6 +64,19 @@ static void refuse_unknown_method(lk_call *call) {
     call->progress.input_ended = true;
 }
 
+static bool identify(const lk_call *call, lk_caller **caller, lk_status *status) {
+    const lk_service *service = call->loop->workspace.service;
+    if (service->access != NULL) {
+        return lk_access_identify(service->access, lk_call_header(call, "authorization"), caller,
+                                  status);
+    }
+    /* Browsers speak HTTP/2 only over TLS, and the core does not look at the content type. */
+    return service->certificates == NULL || lk_call_header(call, "origin").size == 0 ||
+           lk_fail(status, LK_PERMISSION_DENIED, "from_browser",
+                   "the call has an origin header, as a web page's has; those need a server with "
+                   "--keys");
+}
+
 /* Returns whether the call may go on. */
 static bool on_accepted(lk_call *call) {
     lk_loop *loop = call->loop;
@@ -75,11 +88,9 @@ static bool on_accepted(lk_call *call) {
         refuse_unknown_method(call);
         return false;
     }
-    lk_access *access = lk_method_is_health(call->method) ? NULL : loop->workspace.service->access;
     lk_caller *caller = NULL;
     lk_status refusal;
-    bool known = access == NULL ||
-                 lk_access_identify(access, lk_call_authorization(call), &caller, &refusal);
+    bool known = lk_method_is_health(call->method) || identify(call, &caller, &refusal);
     lk_session_begin(&call->session, call->method->handler, caller,
                      &(lk_stream_options){.bulk = call->method->kind != LK_UNARY,
                                           .deadline_ns = deadline_ns(call->deadline),

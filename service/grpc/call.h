@@ -114,8 +114,8 @@ void lk_call_start_send(lk_call *call, bool finishing);
 /* Sets `intake`. */
 void lk_call_find_connection(lk_call *call);
 
-/* The `authorization` header, or nothing. */
-lk_bytes lk_call_authorization(const lk_call *call);
+/* The first header of that name, or nothing. */
+lk_bytes lk_call_header(const lk_call *call, const char *name);
 
 /* Hands `incoming` to the session. */
 void lk_call_take_incoming(lk_call *call);

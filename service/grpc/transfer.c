@@ -133,10 +133,10 @@ void lk_call_find_connection(lk_call *call) {
     lk_intake_settle(call->intake, HEADER_BYTES);
 }
 
-lk_bytes lk_call_authorization(const lk_call *call) {
+lk_bytes lk_call_header(const lk_call *call, const char *name) {
     for (size_t i = 0; i < call->metadata.count; i++) {
         const grpc_metadata *header = &call->metadata.metadata[i];
-        if (grpc_slice_str_cmp(header->key, "authorization") == 0) {
+        if (grpc_slice_str_cmp(header->key, name) == 0) {
             return (lk_bytes){GRPC_SLICE_START_PTR(header->value),
                               GRPC_SLICE_LENGTH(header->value)};
         }

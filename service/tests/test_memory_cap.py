@@ -11,7 +11,7 @@ import pytest
 from support import frames, pictures
 from support.client import Conversation
 from support.pictures import some_hash
-from support.waiting import wait_until
+from support.waiting import wait_until, wait_until_steady
 from support.wire import MIB, PATIENCE, Code, fails, pb
 
 # A sanitizer's shadow memory and quarantine swamp the measure.
@@ -123,8 +123,8 @@ def test_streams_that_do_not_read_give_way(capped):
         capped.connect(FIXED_WINDOW).scorer.ScoreStream(iter(requests), timeout=PATIENCE)
         for _ in range(20)
     ]
-    for stream in streams:
-        next(stream)
+    next(streams[0])
+    wait_until_steady(capped.counters)
     assert capped.client.score(thumbnail=pictures.picture(0)).hash
 
     references = pictures.hash_references(1000, id_bytes=1000)

@@ -1,5 +1,6 @@
 """--check-health, and the port that serves health checks alone."""
 
+import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -56,6 +57,7 @@ def test_the_check_fails_when_nothing_listens(launcher, closed_address):
 def test_the_check_gives_up_on_a_server_that_hangs(launcher, server):
     server.process.send_signal(signal.SIGSTOP)
     try:
+        os.waitid(os.P_PID, server.process.pid, os.WSTOPPED)
         result = check(launcher, "--listen", server.address)
     finally:
         server.process.send_signal(signal.SIGCONT)

@@ -146,3 +146,14 @@ def test_an_expired_certificate_is_warned_of(launcher, tmp_path, made):
     signing = ["-key", expired.key, "-days", "-1", "-out", expired.certificate]
     openssl("x509", "-new", "-subj", "/CN=expired", *signing)
     assert "expired.pem has expired" in launcher.in_memory(*expired.flags).log
+
+
+def test_a_web_page_cannot_use_the_grpc_port(launcher, made):
+    server = launcher.in_memory(
+        "--tls-certificate", made.server.certificate, "--tls-key", made.server.key
+    )
+    score = server.connect(tls=made.ours.trust()).scorer.Score
+    with fails(Code.PERMISSION_DENIED) as failure:
+        score(REQUEST, metadata=[("origin", "https://page.example")], timeout=PATIENCE)
+    assert failure.reason == "from_browser"
+    assert score(REQUEST, timeout=PATIENCE).hash == HASH
