@@ -163,6 +163,9 @@ static void keep_within_limit(void) {
     char peer[PEER_BYTES];
     if (identify(greatest, peer) == atomic_load(&intake->fingerprint) && balance > 0) {
         forget(intake);
+        /* Without a reset, a peer that had filled the socket would wait minutes for its window. */
+        struct linger reset = {.l_onoff = 1};
+        (void)setsockopt(greatest, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
         (void)shutdown(greatest, SHUT_RDWR);
         lk_log_warning("closed the connection from %s, which had sent %zu KiB of unfinished "
                        "messages; --max-memory leaves %zu KiB for those of all connections",
