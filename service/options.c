@@ -53,7 +53,7 @@ static const flag FLAGS[] = {
     {"request-timeout", "TIME", offsetof(lk_options, request_timeout_ms), 0,
      "for a handshake, or a single request, to arrive (default 60s)", TIME, false},
     {"idle-timeout", "TIME", offsetof(lk_options, idle_timeout_ms), 0,
-     "end streams and connections on which nothing moves (default 1h)", TIME, false},
+     "end streams and HTTP connections that stay silent (default 1h)", TIME, false},
     {"max-connection-age", "TIME", offsetof(lk_options, max_connection_age_ms), 0,
      "ask gRPC clients to reconnect after this long (default never)", TIME, false},
     {"drain-timeout", "TIME", offsetof(lk_options, drain_timeout_ms), 0,

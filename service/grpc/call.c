@@ -20,7 +20,7 @@ lk_call *lk_call_create(lk_loop *loop) {
     }
     call->loop = loop;
     for (size_t step = 0; step < LK_STEP_COUNT; step++) {
-        call->tags[step] = (lk_tag){call, (lk_step)step};
+        call->tags[step] = (uint8_t)step;
     }
     grpc_metadata_array_init(&call->metadata);
     return call;
@@ -55,12 +55,13 @@ static uint64_t deadline_ns(gpr_timespec deadline) {
 }
 
 static void refuse_unknown_method(lk_call *call) {
-    size_t length = GRPC_SLICE_LENGTH(call->details.method);
+    grpc_call_details *details = &call->loop->details;
+    size_t length = GRPC_SLICE_LENGTH(details->method);
     lk_session_begin(&call->session, NULL, NULL, &(lk_stream_options){0});
     lk_fail(&call->session.output.failure, LK_UNIMPLEMENTED, "unknown_method",
             "there is no method %.*s", (int)(length < 200 ? length : 200),
-            (const char *)GRPC_SLICE_START_PTR(call->details.method));
-    grpc_call_details_destroy(&call->details);
+            (const char *)GRPC_SLICE_START_PTR(details->method));
+    grpc_call_details_destroy(details);
     call->progress.input_ended = true;
 }
 
@@ -80,12 +81,15 @@ static bool identify(const lk_call *call, lk_caller **caller, lk_status *status)
 /* Returns whether the call may go on. */
 static bool on_accepted(lk_call *call) {
     lk_loop *loop = call->loop;
+    if (call->method == NULL) {
+        /* Before its successor takes over the details. */
+        refuse_unknown_method(call);
+    }
     lk_loop_add(call);
     lk_call_find_connection(call);
     call->progress.accepted_ns = call->progress.moved_ns = loop->now_ns;
     lk_tally_call_started(loop->workspace.tally, lk_method_index(call->method));
     if (call->method == NULL) {
-        refuse_unknown_method(call);
         return false;
     }
     lk_caller *caller = NULL;
@@ -165,6 +169,8 @@ void lk_call_step(lk_call *call, lk_step step, bool succeeded) {
         call->progress.moved_ns = call->loop->now_ns;
         grpc_byte_buffer_destroy(call->outgoing);
         call->outgoing = NULL;
+        free(call->trailers);
+        call->trailers = NULL;
         if (!succeeded) {
             break_off(call);
         }
@@ -217,6 +223,7 @@ static void count_ending(const lk_call *call, lk_code code) {
     lk_tally *tally = call->loop->workspace.tally;
     if (call->session.output.failure.code != LK_OK) {
         lk_tally_failure(tally, &call->session.output.failure);
+        call->loop->shedding |= code == LK_UNAVAILABLE && call->session.output.retry_ms != 0;
     }
     lk_tally_call_ended(tally, lk_method_index(call->method), code,
                         lk_monotonic_ns() - call->progress.accepted_ns);

@@ -19,11 +19,6 @@ typedef enum lk_step {
     LK_STEP_COUNT,
 } lk_step;
 
-typedef struct lk_tag {
-    lk_call *call;
-    lk_step step;
-} lk_tag;
-
 typedef struct lk_progress {
     bool receiving;
     bool sending;
@@ -51,7 +46,8 @@ struct lk_call {
     lk_loop *loop;
     /* NULL for an unknown method. */
     const lk_method *method;
-    lk_tag tags[LK_STEP_COUNT];
+    /* The core hands back the address of one. Each holds its own lk_step. */
+    uint8_t tags[LK_STEP_COUNT];
     lk_progress progress;
     lk_intake *intake;
     /* Orders a worker's last look at the call before this thread's next, in a way that a race
@@ -62,14 +58,14 @@ struct lk_call {
     grpc_call *handle;
     gpr_timespec deadline;
     grpc_metadata_array metadata;
-    grpc_call_details details;
+
     grpc_byte_buffer *incoming;
     int cancelled;
 
     /* The core reads these until LK_SENT. */
     grpc_byte_buffer *outgoing;
-    grpc_metadata trailers[2];
-    grpc_slice message;
+    /* Only a call that fails has them. */
+    struct lk_trailers *trailers;
 
     /* The loop's lists. */
     lk_call *previous;
@@ -84,6 +80,10 @@ struct lk_call {
 
     lk_session session;
 };
+
+static inline lk_call *lk_call_of_tag(uint8_t *tag) {
+    return (lk_call *)(void *)(tag - *tag - offsetof(lk_call, tags));
+}
 
 static inline lk_method_kind lk_call_kind(const lk_call *call) {
     return call->method != NULL ? call->method->kind : LK_UNARY;

@@ -4,6 +4,7 @@
 
 #include <malloc.h>
 #include <stdlib.h>
+#include <time.h>
 
 enum {
     /* Calls beyond those that are waited for queue inside the core, which costs more. */
@@ -13,6 +14,8 @@ enum {
     /* A queue that never empties must not keep deferred streams waiting. */
     EVENTS_BETWEEN_FLUSHES = 64,
     RETRY_MS = 2,
+    /* Waking for each call of a flood would cost the workers three times what refusing it does. */
+    SHEDDING_PAUSE_NS = 3000000,
     /* Spare memory that goes unused for this many sweeps is freed. */
     SWEEPS_BETWEEN_AGINGS = 2,
     /* Once this much has been, it goes back to the system. */
@@ -43,7 +46,7 @@ static bool await_call(lk_loop *loop, const lk_method *method) {
 
 bool lk_loop_listen(lk_loop *loop, lk_status *status) {
     for (size_t i = 0; i <= LK_METHOD_COUNT; i++) {
-        size_t count = i == 0 ? WAITING_SCORE_CALLS : WAITING_OTHER_CALLS;
+        size_t count = i == 0 ? WAITING_SCORE_CALLS : i < LK_METHOD_COUNT ? WAITING_OTHER_CALLS : 1;
         while ((i == LK_METHOD_COUNT || loop->registered[i] != NULL) && count-- > 0) {
             if (!await_call(loop, i < LK_METHOD_COUNT ? &lk_methods[i] : NULL)) {
                 return lk_fail_memory(status);
@@ -142,7 +145,7 @@ static void stop_waiting(lk_call *call) {
 }
 
 static gpr_timespec wait_until(const lk_loop *loop, gpr_timespec sweep_at) {
-    if (loop->deferred != NULL) {
+    if (loop->deferred != NULL || loop->shedding) {
         return gpr_inf_past(GPR_CLOCK_MONOTONIC);
     }
     return loop->stalled != NULL ? lk_after_ms(RETRY_MS) : sweep_at;
@@ -179,11 +182,11 @@ static void sweep(lk_loop *loop, size_t number) {
 }
 
 static void take_event(grpc_event event) {
-    const lk_tag *tag = event.tag;
-    if (tag->step == LK_ACCEPTED && !event.success) {
-        stop_waiting(tag->call);
+    uint8_t *tag = event.tag;
+    if (*tag == LK_ACCEPTED && !event.success) {
+        stop_waiting(lk_call_of_tag(tag));
     } else {
-        lk_call_step(tag->call, tag->step, event.success != 0);
+        lk_call_step(lk_call_of_tag(tag), (lk_step)*tag, event.success != 0);
     }
 }
 
@@ -215,6 +218,10 @@ void *lk_loop_run(void *argument) {
         events = loop->deferred != NULL ? events + 1 : 0;
         if (event.type == GRPC_QUEUE_TIMEOUT || events >= EVENTS_BETWEEN_FLUSHES) {
             flush_deferred(loop);
+        }
+        if (event.type == GRPC_QUEUE_TIMEOUT && loop->shedding) {
+            loop->shedding = false;
+            (void)nanosleep(&(struct timespec){.tv_nsec = SHEDDING_PAUSE_NS}, NULL);
         }
     }
 }

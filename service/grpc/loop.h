@@ -14,6 +14,8 @@ typedef struct lk_loop {
     /* The core's handle for each of lk_methods; NULL for one that is not served. */
     void *const *registered;
     grpc_completion_queue *queue;
+    /* Of the one call that waits for an unknown method. */
+    grpc_call_details details;
     lk_workspace workspace;
     pthread_t thread;
     /* The same, as the thread itself saw it before it touched any call. */
@@ -22,6 +24,8 @@ typedef struct lk_loop {
     /* Calls that are running or waiting to be accepted. Other threads watch it fall to 0. */
     atomic_size_t call_count;
     bool draining;
+    /* It has refused a call for overload since its queue was last empty. */
+    bool shedding;
     /* When the event in hand came. */
     uint64_t now_ns;
     lk_call *running;

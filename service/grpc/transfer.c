@@ -11,6 +11,11 @@
 /* More than headers and the framing of HTTP/2 and TLS add, so that a balance cannot creep up. */
 enum { HEADER_BYTES = 16 * 1024, FRAMING_BYTES = 256, BYTES_PER_FRAMING_BYTE = 32 };
 
+struct lk_trailers {
+    grpc_metadata headers[2];
+    grpc_slice message;
+};
+
 /* The core refuses an operation only when the state machine has gone wrong. */
 static void require_started(grpc_call_error error) {
     if (error != GRPC_CALL_OK) {
@@ -25,15 +30,15 @@ static void start(lk_call *call, const grpc_op *operations, size_t count, lk_ste
 }
 
 void lk_call_await(lk_call *call, const lk_method *method) {
-    const lk_loop *loop = call->loop;
+    lk_loop *loop = call->loop;
     void *tag = &call->tags[LK_ACCEPTED];
     call->method = method;
     call->progress = (lk_progress){0};
     call->metadata.count = 0;
     call->incoming = NULL;
     if (method == NULL) {
-        grpc_call_details_init(&call->details);
-        require_started(grpc_server_request_call(loop->server, &call->handle, &call->details,
+        grpc_call_details_init(&loop->details);
+        require_started(grpc_server_request_call(loop->server, &call->handle, &loop->details,
                                                  &call->metadata, loop->queue, loop->queue, tag));
         return;
     }
@@ -85,19 +90,23 @@ static grpc_op status_operation(lk_call *call) {
     const lk_output *output = &call->session.output;
     const lk_status *failure = &output->failure;
     grpc_op operation = {.op = GRPC_OP_SEND_STATUS_FROM_SERVER};
-    if (failure->code == LK_OK) {
+    operation.data.send_status_from_server.status = (grpc_status_code)lk_wire_code(failure->code);
+    struct lk_trailers *trailers = failure->code != LK_OK ? malloc(sizeof *trailers) : NULL;
+    if (trailers == NULL) {
         return operation;
     }
+    call->trailers = trailers;
     size_t count = 0;
-    call->trailers[count++] =
+    trailers->headers[count++] =
         (grpc_metadata){.key = grpc_slice_from_static_string("lookalike-reason"),
                         .value = grpc_slice_from_static_string(failure->reason)};
     if (output->retry_ms != 0) {
-        call->trailers[count++] = pushback(output->retry_ms);
+        trailers->headers[count++] = pushback(output->retry_ms);
     }
-    call->message = grpc_slice_from_static_string(failure->message);
+    trailers->message = grpc_slice_from_static_string(failure->message);
     operation.data.send_status_from_server = (struct grpc_op_send_status_from_server){
-        count, call->trailers, (grpc_status_code)lk_wire_code(failure->code), &call->message};
+        count, trailers->headers, (grpc_status_code)lk_wire_code(failure->code),
+        &trailers->message};
     return operation;
 }
 

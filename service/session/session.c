@@ -9,12 +9,7 @@ bool lk_session_init(lk_session *session, lk_workspace *workspace) {
     session->workspace = workspace;
     session->output.blocks = &workspace->blocks;
     session->stream = lk_stream_create(workspace->service->engine, &status);
-    session->unpacker = lk_stream_create(workspace->service->engine, &status);
-    if (session->stream == NULL || session->unpacker == NULL) {
-        lk_session_release(session);
-        return false;
-    }
-    return true;
+    return session->stream != NULL;
 }
 
 void lk_session_release(lk_session *session) {
@@ -47,10 +42,21 @@ void lk_session_begin(lk_session *session, const lk_handler *handler, lk_caller 
     session->output.failure.code = LK_OK;
     session->ready = options->ready;
     session->context = options->context;
-    lk_stream_options own = {options->bulk, options->deadline_ns, on_stream_ready, session};
-    lk_stream_begin(session->stream, &own);
-    own.ready = on_unpacker_ready;
-    lk_stream_begin(session->unpacker, &own);
+    session->deadline_ns = options->deadline_ns;
+    lk_stream_begin(session->stream, &(lk_stream_options){options->bulk, options->deadline_ns,
+                                                          on_stream_ready, session});
+}
+
+bool lk_session_begin_unpacker(lk_session *session) {
+    if (session->unpacker == NULL) {
+        session->unpacker =
+            lk_stream_create(session->workspace->service->engine, &session->output.failure);
+    }
+    if (session->unpacker != NULL) {
+        lk_stream_begin(session->unpacker, &(lk_stream_options){session->bulk, session->deadline_ns,
+                                                                on_unpacker_ready, session});
+    }
+    return session->unpacker != NULL;
 }
 
 static bool is_going_on(const lk_session *session) {
@@ -257,7 +263,9 @@ bool lk_session_is_answered(const lk_session *session) {
 void lk_session_abandon(lk_session *session) {
     session->abandoned = true;
     lk_stream_cancel(session->stream);
-    lk_stream_cancel(session->unpacker);
+    if (session->unpacker != NULL) {
+        lk_stream_cancel(session->unpacker);
+    }
 }
 
 void lk_session_end(lk_session *session) {

@@ -11,6 +11,7 @@ typedef struct lk_session {
     /* Unpacks large messages, one at a time. A stream gives its jobs back in order, so on the other
      * one a message could not be begun until all before it were answered. */
     lk_stream *unpacker;
+    uint64_t deadline_ns;
     /* Its job, while it has one. */
     lk_slot *unpack_slot;
     /* A bit for each stream that has jobs to collect, and whom to tell. */

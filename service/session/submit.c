@@ -184,7 +184,8 @@ static void start_unpacking(lk_session *session) {
     if (session->request_bytes >= LK_WIDEST_REQUEST_BYTES && session->asking != session->first) {
         return;
     }
-    lk_slot *slot = lk_workspace_take_slot(session->workspace);
+    lk_slot *slot =
+        lk_session_begin_unpacker(session) ? lk_workspace_take_slot(session->workspace) : NULL;
     if (slot == NULL) {
         lk_fail_memory(&session->output.failure);
         return;

@@ -19,6 +19,9 @@ bool lk_session_has_room(const lk_session *session, size_t more_jobs, size_t mor
 
 bool lk_session_could_submit(const lk_session *session);
 
+/* Readies `unpacker` for a job, and makes it if this is the first. A failure ends the call. */
+bool lk_session_begin_unpacker(lk_session *session);
+
 /* Submits the jobs that there is room for. */
 void lk_session_submit(lk_session *session);
 
