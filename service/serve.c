@@ -15,7 +15,7 @@
 #include <pthread.h>
 #include <signal.h>
 
-enum { TICK_NS = 100000000, TICKS_BETWEEN_RELOADS = 10 };
+enum { TICK_NS = 100000000, TICKS_BETWEEN_RELOADS = 10, TICKS_BETWEEN_TRIMS = 100 };
 
 /* What is NULL is not open. */
 typedef struct doors {
@@ -166,6 +166,10 @@ static void watch_until_stopped(lk_service *service, const sigset_t *signals) {
         }
         if (received == SIGHUP || ticks % TICKS_BETWEEN_RELOADS == 0) {
             reload(service);
+        }
+        /* Each heap keeps the pages of its own busiest moment, and those moments add up. */
+        if (ticks % TICKS_BETWEEN_TRIMS == 0) {
+            (void)malloc_trim(0);
         }
         watch_memory(service);
     }
