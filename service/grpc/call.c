@@ -276,6 +276,7 @@ static void retire_if_over(lk_call *call) {
         size_t message_bytes = call->loop->workspace.service->options->max_request_bytes;
         lk_intake_settle(call->intake, message_bytes > WINDOW_BYTES ? message_bytes : WINDOW_BYTES);
     }
+    lk_intake_leave(call->intake);
     lk_session_end(&call->session);
     lk_caller_release(call->session.caller);
     grpc_call_unref(call->handle);

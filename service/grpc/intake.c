@@ -22,8 +22,8 @@ struct lk_intake {
     /* 0 for none. */
     atomic_uint_least64_t fingerprint;
     atomic_size_t balance;
-    /* A call has come on it, so its messages can be settled. */
-    atomic_bool watched;
+    /* Its open calls. With none, the core holds nothing of it, whatever has been read. */
+    atomic_size_t calls;
 };
 
 static struct {
@@ -77,7 +77,7 @@ static uint64_t identify(int descriptor, char peer[PEER_BYTES]) {
 }
 
 static void forget(lk_intake *intake) {
-    atomic_store(&intake->watched, false);
+
     atomic_store(&intake->fingerprint, 0);
     atomic_store(&intake->balance, 0);
 }
@@ -115,14 +115,23 @@ static int search(uint64_t fingerprint) {
     return descriptor;
 }
 
-lk_intake *lk_intake_find(const char *peer) {
+lk_intake *lk_intake_enter(const char *peer) {
     bool is_tcp = strncmp(peer, "ipv4:", 5) == 0 || strncmp(peer, "ipv6:", 5) == 0;
     int descriptor = is_tcp ? search(fingerprint_of(peer + 5)) : -1;
     if (descriptor < 0) {
         return NULL;
     }
-    atomic_store_explicit(&table.connections[descriptor].watched, true, memory_order_relaxed);
-    return &table.connections[descriptor];
+    lk_intake *intake = &table.connections[descriptor];
+    if (atomic_fetch_add(&intake->calls, 1) == 0) {
+        atomic_store_explicit(&intake->balance, 0, memory_order_relaxed);
+    }
+    return intake;
+}
+
+void lk_intake_leave(lk_intake *intake) {
+    if (intake != NULL) {
+        atomic_fetch_sub(&intake->calls, 1);
+    }
 }
 
 void lk_intake_settle(lk_intake *intake, size_t bytes) {
@@ -138,7 +147,7 @@ static size_t add_up(bool checking, int *greatest) {
     size_t most = 0;
     for (int descriptor = atomic_load(&table.end) - 1; descriptor >= 0; descriptor--) {
         lk_intake *intake = &table.connections[descriptor];
-        size_t balance = atomic_load(&intake->balance);
+        size_t balance = atomic_load(&intake->calls) > 0 ? atomic_load(&intake->balance) : 0;
         char peer[PEER_BYTES];
         if (checking && balance >= STEP_BYTES &&
             identify(descriptor, peer) != atomic_load(&intake->fingerprint)) {
@@ -175,7 +184,7 @@ static void keep_within_limit(void) {
 
 void lk_intake_read(int descriptor, size_t bytes) {
     if (descriptor >= MOST_DESCRIPTORS ||
-        !atomic_load_explicit(&table.connections[descriptor].watched, memory_order_relaxed)) {
+        atomic_load_explicit(&table.connections[descriptor].calls, memory_order_relaxed) == 0) {
         return;
     }
     size_t before = atomic_fetch_add(&table.connections[descriptor].balance, bytes);

@@ -17,9 +17,12 @@ void lk_intake_limit(size_t bytes);
 void lk_intake_accepted(int descriptor);
 void lk_intake_read(int descriptor, size_t bytes);
 
-/* The connection with a peer as the core names it, which is watched from then on. NULL if it cannot
- * be told, as on a Unix socket. */
-lk_intake *lk_intake_find(const char *peer);
+/* Opens a call on the connection with a peer, as the core names it. NULL if that cannot be told, as
+ * on a Unix socket. */
+lk_intake *lk_intake_enter(const char *peer);
+
+/* Accepts NULL. */
+void lk_intake_leave(lk_intake *intake);
 
 /* For bytes that the core no longer holds. A balance stops at zero. Accepts NULL. */
 void lk_intake_settle(lk_intake *intake, size_t bytes);

@@ -137,7 +137,7 @@ void lk_call_start_send(lk_call *call, bool finishing) {
 
 void lk_call_find_connection(lk_call *call) {
     char *peer = grpc_call_get_peer(call->handle);
-    call->intake = lk_intake_find(peer);
+    call->intake = lk_intake_enter(peer);
     gpr_free(peer);
     lk_intake_settle(call->intake, HEADER_BYTES);
 }
