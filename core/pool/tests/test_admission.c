@@ -90,7 +90,7 @@ static void test_an_overload_keeps_its_goodput_and_its_delay(void **state) {
         outcome steady = offer(line, LOADS[i], 20000 * MS);
         assert_in_range(steady.served, 9000, 10010);
         assert_in_range(steady.longest_wait_ns, 1, 60 * MS);
-        assert_in_range(steady.waited_ns / steady.served, 1, 7 * MS);
+        assert_in_range(steady.waited_ns, 1, 7 * MS * steady.served);
 
         (void)offer(line, 0.8, 1000 * MS);
         assert_in_range(offer(line, 0.8, 2000 * MS).refused, 0, 0);
