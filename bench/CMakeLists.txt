@@ -8,6 +8,8 @@ pkg_check_modules(bench_sqlite REQUIRED QUIET IMPORTED_TARGET sqlite3)
 add_library(bench_support STATIC support.c)
 target_link_libraries(bench_support PUBLIC lookalike_core)
 
+add_subdirectory(load)
+
 add_executable(bare_server bare_server.c)
 target_link_libraries(bare_server PRIVATE bench_support lookalike_grpc)
 

@@ -48,6 +48,7 @@ class Server:
     def __init__(self, process: subprocess.Popen[str], log: Log, started: float) -> None:
         self._process = process
         self._log = log
+        self.pid = process.pid
         self._facts = Path("/proc") / str(process.pid)
         self.address = log.wait_for(r"listening on (\S+)$")
         self.start_up_seconds = time.perf_counter() - started

@@ -1,0 +1,154 @@
+"""Drives the generator in bench/load, and has every answer that it got checked."""
+
+import json
+import math
+import struct
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import require
+from .machine import output_of
+from .session import PROGRAMS, Session
+
+CONNECTIONS = 64
+ANSWERED = 1
+# The generator has fallen behind when more than one request in a hundred is sent this late.
+LATE_MS = 2
+
+
+@dataclass(frozen=True)
+class Traffic:
+    # Score, ScoreStream or ScoreBatches, or a path to POST to.
+    call: str
+    requests: Sequence[bytes]
+    # Whether a reply is right for the request with that number. None takes any.
+    is_right: Callable[[int, bytes], bool] | None
+    content_type: str = "application/octet-stream"
+    # In each request.
+    pictures: int = 1
+    connections: int = CONNECTIONS
+    # On each connection.
+    streams: int = 1
+    # On each connection or stream, in a closed loop.
+    in_flight: int = 1
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One run of the generator. The counts are of requests."""
+
+    answered: int
+    refused: int
+    # Errors, and requests that had no answer in time.
+    failed: int
+    # From the first request to the last answer.
+    seconds: float
+    # Answers that came while requests were still being sent, a second.
+    goodput: float
+    # Of every request, from when it was due; infinite unless it was answered.
+    latencies_ms: NDArray[np.float32]
+    lateness_p99_ms: float
+    # Of one core. Near 1, the generator may have been the bottleneck.
+    generator_busy: float
+    # These two are 0 without the server's pid.
+    cpu_seconds: float
+    rss: int
+
+    @property
+    def rate(self) -> float:
+        return self.answered / self.seconds
+
+    @property
+    def fell_behind(self) -> bool:
+        return self.lateness_p99_ms > LATE_MS
+
+
+def distinct_replies(records: bytes) -> Iterator[tuple[int, bytes]]:
+    offset = 0
+    while offset < len(records):
+        number, size = struct.unpack_from("=II", records, offset)
+        offset += 8 + size
+        yield number, records[offset - size : offset]
+
+
+def turn_of(output: str, samples: Path, seconds: float) -> Turn:
+    summary = json.loads(output)
+    due, _, ended, outcomes = np.fromfile(samples, np.int64).reshape(-1, 4).T
+    answered = outcomes == ANSWERED
+    return Turn(
+        answered=summary["answered"],
+        refused=summary["refused"],
+        failed=summary["failed"] + summary["unanswered"],
+        seconds=summary["seconds"],
+        goodput=int(np.count_nonzero(answered & (ended <= seconds * 1e9))) / seconds,
+        latencies_ms=np.where(answered, (ended - due) / 1e6, math.inf).astype(np.float32),
+        lateness_p99_ms=summary["lateness_ms"]["p99"],
+        generator_busy=summary["generator_busy"],
+        cpu_seconds=summary.get("server_cpu_seconds", 0),
+        rss=summary.get("server_rss_bytes", 0),
+    )
+
+
+def drive(
+    session: Session,
+    address: str,
+    traffic: Traffic,
+    seconds: float,
+    *,
+    rate: float | None = None,
+    pid: int | None = None,
+    warm_up: float = 0.1,
+    patience: float = 10,
+) -> Turn:
+    """An open loop at a rate, or else a closed one. A wrong answer raises; a missing one counts."""
+    with tempfile.TemporaryDirectory(dir=session.scratch) as folder:
+        requests, samples, replies = (Path(folder) / name for name in ("in", "samples", "out"))
+        requests.write_bytes(b"".join(struct.pack("=I", len(r)) + r for r in traffic.requests))
+        settings = {
+            "requests": requests,
+            "content-type": traffic.content_type,
+            "batch": traffic.pictures,
+            "connections": traffic.connections,
+            "streams": traffic.streams,
+            "in-flight": traffic.in_flight,
+            "rate": rate,
+            "seconds": seconds,
+            "warm-up": warm_up,
+            "patience": patience,
+            "server-pid": pid,
+            "samples": samples,
+            "replies": replies,
+        }
+        flags = [f"--{name}={value}" for name, value in settings.items() if value is not None]
+        output, _ = output_of(session.load_cpus, PROGRAMS / "load", *flags, address, traffic.call)
+        for number, reply in distinct_replies(replies.read_bytes()):
+            require(
+                traffic.is_right is None or traffic.is_right(number, reply),
+                f"{traffic.call} answered request {number} wrongly, with {reply[:500]!r}",
+            )
+        return turn_of(output, samples, seconds)
+
+
+def post(
+    session: Session,
+    address: str,
+    path: str,
+    body: bytes,
+    expected: object,
+    seconds: float,
+    *,
+    pid: int | None = None,
+    warm_up: float = 0.1,
+) -> Turn:
+    """POSTs JSON in a closed loop on 64 connections. Every reply must parse to `expected`."""
+    traffic = Traffic(
+        path, [body], lambda _, reply: bool(json.loads(reply) == expected), "application/json"
+    )
+    turn = drive(session, address, traffic, seconds, pid=pid, warm_up=warm_up)
+    require(turn.refused + turn.failed == 0, f"{turn.refused + turn.failed} POSTs to {path} failed")
+    return turn
