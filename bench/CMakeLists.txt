@@ -11,6 +11,7 @@ target_link_libraries(bench_support PUBLIC lookalike_core)
 add_subdirectory(load)
 
 add_executable(bare_server bare_server.c)
+target_include_directories(bare_server PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(bare_server PRIVATE bench_support lookalike_grpc)
 
 add_executable(paced_client paced_client.c)

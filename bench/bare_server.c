@@ -1,6 +1,8 @@
 /* The least that a server on the gRPC core can do: receive each request, and send fixed bytes.
  * One thread, one completion queue, one batch of operations a message. A signal ends it. */
 #include "grpc_core.h"
+#include "service/grpc/compat.h"
+
 
 #include <stdio.h>
 
@@ -127,7 +129,7 @@ int main(int argc, char **argv) {
         {"/lookalike.v1.Scorer/ScoreBatches", true, bench_read_file(argv[2]), NULL, 0},
     };
 
-    grpc_init();
+    lk_grpc_init();
     grpc_server *server = create_server();
     grpc_completion_queue *queue = grpc_completion_queue_create_for_next(NULL);
     grpc_server_register_completion_queue(server, queue, NULL);

@@ -20,7 +20,21 @@ function(lookalike_ask_about_grpc result)
   endif()
 endfunction()
 
+# Gives service/grpc/compat.h the C++ symbol of absl::SetMutexDeadlockDetectionMode, which holds the
+# name that the packager gave to this Abseil.
+function(lookalike_name_deadlock_switch)
+  if(EXISTS ${GRPC_INCLUDE_DIRS}/absl/base/options.h)
+    file(STRINGS ${GRPC_INCLUDE_DIRS}/absl/base/options.h line
+         REGEX "^#define ABSL_OPTION_INLINE_NAMESPACE_NAME ")
+    string(REGEX MATCH "[A-Za-z0-9_]+$" name "${line}")
+    string(LENGTH "${name}" length)
+    set(symbol _ZN4absl${length}${name}29SetMutexDeadlockDetectionModeENS0_15OnDeadlockCycleE)
+    target_compile_definitions(lookalike_grpc INTERFACE LOOKALIKE_DEADLOCK_SWITCH=${symbol})
+  endif()
+endfunction()
+
 function(lookalike_use_system_grpc)
+
   # These three need no walk.
   set(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH} 1)
   lookalike_ask_about_grpc(GRPC_VERSION --modversion)
@@ -75,7 +89,8 @@ endif()
 if(LOOKALIKE_GRPC_PREFIX)
   lookalike_use_grpc_in(${LOOKALIKE_GRPC_PREFIX})
 else()
-  lookalike_use_system_grpc()
+    lookalike_use_system_grpc()
+  lookalike_name_deadlock_switch()
 endif()
 set(LOOKALIKE_GRPC_IN_USE "${LOOKALIKE_GRPC_PREFIX}" CACHE INTERNAL "")
 

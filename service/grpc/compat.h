@@ -28,4 +28,21 @@
 #define LK_ARG_MAX_PENDING_CALLS "grpc.server.max_pending_requests"
 #define LK_ARG_MAX_PENDING_CALLS_HARD "grpc.server.max_pending_requests_hard_limit"
 
+#ifdef LOOKALIKE_DEADLOCK_SWITCH
+__attribute__((weak)) void LOOKALIKE_DEADLOCK_SWITCH(int mode);
 #endif
+
+/* grpc_init. Debian builds Abseil for debugging, so that each lock that the core takes would search
+ * a graph for cycles, under one lock for the whole process. */
+static inline void lk_grpc_init(void) {
+#ifdef LOOKALIKE_DEADLOCK_SWITCH
+    enum { IGNORE_CYCLES = 0 };
+    if (LOOKALIKE_DEADLOCK_SWITCH != NULL) {
+        LOOKALIKE_DEADLOCK_SWITCH(IGNORE_CYCLES);
+    }
+#endif
+    grpc_init();
+}
+
+#endif
+

@@ -77,7 +77,6 @@ static uint64_t identify(int descriptor, char peer[PEER_BYTES]) {
 }
 
 static void forget(lk_intake *intake) {
-
     atomic_store(&intake->fingerprint, 0);
     atomic_store(&intake->balance, 0);
 }

@@ -44,6 +44,7 @@ grpc_server *lk_core_server_create(const lk_options *options) {
         setting(GRPC_ARG_KEEPALIVE_TIME_MS, KEEPALIVE_MS),
         timeout(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, options->request_timeout_ms),
 
+
         timeout(GRPC_ARG_MAX_CONNECTION_AGE_MS, options->max_connection_age_ms),
     };
     grpc_server *server = grpc_server_create(
