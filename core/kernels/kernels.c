@@ -16,6 +16,8 @@ static struct {
     lk_status status;
 } chosen = {.once = PTHREAD_ONCE_INIT, .level = LK_LEVEL_PLAIN};
 
+static _Thread_local bool is_sustained;
+
 static void choose(void) {
     /* A failure is kept for lk_kernel_level to report. */
     (void)lk_level_choose(getenv("LOOKALIKE_KERNELS"), &chosen.level, &chosen.status);
@@ -31,8 +33,13 @@ const lk_kernels *lk_kernels_get(void) {
 
 const lk_kernels *lk_kernels_brief(void) {
     pthread_once(&chosen.once, choose);
-    return &chosen.brief;
+        return is_sustained ? &chosen.kernels : &chosen.brief;
 }
+
+void lk_kernels_sustain(bool sustained) {
+    is_sustained = sustained;
+}
+
 
 const char *lk_kernel_level(lk_status *status) {
     pthread_once(&chosen.once, choose);

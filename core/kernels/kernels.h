@@ -99,4 +99,9 @@ const lk_kernels *lk_kernels_get(void);
  * the core runs next more than it saves, so there this one stops at AVX2. */
 const lk_kernels *lk_kernels_brief(void);
 
+/* Says whether this thread is in a run of such work that is long enough to repay the lower clock.
+ * Meanwhile its lk_kernels_brief is lk_kernels_get. */
+void lk_kernels_sustain(bool sustained);
+
+
 #endif
