@@ -10,11 +10,15 @@
 
 #define LK_NEVER UINT64_MAX
 
+typedef struct lk_keying lk_keying;
+
 typedef struct lk_shape {
     /* 1 for 64 bits, 4 for 256. */
     size_t code_words;
     /* Its codes have 4 words, and are searched by lk_view_sift, not by Hamming distance. */
     bool sifted;
+    /* How the codes of a sifted shape go into tables (tables.h), or NULL if they do not. */
+    const lk_keying *keying;
 } lk_shape;
 
 typedef struct lk_view lk_view;

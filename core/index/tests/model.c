@@ -109,7 +109,8 @@ static void pick_near(const void *sieve, const lk_columns *block, const lk_colum
         const uint64_t *rest = block->rest[lane];
         uint64_t row[] = {block->first[lane], rest[0], rest[1], rest[2]};
         for (size_t i = 0; i < group->count; i++) {
-            uint32_t rank = distance_between(&(lk_shape){4, true}, group->queries[i]->codes, row);
+            uint32_t rank = distance_between(&(lk_shape){.code_words = 4, .sifted = true},
+                                             group->queries[i]->codes, row);
             if (rank != LK_UNRANKED) {
                 picks[i].picks[picks[i].count++] = (lk_pick){(uint16_t)lane, (uint16_t)rank};
             }

@@ -8,9 +8,9 @@
 
 #include <cmocka.h>
 
-static const lk_shape SHORT_CODES = {1, false};
-static const lk_shape LONG_CODES = {4, false};
-static const lk_shape SIFTED_CODES = {4, true};
+static const lk_shape SHORT_CODES = {.code_words = 1};
+static const lk_shape LONG_CODES = {.code_words = 4};
+static const lk_shape SIFTED_CODES = {.code_words = 4, .sifted = true};
 
 /* An index and its model, changed together. */
 typedef struct pair {
