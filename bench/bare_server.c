@@ -3,7 +3,6 @@
 #include "grpc_core.h"
 #include "service/grpc/compat.h"
 
-
 #include <stdio.h>
 
 /* How many calls of each method it is ready for at the start. More slots are made as needed. */
@@ -113,6 +112,8 @@ static grpc_server *create_server(void) {
         bench_setting(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0),
         bench_setting(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
         bench_setting(GRPC_ARG_ENABLE_CHANNELZ, 0),
+        bench_setting(GRPC_ARG_TCP_MIN_READ_CHUNK_SIZE, LK_READ_BUFFER_BYTES),
+
     };
     grpc_channel_args arguments = {sizeof settings / sizeof *settings, settings};
     return grpc_server_create(&arguments, NULL);

@@ -28,6 +28,10 @@
 #define LK_ARG_MAX_PENDING_CALLS "grpc.server.max_pending_requests"
 #define LK_ARG_MAX_PENDING_CALLS_HARD "grpc.server.max_pending_requests_hard_limit"
 
+/* A message that straddles two of a connection's buffers costs a second read and a copy. With
+ * 1.51's own 8 KiB, every other thumbnail would. */
+enum { LK_READ_BUFFER_BYTES = 16 * 1024 };
+
 #ifdef LOOKALIKE_DEADLOCK_SWITCH
 __attribute__((weak)) void LOOKALIKE_DEADLOCK_SWITCH(int mode);
 #endif
@@ -45,4 +49,3 @@ static inline void lk_grpc_init(void) {
 }
 
 #endif
-

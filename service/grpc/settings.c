@@ -35,6 +35,8 @@ grpc_server *lk_core_server_create(const lk_options *options) {
         setting(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0),
         setting(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
         setting(GRPC_ARG_ENABLE_CHANNELZ, 0),
+        setting(GRPC_ARG_TCP_MIN_READ_CHUNK_SIZE, LK_READ_BUFFER_BYTES),
+
         setting(GRPC_ARG_MAX_CONCURRENT_STREAMS, options->max_streams),
         /* Every call is accepted, so that a refusal can say why and when to come back. */
         setting(LK_ARG_MAX_PENDING_CALLS, INT_MAX),
@@ -43,7 +45,6 @@ grpc_server *lk_core_server_create(const lk_options *options) {
         setting(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, LEAST_PING_INTERVAL_MS),
         setting(GRPC_ARG_KEEPALIVE_TIME_MS, KEEPALIVE_MS),
         timeout(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, options->request_timeout_ms),
-
 
         timeout(GRPC_ARG_MAX_CONNECTION_AGE_MS, options->max_connection_age_ms),
     };

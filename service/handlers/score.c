@@ -1,14 +1,12 @@
 #include "service/handlers/handlers.h"
+#include "service/handlers/score_reply.h"
 
 #include "lookalike/v1/lookalike.pb-c.h"
 
-enum {
-    MAX_BATCH_REQUESTS = 4096,
-    DIFFERENCE_KINDS = LOOKALIKE__V1__DIFFERENCE__DIFFERENCE_BORDERED
-};
+enum { MAX_BATCH_REQUESTS = 4096 };
 
-/* lk_output_add or lk_output_add_item. */
-typedef bool writer(lk_output *output, const ProtobufCMessage *message);
+/* lk_output_reserve or lk_output_reserve_item. */
+typedef uint8_t *reserver(lk_output *output, size_t size);
 
 static lk_picture picture_of(const Lookalike__V1__ScoreRequest *message) {
     switch (message->picture_case) {
@@ -41,51 +39,24 @@ static void convert(const Lookalike__V1__ScoreRequest *message, lk_request *requ
     };
 }
 
-/* Returns how many it listed. */
-static size_t list_differences(uint32_t bits, Lookalike__V1__Difference *list) {
-    size_t count = 0;
-    for (uint32_t bit = 0; bit < DIFFERENCE_KINDS; bit++) {
-        if (bits >> bit & 1) {
-            list[count++] = (Lookalike__V1__Difference)(bit + 1);
-        }
-    }
-    return count;
-}
-
 static bool write_result(const Lookalike__V1__ScoreRequest *request, const lk_score_result *result,
-                         writer *write, lk_output *output, lk_status *status) {
-    Lookalike__V1__Match matches[LK_MAX_TOP_K];
-    Lookalike__V1__Match *pointers[LK_MAX_TOP_K];
-    Lookalike__V1__Difference differences[LK_MAX_TOP_K][DIFFERENCE_KINDS];
-    for (size_t i = 0; i < result->match_count; i++) {
-        const lk_match *match = &result->matches[i];
-        matches[i] = (Lookalike__V1__Match)LOOKALIKE__V1__MATCH__INIT;
-        matches[i].id = lk_to_wire(match->id);
-        matches[i].distance = match->distance;
-        matches[i].payload = lk_to_wire(match->payload);
-        matches[i].identical = match->identical;
-        matches[i].pending = match->pending;
-        matches[i].n_differences = list_differences(match->differences, differences[i]);
-        matches[i].differences = differences[i];
-        pointers[i] = &matches[i];
+                         reserver *reserve, lk_output *output, lk_status *status) {
+    lk_bytes id = lk_from_wire(request->id);
+    size_t size = lk_score_reply_size(id, result);
+    if (size > LK_MAX_RESPONSE_BYTES) {
+        return lk_fail(status, LK_RESOURCE_EXHAUSTED, "response_too_large",
+                       "the response would be more than 4 MiB; lower top_k");
     }
-    Lookalike__V1__ScoreResponse response = LOOKALIKE__V1__SCORE_RESPONSE__INIT;
-    response.id = request->id;
-    response.hash = lk_to_wire(result->hash);
-    response.quality = result->quality;
-    response.verdict = (Lookalike__V1__Verdict)result->verdict;
-    response.n_matches = result->match_count;
-    response.matches = pointers;
-    response.remembered = result->remembered;
-    response.replayed = result->replayed;
-    return write(output, &response.base) ||
-           lk_fail(status, LK_RESOURCE_EXHAUSTED, "response_too_large",
-                   "the response would be more than 4 MiB; lower top_k");
+    uint8_t *at = reserve(output, size);
+    if (at != NULL) {
+        (void)lk_score_reply_pack(id, result, at);
+    }
+    return true;
 }
 
 /* An id that is not text is left out: a client would refuse the whole reply over it. */
 static void write_error(const Lookalike__V1__ScoreRequest *request, const lk_status *status,
-                        writer *write, lk_output *output) {
+                        reserver *reserve, lk_output *output) {
     Lookalike__V1__Error error = LOOKALIKE__V1__ERROR__INIT;
     error.code = lk_wire_code(status->code);
     error.message = lk_to_wire(lk_bytes_of(status->message));
@@ -96,16 +67,19 @@ static void write_error(const Lookalike__V1__ScoreRequest *request, const lk_sta
         lk_bytes_are_text(lk_from_wire(request->id))) {
         response.id = request->id;
     }
-    (void)write(output, &response.base);
+    uint8_t *at = reserve(output, protobuf_c_message_get_packed_size(&response.base));
+    if (at != NULL) {
+        (void)protobuf_c_message_pack(&response.base, at);
+    }
 }
 
 static void write_either(const Lookalike__V1__ScoreRequest *request, const lk_result *result,
-                         writer *write, lk_output *output) {
+                         reserver *reserve, lk_output *output) {
     lk_status status;
     if (result->status.code != LK_OK) {
-        write_error(request, &result->status, write, output);
-    } else if (!write_result(request, &result->score, write, output, &status)) {
-        write_error(request, &status, write, output);
+        write_error(request, &result->status, reserve, output);
+    } else if (!write_result(request, &result->score, reserve, output, &status)) {
+        write_error(request, &status, reserve, output);
     }
 }
 
@@ -117,7 +91,8 @@ static void ask_one(const lk_exchange *exchange, size_t index, lk_request *reque
 static void answer_unary(lk_exchange *exchange, size_t index, const lk_result *result,
                          lk_output *output) {
     (void)index;
-    (void)write_result(exchange->message, &result->score, lk_output_add, output, &output->failure);
+    (void)write_result(exchange->message, &result->score, lk_output_reserve, output,
+                       &output->failure);
 }
 
 const lk_handler lk_score_handler = {
@@ -129,14 +104,14 @@ const lk_handler lk_score_handler = {
 static void answer_streamed(lk_exchange *exchange, size_t index, const lk_result *result,
                             lk_output *output) {
     (void)index;
-    write_either(exchange->message, result, lk_output_add, output);
+    write_either(exchange->message, result, lk_output_reserve, output);
 }
 
 static void close_streamed(lk_exchange *exchange, const lk_workspace *workspace,
                            lk_output *output) {
     (void)workspace;
     if (exchange->refusal != NULL) {
-        write_error(NULL, exchange->refusal, lk_output_add, output);
+        write_error(NULL, exchange->refusal, lk_output_reserve, output);
     }
 }
 
@@ -165,7 +140,7 @@ static void ask_of_batch(const lk_exchange *exchange, size_t index, lk_request *
 static void answer_of_batch(lk_exchange *exchange, size_t index, const lk_result *result,
                             lk_output *output) {
     const Lookalike__V1__ScoreBatchesRequest *batch = exchange->message;
-    write_either(batch->requests[index], result, lk_output_add_item, output);
+    write_either(batch->requests[index], result, lk_output_reserve_item, output);
 }
 
 /* Clients pair responses with requests by counting, so each request that can be read gets one. */
@@ -173,10 +148,10 @@ static void close_batch(lk_exchange *exchange, const lk_workspace *workspace, lk
     (void)workspace;
     const Lookalike__V1__ScoreBatchesRequest *batch = exchange->message;
     if (exchange->refusal != NULL && batch == NULL) {
-        write_error(NULL, exchange->refusal, lk_output_add_item, output);
+        write_error(NULL, exchange->refusal, lk_output_reserve_item, output);
     }
     for (size_t i = 0; exchange->refusal != NULL && batch != NULL && i < batch->n_requests; i++) {
-        write_error(batch->requests[i], exchange->refusal, lk_output_add_item, output);
+        write_error(batch->requests[i], exchange->refusal, lk_output_reserve_item, output);
     }
     lk_output_end_list(output);
 }

@@ -1,8 +1,10 @@
 #include "service/session/output.h"
 
+#include "service/session/wire.h"
+
 #include <string.h>
 
-enum { FIRST_LIST_BYTES = 8 * 1024, ITEM_PREFIX_BYTES = 5, FIELD_1_WITH_LENGTH = 0x0a };
+enum { FIRST_LIST_BYTES = 8 * 1024, LIST_FIELD = 1 };
 
 static lk_block *take(lk_output *output, size_t size) {
     if (output->failure.code != LK_OK) {
@@ -21,17 +23,14 @@ static void enqueue(lk_output *output, lk_block *reply) {
     output->held_bytes += reply->capacity;
 }
 
-bool lk_output_add(lk_output *output, const ProtobufCMessage *message) {
-    size_t size = protobuf_c_message_get_packed_size(message);
-    if (size > LK_MAX_RESPONSE_BYTES) {
-        return false;
-    }
+uint8_t *lk_output_reserve(lk_output *output, size_t size) {
     lk_block *reply = take(output, size);
-    if (reply != NULL) {
-        reply->used = protobuf_c_message_pack(message, reply->bytes);
-        enqueue(output, reply);
+    if (reply == NULL) {
+        return NULL;
     }
-    return true;
+    reply->used = size;
+    enqueue(output, reply);
+    return reply->bytes;
 }
 
 static bool make_room_in_list(lk_output *output, size_t size) {
@@ -54,26 +53,37 @@ static bool make_room_in_list(lk_output *output, size_t size) {
     return true;
 }
 
-bool lk_output_add_item(lk_output *output, const ProtobufCMessage *item) {
-    size_t size = protobuf_c_message_get_packed_size(item);
-    if (size > LK_MAX_RESPONSE_BYTES) {
-        return false;
-    }
+uint8_t *lk_output_reserve_item(lk_output *output, size_t size) {
     if (output->list != NULL && output->list->used + size > LK_MAX_RESPONSE_BYTES) {
         lk_output_end_list(output);
     }
-    if (!make_room_in_list(output, ITEM_PREFIX_BYTES + size)) {
-        return true;
+    size_t whole = lk_wire_head_size(size) + size;
+    if (!make_room_in_list(output, whole)) {
+        return NULL;
     }
     uint8_t *at = output->list->bytes + output->list->used;
-    *at++ = FIELD_1_WITH_LENGTH;
-    for (; size >= 0x80; size >>= 7) {
-        *at++ = (uint8_t)(size | 0x80);
+    output->list->used += whole;
+    return lk_wire_put_head(at, LIST_FIELD, LK_WIRE_LENGTH, size);
+}
+
+static bool add(lk_output *output, const ProtobufCMessage *message, bool is_item) {
+    size_t size = protobuf_c_message_get_packed_size(message);
+    if (size > LK_MAX_RESPONSE_BYTES) {
+        return false;
     }
-    *at++ = (uint8_t)size;
-    at += protobuf_c_message_pack(item, at);
-    output->list->used = (size_t)(at - output->list->bytes);
+    uint8_t *at = is_item ? lk_output_reserve_item(output, size) : lk_output_reserve(output, size);
+    if (at != NULL) {
+        (void)protobuf_c_message_pack(message, at);
+    }
     return true;
+}
+
+bool lk_output_add(lk_output *output, const ProtobufCMessage *message) {
+    return add(output, message, false);
+}
+
+bool lk_output_add_item(lk_output *output, const ProtobufCMessage *item) {
+    return add(output, item, true);
 }
 
 void lk_output_end_list(lk_output *output) {

@@ -25,14 +25,19 @@ typedef struct lk_output {
     uint64_t retry_ms;
 } lk_output;
 
-/* These two return false, and do nothing, if the message is too large to send. */
-bool lk_output_add(lk_output *output, const ProtobufCMessage *message);
+/* These two return where to pack a message of up to LK_MAX_RESPONSE_BYTES, or NULL if the call has
+ * failed. */
+uint8_t *lk_output_reserve(lk_output *output, size_t size);
 
-/* Adds an item to a reply whose field 1 is a list of them. A reply that is full is ended, and
+/* For an item of a reply whose field 1 is a list of them. A reply that is full is ended, and
  * another begun. */
+uint8_t *lk_output_reserve_item(lk_output *output, size_t size);
+
+/* These two reserve and pack. They return false, and do nothing, if the message is too large. */
+bool lk_output_add(lk_output *output, const ProtobufCMessage *message);
 bool lk_output_add_item(lk_output *output, const ProtobufCMessage *item);
 
-/* Ends that reply, even if it has no items. */
+/* Ends a reply that is a list, even if it has no items. */
 void lk_output_end_list(lk_output *output);
 
 /* Forgets the first reply. */

@@ -1,1 +1,2 @@
 lookalike_fuzzer(request fuzz_request.c LIBRARIES lookalike_service)
+lookalike_test(score_reply test_score_reply.c LIBRARIES lookalike_service)
