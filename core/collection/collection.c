@@ -39,6 +39,7 @@ lk_collection *lk_collection_create(lk_store *store, const lk_stored_collection 
         lk_fail_memory(status);
         return NULL;
     }
+    collection->tables = lk_view_tables(collection->working.view);
     lk_collection_publish(collection, &collection->working);
     return collection;
 }

@@ -29,6 +29,8 @@ typedef struct lk_state {
     uint64_t due;
 } lk_state;
 
+enum { LK_SAVING_RADII = 64 };
+
 typedef struct lk_changes lk_changes;
 struct lk_job;
 
@@ -42,9 +44,13 @@ typedef struct lk_collection {
     uint64_t serial;
     lk_bytes name;
     lk_ids *ids;
+    /* Those that its views share. */
+    lk_tables *tables;
 
     /* For estimates, without a lock. The greatest sizes never fall. */
     atomic_uint_least64_t search_ns;
+    /* What tables have lately taken off that: for each max_distance, and then for the threshold. */
+    atomic_uint_least32_t saved_ns[LK_SAVING_RADII + 1];
     atomic_size_t longest_id;
     atomic_size_t largest_payload;
     atomic_size_t mean_payload;

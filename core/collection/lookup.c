@@ -119,21 +119,22 @@ static void sift_and_compare(const lk_view *view, uint64_t from, lk_lookup *cons
     }
 }
 
-void lk_lookups_search(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
-                       size_t count) {
+lk_demand lk_lookups_search(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
+                            size_t count) {
     if (count == 0) {
-        return;
+        return (lk_demand){0};
     }
     if (lookups[0]->matcher != NULL) {
         sift_and_compare(view, from, lookups, count);
-        return;
+        return (lk_demand){0};
     }
     lk_query *queries[LK_MAX_BATCH];
     for (size_t i = 0; i < count; i++) {
         queries[i] = &lookups[i]->query;
     }
-    lk_view_search(view, from, queries, count);
+    lk_demand demand = lk_view_search(view, from, queries, count);
     for (size_t i = 0; i < count; i++) {
         lookups[i]->count = queries[i]->count;
     }
+    return demand;
 }

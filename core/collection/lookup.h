@@ -35,8 +35,10 @@ void lk_lookup_begin(lk_lookup *lookup, const lk_algorithm *algorithm, const uin
 
 void lk_lookup_set_radius(lk_lookup *lookup, uint32_t radius);
 
-/* Carries up to LK_MAX_BATCH lookups on, through the view's references from position `from`. */
-void lk_lookups_search(const lk_view *view, uint64_t from, lk_lookup *const *lookups, size_t count);
+/* Carries up to LK_MAX_BATCH lookups on, through the view's references from position `from`.
+ * Returns what lk_view_tend takes. */
+lk_demand lk_lookups_search(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
+                            size_t count);
 
 static inline uint32_t lk_lookup_differences(const lk_lookup *lookup, size_t index) {
     return lookup->matcher != NULL ? lookup->differences[index] : 0;

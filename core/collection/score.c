@@ -93,8 +93,42 @@ static void aim(lk_scoring *scoring, lk_reader *reader) {
     scoring->rules_version = state->rules_version;
 }
 
+/* NULL for a request that has no small radius. */
+static atomic_uint_least32_t *saving_for(lk_collection *collection,
+                                         const lk_score_request *request) {
+    if (request->exact || request->has_max_distance) {
+        uint32_t radius = request->exact ? 0 : request->max_distance;
+        return radius < LK_SAVING_RADII ? &collection->saved_ns[radius] : NULL;
+    }
+    return request->remember ? &collection->saved_ns[LK_SAVING_RADII] : NULL;
+}
+
+uint64_t lk_score_search_ns(lk_collection *collection, const lk_score_request *request) {
+    uint64_t scan_ns = atomic_load_explicit(&collection->search_ns, memory_order_relaxed);
+    atomic_uint_least32_t *saving = saving_for(collection, request);
+    uint64_t saved_ns = saving != NULL ? atomic_load_explicit(saving, memory_order_relaxed) : 0;
+    return saved_ns < scan_ns ? scan_ns - saved_ns : scan_ns;
+}
+
+/* The saving falls at once and rises slowly: after one search that met a crowded bucket, the next
+ * few dozen are taken to be as dear, and are kept off the network threads. */
+static void note_saving(const lk_scoring *scoring, const lk_reader *reader) {
+    atomic_uint_least32_t *saving = saving_for(reader->collection, scoring->request);
+    if (saving == NULL || scoring->lookup.matcher != NULL) {
+        return;
+    }
+    uint64_t scan_ns = lk_view_search_ns(reader->state->view);
+    uint64_t spent_ns = scoring->lookup.query.spent_ns;
+    uint64_t latest = spent_ns < scan_ns ? scan_ns - spent_ns : 0;
+    uint64_t before = atomic_load_explicit(saving, memory_order_relaxed);
+    uint64_t after = latest < before ? latest : before + (latest - before) / 8;
+    if (after != before) {
+        atomic_store_explicit(saving, (uint32_t)after, memory_order_relaxed);
+    }
+}
+
 void lk_scorings_search(lk_reader *reader, lk_scoring *const *scorings, size_t count) {
-    lk_lookup *lookups[LK_MAX_BATCH];
+    lk_lookup *lookups[LK_MAX_BATCH] = {0};
     for (size_t i = 0; i < count; i++) {
         lk_scoring *scoring = scorings[i];
         aim(scoring, reader);
@@ -104,7 +138,13 @@ void lk_scorings_search(lk_reader *reader, lk_scoring *const *scorings, size_t c
         lk_answer_forget_failure(scoring->answer);
         lookups[i] = &scoring->lookup;
     }
-    lk_lookups_search(reader->state->view, 0, lookups, count);
+    lk_demand demand = lk_lookups_search(reader->state->view, 0, lookups, count);
+    for (size_t i = 0; i < count; i++) {
+        note_saving(scorings[i], reader);
+    }
+    if (reader->changes == NULL) {
+        lk_view_tend(reader->state->view, demand);
+    }
 }
 
 /* Returns false if the list was full and has lost some: others might now belong in it. */

@@ -39,12 +39,16 @@ static inline size_t lk_top_k(const lk_score_request *request) {
     return request->top_k == 0 || request->top_k > LK_MAX_TOP_K ? LK_DEFAULT_TOP_K : request->top_k;
 }
 
+/* About how long the search will take. Any thread may ask. */
+uint64_t lk_score_search_ns(lk_collection *collection, const lk_score_request *request);
+
 /* Checks the request and hashes its picture. */
 bool lk_scoring_begin(lk_scoring *scoring, const lk_collection *collection,
                       const lk_image_limits *limits, const lk_score_request *request,
                       lk_answer *answer, lk_buffer *scratch);
 
-/* Searches the reader's state for up to LK_MAX_BATCH scorings, in one pass. */
+/* Searches the reader's state for up to LK_MAX_BATCH scorings, in one pass. A search of the
+ * published state may then do a share of the building of tables. */
 void lk_scorings_search(lk_reader *reader, lk_scoring *const *scorings, size_t count);
 
 /* Brings an earlier search up to date with a later state. */

@@ -16,6 +16,8 @@ bool lk_index_unshare(lk_view **index) {
     copy->shape = view->shape;
     copy->end = view->end;
     copy->live_count = view->live_count;
+    copy->removals = view->removals;
+    copy->tables = lk_tables_retain(view->tables);
     copy->part_count = view->part_count;
     copy->part_capacity = capacity;
     for (size_t i = 0; i < view->part_count; i++) {
@@ -95,6 +97,7 @@ bool lk_index_remove(lk_view **index, uint64_t position) {
     }
     lk_part_remove(part, lk_part_seek(part, position));
     (*index)->live_count--;
+    (*index)->removals++;
     return true;
 }
 

@@ -100,6 +100,7 @@ bool lk_index_compact(lk_view **index) {
         return false;
     }
     lk_view *view = *index;
+    lk_view_drop_stale_tables(view);
     lk_part **sources = &view->parts[chosen.first];
     size_t live_count = sources[0]->live_count + (chosen.count == 2 ? sources[1]->live_count : 0);
     lk_part *part = NULL;

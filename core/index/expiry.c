@@ -59,6 +59,7 @@ static bool expire_block(lk_view *view, lk_part *part, size_t block, const sweep
         }
         lk_part_remove(part, slot);
         view->live_count--;
+        view->removals++;
     }
     part->blocks[block].due = earliest;
     return true;

@@ -17,7 +17,7 @@ typedef struct lk_shape {
     size_t code_words;
     /* Its codes have 4 words, and are searched by lk_view_sift, not by Hamming distance. */
     bool sifted;
-    /* How the codes of a sifted shape go into tables (tables.h), or NULL if they do not. */
+    /* How its codes go into tables (tables.h). NULL for the keys of Hamming search. */
     const lk_keying *keying;
 } lk_shape;
 

@@ -2,7 +2,7 @@
 #ifndef LOOKALIKE_INDEX_PART_H
 #define LOOKALIKE_INDEX_PART_H
 
-#include "index/index.h"
+#include "index/tables.h"
 #include "kernels/sheet.h"
 
 #include <stdatomic.h>
@@ -52,6 +52,9 @@ struct lk_view {
     lk_shape shape;
     uint64_t end;
     uint64_t live_count;
+    /* How many references have ever left. */
+    uint64_t removals;
+    lk_tables *tables;
     size_t part_count;
     size_t part_capacity;
     /* Oldest first. None is without slots, and only the last can be open. */
@@ -114,6 +117,17 @@ size_t lk_part_next_live(const lk_part *part, size_t slot, size_t end);
 
 /* The number of the last part that starts at or before `position`, or 0. */
 size_t lk_view_seek(const lk_view *view, uint64_t position);
+
+/* How many live references lie from position `from` up to `end`. */
+uint64_t lk_view_count_between(const lk_view *view, uint64_t from, uint64_t end);
+
+/* NULL when out of memory. */
+lk_tables *lk_tables_create(void);
+lk_tables *lk_tables_retain(lk_tables *tables);
+void lk_tables_release(lk_tables *tables);
+
+/* Drops the tables if most of what they list has left. No search may come to renew them. */
+void lk_view_drop_stale_tables(const lk_view *view);
 
 /* Makes the index the only holder of its view, with room for one more part. */
 bool lk_index_unshare(lk_view **index);

@@ -1,180 +1,196 @@
-/* Walks a view in runs of blocks that fit the cache, and scores every query against a run before
- * it moves on. */
-#include "index/block.h"
-#include "index/offer.h"
-#include "kernels/kernels.h"
+/* Chooses, for each query and each run of tables, between probing and scanning. Probing only tells
+ * which blocks to scan, and those are scanned in rising order, so the answer cannot differ. */
+#include "index/scan.h"
+#include "index/split.h"
 
 enum {
-    RUN_BYTES = 24 * 1024,
-    BRIEF_NS = 10000,
     SIFT_NS = 2,
     GROUP_QUERIES = 64,
-    /* Up to this many, reading each lane's distance is quicker than finding the least. */
-    FEW_LANES = 10,
+    /* A query that tables do not suit may spend one part in this of a scan on a small radius. */
+    TRIAL_SHARE = 64,
+    WIDEST_TRIAL = 32,
 };
 
-typedef struct scan {
-    lk_pass pass;
-    lk_probe probe;
-} scan;
+typedef struct searching {
+    const lk_view *view;
+    uint64_t from;
+    lk_cover cover;
+    lk_terms terms;
+    lk_demand demand;
+} searching;
 
-/* Where all the scans of a pass are. */
-typedef struct place {
-    const lk_kernels *kernels;
-    const lk_shape *shape;
-    const lk_part *part;
-    size_t block_planes;
-    size_t first_slot;
-} place;
+static uint64_t scan_ns(const searching *search, uint64_t references) {
+    return lk_scan_ns(&search->view->shape, references * search->terms.scan_weight);
+}
 
-static void offer(scan *scanning, const place *at, size_t slot, uint32_t distance) {
-    if (slot >= at->first_slot) {
-        lk_pass_offer(&scanning->pass, at->part, slot, distance);
+static uint64_t later_of(uint64_t left, uint64_t right) {
+    return left > right ? left : right;
+}
+
+static uint64_t tail_start(const searching *search) {
+    return later_of(search->from, search->cover.end);
+}
+
+static uint64_t tail_ns(const searching *search) {
+    const lk_view *view = search->view;
+    return scan_ns(search, lk_view_most_between(view, tail_start(search), view->end));
+}
+
+static void begin(lk_code_scan *scan, const lk_shape *shape, lk_query *query) {
+    lk_probe_init(&scan->probe, query->codes, shape->code_words);
+    scan->pass = lk_pass_begin(query, (uint32_t)shape->code_words * 64);
+}
+
+/* ---- One run ---- */
+
+static void follow(const searching *search, const lk_run *run, const lk_leads *leads,
+                   lk_code_scan *scan) {
+    for (size_t word = 0; word * 64 < leads->stretches; word++) {
+        for (uint64_t bits = leads->bits[word]; bits != 0; bits &= bits - 1) {
+            uint64_t stretch = word * 64 + (uint64_t)__builtin_ctzll(bits);
+            uint64_t from = run->first + (stretch << leads->shift);
+            uint64_t end = from + (UINT64_C(1) << leads->shift);
+            lk_view_scan(search->view, later_of(from, search->from),
+                         end < run->end ? end : run->end, &scan, 1);
+        }
     }
 }
 
-/* Returns false, having done nothing, if there are more than a few. */
-static bool offer_few(scan *scanning, const place *at, size_t block, const lk_plane *within,
-                      const lk_distances *distances) {
-    size_t found[FEW_LANES];
+typedef enum outcome { PROBED, TOO_WIDE, TOO_CROWDED } outcome;
+
+/* Unless it has probed, it has offered the query nothing. */
+static outcome probe(searching *search, const lk_run *run, lk_code_scan *scan, uint64_t budget_ns) {
+    lk_query *query = scan->pass.query;
+    if (scan->pass.ceiling == 0 || run->end <= search->from || run->references == 0) {
+        return PROBED;
+    }
+    uint32_t radius = scan->pass.ceiling - 1;
+    if (lk_split_ns(run->layout, run->references, radius) > budget_ns) {
+        return TOO_WIDE;
+    }
+    lk_leads leads;
+    if (!lk_split_probe(run, search->view->shape.code_words, query->codes, radius, budget_ns,
+                        &leads, &query->spent_ns)) {
+        return TOO_CROWDED;
+    }
+    follow(search, run, &leads, scan);
+    search->demand.probed_runs++;
+    return PROBED;
+}
+
+/* Adds to each query's `crowded_ns` the scans that the sizes of its buckets forced on it. */
+static void search_run(searching *search, const lk_run *run, lk_code_scan *const *scans,
+                       size_t count, uint64_t *crowded_ns) {
+    lk_code_scan *left[GROUP_QUERIES];
+    size_t left_count = 0;
+    uint64_t run_ns = scan_ns(search, run->references);
+    for (size_t i = 0; i < count; i++) {
+        outcome result = probe(search, run, scans[i], run_ns);
+        if (result != PROBED) {
+            left[left_count++] = scans[i];
+            scans[i]->pass.query->spent_ns += run_ns;
+            crowded_ns[i] += result == TOO_CROWDED ? run_ns : 0;
+        }
+    }
+    if (left_count > 0) {
+        lk_view_scan(search->view, later_of(run->first, search->from), run->end, left, left_count);
+    }
+}
+
+/* ---- Queries ---- */
+
+/* What one run over the whole view would save a query, or 0. */
+static uint64_t worth_of(const searching *search, uint32_t radius) {
+    const lk_view *view = search->view;
+    lk_layout layout = lk_split_keying.lay_out(&view->shape, view->live_count);
+    /* Twice, since there are mostly smaller runs as well. */
+    uint64_t cost_ns = 2 * lk_split_ns(layout, view->live_count, radius) +
+                       scan_ns(search, search->terms.least_references);
+    uint64_t whole_ns = scan_ns(search, view->live_count);
+    return search->from == 0 && cost_ns < whole_ns ? whole_ns - cost_ns : 0;
+}
+
+static uint64_t cover_ns(const searching *search, uint32_t radius) {
+    uint64_t total = tail_ns(search);
+    for (size_t i = 0; i < search->cover.count; i++) {
+        const lk_run *run = search->cover.runs[i];
+        total += lk_split_ns(run->layout, run->references, radius);
+    }
+    return total;
+}
+
+/* A list that fills within a small radius is the answer at any larger one. */
+static bool finds_enough_nearby(searching *search, lk_query *query) {
+    const lk_view *view = search->view;
+    uint64_t budget_ns = scan_ns(search, view->live_count) / TRIAL_SHARE;
+    uint32_t ceiling = 0;
+    for (uint32_t radius = 0; radius <= WIDEST_TRIAL && cover_ns(search, radius) <= budget_ns;
+         radius += radius / 4 + 1) {
+        ceiling = radius + 1;
+    }
+    if (ceiling == 0 || ceiling > query->radius || query->count > 0) {
+        return false;
+    }
+    lk_code_scan trial;
+    lk_code_scan *scan = &trial;
+    begin(scan, &view->shape, query);
+    trial.pass.ceiling = ceiling;
+    bool whole = true;
+    for (size_t i = 0; whole && i < search->cover.count; i++) {
+        whole = probe(search, search->cover.runs[i], scan, 2 * budget_ns) == PROBED;
+    }
+    lk_view_scan(view, tail_start(search), view->end, &scan, 1);
+    query->count = whole && query->count == query->limit ? query->count : 0;
+    lk_nearest_end(query);
+    return query->count > 0;
+}
+
+static void search_group(searching *search, lk_query *const *queries, size_t query_count) {
+    const lk_view *view = search->view;
+    bool large = view->live_count >= search->terms.least_references;
+    lk_code_scan storage[GROUP_QUERIES];
+    lk_code_scan *scans[GROUP_QUERIES];
+    uint64_t worth_ns[GROUP_QUERIES];
+    uint64_t crowded_ns[GROUP_QUERIES];
     size_t count = 0;
-    uint32_t filled = 0;
-    for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
-        filled |= (uint32_t)(within->words[word] != 0) << word;
-    }
-    for (; filled != 0; filled &= filled - 1) {
-        size_t word = (size_t)__builtin_ctz(filled);
-        for (uint64_t lanes = within->words[word]; lanes != 0; lanes &= lanes - 1) {
-            if (count == FEW_LANES) {
-                return false;
-            }
-            found[count++] = word * 64 + (size_t)__builtin_ctzll(lanes);
+    for (size_t i = 0; i < query_count; i++) {
+        queries[i]->spent_ns = tail_ns(search);
+        worth_ns[count] = large ? worth_of(search, queries[i]->radius) : 0;
+        if (worth_ns[count] > 0 || search->cover.end <= search->from ||
+            !finds_enough_nearby(search, queries[i])) {
+            crowded_ns[count] = 0;
+            scans[count] = &storage[count];
+            begin(scans[count++], &view->shape, queries[i]);
         }
     }
+    for (size_t i = 0; i < search->cover.count; i++) {
+        search_run(search, search->cover.runs[i], scans, count, crowded_ns);
+    }
+    lk_view_scan(view, tail_start(search), view->end, scans, count);
     for (size_t i = 0; i < count; i++) {
-        uint32_t distance = 0;
-        for (size_t bit = 0; bit < LK_DISTANCE_PLANES; bit++) {
-            distance |= (uint32_t)lk_bit(distances->planes[bit].words, found[i]) << bit;
-        }
-        if (distance < scanning->pass.ceiling) {
-            offer(scanning, at, block * LK_LANES + found[i], distance);
-        }
-    }
-    return true;
-}
-
-/* Nearest first, so that a loose ceiling falls before most lanes have been looked at. */
-static void offer_block(scan *scanning, const place *at, size_t block, lk_plane *within,
-                        const lk_distances *distances) {
-    if (at->part->blocks[block].stored_at < scanning->pass.query->stored_since ||
-        offer_few(scanning, at, block, within, distances)) {
-        return;
-    }
-    for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
-        within->words[word] &= at->part->live[block * LK_PLANE_WORDS + word];
-    }
-    lk_plane nearest;
-    for (uint32_t least = 0; least < scanning->pass.ceiling;) {
-        uint32_t distance = at->kernels->take_nearest(distances, within, &nearest);
-        if (distance >= scanning->pass.ceiling) {
-            return;
-        }
-        least = distance + 1;
-        for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
-            for (uint64_t lanes = nearest.words[word];
-                 lanes != 0 && distance < scanning->pass.ceiling; lanes &= lanes - 1) {
-                size_t lane = word * 64 + (size_t)__builtin_ctzll(lanes);
-                offer(scanning, at, block * LK_LANES + lane, distance);
-            }
+        lk_nearest_end(scans[i]->pass.query);
+        if (worth_ns[i] > crowded_ns[i]) {
+            search->demand.worth_ns += worth_ns[i] - crowded_ns[i];
+            search->demand.spent_ns += scans[i]->pass.query->spent_ns;
         }
     }
 }
 
-static void scan_blocks(scan *scanning, const place *at, size_t block, size_t end) {
-    lk_plane within;
-    lk_distances distances;
-    for (; block < end && scanning->pass.ceiling > 0; block++) {
-        block += at->kernels->scan_sheets(at->part->segment->sealed + block * at->block_planes,
-                                          at->block_planes, end - block, &scanning->probe,
-                                          scanning->pass.ceiling - 1, &within, &distances);
-        if (block < end) {
-            offer_block(scanning, at, block, &within, &distances);
-        }
-    }
-}
-
-static void scan_rows(scan *scanning, const place *at) {
-    size_t sealed = at->part->sealed_count;
-    size_t count = at->part->count - sealed;
-    size_t words = at->shape->code_words;
-    size_t row = at->first_slot > sealed ? at->first_slot - sealed : 0;
-    for (; row < count && scanning->pass.ceiling > 0; row++) {
-        uint32_t distance = 0;
-        row += at->kernels->scan_rows(at->part->rows + row * words, words, count - row,
-                                      scanning->pass.query->codes, words,
-                                      scanning->pass.ceiling - 1, &distance);
-        if (row < count) {
-            offer(scanning, at, sealed + row, distance);
-        }
-    }
-}
-
-static void scan_part(scan *scans, size_t count, const place *at) {
-    size_t blocks = lk_blocks_for(at->part->sealed_count);
-    size_t run = count == 1 ? blocks : RUN_BYTES / (at->block_planes * sizeof(lk_plane));
-    run = run > 0 ? run : 1;
-    for (size_t block = at->first_slot / LK_LANES; block < blocks; block += run) {
-        size_t end = block + run < blocks ? block + run : blocks;
-        for (size_t i = 0; i < count; i++) {
-            scan_blocks(&scans[i], at, block, end);
-        }
-    }
-    for (size_t i = 0; at->part->sealed_count < at->part->count && i < count; i++) {
-        scan_rows(&scans[i], at);
-    }
-}
-
-static uint64_t scan_ns(const lk_shape *shape, uint64_t references) {
-    enum { WORDS_PER_NS = 12 };
-    return references * shape->code_words / WORDS_PER_NS;
-}
-
-static bool is_brief(const lk_view *view, uint64_t from, size_t queries) {
-    uint64_t references = view->end - from < view->live_count ? view->end - from : view->live_count;
-    return queries * scan_ns(&view->shape, references) < BRIEF_NS;
-}
-
-static void search_group(const lk_view *view, uint64_t from, lk_query *const *queries,
+lk_demand lk_view_search(const lk_view *view, uint64_t from, lk_query *const *queries,
                          size_t count) {
-    const lk_shape *shape = &view->shape;
-    scan scans[GROUP_QUERIES];
-    for (size_t i = 0; i < count; i++) {
-        lk_probe_init(&scans[i].probe, queries[i]->codes, shape->code_words);
-        scans[i].pass = lk_pass_begin(queries[i], (uint32_t)shape->code_words * 64);
+    searching search = {.view = view, .from = from, .terms = *lk_tables_terms(view->tables)};
+    if (lk_view_most_between(view, from, view->end) >= search.terms.least_references) {
+        search.cover = lk_view_cover(view);
     }
-    place at = {.kernels = is_brief(view, from, count) ? lk_kernels_brief() : lk_kernels_get(),
-                .shape = shape,
-                .block_planes = lk_block_planes(shape)};
-    for (size_t i = lk_view_seek(view, from); i < view->part_count; i++) {
-        at.part = view->parts[i];
-        at.first_slot = lk_part_seek(at.part, from);
-        if (at.part->live_count > 0 && at.first_slot < at.part->count) {
-            scan_part(scans, count, &at);
-        }
-    }
-    for (size_t i = 0; i < count; i++) {
-        lk_nearest_end(queries[i]);
-    }
-}
-
-void lk_view_search(const lk_view *view, uint64_t from, lk_query *const *queries, size_t count) {
-    for (size_t done = 0; from < view->end && done < count; done += GROUP_QUERIES) {
-        search_group(view, from, queries + done,
+    for (size_t done = 0; done < count; done += GROUP_QUERIES) {
+        search_group(&search, queries + done,
                      count - done < GROUP_QUERIES ? count - done : GROUP_QUERIES);
     }
+    lk_cover_release(&search.cover);
+    return search.demand;
 }
 
 uint64_t lk_view_search_ns(const lk_view *view) {
     return view->shape.sifted ? view->live_count * SIFT_NS
-                              : scan_ns(&view->shape, view->live_count);
+                              : lk_scan_ns(&view->shape, view->live_count);
 }

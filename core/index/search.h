@@ -2,7 +2,7 @@
 #ifndef LOOKALIKE_INDEX_SEARCH_H
 #define LOOKALIKE_INDEX_SEARCH_H
 
-#include "index/index.h"
+#include "index/tables.h"
 
 /* A distance and a position in one number, so that the nearer is less, and of two equally near,
  * the earlier. */
@@ -37,13 +37,17 @@ typedef struct lk_query {
      * positions, which this one carries on. */
     lk_neighbour *nearest;
     size_t count;
+    /* Set by lk_view_search: about how long this query took. */
+    uint64_t spent_ns;
 } lk_query;
 
-/* Searches the references from position `from` on, for all the queries in one pass. Any number of
- * threads may search at once. Does not allocate. */
-void lk_view_search(const lk_view *view, uint64_t from, lk_query *const *queries, size_t count);
+/* Searches the references from position `from` on, through the tables or in one pass for all the
+ * queries. Any number of threads may search at once. Does not allocate. Returns what lk_view_tend
+ * takes. */
+lk_demand lk_view_search(const lk_view *view, uint64_t from, lk_query *const *queries,
+                         size_t count);
 
-/* About how long one query of a batch takes. */
+/* About how long one query of a batch takes without tables. */
 uint64_t lk_view_search_ns(const lk_view *view);
 
 #endif

@@ -31,7 +31,7 @@ typedef struct lk_keyed {
 struct lk_keying {
     /* For a run of so many references. */
     lk_layout (*lay_out)(const lk_shape *shape, uint64_t references);
-    /* Writes keyed[table * count + i], for each table and each of `count` codes that lie back to
+    /* Writes keyed[table * count + i], for each table and each of up to 512 codes that lie back to
      * back. It is called twice for each reference, and must give the same. */
     void (*derive)(const lk_shape *shape, lk_layout layout, const uint64_t *codes, size_t count,
                    lk_keyed *keyed);

@@ -1,15 +1,20 @@
 #include "index/block.h"
 #include "index/part.h"
+#include "kernels/ones.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 lk_view *lk_view_create(lk_shape shape) {
     lk_view *view = calloc(1, sizeof *view);
-    if (view != NULL) {
-        atomic_init(&view->holders, 1);
-        view->shape = shape;
+    lk_tables *tables = view != NULL ? lk_tables_create() : NULL;
+    if (tables == NULL) {
+        free(view);
+        return NULL;
     }
+    atomic_init(&view->holders, 1);
+    view->shape = shape;
+    view->tables = tables;
     return view;
 }
 
@@ -25,6 +30,7 @@ void lk_view_release(lk_view *view) {
     for (size_t i = 0; i < view->part_count; i++) {
         lk_part_release(view->parts[i]);
     }
+    lk_tables_release(view->tables);
     free(view);
 }
 
@@ -48,6 +54,31 @@ size_t lk_view_seek(const lk_view *view, uint64_t position) {
         }
     }
     return low;
+}
+
+static uint64_t count_live_before(const lk_part *part, uint64_t position) {
+    size_t slots = lk_part_seek(part, position);
+    if (slots == part->count) {
+        return part->live_count;
+    }
+    uint64_t count = lk_count_ones(part->live[slots / 64] & ((UINT64_C(1) << slots % 64) - 1));
+    for (size_t word = 0; word < slots / 64; word++) {
+        count += lk_count_ones(part->live[word]);
+    }
+    return count;
+}
+
+uint64_t lk_view_count_between(const lk_view *view, uint64_t from, uint64_t end) {
+    if (view->part_count == 0) {
+        return 0;
+    }
+    size_t first = lk_view_seek(view, from);
+    size_t last = lk_view_seek(view, end);
+    uint64_t count = count_live_before(view->parts[last], end);
+    for (size_t i = first; i < last; i++) {
+        count += view->parts[i]->live_count;
+    }
+    return count - count_live_before(view->parts[first], from);
 }
 
 bool lk_view_find(const lk_view *view, uint64_t position, lk_entry *entry) {

@@ -221,7 +221,7 @@ static void *look_up(batch *queries, const uint8_t *hashes) {
         lk_lookup_begin(lookups[i], algorithm, signature, queries->limit, signature + words);
         lk_lookup_set_radius(lookups[i], queries->radius);
     }
-    lk_lookups_search(queries->view, 0, lookups, queries->count);
+    lk_view_tend(queries->view, lk_lookups_search(queries->view, 0, lookups, queries->count));
     return space;
 }
 

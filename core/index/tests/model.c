@@ -118,17 +118,17 @@ static void pick_near(const void *sieve, const lk_columns *block, const lk_colum
     }
 }
 
-void search_any(const lk_view *view, const lk_shape *shape, uint64_t from, lk_query *const *queries,
-                size_t count) {
+lk_demand search_any(const lk_view *view, const lk_shape *shape, uint64_t from,
+                     lk_query *const *queries, size_t count) {
     if (!shape->sifted) {
-        lk_view_search(view, from, queries, count);
-        return;
+        return lk_view_search(view, from, queries, count);
     }
     for (size_t done = 0; done < count; done += LK_SIFT_GROUP) {
         query_group group = {queries + done,
                              count - done < LK_SIFT_GROUP ? count - done : LK_SIFT_GROUP};
         lk_view_sift(view, from, group.queries, group.count, pick_near, &group);
     }
+    return (lk_demand){0};
 }
 
 /* The time that a reference was stored is its position. */
@@ -164,7 +164,8 @@ static bool is_right(const lk_query *query, const model *expected, uint64_t from
     return count == query->count && memcmp(nearest, query->nearest, count * sizeof *nearest) == 0;
 }
 
-bool finds_the_same(const lk_view *view, const model *expected, uint64_t *seed, size_t count) {
+bool finds_the_same(const lk_view *view, const model *expected, uint64_t *seed, size_t count,
+                    lk_demand *demand) {
     static const size_t LIMITS[] = {1, 1, 2, 5, 5, 5, 40, MOST_NEAREST};
     static const uint32_t RADII[] = {0, 1, 3, 6, 26, 110, 256, UINT32_MAX, UINT32_MAX};
     uint64_t codes[MOST_QUERIES][MOST_WORDS];
@@ -187,7 +188,7 @@ bool finds_the_same(const lk_view *view, const model *expected, uint64_t *seed, 
     uint64_t from = expected->count > 0 && next_random(seed) % 3 == 0
                         ? expected->references[next_random(seed) % expected->count].position
                         : 0;
-    search_any(view, &expected->shape, from, pointers, count);
+    *demand = search_any(view, &expected->shape, from, pointers, count);
     bool right = true;
     for (size_t i = 0; i < count; i++) {
         right = right && is_right(&queries[i], expected, from);

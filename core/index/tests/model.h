@@ -26,8 +26,8 @@ uint64_t next_random(uint64_t *seed);
 void random_code(uint64_t *seed, size_t code_words, uint64_t *code);
 
 /* A sifted shape is searched with a sieve that picks near codes, and ranks them by distance. */
-void search_any(const lk_view *view, const lk_shape *shape, uint64_t from, lk_query *const *queries,
-                size_t count);
+lk_demand search_any(const lk_view *view, const lk_shape *shape, uint64_t from,
+                     lk_query *const *queries, size_t count);
 
 /* A label holds the time when its reference is due, and a filling whose length varies. */
 lk_bytes label_of(const model_reference *reference, uint8_t *space);
@@ -39,6 +39,7 @@ model model_copy(const model *source, size_t capacity);
 bool holds_the_same(const lk_view *view, const model *expected);
 
 /* Whether a batch of random queries finds in the view what it finds in the model. */
-bool finds_the_same(const lk_view *view, const model *expected, uint64_t *seed, size_t queries);
+bool finds_the_same(const lk_view *view, const model *expected, uint64_t *seed, size_t queries,
+                    lk_demand *demand);
 
 #endif

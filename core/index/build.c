@@ -1,0 +1,245 @@
+/* A counting sort of all the tables at once: one pass over the references sizes the buckets, and a
+ * second fills them. Cache misses bound its speed. */
+#include "index/build.h"
+
+#include "index/block.h"
+#include "index/part.h"
+#include "index/split.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum {
+    MAPPED_BYTES = 4 * 1024 * 1024,
+    STEP_BYTES = 128 * 1024,
+    BYTES_PER_NS = 3,
+    /* For one reference, one table and one of the two passes. */
+    LISTING_NS = 8,
+    FETCH_AHEAD = 24,
+};
+
+typedef enum stage { CLEARING, COUNTING, SUMMING, FILLING, FINISHED } stage;
+
+struct lk_build {
+    lk_run *run;
+    stage stage;
+    /* How far the stage has come: in bytes, positions or buckets. */
+    uint64_t done;
+    uint32_t offsets[LK_LANES];
+    uint64_t codes[LK_LANES * LK_MAX_CODE_WORDS];
+    lk_keyed keyed[LK_LANES * LK_MAX_TABLES];
+};
+
+static const lk_keying *keying_of(const lk_view *view) {
+    return view->shape.keying != NULL ? view->shape.keying : &lk_split_keying;
+}
+
+static size_t bucket_count(lk_layout layout) {
+    return (size_t)layout.table_count << layout.key_bits;
+}
+
+/* One start more than there are buckets, and another to align the listings. */
+static size_t start_bytes(lk_layout layout) {
+    return (bucket_count(layout) + 2) * sizeof(uint32_t);
+}
+
+size_t lk_build_bytes(const lk_view *view, uint64_t references) {
+    lk_layout layout = keying_of(view)->lay_out(&view->shape, references);
+    return start_bytes(layout) + references * layout.table_count * sizeof(lk_listing);
+}
+
+static uint64_t pass_ns(const lk_view *view, lk_layout layout, uint64_t references) {
+    return references * layout.table_count * (LISTING_NS + keying_of(view)->derive_ns);
+}
+
+uint64_t lk_build_ns(const lk_view *view, uint64_t references) {
+    return 2 * pass_ns(view, keying_of(view)->lay_out(&view->shape, references), references) +
+           lk_build_bytes(view, references) / BYTES_PER_NS;
+}
+
+/* With small pages, nearly every probe of a large run would also miss the TLB. */
+static void *allocate(size_t bytes) {
+    if (bytes < MAPPED_BYTES) {
+        return malloc(bytes);
+    }
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) {
+        return NULL;
+    }
+    (void)madvise(memory, bytes, MADV_HUGEPAGE);
+    return memory;
+}
+
+void lk_run_release(lk_run *run) {
+    if (atomic_fetch_sub(&run->holders, 1) != 1) {
+        return;
+    }
+    if (run->bytes < MAPPED_BYTES) {
+        free(run->starts);
+    } else {
+        (void)munmap(run->starts, run->bytes);
+    }
+    free(run);
+}
+
+lk_build *lk_build_begin(const lk_view *view, lk_extent extent) {
+    size_t bytes = lk_build_bytes(view, extent.references);
+    lk_build *build = malloc(sizeof *build);
+    lk_run *run = malloc(sizeof *run);
+    uint8_t *memory = build != NULL && run != NULL ? allocate(bytes) : NULL;
+    if (memory == NULL) {
+        free(build);
+        free(run);
+        return NULL;
+    }
+    lk_layout layout = keying_of(view)->lay_out(&view->shape, extent.references);
+    *run = (lk_run){.first = extent.first,
+                    .end = extent.end,
+                    .references = extent.references,
+                    .layout = layout,
+                    .holders = 1,
+                    .removals = view->removals,
+                    .bytes = bytes,
+                    .starts = (uint32_t *)memory,
+                    .listings = (lk_listing *)(memory + start_bytes(layout))};
+    build->run = run;
+    build->stage = CLEARING;
+    build->done = 0;
+    return build;
+}
+
+void lk_build_destroy(lk_build *build) {
+    if (build != NULL) {
+        lk_run_release(build->run);
+        free(build);
+    }
+}
+
+bool lk_build_can_read(const lk_build *build, const lk_view *view) {
+    return view->end >= build->run->end && view->removals >= build->run->removals;
+}
+
+lk_run *lk_build_result(const lk_build *build) {
+    return build->stage == FINISHED ? build->run : NULL;
+}
+
+static void advance(lk_build *build, uint64_t done, uint64_t total) {
+    build->done = done < total ? done : 0;
+    if (done >= total) {
+        build->stage++;
+    }
+}
+
+static uint64_t least(uint64_t left, uint64_t right) {
+    return left < right ? left : right;
+}
+
+/* This also takes the page faults a few at a time, which the first scattered writes would not. */
+static uint64_t clear(lk_build *build) {
+    const lk_run *run = build->run;
+    size_t starts_end = start_bytes(run->layout);
+    bool in_starts = build->done < starts_end;
+    size_t size = least(STEP_BYTES, (in_starts ? starts_end : run->bytes) - build->done);
+    memset((uint8_t *)run->starts + build->done, in_starts ? 0 : (uint8_t)LK_NOBODY, size);
+    advance(build, build->done + size, run->bytes);
+    return size / BYTES_PER_NS;
+}
+
+/* Leaves each bucket's start at its end. Filling moves it back. */
+static uint64_t sum(lk_build *build) {
+    uint32_t *starts = build->run->starts;
+    size_t total = bucket_count(build->run->layout);
+    size_t count = least(STEP_BYTES / sizeof *starts, total - build->done);
+    uint32_t running = starts[build->done];
+    for (size_t i = build->done + 1; i <= build->done + count; i++) {
+        starts[i] = running += starts[i];
+    }
+    advance(build, build->done + count, total);
+    return count / 2;
+}
+
+/* Reads the run's live references in the next block that has any, and returns how many. */
+static size_t gather(lk_build *build, const lk_view *view) {
+    const lk_run *run = build->run;
+    uint64_t span = run->end - run->first;
+    lk_entry entry;
+    if (!lk_view_next(view, run->first + build->done, &entry) || entry.position >= run->end) {
+        advance(build, span, span);
+        return 0;
+    }
+    const lk_part *part = view->parts[lk_view_seek(view, entry.position)];
+    size_t slot = lk_part_seek(part, entry.position);
+    size_t end = least((slot / LK_LANES + 1) * LK_LANES, lk_part_seek(part, run->end));
+    size_t words = view->shape.code_words;
+    const uint64_t *rows = part->rows;
+    if (slot < part->sealed_count) {
+        lk_block_unpack(lk_part_block(part, &view->shape, slot / LK_LANES), &view->shape,
+                        build->codes);
+        rows = build->codes;
+    }
+    size_t count = 0;
+    for (; slot < end; slot++) {
+        for (size_t word = 0; word < words; word++) {
+            build->codes[count * words + word] = rows[slot % LK_LANES * words + word];
+        }
+        build->offsets[count] = (uint32_t)(lk_part_position(part, slot) - run->first);
+        count += lk_bit(part->live, slot);
+    }
+    advance(build, lk_part_position(part, end - 1) + 1 - run->first, span);
+    return count;
+}
+
+static void count_keys(uint32_t *starts, const lk_keyed *keyed, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        __builtin_prefetch(&starts[keyed[least(i + FETCH_AHEAD, count - 1)].key], 1);
+        starts[keyed[i].key]++;
+    }
+}
+
+/* A reference that has left since it was counted leaves a listing of nobody, at the end of the
+ * bucket before its own. */
+static void fill_keys(uint32_t *starts, lk_listing *listings, const lk_keyed *keyed,
+                      const uint32_t *offsets, size_t count) {
+    uint32_t places[LK_LANES];
+    for (size_t i = 0; i < count; i++) {
+        __builtin_prefetch(&starts[keyed[least(i + FETCH_AHEAD, count - 1)].key], 1);
+        places[i] = --starts[keyed[i].key];
+    }
+    for (size_t i = 0; i < count; i++) {
+        __builtin_prefetch(&listings[places[least(i + FETCH_AHEAD, count - 1)]], 1);
+        listings[places[i]] = (lk_listing){offsets[i], keyed[i].filter};
+    }
+}
+
+static uint64_t pass_over_block(lk_build *build, const lk_view *view) {
+    lk_run *run = build->run;
+    bool filling = build->stage == FILLING;
+    run->removals = view->removals;
+    size_t count = gather(build, view);
+    if (count == 0) {
+        return 0;
+    }
+    keying_of(view)->derive(&view->shape, run->layout, build->codes, count, build->keyed);
+    for (uint32_t table = 0; table < run->layout.table_count; table++) {
+        uint32_t *starts = run->starts + lk_bucket_number(run->layout, table, 0);
+        const lk_keyed *keyed = build->keyed + table * count;
+        if (filling) {
+            fill_keys(starts, run->listings, keyed, build->offsets, count);
+        } else {
+            count_keys(starts, keyed, count);
+        }
+    }
+    return pass_ns(view, run->layout, count);
+}
+
+uint64_t lk_build_step(lk_build *build, const lk_view *view) {
+    switch (build->stage) {
+    case CLEARING:
+        return clear(build);
+    case SUMMING:
+        return sum(build);
+    default:
+        return pass_over_block(build, view);
+    }
+}

@@ -1,0 +1,155 @@
+/* Walks a view in batches of blocks that fit the cache, and scores every query against those
+ * before it moves on. */
+#include "index/scan.h"
+
+#include "index/block.h"
+#include "kernels/kernels.h"
+
+enum {
+    RUN_BYTES = 24 * 1024,
+    BRIEF_NS = 10000,
+    /* Up to this many, reading each lane's distance is quicker than finding the least. */
+    FEW_LANES = 10,
+};
+
+/* Where all the scans of a pass are. */
+typedef struct place {
+    const lk_kernels *kernels;
+    const lk_shape *shape;
+    const lk_part *part;
+    size_t block_planes;
+    size_t first_slot;
+    size_t end_slot;
+} place;
+
+static void offer(lk_code_scan *scanning, const place *at, size_t slot, uint32_t distance) {
+    if (slot >= at->first_slot && slot < at->end_slot) {
+        lk_pass_offer(&scanning->pass, at->part, slot, distance);
+    }
+}
+
+/* Returns false, having done nothing, if there are more than a few. */
+static bool offer_few(lk_code_scan *scanning, const place *at, size_t block, const lk_plane *within,
+                      const lk_distances *distances) {
+    size_t found[FEW_LANES];
+    size_t count = 0;
+    uint32_t filled = 0;
+    for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
+        filled |= (uint32_t)(within->words[word] != 0) << word;
+    }
+    for (; filled != 0; filled &= filled - 1) {
+        size_t word = (size_t)__builtin_ctz(filled);
+        for (uint64_t lanes = within->words[word]; lanes != 0; lanes &= lanes - 1) {
+            if (count == FEW_LANES) {
+                return false;
+            }
+            found[count++] = word * 64 + (size_t)__builtin_ctzll(lanes);
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        uint32_t distance = 0;
+        for (size_t bit = 0; bit < LK_DISTANCE_PLANES; bit++) {
+            distance |= (uint32_t)lk_bit(distances->planes[bit].words, found[i]) << bit;
+        }
+        if (distance < scanning->pass.ceiling) {
+            offer(scanning, at, block * LK_LANES + found[i], distance);
+        }
+    }
+    return true;
+}
+
+/* Nearest first, so that a loose ceiling falls before most lanes have been looked at. */
+static void offer_block(lk_code_scan *scanning, const place *at, size_t block, lk_plane *within,
+                        const lk_distances *distances) {
+    if (at->part->blocks[block].stored_at < scanning->pass.query->stored_since ||
+        offer_few(scanning, at, block, within, distances)) {
+        return;
+    }
+    for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
+        within->words[word] &= at->part->live[block * LK_PLANE_WORDS + word];
+    }
+    lk_plane nearest;
+    for (uint32_t least = 0; least < scanning->pass.ceiling;) {
+        uint32_t distance = at->kernels->take_nearest(distances, within, &nearest);
+        if (distance >= scanning->pass.ceiling) {
+            return;
+        }
+        least = distance + 1;
+        for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
+            for (uint64_t lanes = nearest.words[word];
+                 lanes != 0 && distance < scanning->pass.ceiling; lanes &= lanes - 1) {
+                size_t lane = word * 64 + (size_t)__builtin_ctzll(lanes);
+                offer(scanning, at, block * LK_LANES + lane, distance);
+            }
+        }
+    }
+}
+
+static void scan_blocks(lk_code_scan *scanning, const place *at, size_t block, size_t end) {
+    lk_plane within;
+    lk_distances distances;
+    for (; block < end && scanning->pass.ceiling > 0; block++) {
+        block += at->kernels->scan_sheets(at->part->segment->sealed + block * at->block_planes,
+                                          at->block_planes, end - block, &scanning->probe,
+                                          scanning->pass.ceiling - 1, &within, &distances);
+        if (block < end) {
+            offer_block(scanning, at, block, &within, &distances);
+        }
+    }
+}
+
+static void scan_rows(lk_code_scan *scanning, const place *at) {
+    size_t sealed = at->part->sealed_count;
+    size_t count = at->end_slot - sealed;
+    size_t words = at->shape->code_words;
+    size_t row = at->first_slot > sealed ? at->first_slot - sealed : 0;
+    for (; row < count && scanning->pass.ceiling > 0; row++) {
+        uint32_t distance = 0;
+        row += at->kernels->scan_rows(at->part->rows + row * words, words, count - row,
+                                      scanning->pass.query->codes, words,
+                                      scanning->pass.ceiling - 1, &distance);
+        if (row < count) {
+            offer(scanning, at, sealed + row, distance);
+        }
+    }
+}
+
+static void scan_part(lk_code_scan *const *scans, size_t count, const place *at) {
+    size_t sealed = at->part->sealed_count;
+    size_t blocks = lk_blocks_for(sealed < at->end_slot ? sealed : at->end_slot);
+    size_t run = count == 1 ? blocks : RUN_BYTES / (at->block_planes * sizeof(lk_plane));
+    run = run > 0 ? run : 1;
+    for (size_t block = at->first_slot / LK_LANES; block < blocks; block += run) {
+        size_t end = block + run < blocks ? block + run : blocks;
+        for (size_t i = 0; i < count; i++) {
+            scan_blocks(scans[i], at, block, end);
+        }
+    }
+    for (size_t i = 0; sealed < at->end_slot && i < count; i++) {
+        scan_rows(scans[i], at);
+    }
+}
+
+void lk_view_scan(const lk_view *view, uint64_t from, uint64_t end, lk_code_scan *const *scans,
+                  size_t count) {
+    const lk_shape *shape = &view->shape;
+    uint64_t references = lk_view_most_between(view, from, end);
+    if (references == 0) {
+        return;
+    }
+    bool brief = count * lk_scan_ns(shape, references) < BRIEF_NS;
+    place at = {.kernels = brief ? lk_kernels_brief() : lk_kernels_get(),
+                .shape = shape,
+                .block_planes = lk_block_planes(shape)};
+    for (size_t i = lk_view_seek(view, from);
+         i < view->part_count && view->parts[i]->segment->first_position < end; i++) {
+        at.part = view->parts[i];
+        bool inside = i + 1 < view->part_count ? view->parts[i + 1]->segment->first_position <= end
+                                               : view->end <= end;
+        at.first_slot = lk_part_seek(at.part, from);
+        at.end_slot = inside ? at.part->count : lk_part_seek(at.part, end);
+        if (at.part->live_count > 0 && at.first_slot < at.end_slot) {
+            scan_part(scans, count, &at);
+        }
+    }
+}

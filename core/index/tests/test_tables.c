@@ -1,0 +1,281 @@
+#include "index/split.h"
+#include "index/tests/pair.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+static const lk_shape SHORT_CODES = {.code_words = 1};
+static const lk_shape LONG_CODES = {.code_words = 4};
+
+/* Enough for any one run of these tests. */
+static const lk_demand PLENTY = {.spent_ns = UINT32_MAX, .worth_ns = UINT32_MAX};
+
+static size_t run_count(const lk_view *view) {
+    lk_cover cover = lk_view_cover(view);
+    size_t count = cover.count;
+    lk_cover_release(&cover);
+    return count;
+}
+
+static size_t table_bytes(const lk_view *view) {
+    return lk_tables_bytes(lk_view_tables(view));
+}
+
+static void replace_pair(pair *replaced, const pair *source) {
+    release_pair(replaced);
+    *replaced = copy_pair(source);
+}
+
+/* As in a collection: only published views are tended, the working one may go back to the latest of
+ * those, and a slow reader holds an old one. Builds get little time, so changes overtake them. */
+static void test_random_changes(void **state) {
+    pair working = create_pair(*(const lk_shape *)*state, 12000, 5);
+    favour_tables(working.index);
+    pair published = copy_pair(&working);
+    pair old = copy_pair(&working);
+    uint64_t probed_runs = 0;
+    size_t most_runs = 0;
+    size_t too_old = 0;
+    for (size_t step = 0; step < 120; step++) {
+        change_at_random(&working);
+        probed_runs += check(&working, step % 40 == 39 ? 70 : 6).probed_runs;
+        uint64_t choice = below(&working, 10);
+        published.seed = old.seed = working.seed;
+        if (choice == 0) {
+            replace_pair(&working, &published);
+        } else if (choice < 7) {
+            replace_pair(&published, &working);
+        } else if (choice == 7) {
+            probed_runs += check(&old, 8).probed_runs;
+            too_old += run_count(old.index) < run_count(published.index);
+            replace_pair(&old, &published);
+        }
+        lk_demand demand = PLENTY;
+        demand.spent_ns = below(&working, 100000 * working.model.shape.code_words);
+        lk_view_tend(choice == 8 ? old.index : published.index, demand);
+        most_runs = run_count(working.index) > most_runs ? run_count(working.index) : most_runs;
+    }
+    assert_true(probed_runs > 300 && most_runs > 2 && too_old > 0);
+    release_pair(&working);
+    release_pair(&published);
+    release_pair(&old);
+}
+
+/* ---- Codes that are chosen ---- */
+
+static void add(lk_view **index, uint64_t position, const uint64_t *code) {
+    assert_true(lk_index_append(index, position, code, (lk_bytes){0}, (lk_lifetime){0, LK_NEVER}));
+}
+
+static void unlike_code(uint64_t seed, uint64_t *code) {
+    for (size_t word = 0; word < MOST_WORDS; word++) {
+        code[word] = next_random(&seed);
+    }
+}
+
+/* The code at each position is the unlike_code of that position. */
+static lk_view *index_of_unlike_codes(lk_shape shape, size_t count) {
+    lk_view *index = lk_view_create(shape);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t code[MOST_WORDS];
+        unlike_code(i, code);
+        add(&index, i, code);
+    }
+    return index;
+}
+
+typedef struct finding {
+    lk_demand demand;
+    size_t count;
+    lk_neighbour nearest[100];
+} finding;
+
+static finding find(const lk_view *view, uint64_t seed, uint32_t radius, size_t limit) {
+    uint64_t code[MOST_WORDS];
+    unlike_code(seed, code);
+    finding found = {0};
+    lk_query *query =
+        &(lk_query){.codes = code, .radius = radius, .limit = limit, .nearest = found.nearest};
+    found.demand = lk_view_search(view, 0, &query, 1);
+    found.count = query->count;
+    return found;
+}
+
+typedef struct fixed_keying {
+    lk_keying keying;
+    lk_layout layout;
+} fixed_keying;
+
+static lk_layout fixed_layout(const lk_shape *shape, uint64_t references) {
+    (void)references;
+    return ((const fixed_keying *)shape->keying)->layout;
+}
+
+static void flip_bits(uint64_t *code, size_t words, uint32_t count, uint64_t *seed) {
+    uint64_t flipped[MOST_WORDS] = {0};
+    while (count > 0) {
+        uint64_t bit = next_random(seed) % (64 * words);
+        uint64_t fresh = UINT64_C(1) << bit % 64 & ~flipped[bit / 64];
+        flipped[bit / 64] |= fresh;
+        code[bit / 64] ^= fresh;
+        count -= fresh != 0;
+    }
+}
+
+/* Each reference has a stretch to itself, so none is found for the sake of its neighbour. */
+static void check_the_edge(size_t words, lk_layout layout, uint32_t widest) {
+    enum { EACH = 100, APART = 512 };
+    fixed_keying fixed = {{fixed_layout, lk_split_keying.derive, 1}, layout};
+    lk_view *index = lk_view_create((lk_shape){.code_words = words, .keying = &fixed.keying});
+    lk_tables_terms(lk_view_tables(index))->least_references = 1;
+    lk_tables_terms(lk_view_tables(index))->scan_weight = 1000000;
+    uint64_t seed = 6;
+    for (uint64_t i = 0; i < EACH * (uint64_t)(widest + 1); i++) {
+        uint64_t code[MOST_WORDS];
+        unlike_code(i / EACH, code);
+        flip_bits(code, words, (uint32_t)(i / EACH), &seed);
+        add(&index, i * APART, code);
+    }
+    lk_view_tend(index, PLENTY);
+    for (uint32_t radius = 0; radius <= widest; radius++) {
+        finding found = find(index, radius, radius, EACH);
+        assert_int_equal(found.demand.probed_runs, 1);
+        assert_int_equal(found.count, EACH);
+    }
+    lk_view_release(index);
+}
+
+/* The layouts of runs of millions are tried too, some with shorter keys to spare memory. */
+static void test_finds_all_at_the_edge_of_the_radius(void **state) {
+    (void)state;
+    check_the_edge(1, (lk_layout){4, 8}, 14);
+    check_the_edge(1, (lk_layout){4, 16}, 14);
+    check_the_edge(1, (lk_layout){3, 17}, 12);
+    check_the_edge(1, (lk_layout){3, 21}, 12);
+    check_the_edge(4, (lk_layout){16, 13}, 50);
+    check_the_edge(4, (lk_layout){15, 17}, 50);
+    check_the_edge(4, (lk_layout){13, 14}, 40);
+    check_the_edge(4, (lk_layout){12, 15}, 40);
+}
+
+static size_t searches_until_probed(const lk_view *view, uint32_t radius, size_t most) {
+    for (size_t done = 0; done < most; done++) {
+        lk_demand demand = find(view, done, radius, 5).demand;
+        if (demand.probed_runs > 0) {
+            return done;
+        }
+        lk_view_tend(view, demand);
+    }
+    return most;
+}
+
+static void test_tables_come_with_demand_and_go_with_the_references(void **state) {
+    (void)state;
+    enum { COUNT = 3000, MOST = 300 };
+    lk_view *index = index_of_unlike_codes(SHORT_CODES, COUNT);
+    lk_terms *terms = lk_tables_terms(lk_view_tables(index));
+    atomic_size_t spare = SIZE_MAX;
+    *terms = (lk_terms){100, COUNT, 100, &spare};
+    assert_int_equal(searches_until_probed(index, UINT32_MAX, MOST), MOST);
+    assert_int_equal(table_bytes(index), 0);
+
+    spare = 1000;
+    assert_int_equal(searches_until_probed(index, 4, MOST), MOST);
+    assert_int_equal(table_bytes(index), 0);
+
+    spare = 1000000;
+    assert_in_range(searches_until_probed(index, 4, MOST), 2, MOST - 1);
+    assert_in_range(table_bytes(index), 32 * COUNT, 40 * COUNT);
+    assert_int_equal(spare, 1000000 - table_bytes(index));
+
+    for (uint64_t position = 0; position < COUNT - 100; position++) {
+        assert_true(lk_index_remove(&index, position) && lk_index_compact(&index));
+    }
+    assert_int_equal(table_bytes(index), 0);
+    lk_view_release(index);
+}
+
+static void test_a_crowded_bucket_is_left_to_the_scan(void **state) {
+    (void)state;
+    enum { UNLIKE = 1000, COPIES = 9000, COPIED = 7 };
+    lk_view *index = index_of_unlike_codes(SHORT_CODES, UNLIKE);
+    *lk_tables_terms(lk_view_tables(index)) = (lk_terms){100, UNLIKE + COPIES, 20, NULL};
+    uint64_t code[MOST_WORDS];
+    unlike_code(COPIED, code);
+    for (size_t i = 0; i < COPIES; i++) {
+        add(&index, UNLIKE + i, code);
+    }
+    lk_view_tend(index, PLENTY);
+    finding crowded = find(index, COPIED, 4, 2);
+    assert_int_equal(crowded.demand.probed_runs, 0);
+    assert_int_equal(crowded.demand.worth_ns, 0);
+    assert_int_equal(crowded.nearest[0], lk_neighbour_of(0, COPIED));
+    assert_int_equal(crowded.nearest[1], lk_neighbour_of(0, UNLIKE));
+    assert_int_equal(find(index, COPIED + 1, 4, 2).demand.probed_runs, 1);
+    lk_view_release(index);
+}
+
+static void test_a_copy_is_found_without_a_radius(void **state) {
+    (void)state;
+    lk_view *index = index_of_unlike_codes(SHORT_CODES, 2000);
+    favour_tables(index);
+    lk_view_tend(index, PLENTY);
+    finding copy = find(index, 1500, UINT32_MAX, 1);
+    assert_int_equal(copy.demand.probed_runs, 1);
+    assert_int_equal(copy.nearest[0], lk_neighbour_of(0, 1500));
+    assert_int_equal(find(index, 1500, UINT32_MAX, 2).count, 2);
+    lk_view_release(index);
+}
+
+/* ---- Forking ---- */
+
+typedef struct forking_keying {
+    lk_keying keying;
+    const lk_view *view;
+    pid_t child;
+} forking_keying;
+
+/* The child never returns to the build, as if that were another thread's. */
+static void derive_and_fork(const lk_shape *shape, lk_layout layout, const uint64_t *codes,
+                            size_t count, lk_keyed *keyed) {
+    forking_keying *forking = (forking_keying *)shape->keying;
+    forking->keying.derive = lk_split_keying.derive;
+    forking->child = fork();
+    if (forking->child == 0) {
+        lk_view_tend(forking->view, PLENTY);
+        finding found = find(forking->view, 1500, 4, 5);
+        _exit(found.demand.probed_runs == 1 && found.count == 1 ? 0 : 1);
+    }
+    lk_split_keying.derive(shape, layout, codes, count, keyed);
+}
+
+static void test_a_child_builds_what_a_lost_thread_began(void **state) {
+    (void)state;
+    forking_keying forking = {.keying = {lk_split_keying.lay_out, derive_and_fork, 1}};
+    lk_view *index =
+        index_of_unlike_codes((lk_shape){.code_words = 1, .keying = &forking.keying}, 2000);
+    forking.view = index;
+    favour_tables(index);
+    lk_view_tend(index, PLENTY);
+    int status = -1;
+    assert_true(forking.child > 0 && waitpid(forking.child, &status, 0) == forking.child);
+    assert_int_equal(status, 0);
+    lk_view_release(index);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        FOR_SHAPE(test_random_changes, SHORT_CODES),
+        FOR_SHAPE(test_random_changes, LONG_CODES),
+        cmocka_unit_test(test_finds_all_at_the_edge_of_the_radius),
+        cmocka_unit_test(test_tables_come_with_demand_and_go_with_the_references),
+        cmocka_unit_test(test_a_crowded_bucket_is_left_to_the_scan),
+        cmocka_unit_test(test_a_copy_is_found_without_a_radius),
+        cmocka_unit_test(test_a_child_builds_what_a_lost_thread_began),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
