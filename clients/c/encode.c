@@ -39,6 +39,7 @@ static lookalike_v1_ScoreRequest score_message(const lk_bytes *collection,
         .payload = bytes_field(&request->payload),
         .with_details = request->with_details,
         .exact = request->exact,
+        .approximate = request->approximate,
         .lease_ms = request->lease_ms,
     };
 }

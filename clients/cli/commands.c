@@ -11,8 +11,8 @@ const lk_command lk_commands[] = {
      "Prints a line a picture: its hash, its quality from 0 to 100, and its path. PATH is a\n"
      "file, a folder, or a tar or zip archive. The default algorithm is phash."},
     {"dedupe", lk_command_dedupe, "PATH...", 1, SIZE_MAX,
-     "algorithm compatible threshold format against keep report print0 cache id-column hash-column "
-     "notation " SERVER_FLAGS " jobs max-pixels decode-memory",
+     "algorithm compatible threshold approximate format against keep report print0 cache id-column "
+     "hash-column notation " SERVER_FLAGS " jobs max-pixels decode-memory",
      "find the duplicates among pictures",
      "Prints groups of duplicates, each under the picture that is kept. PATH is a file, a\n"
      "folder, or a tar or zip archive. It needs no server, and never changes or deletes a\n"
@@ -23,7 +23,7 @@ const lk_command lk_commands[] = {
      "Stores every picture in files, folders and archives, with its absolute path as its\n"
      "id. A missing collection is created from the flags."},
     {"score", lk_command_score, "PATH...", 1, SIZE_MAX,
-     SERVER_FLAGS " algorithm compatible threshold format top-k remember jobs",
+     SERVER_FLAGS " algorithm compatible threshold approximate format top-k remember jobs",
      "ask a server whether it has seen pictures before",
      "Prints a line a picture: path, verdict, and for a duplicate the id that it matches,\n"
      "the distance and the differences. With --top-k, it prints a line a match."},

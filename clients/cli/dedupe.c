@@ -100,6 +100,7 @@ static bool start_dedupe(run *self, lk_status *status) {
         .jobs = options->jobs,
         .unreadable = note_unreadable,
         .context = self,
+        .approximate = options->approximate,
     };
     if (options->server != NULL) {
         self->remote = lk_remote_judge_open(options, LK_DEDUPE_ALGORITHM, &self->judge,

@@ -18,6 +18,7 @@ typedef struct lk_cli_options {
     lk_settings settings;
     bool has_ttl;
     bool has_max_references;
+    bool approximate;
     bool has_format;
     lk_format format;
     size_t jobs;

@@ -37,6 +37,9 @@ type Request struct {
 	WithDetails bool
 	// Exact matches only references that were made from the very same bytes.
 	Exact bool
+	// Approximate searches a collection of the robust hash by an index: far quicker when it is
+	// large, but it misses a few copies. It changes nothing for pHash and PDQ.
+	Approximate bool
 }
 
 // Bits returns a distance for [Request.MaxDistance] or [Collection.Threshold], where nil is unset.
@@ -135,6 +138,7 @@ func (r Request) message() (*pb.ScoreRequest, *Error) {
 		LeaseMs:     uint32(check.units(r.Lease, time.Millisecond, math.MaxUint32, "Lease")),
 		WithDetails: r.WithDetails,
 		Exact:       r.Exact,
+		Approximate: r.Approximate,
 	}
 	if r.MaxDistance != nil {
 		distance := check.count(*r.MaxDistance, "bad_threshold", "MaxDistance")

@@ -27,6 +27,7 @@ typedef struct hearing {
 bool lk_ledger_open(lk_ledger *ledger, const lk_dedupe_options *options, lk_status *status) {
     ledger->only_compares = options->against_count > 0;
     ledger->threshold = options->settings.threshold;
+    ledger->approximate = options->approximate;
     if (options->judge != NULL) {
         ledger->judge = *options->judge;
         return true;
@@ -161,7 +162,8 @@ static void add_request(const lk_ledger *ledger, hearing *heard, lk_case *asked)
                            .top_k = ledger->local != NULL ? 1 : SHARED_MATCHES,
                            .max_distance = ledger->threshold,
                            .has_max_distance = true,
-                           .remember = !ledger->only_compares};
+                           .remember = !ledger->only_compares,
+                           .approximate = ledger->approximate};
 }
 
 static bool hear(const lk_ledger *ledger, hearing *heard, lk_status *status) {

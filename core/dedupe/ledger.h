@@ -32,6 +32,7 @@ typedef struct lk_ledger {
     /* NULL if the judge is someone else's. */
     lk_local_judge *local;
     uint32_t threshold;
+    bool approximate;
     /* Pictures are compared with the references alone, and none joins them. */
     bool only_compares;
     /* To lk_kept, by id and by SHA-256. */

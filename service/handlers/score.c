@@ -34,6 +34,7 @@ static void convert(const Lookalike__V1__ScoreRequest *message, lk_request *requ
         .remember = message->remember,
         .with_details = message->with_details,
         .exact = message->exact,
+        .approximate = message->approximate,
         .lease_ms = message->lease_ms,
         .payload = lk_from_wire(message->payload),
     };

@@ -134,7 +134,8 @@ static void score_file(scoring *run, const lk_file *file) {
                                 .max_distance = options->settings.threshold,
                                 .has_max_distance = options->settings.has_threshold,
                                 .remember = options->remember,
-                                .with_details = lists_matches};
+                                .with_details = lists_matches,
+                                .approximate = options->approximate};
     send_file(run, file, &request);
 }
 

@@ -283,7 +283,11 @@ type ScoreRequest struct {
 	Exact bool `protobuf:"varint,11,opt,name=exact,proto3" json:"exact,omitempty"`
 	// With `remember`: the reference is pending until SetPayload, and is removed if that
 	// does not come within this time, so a caller that dies blocks no one. 0 means no lease.
-	LeaseMs       uint32 `protobuf:"varint,12,opt,name=lease_ms,json=leaseMs,proto3" json:"lease_ms,omitempty"`
+	LeaseMs uint32 `protobuf:"varint,12,opt,name=lease_ms,json=leaseMs,proto3" json:"lease_ms,omitempty"`
+	// In a collection of the robust hash: search by an index, which is far quicker when
+	// the collection is large, and misses a few of the copies that a scan finds. Only
+	// likely copies are returned. It changes nothing for pHash and PDQ.
+	Approximate   bool `protobuf:"varint,13,opt,name=approximate,proto3" json:"approximate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -422,6 +426,13 @@ func (x *ScoreRequest) GetLeaseMs() uint32 {
 		return x.LeaseMs
 	}
 	return 0
+}
+
+func (x *ScoreRequest) GetApproximate() bool {
+	if x != nil {
+		return x.Approximate
+	}
+	return false
 }
 
 type isScoreRequest_Picture interface {
@@ -1698,7 +1709,7 @@ var File_lookalike_v1_lookalike_proto protoreflect.FileDescriptor
 
 const file_lookalike_v1_lookalike_proto_rawDesc = "" +
 	"\n" +
-	"\x1clookalike/v1/lookalike.proto\x12\flookalike.v1\"\xe5\x02\n" +
+	"\x1clookalike/v1/lookalike.proto\x12\flookalike.v1\"\x87\x03\n" +
 	"\fScoreRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
 	"\n" +
@@ -1714,7 +1725,8 @@ const file_lookalike_v1_lookalike_proto_rawDesc = "" +
 	"\fwith_details\x18\n" +
 	" \x01(\bR\vwithDetails\x12\x14\n" +
 	"\x05exact\x18\v \x01(\bR\x05exact\x12\x19\n" +
-	"\blease_ms\x18\f \x01(\rR\aleaseMsB\t\n" +
+	"\blease_ms\x18\f \x01(\rR\aleaseMs\x12 \n" +
+	"\vapproximate\x18\r \x01(\bR\vapproximateB\t\n" +
 	"\apictureB\b\n" +
 	"\x06radius\"\x94\x02\n" +
 	"\rScoreResponse\x12\x0e\n" +

@@ -181,19 +181,21 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     lk_dedupe_options options = {.unreadable = note_unreadable};
     const char *cache = NULL;
     int threshold = 0;
+    int approximate = 0;
     int keep_largest = 0;
     int list_drops = 0;
     unsigned jobs = 0;
     unsigned long long max_pixels = 0;
-    if (!PyArg_ParseTuple(arguments, "O&OO!O!(zzz)IIippyIK", to_handle, &held, &take, &PyTuple_Type,
+    if (!PyArg_ParseTuple(arguments, "O&OO!O!(zzz)IIipppyIK", to_handle, &held, &take, &PyTuple_Type,
                           &tuples[0], &PyTuple_Type, &tuples[1], &options.lists.id_column,
                           &options.lists.hash_column, &options.lists.notation,
                           &options.settings.algorithm, &options.settings.decoding, &threshold,
-                          &keep_largest, &list_drops, &cache, &jobs, &max_pixels)) {
+                          &approximate, &keep_largest, &list_drops, &cache, &jobs, &max_pixels)) {
         return NULL;
     }
     options.settings.has_threshold = threshold >= 0;
     options.settings.threshold = threshold >= 0 ? (uint32_t)threshold : 0;
+    options.approximate = approximate;
     options.keep_largest = keep_largest;
     options.list_drops = list_drops;
     options.cache = cache[0] != '\0' ? cache : NULL;

@@ -68,6 +68,7 @@ typedef struct lk_score_request {
     bool exact;
     uint32_t lease_ms;
     lk_bytes payload;
+    bool approximate;
 } lk_score_request;
 
 typedef struct lk_reference {

@@ -51,6 +51,7 @@ def dedupe_run(
     algorithm: int,
     decoding: int,
     threshold: int,
+    approximate: bool,
     keep_largest: bool,
     list_drops: bool,
     cache: bytes,

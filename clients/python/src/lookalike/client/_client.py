@@ -62,7 +62,8 @@ class Client(BaseClient):
         """Scores a file's bytes, a path, a Pillow image, an array of pixels or a hash.
 
         `id` names the reference that `remember` stores, and is random unless given. The options
-        are collection, top_k, max_distance, remember, payload, lease, with_details and exact.
+        are collection, top_k, max_distance, remember, payload, lease, with_details, exact and
+        approximate.
         """
         return self._make(_calls.score(picture, id, options), timeout)
 

@@ -46,6 +46,8 @@ class ScoreOptions(TypedDict, total=False):
     """Fill in `payload`, `identical` and `pending` for matches within the threshold."""
     exact: bool
     """Match only references made from the very same bytes."""
+    approximate: bool
+    """Search the robust hash by an index: far quicker among many, but it misses a few copies."""
 
 
 class Request:
