@@ -2,17 +2,16 @@
 
 #include <arpa/inet.h>
 #include <netdb.h>
-#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
-static bool has(const lk_preview *request, const char *header) {
+static bool has(const lk_preview *request, lk_header header) {
     return lk_preview_header(request, header) != NULL;
 }
 
 /* This server has no pages, so even its own origin is a stranger's, by way of DNS. */
 bool lk_check_origin(const lk_preview *request, lk_status *status) {
-    return (!has(request, "Origin") && !has(request, "Sec-Fetch-Site")) ||
+    return (!has(request, LK_HEADER_ORIGIN) && !has(request, LK_HEADER_SEC_FETCH_SITE)) ||
            lk_fail(status, LK_PERMISSION_DENIED, "from_browser",
                    "the request has an Origin or a Sec-Fetch-Site header, as those of web pages "
                    "do; they are taken only by a server with --keys");
@@ -21,10 +20,11 @@ bool lk_check_origin(const lk_preview *request, lk_status *status) {
 /* A page can add any header but a few to a request to its own origin. Via is one of the few, and a
  * POST is given away by its Origin. */
 static bool came_through_proxy(const lk_preview *request) {
-    return has(request, "Via") ||
+    return has(request, LK_HEADER_VIA) ||
            (strcmp(request->method, "POST") == 0 &&
-            (has(request, "Forwarded") || has(request, "X-Forwarded-For") ||
-             has(request, "X-Forwarded-Host") || has(request, "X-Forwarded-Proto")));
+            (has(request, LK_HEADER_FORWARDED) || has(request, LK_HEADER_X_FORWARDED_FOR) ||
+             has(request, LK_HEADER_X_FORWARDED_HOST) ||
+             has(request, LK_HEADER_X_FORWARDED_PROTO)));
 }
 
 static bool is_beyond_public_dns(const char *name) {
@@ -35,13 +35,15 @@ static bool is_beyond_public_dns(const char *name) {
 }
 
 bool lk_check_host(const lk_preview *request, const char *own_host, lk_status *status) {
-    const char *host = lk_preview_header(request, "Host");
+    const char *host = lk_preview_header(request, LK_HEADER_HOST);
     if (host == NULL || came_through_proxy(request)) {
         return true;
     }
     char name[NI_MAXHOST];
     size_t size = strcspn(host, ":");
-    (void)snprintf(name, sizeof name, "%.*s", (int)size, host);
+    size_t kept = size < sizeof name ? size : sizeof name - 1;
+    memcpy(name, host, kept);
+    name[kept] = '\0';
     return (size < sizeof name && is_beyond_public_dns(name)) || strcasecmp(name, own_host) == 0 ||
            lk_fail(
                status, LK_PERMISSION_DENIED, "foreign_host",

@@ -1,7 +1,7 @@
 #include "service/http/call.h"
 
 #include "service/handlers/handlers.h"
-#include "service/http/reply.h"
+#include "service/http/response.h"
 #include "service/session/submit.h"
 
 #include <stdlib.h>
@@ -16,6 +16,8 @@ struct lk_http_call {
     lk_door *door;
     lk_connection *connection;
     lk_http_call *next_spare;
+    /* It was already spare when lk_http_calls_age last looked. */
+    bool stale;
     lk_session session;
     bool abandoned;
     /* The engine has jobs to collect: said by letter, or by the flag on the door's own thread. */
@@ -66,14 +68,25 @@ static lk_http_call *take_spare(lk_door *door) {
     lk_http_call *call = door->spare_calls;
     door->spare_calls = call->next_spare;
     door->spare_call_count--;
+    call->stale = false;
     return call;
 }
 
-void lk_http_calls_trim(lk_door *door) {
-    while (door->spare_calls != NULL) {
-        destroy(take_spare(door));
+size_t lk_http_calls_age(lk_door *door) {
+    size_t before = door->spare_call_count;
+    for (lk_http_call **link = &door->spare_calls; *link != NULL;) {
+        lk_http_call *call = *link;
+        if (call->stale) {
+            *link = call->next_spare;
+            door->spare_call_count--;
+            destroy(call);
+        } else {
+            call->stale = true;
+            link = &call->next_spare;
+        }
     }
-    lk_workspace_trim(&door->workspace);
+    return (before - door->spare_call_count) * sizeof(lk_http_call) +
+           lk_workspace_age(&door->workspace);
 }
 
 static void clear(struct evbuffer *bytes) {
@@ -84,7 +97,7 @@ static void retire(lk_http_call *call) {
     lk_door *door = call->door;
     lk_session_end(&call->session);
     clear(call->bytes);
-    lk_door_note_freed(door, lk_workspace_spare_bytes(&door->workspace));
+    lk_door_age_later(door);
     if (door->spare_call_count < MOST_SPARE_CALLS) {
         call->next_spare = door->spare_calls;
         door->spare_calls = call;
@@ -107,7 +120,7 @@ static void finish(lk_http_call *call) {
     if (output->failure.code != LK_OK) {
         lk_connection_refuse(connection, &output->failure, output->retry_ms);
     } else if (lk_http_write_response((lk_bytes){output->first->bytes, output->first->used},
-                                      call->bytes)) {
+                                      &call->door->workspace.blocks, call->bytes)) {
         lk_connection_reply(connection, (lk_reply){HTTP_OK, "application/json", call->bytes, 0});
     } else {
         lk_fail_memory(&call->failure);

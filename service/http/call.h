@@ -13,7 +13,8 @@ void lk_http_call_start(lk_connection *connection);
 /* Cancels its jobs. When they are back, it drops the connection. */
 void lk_http_call_abandon(lk_http_call *call);
 
-/* Frees the calls and the memory that are kept for reuse. */
-void lk_http_calls_trim(lk_door *door);
+/* Frees the calls and the memory that have been spare since it was last called, so twice frees all.
+ * Returns how many bytes. */
+size_t lk_http_calls_age(lk_door *door);
 
 #endif

@@ -100,6 +100,7 @@ static void destroy(lk_connection *connection) {
         event_active(door->hurried_ended, 0, 0);
     }
     lk_connection_forget_request(connection);
+    lk_shortcut_close(connection->shortcut);
     if (connection->timer != NULL) {
         event_free(connection->timer);
     }
@@ -176,6 +177,9 @@ static void adopt(lk_connection *connection) {
         /* The preview keeps the limits. */
         evhttp_connection_set_max_headers_size(http, LK_MAX_HEAD_BYTES);
         evhttp_connection_set_max_body_size(http, -1);
+        if (connection->door->tls.context == NULL) {
+            connection->shortcut = lk_shortcut_open(stream);
+        }
         lk_connection_enter(connection, LK_CONNECTION_IDLE);
     } else {
         destroy(connection);

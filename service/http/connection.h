@@ -5,6 +5,7 @@
 #include "service/http/convert.h"
 #include "service/http/door.h"
 #include "service/http/preview.h"
+#include "service/http/shortcut.h"
 
 typedef enum lk_connection_state {
     /* No byte of a request has come. */
@@ -31,6 +32,8 @@ typedef struct lk_connection {
     lk_door *door;
     LIST_ENTRY(lk_connection) link;
     struct bufferevent *stream;
+    /* NULL with TLS. */
+    lk_shortcut *shortcut;
     /* NULL until it is adopted. */
     struct evhttp_connection *http;
     struct event *timer;

@@ -31,13 +31,22 @@ typedef struct lk_door {
 
     struct lk_http_call *spare_calls;
     size_t spare_call_count;
-    /* A timer, which gives spare memory back to the system. */
+    /* Timers. One frees the spare calls and memory that go unused, and runs while there are any.
+     * The other gives freed memory back to the system. */
+    struct event *aging;
     struct event *tidying;
 } lk_door;
 
 static inline void lk_timer_set(struct event *timer, uint64_t milliseconds) {
     (void)evtimer_add(timer, (&(struct timeval){(time_t)(milliseconds / 1000),
                                                 (suseconds_t)(milliseconds % 1000 * 1000)}));
+}
+
+static inline void lk_door_age_later(lk_door *door) {
+    enum { AGING_MS = 2000 };
+    if (!evtimer_pending(door->aging, NULL)) {
+        lk_timer_set(door->aging, AGING_MS);
+    }
 }
 
 /* If it is much, it goes back to the system once no more has been freed for a while. */

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <strings.h>
 
-enum { LONGEST_VARINT = 10, LONGEST_NUMBER = 64, LONGEST_NAME_SHOWN = 60 };
+enum { LONGEST_VARINT = 10, SHORT_NUMBER_DIGITS = 9, LONGEST_NUMBER = 64, LONGEST_NAME_SHOWN = 60 };
 
 static bool is_camel_case_of(lk_bytes name, const char *own) {
     size_t at = 0;
@@ -109,7 +109,23 @@ bool lk_fields_add_buffer(lk_fields *fields, const lk_field *field, struct evbuf
            (evbuffer_add_buffer(fields->packed, bytes) == 0 || lk_fail_memory(status));
 }
 
+/* The usual number: too few digits to overflow, and no leading zero, which JSON forbids. */
+static bool read_short_number(lk_bytes text, uint32_t *number) {
+    *number = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        if (i == SHORT_NUMBER_DIGITS || !isdigit(text.data[i]) || (i > 0 && *number == 0)) {
+            return false;
+        }
+        *number = *number * 10 + (uint32_t)(text.data[i] - '0');
+    }
+    return text.size > 0;
+}
+
 static bool add_digits(lk_fields *fields, const lk_field *field, lk_bytes text, lk_status *status) {
+    uint32_t whole = 0;
+    if (read_short_number(text, &whole)) {
+        return begin_field(fields, field, whole, status);
+    }
     if (text.size == 0 || text.size > LONGEST_NUMBER || !isdigit(text.data[0]) ||
         !isdigit(text.data[text.size - 1])) {
         return lk_field_refuse(field, status);

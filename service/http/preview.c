@@ -4,25 +4,25 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/queue.h>
 
-enum { MOST_HEADERS = 200, LONGEST_CHUNK_LINE = 20 };
+enum { MOST_HEADERS = 200, LONGEST_CHUNK_LINE = 20, USUAL_LINE_BYTES = 120 };
 
 /* Far above any limit, and far below an overflow. */
 static const uint64_t HUGE_BYTES = UINT64_C(1) << 60;
 
 void lk_preview_reset(lk_preview *preview) {
-    evhttp_clear_headers(&preview->headers);
+    for (size_t i = 0; i < LK_HEADER_OTHER; i++) {
+        free(preview->headers[i]);
+    }
     if (preview->target != NULL) {
         evhttp_uri_free(preview->target);
     }
     free(preview->line);
     *preview = (lk_preview){0};
-    TAILQ_INIT(&preview->headers);
 }
 
-const char *lk_preview_header(const lk_preview *preview, const char *name) {
-    return evhttp_find_header(&preview->headers, name);
+const char *lk_preview_header(const lk_preview *preview, lk_header header) {
+    return preview->headers[header];
 }
 
 static bool refuse(const char *cause, lk_status *status) {
@@ -59,16 +59,30 @@ static bool read_request_line(lk_preview *preview, char *line, lk_status *status
     return (preview->target != NULL && *target != '\0') || refuse("its URL is malformed", status);
 }
 
-static bool must_be_single(const char *name) {
-    static const char *const NAMES[] = {"Authorization",    "Content-Encoding", "Content-Length",
-                                        "Content-Type",     "Expect",           "Host",
-                                        "Transfer-Encoding"};
-    for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++) {
-        if (strcasecmp(name, NAMES[i]) == 0) {
-            return true;
+static lk_header header_named(const char *name, size_t size) {
+    static const char NAMES[LK_HEADER_OTHER][sizeof "Transfer-Encoding"] = {
+        [LK_HEADER_AUTHORIZATION] = "Authorization",
+        [LK_HEADER_CONTENT_ENCODING] = "Content-Encoding",
+        [LK_HEADER_CONTENT_LENGTH] = "Content-Length",
+        [LK_HEADER_CONTENT_TYPE] = "Content-Type",
+        [LK_HEADER_EXPECT] = "Expect",
+        [LK_HEADER_HOST] = "Host",
+        [LK_HEADER_TRANSFER_ENCODING] = "Transfer-Encoding",
+        [LK_HEADER_FORWARDED] = "Forwarded",
+        [LK_HEADER_ORIGIN] = "Origin",
+        [LK_HEADER_SEC_FETCH_SITE] = "Sec-Fetch-Site",
+        [LK_HEADER_VIA] = "Via",
+        [LK_HEADER_X_FORWARDED_FOR] = "X-Forwarded-For",
+        [LK_HEADER_X_FORWARDED_HOST] = "X-Forwarded-Host",
+        [LK_HEADER_X_FORWARDED_PROTO] = "X-Forwarded-Proto",
+    };
+    for (size_t i = 0; size > 0 && size < sizeof *NAMES && i < LK_HEADER_OTHER; i++) {
+        if (NAMES[i][size] == '\0' && NAMES[i][size - 1] != '\0' &&
+            strcasecmp(name, NAMES[i]) == 0) {
+            return (lk_header)i;
         }
     }
-    return false;
+    return LK_HEADER_OTHER;
 }
 
 static bool read_header(lk_preview *preview, char *line, lk_status *status) {
@@ -79,19 +93,21 @@ static bool read_header(lk_preview *preview, char *line, lk_status *status) {
     if (++preview->header_count > MOST_HEADERS) {
         return refuse_large_head(status);
     }
-    if (preview->stage == LK_AT_TRAILERS) {
+    lk_header header = header_named(name, strlen(name));
+    if (preview->stage == LK_AT_TRAILERS || header == LK_HEADER_OTHER) {
         return true;
     }
-    if (must_be_single(name) && lk_preview_header(preview, name) != NULL) {
-        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_http", "the request has two %s headers",
-                       name);
+    if (preview->headers[header] != NULL) {
+        return header >= LK_HEADER_FORWARDED || lk_fail(status, LK_INVALID_ARGUMENT, "bad_http",
+                                                        "the request has two %s headers", name);
     }
     /* As evhttp trims it. */
     line += strspn(line, " ");
     for (size_t size = strlen(line); size > 0 && isblank((unsigned char)line[size - 1]); size--) {
         line[size - 1] = '\0';
     }
-    return evhttp_add_header(&preview->headers, name, line) == 0 || lk_fail_memory(status);
+    preview->headers[header] = strdup(line);
+    return preview->headers[header] != NULL || lk_fail_memory(status);
 }
 
 static bool announce(lk_preview *preview, const char *digits, int base) {
@@ -103,9 +119,9 @@ static bool announce(lk_preview *preview, const char *digits, int base) {
 }
 
 static bool end_head(lk_preview *preview, lk_status *status) {
-    const char *length = lk_preview_header(preview, "Content-Length");
-    const char *coding = lk_preview_header(preview, "Transfer-Encoding");
-    const char *expectation = lk_preview_header(preview, "Expect");
+    const char *length = lk_preview_header(preview, LK_HEADER_CONTENT_LENGTH);
+    const char *coding = lk_preview_header(preview, LK_HEADER_TRANSFER_ENCODING);
+    const char *expectation = lk_preview_header(preview, LK_HEADER_EXPECT);
     if (expectation != NULL && strcasecmp(expectation, "100-continue") != 0) {
         return refuse("Expect may only be 100-continue", status);
     }
@@ -164,6 +180,19 @@ static bool end_line(lk_preview *preview, lk_status *status) {
                                                 : refuse("a line holds a CR or a NUL", status);
 }
 
+static bool make_room(lk_preview *preview, size_t line_size) {
+    if (preview->line != NULL && line_size <= preview->line_capacity) {
+        return true;
+    }
+    size_t capacity = line_size > USUAL_LINE_BYTES ? line_size : USUAL_LINE_BYTES;
+    char *line = realloc(preview->line, capacity);
+    if (line != NULL) {
+        preview->line = line;
+        preview->line_capacity = capacity;
+    }
+    return line != NULL;
+}
+
 /* The bytes hold no line feed but as their last. */
 static bool extend_line(lk_preview *preview, lk_bytes bytes, lk_status *status) {
     size_t size = preview->line_size + bytes.size;
@@ -174,12 +203,11 @@ static bool extend_line(lk_preview *preview, lk_bytes bytes, lk_status *status) 
     if (preview->head_bytes > LK_MAX_HEAD_BYTES) {
         return refuse_large_head(status);
     }
-    char *line = realloc(preview->line, size);
-    if (line == NULL) {
+    if (!make_room(preview, size)) {
         return lk_fail_memory(status);
     }
+    char *line = preview->line;
     memcpy(line + preview->line_size, bytes.data, bytes.size);
-    preview->line = line;
     preview->line_size = size;
     /* A TLS handshake, which may never send a line feed. */
     if (preview->stage == LK_AT_REQUEST_LINE && line[0] == '\x16') {

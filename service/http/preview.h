@@ -10,7 +10,6 @@
 #include <lookalike/status.h>
 
 #include <event2/http.h>
-#include <event2/keyvalq_struct.h>
 
 enum { LK_MAX_HEAD_BYTES = 32 * 1024 };
 
@@ -24,12 +23,32 @@ typedef enum lk_preview_stage {
     LK_AT_END,
 } lk_preview_stage;
 
+/* The headers that the door looks at. */
+typedef enum lk_header {
+    LK_HEADER_AUTHORIZATION,
+    LK_HEADER_CONTENT_ENCODING,
+    LK_HEADER_CONTENT_LENGTH,
+    LK_HEADER_CONTENT_TYPE,
+    LK_HEADER_EXPECT,
+    LK_HEADER_HOST,
+    LK_HEADER_TRANSFER_ENCODING,
+    /* Those from here on may be repeated, and the first counts. */
+    LK_HEADER_FORWARDED,
+    LK_HEADER_ORIGIN,
+    LK_HEADER_SEC_FETCH_SITE,
+    LK_HEADER_VIA,
+    LK_HEADER_X_FORWARDED_FOR,
+    LK_HEADER_X_FORWARDED_HOST,
+    LK_HEADER_X_FORWARDED_PROTO,
+    LK_HEADER_OTHER,
+} lk_header;
+
 /* Zero it, and reset it before each request. */
 typedef struct lk_preview {
     lk_preview_stage stage;
     char method[16];
     struct evhttp_uri *target;
-    struct evkeyvalq headers;
+    char *headers[LK_HEADER_OTHER];
     bool chunked;
     /* The size of the body, as far as it has been announced, and how much of that is to come. */
     uint64_t announced_bytes;
@@ -39,6 +58,7 @@ typedef struct lk_preview {
     size_t header_count;
     char *line;
     size_t line_size;
+    size_t line_capacity;
 } lk_preview;
 
 /* It then holds no memory. */
@@ -51,6 +71,6 @@ bool lk_preview_read(lk_preview *preview, lk_bytes bytes, lk_status *status);
 size_t lk_preview_skip(lk_preview *preview, size_t size);
 
 /* NULL if there is none. */
-const char *lk_preview_header(const lk_preview *preview, const char *name);
+const char *lk_preview_header(const lk_preview *preview, lk_header header);
 
 #endif

@@ -45,8 +45,8 @@ static bool take_memory(lk_connection *connection, lk_status *status) {
 
 static bool has_bothersome_body(const lk_preview *preview) {
     return preview->chunked || preview->announced_bytes > SMALL_BODY_BYTES ||
-           (preview->announced_bytes > 0 &&
-            (strcmp(preview->method, "POST") != 0 || lk_preview_header(preview, "Expect") != NULL));
+           (preview->announced_bytes > 0 && (strcmp(preview->method, "POST") != 0 ||
+                                             lk_preview_header(preview, LK_HEADER_EXPECT) != NULL));
 }
 
 /* evhttp reads no other method's request aright. */

@@ -2,11 +2,7 @@
 
 #include "service/session/output.h"
 
-#include "lookalike/v1/lookalike.pb-c.h"
-
 #include <jansson.h>
-#include <openssl/evp.h>
-#include <stdlib.h>
 #include <string.h>
 
 int lk_http_status_of(const lk_status *status) {
@@ -91,66 +87,4 @@ bool lk_http_write_failure(const lk_status *status, struct evbuffer *body) {
     return write_line(json_pack("{si ss ss}", "code", lk_wire_code(status->code), "reason",
                                 status->reason, "message", status->message),
                       body);
-}
-
-static json_t *text_of(ProtobufCBinaryData field) {
-    return json_stringn(field.len > 0 ? (const char *)field.data : "", field.len);
-}
-
-static json_t *base64_of(ProtobufCBinaryData field) {
-    unsigned char *text = malloc((field.len + 2) / 3 * 4 + 1);
-    if (text == NULL) {
-        return NULL;
-    }
-    int size = EVP_EncodeBlock(text, field.data, (int)field.len);
-    json_t *value = json_stringn_nocheck((char *)text, (size_t)size);
-    free(text);
-    return value;
-}
-
-static json_t *name_of(const ProtobufCEnumDescriptor *type, int number) {
-    return json_string_nocheck(protobuf_c_enum_descriptor_get_value(type, number)->name);
-}
-
-/* Takes over both, and gives NULL if either is. */
-static json_t *append(json_t *list, json_t *item) {
-    if (json_array_append_new(list, item) == 0) {
-        return list;
-    }
-    json_decref(list);
-    return NULL;
-}
-
-static json_t *match_of(const Lookalike__V1__Match *match) {
-    json_t *differences = json_array();
-    for (size_t i = 0; i < match->n_differences; i++) {
-        differences = append(differences, name_of(&lookalike__v1__difference__descriptor,
-                                                  (int)match->differences[i]));
-    }
-    return json_pack("{so sI so sb sb so}", "id", text_of(match->id), "distance",
-                     (json_int_t)match->distance, "payload", base64_of(match->payload), "identical",
-                     match->identical, "pending", match->pending, "differences", differences);
-}
-
-static json_t *response_of(const Lookalike__V1__ScoreResponse *response) {
-    json_t *matches = json_array();
-    for (size_t i = 0; i < response->n_matches; i++) {
-        matches = append(matches, match_of(response->matches[i]));
-    }
-    return json_pack("{so so sI so so sb sb}", "id", text_of(response->id), "hash",
-                     text_of(response->hash), "quality", (json_int_t)response->quality, "verdict",
-                     name_of(&lookalike__v1__verdict__descriptor, (int)response->verdict),
-                     "matches", matches, "remembered", response->remembered, "replayed",
-                     response->replayed);
-}
-
-bool lk_http_write_response(lk_bytes packed, struct evbuffer *body) {
-    Lookalike__V1__ScoreResponse *response =
-        lookalike__v1__score_response__unpack(NULL, packed.size, packed.data);
-    if (response == NULL) {
-        return false;
-    }
-    bool written = write_line(response_of(response), body);
-    lookalike__v1__score_response__free_unpacked(response, NULL);
-    return written;
 }

@@ -1,8 +1,7 @@
-/* What the door answers: JSON for a response or a failure, and the status to go with it. */
+/* What the door answers: JSON for a failure, and the status to go with it. */
 #ifndef LOOKALIKE_SERVICE_HTTP_REPLY_H
 #define LOOKALIKE_SERVICE_HTTP_REPLY_H
 
-#include <lookalike/bytes.h>
 #include <lookalike/status.h>
 
 #include <event2/buffer.h>
@@ -11,8 +10,7 @@ int lk_http_status_of(const lk_status *status);
 
 const char *lk_http_phrase(int http_status);
 
-/* These add a line of JSON to `body`, and return false when out of memory. */
+/* Adds a line of JSON to `body`. Returns false when out of memory. */
 bool lk_http_write_failure(const lk_status *status, struct evbuffer *body);
-bool lk_http_write_response(lk_bytes packed, struct evbuffer *body);
 
 #endif

@@ -46,7 +46,7 @@ static bool check_caller(lk_door *door, const lk_preview *head, lk_admission *ad
     lk_status *status = &admission->refusal;
     lk_access *access = door->service->access;
     if (access != NULL) {
-        const char *authorization = lk_preview_header(head, "Authorization");
+        const char *authorization = lk_preview_header(head, LK_HEADER_AUTHORIZATION);
         return lk_access_identify(access, lk_bytes_of(authorization != NULL ? authorization : ""),
                                   &admission->caller, status);
     }
@@ -56,8 +56,8 @@ static bool check_caller(lk_door *door, const lk_preview *head, lk_admission *ad
 }
 
 static bool check_content(const lk_preview *head, lk_status *status) {
-    const char *encoding = lk_preview_header(head, "Content-Encoding");
-    const char *type = lk_preview_header(head, "Content-Type");
+    const char *encoding = lk_preview_header(head, LK_HEADER_CONTENT_ENCODING);
+    const char *type = lk_preview_header(head, LK_HEADER_CONTENT_TYPE);
     if (encoding != NULL && strcasecmp(encoding, "identity") != 0) {
         return lk_fail(status, LK_UNIMPLEMENTED, "bad_encoding",
                        "the body has Content-Encoding %.40s; send it uncompressed", encoding);
@@ -81,7 +81,7 @@ void lk_route_admit(lk_door *door, const lk_preview *head, lk_admission *admissi
     lk_status *status = &admission->refusal;
     admission->decided = true;
     admission->route = route;
-    admission->kind = lk_body_kind_of(lk_preview_header(head, "Content-Type"));
+    admission->kind = lk_body_kind_of(lk_preview_header(head, LK_HEADER_CONTENT_TYPE));
     bool open_to_all = route == LK_ROUTE_HEALTHZ || route == LK_ROUTE_READYZ;
     if ((open_to_all || check_caller(door, head, admission)) &&
         check_route(route, head->method, status) && route == LK_ROUTE_SCORE &&

@@ -60,6 +60,8 @@ static void send_and_go_on(lk_connection *connection, lk_reply reply, const head
     evhttp_request_set_on_complete_cb(request, on_sent, connection);
     evhttp_send_reply(request, reply.status, lk_http_phrase(reply.status), reply.body);
     lk_connection_hold_back(connection);
+    lk_shortcut_read_next(connection->shortcut);
+    lk_shortcut_write(connection->shortcut);
 }
 
 static void send_last(lk_connection *connection, lk_reply reply, const header_list *headers) {

@@ -9,6 +9,9 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+/* Once this much has been freed, it goes back to the system. */
+enum { TRIM_BYTES = 1024 * 1024 };
+
 struct lk_http_server {
     lk_door door;
     struct evhttp *http;
@@ -68,10 +71,22 @@ static void on_stop(void *context) {
     hurry_all(&server->door);
 }
 
-static void tidy(evutil_socket_t descriptor, short what, void *door) {
+static void age(evutil_socket_t descriptor, short what, void *context) {
     (void)descriptor;
     (void)what;
-    lk_http_calls_trim(door);
+    lk_door *door = context;
+    if (lk_http_calls_age(door) >= TRIM_BYTES) {
+        (void)malloc_trim(0);
+    }
+    if (door->spare_calls != NULL || lk_workspace_spare_bytes(&door->workspace) > 0) {
+        lk_door_age_later(door);
+    }
+}
+
+static void tidy(evutil_socket_t descriptor, short what, void *context) {
+    (void)descriptor;
+    (void)what;
+    (void)context;
     (void)malloc_trim(0);
 }
 
@@ -104,9 +119,10 @@ static bool prepare(lk_http_server *server, lk_status *status) {
     server->http = evhttp_new(door->base);
     server->deadline = evtimer_new(door->base, on_deadline, server);
     door->hurried_ended = evtimer_new(door->base, on_hurried_ended, server);
-    door->tidying = evtimer_new(door->base, tidy, door);
+    door->aging = evtimer_new(door->base, age, door);
+    door->tidying = evtimer_new(door->base, tidy, NULL);
     if (server->http == NULL || server->deadline == NULL || door->hurried_ended == NULL ||
-        door->tidying == NULL) {
+        door->aging == NULL || door->tidying == NULL) {
         return lk_fail_memory(status);
     }
     /* Each connection raises these as it is adopted. */
@@ -123,7 +139,7 @@ static void destroy(lk_http_server *server) {
     if (server->http != NULL) {
         evhttp_free(server->http);
     }
-    struct event *events[] = {server->deadline, door->hurried_ended, door->tidying};
+    struct event *events[] = {server->deadline, door->hurried_ended, door->aging, door->tidying};
     for (size_t i = 0; i < sizeof events / sizeof(struct event *); i++) {
         if (events[i] != NULL) {
             event_free(events[i]);
@@ -133,7 +149,8 @@ static void destroy(lk_http_server *server) {
     if (door->base != NULL) {
         event_base_free(door->base);
     }
-    lk_http_calls_trim(door);
+    (void)lk_http_calls_age(door);
+    (void)lk_http_calls_age(door);
     lk_tls_release(&door->tls);
     free(door->by_descriptor);
     free(server);
@@ -157,6 +174,8 @@ lk_http_server *lk_http_start(lk_service *service, lk_status *status) {
     door->service = service;
     door->tls.certificates = service->certificates;
     event_set_log_callback(log_for_libevent);
+    /* Given these, libevent does without calloc, which in glibc passes by the thread's cache. */
+    event_set_mem_functions(malloc, realloc, free);
     if (!prepare(server, status) ||
         !lk_sockets_open(&door->sockets, service->options->http, door->base, server->http,
                          status) ||
@@ -166,6 +185,10 @@ lk_http_server *lk_http_start(lk_service *service, lk_status *status) {
     }
     lk_log("HTTP on %s:%u", door->sockets.host, door->sockets.port);
     return server;
+}
+
+uint16_t lk_http_port(const lk_http_server *server) {
+    return server->door.sockets.port;
 }
 
 void lk_http_stop(lk_http_server *server, uint64_t deadline_ns) {

@@ -11,7 +11,7 @@ import pytest
 
 from support import images
 from support.operating import Scrape, http_address
-from support.pictures import phash, picture, some_hash
+from support.pictures import noise, phash, picture, some_hash
 from support.waiting import wait_until
 from support.web import HTTP, JSON, Web, ask, head, post, post_head, post_json
 from support.wire import MIB, SLOW_TOP_K
@@ -94,6 +94,19 @@ def test_a_request_may_come_in_any_pieces(web):
     assert web.read().json["hash"] == phash(picture(1))
     web.begin_upload(4096)
     assert web.ask(picture(2)).json["hash"] == phash(picture(2))
+
+
+def test_a_reply_that_the_socket_cannot_take_at_once_arrives_whole(server, web):
+    server.client.create("laden")
+    payloads = {str(n): noise(n, 16_000) for n in range(200)}
+    for id, payload in payloads.items():
+        server.client.put_one("laden", id=id, hash=some_hash(0), payload=payload)
+    request = post(b"", collection="laden", hash=some_hash(0), top_k=200, with_details=1)
+    web.send(request * 2 + head("GET", "/healthz"))
+    for _ in range(2):
+        matches = web.read().json["matches"]
+        assert {match["id"]: base64.b64decode(match["payload"]) for match in matches} == payloads
+    assert web.read().body == b"ok\n"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import subprocess
 
 import pytest
@@ -78,6 +79,21 @@ def test_every_form_is_answered_as_grpc_answers(server, web, fields):
     body = base64.b64decode(query.pop("thumbnail", "") or query.pop("image", ""))
     query = {name: "true" if value is True else value for name, value in query.items()}
     assert web.ask(post(body, **query)).json == expected
+
+
+def test_a_response_is_compact_json_with_only_the_escapes_it_needs(server, web):
+    server.client.create("texts")
+    ids = [f"{n}{chr(n)}" for n in range(1, 129)] + ["😀", "p" * 1000, "é" * 500]
+    for n, id in enumerate(ids):
+        server.client.put_one("texts", id=id, hash=HASH, payload=noise(n, 24 * n + n % 3))
+    fields = {"collection": "texts", "hash": HASH, "top_k": len(ids), "with_details": True}
+    reply = web.ask(post_json(fields))
+    assert reply.json == in_full(server.client.score(**fields))
+    assert [match["id"] for match in reply.json["matches"]] == ids
+    assert len(reply.json["matches"][-1]["payload"]) > 4000
+    compact = json.dumps(reply.json, separators=(",", ":"), ensure_ascii=False)
+    in_capitals = re.sub(r"(?<=\\u00)..", lambda digits: digits[0].upper(), compact)
+    assert reply.body.decode() == in_capitals + "\n"
 
 
 def test_differences_have_their_names(server, web):
@@ -191,6 +207,7 @@ def test_wrong_parameters_are_422(web):
         "top_k%00=3": "unknown_field",
         "top_k=": "bad_field",
         "top_k=-1": "bad_field",
+        "top_k=05": "bad_field",
         "top_k=4294967296": "bad_field",
         "max_distance=six": "bad_field",
         "remember": "bad_field",

@@ -102,7 +102,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         }
         struct evbuffer *body = expand((lk_bytes){data + head_size, size - head_size});
         convert(evhttp_uri_get_query(head.target),
-                lk_body_kind_of(lk_preview_header(&head, "Content-Type")), body);
+                lk_body_kind_of(lk_preview_header(&head, LK_HEADER_CONTENT_TYPE)), body);
         evbuffer_free(body);
     }
     lk_preview_reset(&head);
