@@ -1,0 +1,116 @@
+"""Builds the Rust and Go peers."""
+
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from .errors import Skipped, require
+from .machine import environment
+from .session import ROOT
+
+BUILDS = ROOT / "build" / "peers"
+# Relative to the root: everything that a peer's build reads.
+SOURCES = Path("bench/peers")
+INPUTS = (SOURCES, Path("proto"), Path("clients/go"))
+
+
+class Command(NamedTuple):
+    words: list[str]
+    variables: Mapping[str, str] = {}
+
+
+class BuildTimes(NamedTuple):
+    """In seconds."""
+
+    clean: float
+    incremental: float
+
+
+class Rust:
+    tools = ("cargo", "protoc")
+    fetch = Command(["cargo", "fetch", "--locked"])
+    programs = "release"
+    # The file that an incremental build finds changed, and the change.
+    edit = ("src/bin/scorer/score.rs", "THRESHOLD: u32 = 6", "THRESHOLD: u32 = 7")
+
+    @staticmethod
+    def build(output: Path, program: str | None = None) -> Command:
+        which = ["--bin", program] if program else []
+        return Command(
+            ["cargo", "build", "--locked", "--release", "--target-dir", str(output), *which]
+        )
+
+
+class Go:
+    tools = ("go",)
+    fetch = Command(["go", "mod", "download"])
+    programs = "bin"
+    edit = ("scorer/score.go", "threshold    = 6", "threshold    = 7")
+
+    @staticmethod
+    def build(output: Path, program: str | None = None) -> Command:
+        # Flags from the environment could turn off inlining, as CI's do.
+        variables = {"GOAMD64": "v3", "CGO_ENABLED": "0", "GOFLAGS": "-buildvcs=false"}
+        words = ["go", "build", "-trimpath", "-ldflags=-s", "-o", f"{output}/bin/"]
+        return Command([*words, f"./{program or '...'}"], variables)
+
+
+def toolchain(language: str) -> Rust | Go:
+    toolchains: dict[str, Rust | Go] = {"rust": Rust(), "go": Go()}
+    for tool in toolchains[language].tools:
+        if shutil.which(tool) is None:
+            raise Skipped(f"the {language} peer needs {tool}, which is not installed")
+    return toolchains[language]
+
+
+def run(command: Command, folder: Path, **variables: str) -> float:
+    """The seconds that it took. It must succeed."""
+    # These would take the place of target-cpu=native, or make a clean build a cached one.
+    unwanted = ("RUSTFLAGS", "CARGO_ENCODED_RUSTFLAGS", "RUSTC_WRAPPER")
+    inherited = {name: value for name, value in environment().items() if name not in unwanted}
+    start = time.perf_counter()
+    done = subprocess.run(
+        command.words,
+        cwd=folder,
+        env={**inherited, **command.variables, **variables},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    require(done.returncode == 0, f"{' '.join(command.words)} failed:\n{done.stderr}")
+    return time.perf_counter() - start
+
+
+@cache
+def build(language: str) -> Path:
+    """The folder of the release programs of "rust" or "go", brought up to date."""
+    tools = toolchain(language)
+    run(tools.build(BUILDS / language), ROOT / SOURCES / language)
+    return BUILDS / language / tools.programs
+
+
+def build_times(language: str) -> BuildTimes:
+    """Builds a copy of `scorer` with empty caches, then with one constant changed.
+
+    Downloads are not timed. Go compiles its standard library too, which Rust ships compiled.
+    """
+    tools = toolchain(language)
+    BUILDS.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=BUILDS) as name:
+        copy = Path(name)
+        for part in INPUTS:
+            shutil.copytree(ROOT / part, copy / part, ignore=shutil.ignore_patterns("target"))
+        folder = copy / SOURCES / language
+        command, go_cache = tools.build(copy / "output", "scorer"), str(copy / "cache")
+        run(tools.fetch, folder)
+        clean = run(command, folder, GOCACHE=go_cache)
+        file, old, new = tools.edit
+        source = (folder / file).read_text()
+        require(old in source, f"{file} no longer holds {old!r}")
+        (folder / file).write_text(source.replace(old, new))
+        return BuildTimes(clean, run(command, folder, GOCACHE=go_cache))

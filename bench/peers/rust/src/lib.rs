@@ -1,0 +1,6 @@
+//! What the three programs share.
+
+pub mod flags;
+pub mod serving;
+
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
