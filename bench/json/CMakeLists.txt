@@ -1,0 +1,9 @@
+# orders_routes.c defines all that service/http/routes.c does, so the linker leaves that in the
+# archive, and takes the rest of the door.
+add_executable(orders orders.c orders_routes.c orders_total.c)
+target_link_libraries(orders PRIVATE lookalike_service bench_support)
+
+add_executable(revenue revenue.c)
+target_include_directories(revenue PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(revenue PRIVATE bench_support Threads::Threads)
+lookalike_link_system(revenue PRIVATE jansson)
