@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import itertools
 import json
 import os
 import shlex
@@ -9,6 +10,7 @@ import signal
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
@@ -45,8 +47,12 @@ from .library import kernel_level
 from .photos import HALVES
 from .report import Table
 from .session import BUILD, RESULTS, Session
+from .versus import contenders, footprint
+from .versus.scenarios import SCENARIOS
 
 BENCHMARKS: dict[str, Callable[[Session], list[Table]]] = {
+    **SCENARIOS,
+    "build-times": footprint.run_builds,
     "latency": latency.run,
     "phash": phash.run,
     "python-phash": python_hashing.run,
@@ -82,7 +88,7 @@ def numbers(argument: str) -> tuple[int, ...]:
 
 def parse_arguments() -> argparse.Namespace:
     cpus = sorted(os.sched_getaffinity(0))
-    listing = "\n".join(f"  {name:15}{run.__doc__}" for name, run in BENCHMARKS.items())
+    listing = "\n".join(f"  {name:21}{run.__doc__}" for name, run in BENCHMARKS.items())
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description="Runs benchmarks, and prints Markdown. docs/performance.md gives the methods.",
@@ -90,7 +96,7 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("names", nargs="*", default=["latency"], metavar="NAME", help="or all; default: latency")
+    add("names", nargs="*", metavar="NAME", help="or all; default: versus, which is each versus-*")
     add("--quick", action="store_true", help="small sizes: checks the harness, not the targets")
     add("--references", type=Path, metavar="FILE", help="4096-byte thumbnails; default: seeded")
     add("--queries", type=Path, metavar="FILE", help="the same, to score")
@@ -105,10 +111,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--scratch", type=Path, default=BUILD, metavar="DIR", help="where temporary stores go")
     arguments = parser.parse_args()
 
-    for name in set(arguments.names) - {*BENCHMARKS, "all"}:
-        parser.error(f"there is no benchmark {name}; choose from all, {', '.join(BENCHMARKS)}")
-    if "all" in arguments.names:
-        arguments.names = list(BENCHMARKS)
+    groups = {"all": list(BENCHMARKS), "versus": list(SCENARIOS)}
+    choices = [*groups, *BENCHMARKS]
+    for name in set(arguments.names) - set(choices):
+        parser.error(f"there is no benchmark {name}; choose from {', '.join(choices)}")
+    names = (groups.get(name, [name]) for name in arguments.names or ["versus"])
+    arguments.names = list(dict.fromkeys(itertools.chain(*names)))
     if min(arguments.rates) <= 0:
         parser.error("rates must be positive")
     if arguments.soak_seconds is not None and arguments.soak_seconds < soak.LEAST_SECONDS:
@@ -120,39 +128,56 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run_benchmark(session: Session, name: str) -> dict[str, object]:
+def run_benchmark(session: Session, name: str, show: Callable[[str], None]) -> dict[str, object]:
     print(f"==> Running {name}", file=sys.stderr)
     start = time.perf_counter()
     try:
         tables = BENCHMARKS[name](session)
     except Skipped as reason:
-        print(f"{name} was skipped: {reason}\n", flush=True)
+        show(f"{name} was skipped: {reason}\n")
         return {"skipped": str(reason)}
-    except (BenchError, OSError, grpc.RpcError) as error:
-        print(f"**{name} failed:** {error}\n", flush=True)
+    except Exception as error:
+        # Even a fault in the harness must not cost a long run its other benchmarks.
+        if not isinstance(error, BenchError | OSError | grpc.RpcError):
+            traceback.print_exc()
+        show(f"**{name} failed:** {error}\n")
         return {"failed": str(error)}
     seconds = time.perf_counter() - start
     for table in tables:
-        print(table.markdown(), flush=True)
+        show(table.markdown())
     print(f"==> {name} took {seconds:.0f} s", file=sys.stderr)
     return {"seconds": seconds, "tables": tables}
 
 
+def strict_json(record: object) -> str:
+    """With null for what is infinite or not a number, which JSON cannot hold."""
+    loose = json.dumps(record, default=dataclasses.asdict)
+    return json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=1)
+
+
 def run_session(session: Session, names: list[str]) -> bool:
+    file = RESULTS / time.strftime("%Y%m%d-%H%M%S.json")
+    file.parent.mkdir(exist_ok=True)
+
+    def show(markdown: str) -> None:
+        print(markdown, flush=True)
+        with file.with_suffix(".md").open("a") as copy:
+            print(markdown, file=copy)
+
     setting = machine.describe(session, kernel_level())
+    if set(names) & set(SCENARIOS):
+        setting |= contenders.describe(session)
     table = Table("Setting", ["what", "value"], [list(row) for row in setting.items()])
     if session.quick:
         table.notes.append("**A quick run: its sizes are not those that the targets are for.**")
-    print(table.markdown(), flush=True)
+    show(table.markdown())
 
-    file = RESULTS / time.strftime("%Y%m%d-%H%M%S.json")
-    file.parent.mkdir(exist_ok=True)
     results: dict[str, dict[str, object]] = {}
     for name in names:
-        results[name] = run_benchmark(session, name)
+        results[name] = run_benchmark(session, name, show)
         record = {"quick": session.quick, "setting": setting, "results": results}
-        file.write_text(json.dumps(record, indent=1, default=dataclasses.asdict))
-    print(f"==> Saved {file}", file=sys.stderr)
+        file.write_text(strict_json(record))
+    print(f"==> Saved {file}, and its tables beside it", file=sys.stderr)
     return not any("failed" in result for result in results.values())
 
 

@@ -15,6 +15,8 @@ from .machine import pinned
 from .session import BUILD, ROOT, Session
 
 VERSION = "v0.121.0"
+# ghz has fallen behind when it achieves less than this share of the rate.
+KEEPING_UP = 0.98
 NEEDS_GO = (
     f"ghz {VERSION} needs Go 1.23 or later on PATH. Debian 12 packages 1.19: get a newer one from "
     "its backports (golang-go) or from https://go.dev/dl"

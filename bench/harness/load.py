@@ -2,6 +2,7 @@
 
 import json
 import math
+import statistics
 import struct
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -52,7 +53,8 @@ class Turn:
     goodput: float
     # Of every request, from when it was due; infinite unless it was answered.
     latencies_ms: NDArray[np.float32]
-    lateness_p99_ms: float
+    # Requests that the generator sent over LATE_MS late.
+    late: int
     # Of one core. Near 1, the generator may have been the bottleneck.
     generator_busy: float
     # These two are 0 without the server's pid.
@@ -65,7 +67,24 @@ class Turn:
 
     @property
     def fell_behind(self) -> bool:
-        return self.lateness_p99_ms > LATE_MS
+        return self.late > len(self.latencies_ms) / 100
+
+
+def pooled(turns: Sequence[Turn]) -> Turn:
+    """As if they had been one, with the greatest RSS of any."""
+    seconds = sum(turn.seconds for turn in turns)
+    return Turn(
+        answered=sum(turn.answered for turn in turns),
+        refused=sum(turn.refused for turn in turns),
+        failed=sum(turn.failed for turn in turns),
+        seconds=seconds,
+        goodput=statistics.mean(turn.goodput for turn in turns),
+        latencies_ms=np.concatenate([turn.latencies_ms for turn in turns]),
+        late=sum(turn.late for turn in turns),
+        generator_busy=sum(turn.generator_busy * turn.seconds for turn in turns) / seconds,
+        cpu_seconds=sum(turn.cpu_seconds for turn in turns),
+        rss=max(turn.rss for turn in turns),
+    )
 
 
 def distinct_replies(records: bytes) -> Iterator[tuple[int, bytes]]:
@@ -78,7 +97,7 @@ def distinct_replies(records: bytes) -> Iterator[tuple[int, bytes]]:
 
 def turn_of(output: str, samples: Path, seconds: float) -> Turn:
     summary = json.loads(output)
-    due, _, ended, outcomes = np.fromfile(samples, np.int64).reshape(-1, 4).T
+    due, sent, ended, outcomes = np.fromfile(samples, np.int64).reshape(-1, 4).T
     answered = outcomes == ANSWERED
     return Turn(
         answered=summary["answered"],
@@ -87,7 +106,7 @@ def turn_of(output: str, samples: Path, seconds: float) -> Turn:
         seconds=summary["seconds"],
         goodput=int(np.count_nonzero(answered & (ended <= seconds * 1e9))) / seconds,
         latencies_ms=np.where(answered, (ended - due) / 1e6, math.inf).astype(np.float32),
-        lateness_p99_ms=summary["lateness_ms"]["p99"],
+        late=int(np.count_nonzero(sent - due > LATE_MS * 1e6)),
         generator_busy=summary["generator_busy"],
         cpu_seconds=summary.get("server_cpu_seconds", 0),
         rss=summary.get("server_rss_bytes", 0),

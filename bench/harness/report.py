@@ -33,9 +33,13 @@ class Figure:
     def median(self) -> float:
         return statistics.median(self.runs)
 
-    def __str__(self) -> str:
+    @property
+    def unlabelled(self) -> str:
         spread = f" ({number(min(self.runs))} to {number(max(self.runs))})"
-        return f"{self.label}: {number(self.median)} {self.unit}" + spread * (len(self.runs) > 1)
+        return f"{number(self.median)} {self.unit}".rstrip() + spread * (len(self.runs) > 1)
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.unlabelled}"
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,7 @@ def lookaliked(
     session: Session,
     *flags: object,
     store: Path | None = None,
-    program: str = "lookaliked",
+    program: str | Path = "lookaliked",
     variables: Mapping[str, str] | None = None,
 ) -> AbstractContextManager[Server]:
     """In memory, unless it is given a folder."""

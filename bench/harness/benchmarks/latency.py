@@ -1,8 +1,8 @@
 """ghz against a server that holds the session's references."""
 
 from .. import ghz
+from ..load import CONNECTIONS
 from ..messages import SCORE, SCORE_BATCHES, SCORE_STREAM, short_name
-from ..paced import CONNECTIONS
 from ..percentiles import is_supported, percentile_ms
 from ..report import Table, number
 from ..server import Server, lookaliked
@@ -11,8 +11,6 @@ from ..workload import picture_workload
 
 PERCENTS = (50, 90, 99, 99.9)
 STREAMS = 4
-# ghz has fallen behind when it achieves less than this share of the rate.
-KEEPING_UP = 0.98
 
 
 def measure(session: Session, server: Server, table: Table, method: str, rate: int | None) -> None:
@@ -49,7 +47,7 @@ def measure(session: Session, server: Server, table: Table, method: str, rate: i
     table.data.append(
         {"method": method, "rate": rate, "achieved": achieved, "ms": latencies, "cpu_us": cpu_us}
     )
-    if rate and achieved < KEEPING_UP * rate:
+    if rate and achieved < ghz.KEEPING_UP * rate:
         table.notes.append(
             f"**ghz fell behind at {load}**, with the server {cpu / outcome.seconds:.0%} busy. "
             "That row's latencies are not those of the rate that was asked for."

@@ -1,0 +1,1 @@
+"""Lookalike beside the same service in Rust and in Go."""

@@ -1,0 +1,146 @@
+"""Gives servers their turns, and makes figures and tables of their runs."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from ..load import LATE_MS, Traffic, Turn, pooled
+from ..report import Figure, Table, interleave, number
+from ..session import Session
+from .contenders import Contender
+
+PERCENTS = (50, 90, 99, 99.9)
+# The least that a p99.9 is taken from.
+TAIL_SAMPLES = 100_000
+BEHIND = "†"
+BEHIND_NOTE = (
+    f"{BEHIND} The generator fell behind in at least one run: it sent over 1% of the requests more "
+    f"than {LATE_MS} ms late. Latencies include that."
+)
+
+# One for each round. A run is one turn, or several pooled.
+Runs = Sequence[Turn]
+
+
+def rounds(session: Session) -> int:
+    return session.size(5, 1)
+
+
+def take_rounds(
+    session: Session, sides: Mapping[str, Callable[[], Turn]], turns_a_run: int = 1
+) -> dict[str, Runs]:
+    """Short turns let the sides of a round meet the machine at the same speed."""
+    turns = interleave(rounds(session) * turns_a_run, sides)
+    return {
+        name: [pooled(each[at : at + turns_a_run]) for at in range(0, len(each), turns_a_run)]
+        for name, each in turns.items()
+    }
+
+
+def saturate(
+    session: Session, contenders: Mapping[str, Contender], traffic: Traffic, seconds: float = 0.4
+) -> dict[str, Runs]:
+    """Closed loops, two turns to a run."""
+    sides = {
+        name: partial(each.take_turn, traffic, session.size(seconds, 0.15))
+        for name, each in contenders.items()
+    }
+    return take_rounds(session, sides, session.size(2, 1))
+
+
+def percentile(latencies_ms: Sequence[float] | np.ndarray, percent: float) -> float:
+    if len(latencies_ms) == 0:
+        return math.inf
+    return float(np.percentile(latencies_ms, percent, method="inverted_cdf"))
+
+
+def mark(runs: Runs) -> str:
+    return f" {BEHIND}" * any(run.fell_behind for run in runs)
+
+
+def latency(name: str, runs: Runs, percent: float) -> Figure | None:
+    """A p99.9 is of the runs pooled, if they are too short alone, and None if even that is."""
+    label = name + mark(runs)
+    unit = "ms"
+    if percent > 99 and min(len(run.latencies_ms) for run in runs) < TAIL_SAMPLES:
+        runs, unit = [pooled(runs)], "ms, pooled"
+        if len(runs[0].latencies_ms) < TAIL_SAMPLES:
+            return None
+    return Figure(label, [percentile(run.latencies_ms, percent) for run in runs], unit)
+
+
+def per_cpu_second(name: str, runs: Runs, pictures: int = 1) -> Figure:
+    return Figure(name, [run.answered * pictures / run.cpu_seconds for run in runs], "")
+
+
+def cpu_us(name: str, runs: Runs, pictures: int = 1) -> Figure:
+    costs = [run.cpu_seconds * 1e6 / max(run.answered * pictures, 1) for run in runs]
+    return Figure(name, costs, "µs")
+
+
+def rss(name: str, runs: Runs) -> Figure:
+    return Figure(name, [run.rss / 1e6 for run in runs], "MB")
+
+
+def lost(runs: Runs) -> str:
+    whole = pooled(runs)
+    shares = {"refused": whole.refused, "failed": whole.failed}
+    count = len(whole.latencies_ms)
+    words = [f"{number(100 * part / count)}% {how}" for how, part in shares.items() if part]
+    return ", ".join(words) or "none"
+
+
+class FigureTable(Table):
+    def add(self, *cells: str | Figure | None) -> None:
+        """None stands for a percentile that has too few samples."""
+        words = [cell.unlabelled if isinstance(cell, Figure) else cell for cell in cells]
+        self.rows.append(["too few" if each is None else each for each in words])
+        self.data.append(dict(zip(self.columns, cells, strict=True)))
+        if BEHIND in "".join(self.rows[-1]) and BEHIND_NOTE not in self.notes:
+            self.notes.append(BEHIND_NOTE)
+
+
+class LatencyTable(FigureTable):
+    """For open loops."""
+
+    def __init__(self, title: str) -> None:
+        percents = [f"p{percent:g}" for percent in PERCENTS]
+        columns = ["server", "a second", "samples", *percents, "lost", "CPU a request", "RSS"]
+        super().__init__(title, columns)
+        self.notes.append(
+            "Each request is timed from when it was due. One that was refused, failed or went "
+            "unanswered counts as infinitely slow."
+        )
+
+    def add_runs(self, name: str, rate: str | Figure, runs: Runs) -> None:
+        self.add(
+            name + mark(runs),
+            rate,
+            f"{sum(len(run.latencies_ms) for run in runs):,}",
+            *(latency(name, runs, percent) for percent in PERCENTS),
+            lost(runs),
+            cpu_us(name, runs),
+            rss(name, runs),
+        )
+
+
+def throughput_table(title: str, traffic: Traffic, results: Mapping[str, Runs]) -> FigureTable:
+    """For closed loops."""
+    columns = ["server", "pictures a CPU-second", "CPU a picture", "messages a second"]
+    table = FigureTable(title, [*columns, "MB a second", "p99", "lost", "RSS", "generator busy"])
+    megabytes = sum(map(len, traffic.requests)) / len(traffic.requests) / 1e6
+    for name, runs in results.items():
+        table.add(
+            name,
+            per_cpu_second(name, runs, traffic.pictures),
+            cpu_us(name, runs, traffic.pictures),
+            Figure(name, [run.rate for run in runs], ""),
+            Figure(name, [run.rate * megabytes for run in runs], ""),
+            latency(name, runs, 99),
+            lost(runs),
+            rss(name, runs),
+            f"{pooled(runs).generator_busy:.0%}",
+        )
+    return table
