@@ -23,7 +23,10 @@ target_link_libraries(open_loop PRIVATE bench_support lookalike_client)
 add_executable(bare_select bare_select.c)
 target_link_libraries(bare_select PRIVATE bench_support PkgConfig::bench_sqlite)
 
-add_library(in_process MODULE in_process.c hashing.c bare_decode.c blends.c)
+add_executable(dedupe_list dedupe_list.c)
+target_link_libraries(dedupe_list PRIVATE bench_support lookalike_dedupe lookalike_private)
+
+add_library(in_process MODULE in_process.c hashing.c bare_decode.c blends.c radius.c)
 # The codecs' archives are not built for use in a shared object. Their shared forms come first, so
 # that nothing is taken from them.
 target_link_libraries(in_process PRIVATE

@@ -6,6 +6,8 @@
 enum {
     SIFT_NS = 2,
     GROUP_QUERIES = 64,
+    /* A scan that shares its reading of the codes with no other is this many times as dear. */
+    LONE_WEIGHT = 3,
     /* A query that tables do not suit may spend one part in this of a scan on a small radius. */
     TRIAL_SHARE = 64,
     WIDEST_TRIAL = 32,
@@ -85,7 +87,7 @@ static void search_run(searching *search, const lk_run *run, lk_code_scan *const
     size_t left_count = 0;
     uint64_t run_ns = scan_ns(search, run->references);
     for (size_t i = 0; i < count; i++) {
-        outcome result = probe(search, run, scans[i], run_ns);
+        outcome result = probe(search, run, scans[i], count == 1 ? LONE_WEIGHT * run_ns : run_ns);
         if (result != PROBED) {
             left[left_count++] = scans[i];
             scans[i]->pass.query->spent_ns += run_ns;

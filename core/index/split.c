@@ -23,7 +23,7 @@ enum {
     PROBE_NS = 20,
     LISTING_NS = 2,
     /* For each word of a code. */
-    STRETCH_NS = 500,
+    STRETCH_NS = 200,
 };
 
 /* ---- Keys ---- */

@@ -203,7 +203,7 @@ static void test_a_crowded_bucket_is_left_to_the_scan(void **state) {
     (void)state;
     enum { UNLIKE = 1000, COPIES = 9000, COPIED = 7 };
     lk_view *index = index_of_unlike_codes(SHORT_CODES, UNLIKE);
-    *lk_tables_terms(lk_view_tables(index)) = (lk_terms){100, UNLIKE + COPIES, 20, NULL};
+    *lk_tables_terms(lk_view_tables(index)) = (lk_terms){100, UNLIKE + COPIES, 6, NULL};
     uint64_t code[MOST_WORDS];
     unlike_code(COPIED, code);
     for (size_t i = 0; i < COPIES; i++) {
