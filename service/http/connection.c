@@ -167,7 +167,8 @@ static bool make_room_for(lk_door *door, size_t descriptor) {
 static void adopt(lk_connection *connection) {
     struct bufferevent *stream = connection->stream;
     void *http = NULL;
-    bufferevent_getcb(stream, NULL, NULL, NULL, &http);
+    bufferevent_getcb(stream, NULL, &connection->on_http_written, &connection->on_http_event,
+                      &http);
     size_t descriptor = (size_t)bufferevent_getfd(stream);
     if (http != NULL && make_room_for(connection->door, descriptor) &&
         evbuffer_add_cb(bufferevent_get_input(stream), on_input, connection) != NULL) {

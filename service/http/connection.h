@@ -36,6 +36,9 @@ typedef struct lk_connection {
     lk_shortcut *shortcut;
     /* NULL until it is adopted. */
     struct evhttp_connection *http;
+    /* The callbacks that evhttp gives the stream while it sends. */
+    bufferevent_data_cb on_http_written;
+    bufferevent_event_cb on_http_event;
     struct event *timer;
     /* Urgent. It adopts the connection, and later previews requests that were sent ahead. */
     struct event *nudge;

@@ -63,6 +63,9 @@ static bool add_parameter(conversion *converting, char *parameter, lk_status *st
         return lk_fail(status, LK_INVALID_ARGUMENT, "bad_field",
                        "the query parameter \"%.60s\" has no value", encoded_name);
     }
+    if (strpbrk(encoded_name, "%+") == NULL && strpbrk(parameter, "%+") == NULL) {
+        return add_decoded(converting, lk_bytes_of(encoded_name), lk_bytes_of(parameter), status);
+    }
     size_t name_size = 0;
     size_t value_size = 0;
     char *name = evhttp_uridecode(encoded_name, 1, &name_size);

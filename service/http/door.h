@@ -9,6 +9,7 @@
 #include "service/session/workspace.h"
 
 #include <sys/queue.h>
+#include <time.h>
 
 /* For events that must come before evhttp's next step. All others have the priority after it. */
 enum { LK_URGENT_PRIORITY = 0, LK_PRIORITY_COUNT = 2 };
@@ -20,6 +21,9 @@ typedef struct lk_door {
     lk_tls tls;
     lk_mailbox mailbox;
     lk_workspace workspace;
+    /* The Date header, and the second that it is for. */
+    char date[sizeof "Thu, 01 Jan 1970 00:00:00 GMT"];
+    time_t date_time;
 
     LIST_HEAD(, lk_connection) connections;
     /* evhttp has no place for a pointer of ours in a connection. */

@@ -54,6 +54,7 @@ static bool read_request_line(lk_preview *preview, char *line, lk_status *status
                       status);
     }
     memcpy(preview->method, method, strlen(method) + 1);
+    preview->is_version_1_0 = strcmp(line, "HTTP/1.0") == 0;
     preview->target = evhttp_uri_parse_with_flags(target, EVHTTP_URI_NONCONFORMANT);
     preview->stage = LK_AT_HEADERS;
     return (preview->target != NULL && *target != '\0') || refuse("its URL is malformed", status);

@@ -47,6 +47,7 @@ typedef enum lk_header {
 typedef struct lk_preview {
     lk_preview_stage stage;
     char method[16];
+    bool is_version_1_0;
     struct evhttp_uri *target;
     char *headers[LK_HEADER_OTHER];
     bool chunked;

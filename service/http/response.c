@@ -2,6 +2,7 @@
  * what scoring a thumbnail does. So jansson is given only the strings that may need escapes. */
 #include "service/http/response.h"
 
+#include "service/http/digits.h"
 #include "service/session/arena.h"
 
 #include "lookalike/v1/lookalike.pb-c.h"
@@ -44,13 +45,8 @@ static void put_truth(writer *out, bool truth) {
 }
 
 static void put_number(writer *out, uint32_t number) {
-    char digits[sizeof "4294967295"];
-    size_t start = sizeof digits;
-    do {
-        digits[--start] = (char)('0' + number % 10);
-        number /= 10;
-    } while (number > 0);
-    put_bytes(out, digits + start, sizeof digits - start);
+    char digits[LK_DIGITS_BYTES];
+    put(out, lk_digits_of(number, digits));
 }
 
 static int put_for_jansson(const char *json, size_t size, void *out) {

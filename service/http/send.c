@@ -1,19 +1,21 @@
 #include "service/http/connection.h"
+#include "service/http/digits.h"
 #include "service/http/reply.h"
 #include "service/http/routes.h"
 
 #include <lookalike/clock.h>
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
+#include <strings.h>
+
+enum { LONGEST_HEAD_BYTES = 1024 };
 
 typedef struct header_list {
     const char *names[6];
     const char *values[6];
     size_t count;
-    char length[sizeof "18446744073709551615"];
-    char retry[sizeof "18446744073709551615"];
+    char length[LK_DIGITS_BYTES];
+    char retry[LK_DIGITS_BYTES];
 } header_list;
 
 static void add(header_list *headers, const char *name, const char *value) {
@@ -22,10 +24,9 @@ static void add(header_list *headers, const char *name, const char *value) {
 }
 
 static void list_headers(const lk_connection *connection, lk_reply reply, header_list *headers) {
-    (void)snprintf(headers->length, sizeof headers->length, "%zu",
-                   reply.body != NULL ? evbuffer_get_length(reply.body) : 0);
+    size_t length = reply.body != NULL ? evbuffer_get_length(reply.body) : 0;
     add(headers, "Content-Type", reply.content_type);
-    add(headers, "Content-Length", headers->length);
+    add(headers, "Content-Length", lk_digits_of(length, headers->length));
     add(headers, "X-Content-Type-Options", "nosniff");
     if (reply.status == 401) {
         add(headers, "WWW-Authenticate", "Bearer realm=\"lookalike\"");
@@ -34,9 +35,8 @@ static void list_headers(const lk_connection *connection, lk_reply reply, header
     } else if (reply.status == 415) {
         add(headers, "Accept-Encoding", "identity");
     } else if (reply.status == 429 || reply.status == 503) {
-        (void)snprintf(headers->retry, sizeof headers->retry, "%" PRIu64,
-                       reply.retry_ms > 0 ? (reply.retry_ms + 999) / 1000 : 1);
-        add(headers, "Retry-After", headers->retry);
+        uint64_t seconds = reply.retry_ms > 0 ? (reply.retry_ms + 999) / 1000 : 1;
+        add(headers, "Retry-After", lk_digits_of(seconds, headers->retry));
     }
 }
 
@@ -50,33 +50,81 @@ static void on_sent(struct evhttp_request *request, void *context) {
     }
 }
 
-static void send_and_go_on(lk_connection *connection, lk_reply reply, const header_list *headers) {
-    struct evhttp_request *request = connection->request;
+static const char *date_now(lk_door *door) {
+    time_t now = time(NULL);
+    struct tm parts;
+    if (now != door->date_time && gmtime_r(&now, &parts) != NULL) {
+        door->date_time = now;
+        (void)evutil_date_rfc1123(door->date, sizeof door->date, &parts);
+    }
+    return door->date;
+}
+
+/* Every part of a head is the door's own text, so it has a bound. Returns false, having written
+ * nothing, when out of memory. */
+static bool write_reply(lk_connection *connection, lk_reply reply, const header_list *headers,
+                        const char *ending) {
+    char head[LONGEST_HEAD_BYTES];
+    char digits[LK_DIGITS_BYTES];
+    char *at = stpcpy(stpcpy(head, "HTTP/1.1 "), lk_digits_of((uint64_t)reply.status, digits));
+    at = stpcpy(stpcpy(stpcpy(at, " "), lk_http_phrase(reply.status)), "\r\n");
+    for (size_t i = 0; i < headers->count; i++) {
+        at = stpcpy(stpcpy(at, headers->names[i]), ": ");
+        at = stpcpy(stpcpy(at, headers->values[i]), "\r\n");
+    }
+    at = stpcpy(stpcpy(stpcpy(at, "Date: "), date_now(connection->door)), "\r\n");
+    at = stpcpy(at, ending);
+    struct evbuffer *output = bufferevent_get_output(connection->stream);
+    bool written = evbuffer_add(output, head, (size_t)(at - head)) == 0;
+    if (written && reply.body != NULL) {
+        (void)evbuffer_add_buffer(output, reply.body);
+    }
+    return written;
+}
+
+/* Whether evhttp would add nothing to the reply but its date. */
+static bool is_routine(const lk_connection *connection) {
+    const lk_preview *preview = &connection->preview;
+    const char *wish =
+        evhttp_find_header(evhttp_request_get_input_headers(connection->request), "Connection");
+    return !preview->is_version_1_0 && !preview->chunked &&
+           evhttp_uri_get_host(preview->target) == NULL &&
+           (wish == NULL || strcasecmp(wish, "keep-alive") == 0);
+}
+
+/* evhttp would copy each header and pass it through printf. So it is told only that a reply has
+ * ended, and waits for the output, which must not be empty, to be sent. */
+static void end_written_reply(lk_connection *connection) {
+    bufferevent_setcb(connection->stream, NULL, connection->on_http_written,
+                      connection->on_http_event, connection->http);
+    (void)bufferevent_enable(connection->stream, EV_READ | EV_WRITE);
+    evhttp_send_reply_end(connection->request);
+}
+
+static void send_by_evhttp(struct evhttp_request *request, lk_reply reply,
+                           const header_list *headers) {
     for (size_t i = 0; i < headers->count; i++) {
         (void)evhttp_add_header(evhttp_request_get_output_headers(request), headers->names[i],
                                 headers->values[i]);
     }
-    lk_connection_enter(connection, LK_CONNECTION_WRITING);
-    evhttp_request_set_on_complete_cb(request, on_sent, connection);
     evhttp_send_reply(request, reply.status, lk_http_phrase(reply.status), reply.body);
+}
+
+static void send_and_go_on(lk_connection *connection, lk_reply reply, const header_list *headers) {
+    lk_connection_enter(connection, LK_CONNECTION_WRITING);
+    evhttp_request_set_on_complete_cb(connection->request, on_sent, connection);
+    if (is_routine(connection) && write_reply(connection, reply, headers, "\r\n")) {
+        end_written_reply(connection);
+    } else {
+        send_by_evhttp(connection->request, reply, headers);
+    }
     lk_connection_hold_back(connection);
     lk_shortcut_read_next(connection->shortcut);
     lk_shortcut_write(connection->shortcut);
 }
 
 static void send_last(lk_connection *connection, lk_reply reply, const header_list *headers) {
-    struct evbuffer *output = bufferevent_get_output(connection->stream);
-    char date[sizeof "Thu, 01 Jan 1970 00:00:00 GMT"];
-    (void)evutil_date_rfc1123(date, sizeof date, NULL);
-    (void)evbuffer_add_printf(output, "HTTP/1.1 %d %s\r\n", reply.status,
-                              lk_http_phrase(reply.status));
-    for (size_t i = 0; i < headers->count; i++) {
-        (void)evbuffer_add_printf(output, "%s: %s\r\n", headers->names[i], headers->values[i]);
-    }
-    (void)evbuffer_add_printf(output, "Date: %s\r\nConnection: close\r\n\r\n", date);
-    if (reply.body != NULL) {
-        (void)evbuffer_add_buffer(output, reply.body);
-    }
+    (void)write_reply(connection, reply, headers, "Connection: close\r\n\r\n");
     lk_connection_hang_up(connection);
 }
 

@@ -174,8 +174,6 @@ lk_http_server *lk_http_start(lk_service *service, lk_status *status) {
     door->service = service;
     door->tls.certificates = service->certificates;
     event_set_log_callback(log_for_libevent);
-    /* Given these, libevent does without calloc, which in glibc passes by the thread's cache. */
-    event_set_mem_functions(malloc, realloc, free);
     if (!prepare(server, status) ||
         !lk_sockets_open(&door->sockets, service->options->http, door->base, server->http,
                          status) ||

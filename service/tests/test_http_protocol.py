@@ -6,6 +6,8 @@ import signal
 import socket
 import threading
 from contextlib import ExitStack
+from datetime import timedelta
+from email.utils import parsedate_to_datetime
 
 import pytest
 
@@ -94,6 +96,21 @@ def test_a_request_may_come_in_any_pieces(web):
     assert web.read().json["hash"] == phash(picture(1))
     web.begin_upload(4096)
     assert web.ask(picture(2)).json["hash"] == phash(picture(2))
+
+
+def test_a_reply_has_the_same_head_however_its_request_was_framed(web):
+    def head_of_reply(request):
+        headers = web.ask(request).headers
+        dates.append(parsedate_to_datetime(headers["Date"]))
+        return [(name, value if name != "Date" else "") for name, value in headers.items()]
+
+    dates = []
+    expected = head_of_reply(CHUNKED + chunk(picture(1)) + chunk(b""))
+    assert head_of_reply(post(picture(1))) == expected
+    assert head_of_reply(post(picture(1), {"Connection": "keep-alive"})) == expected
+    assert max(dates) - min(dates) < timedelta(minutes=5)
+    first = web.get("/healthz").headers["Date"]
+    wait_until(lambda: web.get("/healthz").headers["Date"] != first, "the date moves on")
 
 
 def test_a_reply_that_the_socket_cannot_take_at_once_arrives_whole(server, web):
