@@ -20,7 +20,8 @@ typedef struct generator {
     load_options options;
     load_ledger ledger;
     load_connection *connections;
-    size_t lane_count;
+    /* Of the open loop, which goes on round from where its warm-up ended. */
+    size_t next_lane;
     int poller;
     /* Until this time, each request that ends is followed by another. */
     uint64_t refill_until_ns;
@@ -123,6 +124,13 @@ static void flush_since(generator *self, size_t first) {
     }
 }
 
+static size_t take_lane(generator *self) {
+    if (self->next_lane == self->options.connections * self->options.streams) {
+        self->next_lane = 0;
+    }
+    return self->next_lane++;
+}
+
 static void run_open_loop(generator *self, double seconds) {
     size_t count = (size_t)(seconds * self->options.rate + 0.999), sent = 0;
     uint64_t start_ns = lk_monotonic_ns(), due_ns = start_ns;
@@ -130,7 +138,7 @@ static void run_open_loop(generator *self, double seconds) {
         serve(self, due_ns);
         size_t first = self->ledger.count;
         for (uint64_t now_ns = lk_monotonic_ns(); sent < count && due_ns <= now_ns;) {
-            submit(self, self->ledger.count % self->lane_count, due_ns);
+            submit(self, take_lane(self), due_ns);
             due_ns = start_ns + ns_of((double)++sent / self->options.rate);
         }
         flush_since(self, first);
@@ -145,7 +153,6 @@ static void run(generator *self, double seconds) {
 int main(int argc, char **argv) {
     generator self = {.options = load_options_parse(argc, argv), .poller = epoll_create1(0)};
     self.ledger = load_ledger_create(&self.options);
-    self.lane_count = self.options.connections * self.options.streams;
     prctl(PR_SET_TIMERSLACK, 1UL);
 
     greet(&self);

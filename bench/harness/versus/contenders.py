@@ -78,7 +78,7 @@ class Contender:
         address = self.server.http_address if traffic.call.startswith("/") else self.server.address
         if self.name in ANSWER_ONLY:
             traffic = with_any_answers(traffic)
-        warm_up = self.session.size(0.1 if self.warm else 0.5, 0.05)
+        warm_up = 0.05 if self.warm else self.session.size(0.5, 0.1)
         self.warm = True
         try:
             turn = load.drive(

@@ -69,7 +69,7 @@ def rungs_between(ladder: Ladder, finest: int) -> set[int]:
 
 def take_turn(contender: Contender, traffic: Traffic, rung: int) -> Turn:
     session, rate = contender.session, rate_of(rung)
-    seconds = session.size(max(TAIL_SAMPLES / rounds(session) / rate, 1), 0.2)
+    seconds = session.size(max(TAIL_SAMPLES / rounds(session) / rate, 0.75), 0.2)
     turn = contender.take_turn(traffic, seconds, rate)
     if turn.fell_behind and turn.generator_busy < UNHURRIED:
         return contender.take_turn(traffic, seconds, rate)
@@ -123,12 +123,12 @@ def run(session: Session) -> list[Table]:
     }
     for name, rungs in by_rate.items():
         for rate, runs in rungs.items():
-            table.add_runs(name, f"{rate:,}", runs)
+            table.add_runs(name, rate, runs)
     plot = plots.by_load("Latency of Score against load", by_rate, LIMITS[0].ms)
     table.notes.append(plots.save(session, "latency-by-load", plot))
     for limit in LIMITS:
         rates = {name: highest_rate(name, ladder, limit) for name, ladder in ladders.items()}
-        verdicts(session).judge_both(limit.case, rates)
+        verdicts(session).judge(limit.case, rates)
         for peer in PEERS:
             if rates[peer] and all(limit.highest(ladders[name]) is None for name in (OURS, peer)):
                 verdicts(session).leave_open(limit.case, peer, "**neither kept the limit**")

@@ -1,25 +1,25 @@
 """A collection so large that the search is nearly all of the work."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import partial
+import statistics
+from functools import cache, partial
 
-from ..load import Traffic, Turn, pooled
 from ..messages import SCORE
-from ..report import Figure, Table, interleave
+from ..report import Figure, Table
 from ..session import Session
 from . import plots
-from .contenders import MAIN, OURS, PEERS, Contender, start_all
+from .contenders import MAIN, OURS, PEERS, start_all
 from .runs import (
     TAIL_SAMPLES,
     LatencyTable,
+    Runs,
     latency,
     per_cpu_second,
     rounds,
     saturate,
+    take_rounds,
     throughput_table,
 )
-from .scene import large_scene
+from .scene import Scene, large_scene
 from .throughput import CLOSED_LOOP
 from .verdicts import LARGE, LARGE_TAIL, verdicts
 
@@ -27,64 +27,64 @@ SHARE_OF_CAPACITY = 0.8
 TURNS_A_RUN = 4
 
 
-@dataclass
-class Duel:
-    """A peer and Lookalike at the same rates: one rate, and one run of each, for each round."""
-
-    rates: list[float] = field(default_factory=list)
-    runs: dict[str, list[Turn]] = field(default_factory=dict)
+@cache
+def scene_of(session: Session) -> Scene:
+    return large_scene(session, session.size(1_000_000, 100_000))
 
 
-def references(session: Session) -> int:
-    return session.size(1_000_000, 100_000)
+@cache
+def saturated(session: Session) -> dict[str, Runs]:
+    scene = scene_of(session)
+    with start_all(session, MAIN, scene) as contenders:
+        return saturate(session, contenders, scene.traffic(SCORE), 0.4)
 
 
 def run_cost(session: Session) -> list[Table]:
     """Pictures a CPU-second at 1M references"""
-    scene = large_scene(session, references(session))
-    traffic = scene.traffic(SCORE)
-    with start_all(session, MAIN, scene) as contenders:
-        results = saturate(session, contenders, traffic, 0.5)
+    scene, results = scene_of(session), saturated(session)
     figures = {name: per_cpu_second(name, runs) for name, runs in results.items()}
-    verdicts(session).judge_both(LARGE, figures)
-    title = f"`Score` at {references(session):,} references, {CLOSED_LOOP}"
-    return [throughput_table(title, traffic, results), verdicts(session).table([LARGE])]
+    verdicts(session).judge(LARGE, figures)
+    title = f"`Score` at {len(scene.hashes):,} references, {CLOSED_LOOP}"
+    table = throughput_table(title, scene.traffic(SCORE), results)
+    return [table, verdicts(session).table([LARGE])]
 
 
-def add_round(duel: Duel, peer: str, contenders: Mapping[str, Contender], traffic: Traffic) -> None:
-    """Capacity is measured afresh, so that a slower spell does not turn 80% into an overload."""
-    session = contenders[peer].session
-    rate = SHARE_OF_CAPACITY * contenders[peer].take_turn(traffic, session.size(0.75, 0.2)).rate
-    seconds = session.size(TAIL_SAMPLES / rounds(session) / TURNS_A_RUN / rate, 0.4)
-    sides = {
-        name: partial(contenders[name].take_turn, traffic, seconds, rate) for name in (peer, OURS)
+def offered_rates(session: Session) -> dict[str, int]:
+    """Lookalike gets the higher of the peers' rates, which spares minutes at the easier one."""
+    capacities = {
+        peer: statistics.median(run.rate for run in saturated(session)[peer]) for peer in PEERS
     }
-    duel.rates.append(rate)
-    for name, turns in interleave(session.size(TURNS_A_RUN, 1), sides).items():
-        duel.runs.setdefault(name, []).append(pooled(turns))
+    rates = {peer: round(SHARE_OF_CAPACITY * capacity) for peer, capacity in capacities.items()}
+    return {OURS: max(rates.values()), **rates}
 
 
 def run_latency(session: Session) -> list[Table]:
     """Latency at 1M references, at 80% of each peer's capacity"""
-    scene = large_scene(session, references(session))
+    scene, rates = scene_of(session), offered_rates(session)
     traffic = scene.traffic(SCORE)
-    duels = {peer: Duel() for peer in PEERS}
+    turns = session.size(TURNS_A_RUN, 1)
+    requests = session.size(TAIL_SAMPLES / rounds(session) / turns, 1000)
     with start_all(session, MAIN, scene) as contenders:
-        for _ in range(rounds(session)):
-            for peer, duel in duels.items():
-                add_round(duel, peer, contenders, traffic)
+        sides = {
+            name: partial(contenders[name].take_turn, traffic, requests / rate, rate)
+            for name, rate in rates.items()
+        }
+        results = take_rounds(session, sides, turns)
 
-    setting = f"{references(session):,} references, at {SHARE_OF_CAPACITY:.0%} of a peer's capacity"
+    setting = f"{len(scene.hashes):,} references, at {SHARE_OF_CAPACITY:.0%} of a peer's capacity"
     table = LatencyTable(f"`Score` at {setting}")
-    curves = []
-    for peer, duel in duels.items():
-        rates = Figure(peer, duel.rates, "")
-        for name, runs in duel.runs.items():
-            words = name if name == peer else f"{name} at {peer}'s rate"
-            table.add_runs(words, rates, runs)
-            curves.append(plots.percentile_curve(words, name, runs, dashed=peer != PEERS[0]))
-        ours, theirs = (latency(name, duel.runs[name], 99.9) for name in (OURS, peer))
-        verdicts(session).judge(LARGE_TAIL, peer, ours, theirs)
+    curves, busy = [], []
+    for name, runs in results.items():
+        table.add_runs(name, rates[name], runs)
+        curves.append(plots.percentile_curve(f"{name}, {rates[name]:,} a second", name, runs))
+        busy.append(Figure(name, [100 * run.cpu_seconds / run.seconds for run in runs], "percent"))
     plot = plots.by_percentile(f"Latency of Score at {setting}", curves)
-    table.notes.append(plots.save(session, "latency-at-1m", plot))
+    table.notes += [
+        "Lookalike runs at the higher of the two rates, and is held against both peers.",
+        f"How busy each one's core was. {'; '.join(map(str, busy))}. A peer that neared 100 was "
+        "overloaded by a slow spell of the machine, which lengthens its tail.",
+        plots.save(session, "latency-at-1m", plot),
+    ]
+    tails = {name: latency(name, runs, 99.9) for name, runs in results.items()}
+    verdicts(session).judge(LARGE_TAIL, tails)
     return [table, verdicts(session).table([LARGE_TAIL])]

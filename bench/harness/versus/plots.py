@@ -14,7 +14,7 @@ from .contenders import CURRENT, GO, OURS, RUST
 from .runs import TAIL_SAMPLES, Runs, percentile
 
 WIDTH, HEIGHT = 900, 460
-LEFT, RIGHT, TOP, BOTTOM = 72, 650, 48, 400
+LEFT, RIGHT, TOP, BOTTOM = 80, 644, 48, 400
 COLOUR_OF = dict(zip((OURS, RUST, GO, CURRENT), (*COLOURS[:3], COLOURS[4]), strict=True))
 MOST_MS = 1000
 
@@ -115,13 +115,13 @@ def by_load(title: str, ladders: Mapping[str, Mapping[int, Runs]], limit_ms: flo
     return draw(title, "Requests a second", ticks, curves, limit_ms)
 
 
-def percentile_curve(words: str, server: str, runs: Runs, dashed: bool = False) -> Curve:
+def percentile_curve(words: str, server: str, runs: Runs) -> Curve:
     """Of the runs pooled. Each nine takes a third of the axis."""
     latencies = np.sort(pooled(runs).latencies_ms)
     last = 90 if len(latencies) >= TAIL_SAMPLES else 60
     shares = [step / 90 for step in range(1, last + 1)]
     points = [(x, percentile(latencies, 100 - 10 ** (2 - 3 * x))) for x in shares]
-    return Curve(words, server, points, dashed)
+    return Curve(words, server, points)
 
 
 def by_percentile(title: str, curves: Sequence[Curve]) -> str:

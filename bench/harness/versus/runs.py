@@ -40,7 +40,7 @@ def take_rounds(
 
 
 def saturate(
-    session: Session, contenders: Mapping[str, Contender], traffic: Traffic, seconds: float = 0.4
+    session: Session, contenders: Mapping[str, Contender], traffic: Traffic, seconds: float = 0.25
 ) -> dict[str, Runs]:
     """Closed loops, two turns to a run."""
     sides = {
@@ -114,10 +114,10 @@ class LatencyTable(FigureTable):
             "unanswered counts as infinitely slow."
         )
 
-    def add_runs(self, name: str, rate: str | Figure, runs: Runs) -> None:
+    def add_runs(self, name: str, rate: int, runs: Runs) -> None:
         self.add(
             name + mark(runs),
-            rate,
+            f"{rate:,}",
             f"{sum(len(run.latencies_ms) for run in runs):,}",
             *(latency(name, runs, percent) for percent in PERCENTS),
             lost(runs),

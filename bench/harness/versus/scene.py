@@ -191,7 +191,6 @@ def usual_scene(session: Session) -> Scene:
     return Scene(puts, ["--references", file], hashes, requests, [answers[at] for at in order])
 
 
-@cache
 def large_scene(session: Session, count: int) -> Scene:
     """The usual references, and then random hashes."""
     usual = usual_scene(session)

@@ -45,9 +45,9 @@ def run(session: Session) -> list[Table]:
     title = f"`Score` at {RATE:,} a second, on {CONNECTIONS} connections"
     table = LatencyTable(title)
     for name, runs in results.items():
-        table.add_runs(name, f"{RATE:,}", runs)
+        table.add_runs(name, RATE, runs)
     curves = [plots.percentile_curve(name, name, runs) for name, runs in results.items()]
     plot = plots.by_percentile(f"Latency of Score at {RATE:,} requests a second", curves)
     table.notes.append(plots.save(session, "latency-by-percentile", plot))
-    verdicts(session).judge_both(TAIL, {name: latency(name, results[name], 99.9) for name in MAIN})
+    verdicts(session).judge(TAIL, {name: latency(name, results[name], 99.9) for name in MAIN})
     return [table, verdicts(session).table([TAIL])]

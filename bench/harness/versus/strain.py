@@ -56,7 +56,7 @@ def add_overload_row(table: FigureTable, name: str, factor: float, each: list[Ov
 def run_overload(session: Session) -> list[Table]:
     """1.2 and 2 times each server's own capacity"""
     scene = usual_scene(session)
-    traffic, seconds = scene.traffic(SCORE), session.size(1.2, 0.3)
+    traffic, seconds = scene.traffic(SCORE), session.size(1, 0.3)
     with start_all(session, MAIN, scene) as contenders:
         sides = {name: partial(overload, contenders[name], traffic, seconds) for name in MAIN}
         results = interleave(rounds(session), sides)
@@ -88,15 +88,15 @@ def run_open_streams(session: Session) -> list[Table]:
 
     def on_new_server(name: str) -> Turn:
         with start(session, name, scene) as contender:
-            return contender.take_turn(traffic, session.size(1, 0.2), RATE)
+            return contender.take_turn(traffic, session.size(0.5, 0.2), RATE)
 
     results = take_rounds(session, {name: partial(on_new_server, name) for name in both_builds()})
     table = LatencyTable(f"{connections * STREAMS_EACH:,} streams on {connections} connections")
     for name, runs in results.items():
-        table.add_runs(name, f"{RATE:,}", runs)
+        table.add_runs(name, RATE, runs)
     table.notes.append(
         "Each run has a new server. Every stream has had one answer when the clock starts, and "
         "messages then go to each in turn. RSS is read at the end, while all are open."
     )
-    verdicts(session).judge_both(STREAMS_RSS, {name: rss(name, results[name]) for name in MAIN})
+    verdicts(session).judge(STREAMS_RSS, {name: rss(name, results[name]) for name in MAIN})
     return [table, verdicts(session).table([STREAMS_RSS])]

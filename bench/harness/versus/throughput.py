@@ -18,7 +18,7 @@ def run_call(session: Session, title: str, method: str, case: Case) -> list[Tabl
     with start_all(session, [*both_builds(), *ANSWER_ONLY], scene) as contenders:
         results = saturate(session, contenders, traffic)
     figures = {name: per_cpu_second(name, results[name], traffic.pictures) for name in MAIN}
-    verdicts(session).judge_both(case, figures)
+    verdicts(session).judge(case, figures)
     return [throughput_table(title, traffic, results), verdicts(session).table([case])]
 
 

@@ -57,7 +57,7 @@ class Verdicts:
     def __init__(self) -> None:
         self._cells: dict[tuple[Case, str], list[str | Figure]] = {}
 
-    def judge(self, case: Case, peer: str, ours: Figure | None, theirs: Figure | None) -> None:
+    def _judge(self, case: Case, peer: str, ours: Figure | None, theirs: Figure | None) -> None:
         """A figure is None where there were too few samples for it."""
         if ours is None or theirs is None:
             self.leave_open(case, peer, "too few samples")
@@ -69,9 +69,9 @@ class Verdicts:
     def leave_open(self, case: Case, peer: str, why: str) -> None:
         self._cells[case, peer] = ["", "", "", "", why]
 
-    def judge_both(self, case: Case, figures: Mapping[str, Figure | None]) -> None:
+    def judge(self, case: Case, figures: Mapping[str, Figure | None]) -> None:
         for peer in PEERS:
-            self.judge(case, peer, figures[OURS], figures[peer])
+            self._judge(case, peer, figures[OURS], figures[peer])
 
     def table(self, cases: Iterable[Case], title: str = "Against the targets") -> Table:
         table = FigureTable(title, ["case", "peer", "ours", "theirs", "ratio", "target", "result"])
