@@ -1,17 +1,7 @@
 /* The robust hash's scan, eight references at a time. The gather bounds its speed. */
+#include "kernels/count_avx2.h"
 #include "kernels/gate_lanes.h"
 #include "kernels/levels.h"
-
-#include <immintrin.h>
-
-/* Of each byte. */
-LK_INLINE __m256i count_ones(__m256i bytes) {
-    const __m256i counts =
-        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4));
-    const __m256i nibble = _mm256_set1_epi8(0xf);
-    return _mm256_add_epi8(_mm256_shuffle_epi8(counts, bytes & nibble),
-                           _mm256_shuffle_epi8(counts, _mm256_srli_epi16(bytes, 4) & nibble));
-}
 
 /* In the sign of each lane. */
 LK_INLINE __m256i find_listed(__m256i low, const uint64_t *keys) {
@@ -23,10 +13,7 @@ LK_INLINE __m256i find_listed(__m256i low, const uint64_t *keys) {
 LK_INLINE __m256i find_near(__m256i low, __m256i high, uint64_t word, uint32_t radius) {
     low = _mm256_srli_epi32(low ^ _mm256_set1_epi32((int)(uint32_t)word), LK_KEY_BITS);
     high ^= _mm256_set1_epi32((int)(uint32_t)(word >> 32));
-    __m256i apart = _mm256_add_epi8(count_ones(low), count_ones(high));
-    apart =
-        _mm256_madd_epi16(_mm256_maddubs_epi16(apart, _mm256_set1_epi8(1)), _mm256_set1_epi16(1));
-    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)radius + 1), apart);
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)radius + 1), count_both(low, high));
 }
 
 /* Parting the words' halves left the middle pairs of lanes exchanged. */

@@ -4,6 +4,7 @@
 #define LOOKALIKE_KERNELS_KERNELS_H
 
 #include "kernels/map.h"
+#include "kernels/probe.h"
 #include "kernels/rows.h"
 #include "kernels/sheet.h"
 
@@ -71,6 +72,18 @@ typedef struct lk_kernels {
     /* The weight of the code's bits that differ from these two words. */
     uint32_t (*weigh_differences)(const lk_weighted_code *code, const uint64_t *bits);
 
+    /* Line i of the product is the sum, over `depth` lines, of each times its i-th factor. */
+    void (*project)(const lk_factors *factors, const lk_line *lines, size_t depth,
+                    lk_line *product);
+
+    /* Marks which of LK_CODE_BITS waves are above 0, strong and stronger, and leaves their sizes in
+     * their place. That of a negative one is 1 too small. */
+    void (*weigh_waves)(int16_t *waves, lk_weighted_code *code);
+
+    /* The first of `count` pairs of words whose second word passes the test, or `count`. There are
+     * fewer than 2^31. */
+    size_t (*find_passing)(const uint32_t *pairs, size_t count, const lk_filter_test *test);
+
     /* Looks through `count` sheets, `stride` planes apart, for the first that has a lane at most
      * `bound` bits from the probe. Returns its number, with those lanes in `within` and the
      * distance of every lane in `distances`; or returns `count`. `bound` is at most the width of
@@ -102,6 +115,5 @@ const lk_kernels *lk_kernels_brief(void);
 /* Says whether this thread is in a run of such work that is long enough to repay the lower clock.
  * Meanwhile its lk_kernels_brief is lk_kernels_get. */
 void lk_kernels_sustain(bool sustained);
-
 
 #endif

@@ -25,6 +25,12 @@ typedef struct lk_span {
     float size;
 } lk_span;
 
+#define LK_UNCUT ((lk_span){0.5F, LK_FRAME})
+
+static inline bool lk_is_same_span(lk_span left, lk_span right) {
+    return left.centre == right.centre && left.size == right.size;
+}
+
 typedef struct lk_window {
     lk_span across;
     lk_span down;
@@ -40,6 +46,21 @@ typedef struct lk_strip {
 typedef struct lk_waves {
     float halves[2][LK_WAVE_PAIRS];
 } lk_waves;
+
+/* The wave of a code's bit, as two hex digits: its number down, and across. */
+static inline unsigned lk_code_wave(size_t half, size_t pair) {
+    /* The first 64 pairs (i, j) with i < j, in rising order of (i + 1)^2 + (j + 1)^2 and then of i,
+     * written as the hex digits i and j. */
+    static const uint8_t PAIRS[LK_WAVE_PAIRS] = {
+        0x01, 0x02, 0x12, 0x03, 0x13, 0x23, 0x04, 0x14, 0x24, 0x05, 0x15, 0x34, 0x25,
+        0x06, 0x35, 0x16, 0x26, 0x45, 0x07, 0x36, 0x17, 0x27, 0x46, 0x37, 0x08, 0x18,
+        0x56, 0x47, 0x28, 0x38, 0x57, 0x09, 0x19, 0x48, 0x29, 0x67, 0x39, 0x58, 0x0a,
+        0x1a, 0x49, 0x2a, 0x68, 0x59, 0x3a, 0x0b, 0x78, 0x4a, 0x1b, 0x69, 0x2b, 0x5a,
+        0x3b, 0x79, 0x4b, 0x6a, 0x5b, 0x89, 0x7a, 0x6b, 0x8a, 0x7b, 0x9a, 0x8b};
+    return half == 0 ? PAIRS[pair] : PAIRS[pair] % 16U * 16 + PAIRS[pair] / 16U;
+}
+
+void lk_make_waves(lk_span span, float waves[LK_WAVES][LK_MAP_SIDE]);
 
 /* `span` runs down the map, or across it if `along_rows`. */
 void lk_strip_of(const lk_map *map, lk_span span, bool along_rows, lk_strip *strip);

@@ -26,18 +26,16 @@ _Static_assert(1 + 2 * (ZOOMS + 4 * SIDE_CUTS + CORNER_CUT_COUNT * CORNER_CUT_CO
                "every guess has a place");
 
 static const float CORNER_CUTS[CORNER_CUT_COUNT] = {-0.13F, -0.065F, 0.065F, 0.13F};
-static const lk_span UNCUT = {0.5F, LK_FRAME};
 
-/* Where the reference's frame lies, if one of the two pictures has lost these shares of an axis. */
-static lk_span find_span(float from_start, float from_end, bool query_is_cut) {
+lk_span lk_span_between(float from_start, float from_end, bool query_is_cut) {
     float kept = 1 - from_start - from_end;
     return query_is_cut ? (lk_span){(0.5F - from_start) / kept, LK_FRAME / kept}
                         : (lk_span){from_start + kept / 2, LK_FRAME * kept};
 }
 
-/* A cut of `share` from the start, or, if negative, from the end. */
-static lk_span cut_span(float share, bool query_is_cut) {
-    return share > 0 ? find_span(share, 0, query_is_cut) : find_span(0, -share, query_is_cut);
+lk_span lk_span_beside(float share, bool query_is_cut) {
+    return share > 0 ? lk_span_between(share, 0, query_is_cut)
+                     : lk_span_between(0, -share, query_is_cut);
 }
 
 static void add(lk_robust_query *query, lk_span across, lk_span down) {
@@ -51,25 +49,26 @@ static void list_cuts(lk_robust_query *query, bool query_is_cut) {
     float kept = 1;
     for (int i = 0; i < (query_is_cut ? NARROWINGS_OF_QUERY : NARROWINGS); i++) {
         kept *= NARROWING;
-        lk_span span = find_span((1 - kept) / 2, (1 - kept) / 2, query_is_cut);
-        add(query, span, UNCUT);
-        add(query, UNCUT, span);
+        lk_span span = lk_span_between((1 - kept) / 2, (1 - kept) / 2, query_is_cut);
+        add(query, span, LK_UNCUT);
+        add(query, LK_UNCUT, span);
     }
     for (int steps = -SIDE_CUTS; steps <= SIDE_CUTS; steps++) {
         if (steps != 0) {
-            lk_span span = cut_span((float)steps * SIDE_STEP, query_is_cut);
-            add(query, span, UNCUT);
-            add(query, UNCUT, span);
+            lk_span span = lk_span_beside((float)steps * SIDE_STEP, query_is_cut);
+            add(query, span, LK_UNCUT);
+            add(query, LK_UNCUT, span);
         }
     }
     for (size_t down = 0; down < CORNER_CUT_COUNT; down++) {
         for (size_t across = 0; across < CORNER_CUT_COUNT; across++) {
-            add(query, cut_span(CORNER_CUTS[across], query_is_cut),
-                cut_span(CORNER_CUTS[down], query_is_cut));
+            add(query, lk_span_beside(CORNER_CUTS[across], query_is_cut),
+                lk_span_beside(CORNER_CUTS[down], query_is_cut));
         }
     }
     for (int zoom = 1; zoom <= ZOOMS; zoom++) {
-        lk_span span = find_span((float)zoom * ZOOM_STEP, (float)zoom * ZOOM_STEP, query_is_cut);
+        lk_span span =
+            lk_span_between((float)zoom * ZOOM_STEP, (float)zoom * ZOOM_STEP, query_is_cut);
         add(query, span, span);
     }
 }
@@ -131,15 +130,11 @@ static void weigh(lk_waves *waves, float penalty, lk_guess *guess) {
     price_head(waves, guess);
 }
 
-static bool is_same(lk_span left, lk_span right) {
-    return left.centre == right.centre && left.size == right.size;
-}
-
 void lk_robust_prepare(const uint64_t *signature, void *prepared) {
     lk_robust_query *query = prepared;
     query->signature = signature;
     query->guess_count = 0;
-    add(query, UNCUT, UNCUT);
+    add(query, LK_UNCUT, LK_UNCUT);
     list_cuts(query, false);
     list_cuts(query, true);
 
@@ -147,19 +142,19 @@ void lk_robust_prepare(const uint64_t *signature, void *prepared) {
     lk_strip uncut_down;
     lk_strip uncut_across;
     lk_strip other;
-    lk_span other_down = UNCUT;
+    lk_span other_down = LK_UNCUT;
     lk_robust_read_map(signature, &map);
-    lk_strip_of(&map, UNCUT, false, &uncut_down);
-    lk_strip_of(&map, UNCUT, true, &uncut_across);
+    lk_strip_of(&map, LK_UNCUT, false, &uncut_down);
+    lk_strip_of(&map, LK_UNCUT, true, &uncut_across);
     for (size_t i = 0; i < query->guess_count; i++) {
         lk_window window = query->guesses[i].window;
         lk_waves waves;
-        if (is_same(window.down, UNCUT)) {
+        if (lk_is_same_span(window.down, LK_UNCUT)) {
             lk_waves_of(&uncut_down, window.across, &waves);
-        } else if (is_same(window.across, UNCUT)) {
+        } else if (lk_is_same_span(window.across, LK_UNCUT)) {
             lk_waves_of(&uncut_across, window.down, &waves);
         } else {
-            if (!is_same(window.down, other_down)) {
+            if (!lk_is_same_span(window.down, other_down)) {
                 other_down = window.down;
                 lk_strip_of(&map, other_down, false, &other);
             }

@@ -57,6 +57,12 @@ static inline uint32_t lk_guess_rank(const lk_kernels *kernels, const lk_guess *
            (turned[0] != code[0] ? TURN_PENALTY : 0);
 }
 
+/* Where the reference's frame lies, if one of the two pictures has lost these shares of an axis. */
+lk_span lk_span_between(float from_start, float from_end, bool query_is_cut);
+
+/* A cut of `share` from the start, or, if negative, from the end. */
+lk_span lk_span_beside(float share, bool query_is_cut);
+
 /* The parts of the algorithm's lk_matcher. What is prepared is an lk_robust_query. */
 void lk_robust_prepare(const uint64_t *signature, void *prepared);
 void lk_robust_sift(const void *const *prepared, const lk_view *view, uint64_t from,

@@ -41,6 +41,10 @@ static inline uint32_t lk_robust_read_flatness(const uint64_t *signature) {
     return signature[LK_BOX_WORD] >> 24 & 0xff;
 }
 
+static inline int lk_robust_read_level(const uint64_t *signature, size_t x, size_t y) {
+    return (int)(signature[LK_MAP_WORD + 2 * y + x / 16] >> (60 - x % 16 * 4) & 0xf) - 8;
+}
+
 /* These two accept any bits. */
 void lk_robust_read_map(const uint64_t *signature, lk_map *map);
 lk_content lk_robust_read_box(const uint64_t *signature);

@@ -1,0 +1,36 @@
+/* What the kernels of the robust hash's approximate search work on. */
+#ifndef LOOKALIKE_KERNELS_PROBE_H
+#define LOOKALIKE_KERNELS_PROBE_H
+
+#include <stdint.h>
+
+enum { LK_LINE_VALUES = 16, LK_PROJECTED_LINES = 12, LK_CODE_BITS = 128 };
+
+/* Signed numbers, whose sums and products wrap. */
+typedef uint16_t lk_line __attribute__((vector_size(2 * LK_LINE_VALUES), aligned(32)));
+
+/* One factor for each line of a product. Each is in both halves of its word, so that a plain load
+ * spreads it over a vector. */
+typedef struct lk_factors {
+    uint32_t doubled[LK_PROJECTED_LINES];
+} lk_factors;
+
+/* A filter passes if its bits that differ from these weigh at most `most_weight`. A bit counts once
+ * for being in `strong`, and again for being in `stronger`. */
+typedef struct lk_filter_test {
+    uint32_t bits;
+    uint32_t strong;
+    uint32_t stronger;
+    uint32_t most_weight;
+} lk_filter_test;
+
+/* A wave is strong above the first of these 256ths of the mean size, and stronger above the other.
+ */
+enum { LK_STRONG_SHARE = 115, LK_STRONGER_SHARE = 307 };
+
+static inline int16_t lk_size_level(uint32_t total, uint32_t share) {
+    uint32_t level = total * share / (256 * LK_CODE_BITS);
+    return (int16_t)(level < INT16_MAX ? level : INT16_MAX);
+}
+
+#endif

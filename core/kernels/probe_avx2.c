@@ -1,0 +1,75 @@
+/* The robust hash's approximate search with AVX2. Waiting for listings bounds its speed. */
+#define LK_PROJECT_BYTES 32
+#include "kernels/count_avx2.h"
+#include "kernels/probe_project.h"
+
+enum { VECTORS = LK_CODE_BITS / LK_LINE_VALUES };
+
+LK_INLINE void mark_sizes(const __m256i *values, int16_t level, uint64_t *marks) {
+    const __m256i levels = _mm256_set1_epi16(level);
+    uint64_t quarters[VECTORS / 2];
+    LK_UNROLL
+    for (size_t i = 0; i < VECTORS / 2; i++) {
+        __m256i above = _mm256_packs_epi16(_mm256_cmpgt_epi16(values[2 * i], levels),
+                                           _mm256_cmpgt_epi16(values[2 * i + 1], levels));
+        quarters[i] = (uint32_t)_mm256_movemask_epi8(_mm256_permute4x64_epi64(above, 0xd8));
+    }
+    marks[0] = quarters[0] | quarters[1] << 32;
+    marks[1] = quarters[2] | quarters[3] << 32;
+}
+
+static void weigh_waves(int16_t *waves, lk_weighted_code *code) {
+    __m256i values[VECTORS];
+    LK_UNROLL
+    for (size_t i = 0; i < VECTORS; i++) {
+        values[i] = _mm256_loadu_si256((const __m256i *)waves + i);
+    }
+    mark_sizes(values, 0, code->bits);
+    __m256i sums = _mm256_setzero_si256();
+    LK_UNROLL
+    for (size_t i = 0; i < VECTORS; i++) {
+        values[i] ^= _mm256_srai_epi16(values[i], 15);
+        _mm256_storeu_si256((__m256i *)waves + i, values[i]);
+        sums = _mm256_add_epi32(sums, _mm256_madd_epi16(values[i], _mm256_set1_epi16(1)));
+    }
+    __m128i sum = _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
+    sum = _mm_add_epi32(sum, _mm_shuffle_epi32(sum, 0x4e));
+    uint32_t total = (uint32_t)_mm_cvtsi128_si32(_mm_add_epi32(sum, _mm_shuffle_epi32(sum, 0xb1)));
+    mark_sizes(values, lk_size_level(total, LK_STRONG_SHARE), code->strong);
+    mark_sizes(values, lk_size_level(total, LK_STRONGER_SHARE), code->stronger);
+}
+
+/* A bit for each of the first eight pairs that passes. It reads no more than `count`. */
+LK_INLINE uint32_t test_eight(const uint32_t *pairs, int count, const lk_filter_test *test) {
+    const __m256i counts = _mm256_set1_epi32(count);
+    __m256 first =
+        _mm256_maskload_ps((const float *)pairs,
+                           _mm256_cmpgt_epi32(counts, _mm256_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3)));
+    __m256 second =
+        _mm256_maskload_ps((const float *)pairs + 8,
+                           _mm256_cmpgt_epi32(counts, _mm256_setr_epi32(4, 4, 5, 5, 6, 6, 7, 7)));
+    __m256i filters =
+        _mm256_permute4x64_epi64((__m256i)_mm256_shuffle_ps(first, second, 0xdd), 0xd8);
+    __m256i differing = filters ^ _mm256_set1_epi32((int)test->bits);
+    __m256i weights = count_both(differing & _mm256_set1_epi32((int)test->strong),
+                                 differing & _mm256_set1_epi32((int)test->stronger));
+    __m256i failing = _mm256_cmpgt_epi32(weights, _mm256_set1_epi32((int)test->most_weight));
+    __m256i present = _mm256_cmpgt_epi32(counts, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    return (uint32_t)_mm256_movemask_ps((__m256)_mm256_andnot_si256(failing, present));
+}
+
+static size_t find_passing(const uint32_t *pairs, size_t count, const lk_filter_test *test) {
+    for (size_t at = 0; at < count; at += 8) {
+        uint32_t passing = test_eight(pairs + 2 * at, (int)(count - at), test);
+        if (passing != 0) {
+            return at + (size_t)__builtin_ctz(passing);
+        }
+    }
+    return count;
+}
+
+void lk_use_probe_avx2(lk_kernels *kernels) {
+    kernels->project = project;
+    kernels->weigh_waves = weigh_waves;
+    kernels->find_passing = find_passing;
+}

@@ -1,0 +1,46 @@
+/* The robust hash's approximate search, for any CPU. Counting and gathering bits bound its speed.
+ */
+#define LK_PROJECT_BYTES 16
+#include "kernels/ones.h"
+#include "kernels/probe_project.h"
+
+static void mark_sizes(const int16_t *values, int16_t level, uint64_t *marks) {
+    marks[0] = marks[1] = 0;
+    for (size_t first = 0; first < LK_CODE_BITS; first += 8) {
+        uint64_t bytes = 0;
+        for (size_t i = 0; i < 8; i++) {
+            bytes |= (uint64_t)(values[first + i] > level) << 8 * i;
+        }
+        /* The product brings the low bit of each byte to the top. */
+        marks[first / 64] |= bytes * 0x0102040810204080 >> 56 << first % 64;
+    }
+}
+
+static void weigh_waves(int16_t *waves, lk_weighted_code *code) {
+    mark_sizes(waves, 0, code->bits);
+    uint32_t total = 0;
+    for (size_t i = 0; i < LK_CODE_BITS; i++) {
+        waves[i] = (int16_t)(waves[i] < 0 ? ~waves[i] : waves[i]);
+        total += (uint16_t)waves[i];
+    }
+    mark_sizes(waves, lk_size_level(total, LK_STRONG_SHARE), code->strong);
+    mark_sizes(waves, lk_size_level(total, LK_STRONGER_SHARE), code->stronger);
+}
+
+static size_t find_passing(const uint32_t *pairs, size_t count, const lk_filter_test *test) {
+    uint64_t weights = (uint64_t)test->stronger << 32 | test->strong;
+    size_t at = 0;
+    for (; at < count; at++) {
+        uint64_t differing = pairs[2 * at + 1] ^ test->bits;
+        if (lk_count_ones((differing << 32 | differing) & weights) <= test->most_weight) {
+            break;
+        }
+    }
+    return at;
+}
+
+void lk_use_probe_plain(lk_kernels *kernels) {
+    kernels->project = project;
+    kernels->weigh_waves = weigh_waves;
+    kernels->find_passing = find_passing;
+}

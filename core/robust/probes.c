@@ -1,0 +1,237 @@
+/* Makes a query's probes. It sums in 16 bits, which is quicker than the hash's floats, and near
+ * enough for a guess. */
+#include "robust/plain_keys.h"
+
+#include <math.h>
+#include <string.h>
+
+/* How many standard deviations above those of unlike pictures the weighted bits must agree: in the
+ * whole code, and in a filter. */
+#ifndef CODE_DEVIATIONS
+#define CODE_DEVIATIONS 6.5F
+#define FILTER_DEVIATIONS 3.0F
+#endif
+
+enum {
+    /* A map's columns, in whole products. */
+    COLUMN_GROUPS = (LK_MAP_SIDE + LK_PROJECTED_LINES - 1) / LK_PROJECTED_LINES,
+    PADDED_WAVES = 24,
+};
+
+_Static_assert((int)LK_PROJECTED_LINES == LK_WAVES, "a product has a line for each wave");
+
+/* The sets of a pattern's waves to invert, likeliest first. Each is an earlier set and one more
+ * wave, which is counted from the weakest. */
+static const struct {
+    uint8_t earlier;
+    uint8_t wave;
+} FLIP_SETS[LK_MOST_FLIP_SETS] = {{0, 0}, {0, 0}, {0, 1}, {0, 2}, {1, 1}, {0, 3}, {1, 2}, {0, 4},
+                                  {1, 3}, {2, 2}, {0, 5}, {1, 4}, {2, 3}, {0, 6}, {4, 2}, {1, 5},
+                                  {2, 4}, {3, 3}, {0, 7}, {4, 3}, {1, 6}, {2, 5}, {3, 4}, {0, 8},
+                                  {4, 4}, {6, 3}, {1, 7}, {2, 6}, {3, 5}, {5, 4}, {0, 9}, {4, 5}};
+
+/* A map as factors: as it lies, and transposed. */
+typedef struct levels {
+    lk_factors rows[2][COLUMN_GROUPS][LK_MAP_SIDE];
+} levels;
+
+typedef struct strip {
+    lk_line columns[COLUMN_GROUPS * LK_PROJECTED_LINES];
+} strip;
+
+typedef struct filling {
+    const lk_kernels *kernels;
+    const lk_patterns *patterns;
+    lk_robust_probes *probes;
+    /* Of the waves of the latest guess. */
+    int16_t sizes[LK_CODE_BITS];
+} filling;
+
+/* ---- Guesses ---- */
+
+static void read_levels(const uint64_t *signature, levels *read) {
+    *read = (levels){0};
+    for (size_t y = 0; y < LK_MAP_SIDE; y++) {
+        lk_factors *column = &read->rows[1][y / LK_PROJECTED_LINES][0];
+#pragma GCC unroll 32
+        for (size_t x = 0; x < LK_MAP_SIDE; x++) {
+            uint32_t doubled = (uint16_t)lk_robust_read_level(signature, x, y) * 0x10001U;
+            read->rows[0][x / LK_PROJECTED_LINES][y].doubled[x % LK_PROJECTED_LINES] = doubled;
+            column[x].doubled[y % LK_PROJECTED_LINES] = doubled;
+        }
+    }
+}
+
+static void make_strip(const lk_kernels *kernels, const levels *map, const lk_planned_guess *guess,
+                       strip *made) {
+    const lk_sines *down = guess->down;
+    for (size_t group = 0; group < COLUMN_GROUPS; group++) {
+        kernels->project(map->rows[guess->transposed][group] + down->first,
+                         down->for_strips + down->first, down->end - down->first,
+                         made->columns + group * LK_PROJECTED_LINES);
+    }
+    typedef int16_t signed_line __attribute__((vector_size(sizeof(lk_line))));
+    _Static_assert(LK_STRIP_HEIGHT == 1 << 6, "the shift divides by it");
+    for (size_t x = 0; x < LK_MAP_SIDE; x++) {
+        made->columns[x] = (lk_line)((signed_line)(made->columns[x] + LK_STRIP_HEIGHT / 2) >> 6);
+    }
+}
+
+/* The most that may differ, of bits with so many of each mark. It is negative if none can agree so
+ * well. */
+static int32_t most_weight_of(uint32_t strong, uint32_t stronger, float deviations) {
+    float least_agreement = deviations * sqrtf((float)(strong + 3 * stronger));
+    return (int32_t)(((float)(strong + stronger) - least_agreement) / 2 + 64) - 64;
+}
+
+static uint32_t count_marks(const uint64_t *marks) {
+    return lk_count_ones(marks[0]) + lk_count_ones(marks[1]);
+}
+
+static void make_guess(filling *fill, const strip *down, const lk_sines *across,
+                       lk_probe_guess *guess) {
+    lk_line product[LK_WAVES];
+    fill->kernels->project(across->for_waves + across->first, down->columns + across->first,
+                           across->end - across->first, product);
+#pragma GCC unroll 128
+    for (size_t bit = 0; bit < LK_CODE_BITS; bit++) {
+        unsigned wave = lk_code_wave(bit / LK_WAVE_PAIRS, bit % LK_WAVE_PAIRS);
+        fill->sizes[bit] = (int16_t)product[wave % 16][wave / 16];
+    }
+    lk_weighted_code *code = &guess->code;
+    fill->kernels->weigh_waves(fill->sizes, code);
+    guess->most_weight =
+        most_weight_of(count_marks(code->strong), count_marks(code->stronger), CODE_DEVIATIONS);
+}
+
+/* ---- Probes ---- */
+
+/* Lists a pattern's bits of the front, weakest first. */
+static void order_waves(const filling *fill, size_t pattern, bool transposed, uint8_t *ordered) {
+    enum { NUMBER_MASK = 31, GREATEST = INT16_MAX / 4 };
+    const uint8_t *bits = fill->patterns->key_waves[pattern];
+    int16_t order[PADDED_WAVES] = {0};
+    for (size_t i = 0; i < LK_PATTERN_WAVES; i++) {
+        size_t half = bits[i] / LK_FRONT_PAIRS ^ transposed;
+        order[i] = fill->sizes[half * LK_WAVE_PAIRS + bits[i] % LK_FRONT_PAIRS];
+    }
+    /* The low bits break ties. */
+    for (int16_t i = 0; i < PADDED_WAVES; i++) {
+        order[i] = (int16_t)(((order[i] < GREATEST ? order[i] : GREATEST) * 4 & ~NUMBER_MASK) | i);
+    }
+    int16_t places[PADDED_WAVES] = {0};
+#pragma GCC unroll 1
+    for (size_t other = 0; other < LK_PATTERN_WAVES; other++) {
+        for (size_t i = 0; i < PADDED_WAVES; i++) {
+            places[i] = (int16_t)(places[i] + (order[i] > order[other]));
+        }
+    }
+    for (size_t i = 0; i < LK_PATTERN_WAVES; i++) {
+        ordered[places[i]] = bits[i];
+    }
+}
+
+static void add_probe(lk_robust_probes *probes, uint32_t key, uint32_t filter) {
+    probes->keys[probes->count] = key;
+    probes->filters[probes->count] = filter;
+    probes->kin_numbers[probes->count++] = (uint16_t)(probes->kin_count - 1);
+}
+
+/* The first of them has just been added. */
+static void add_flips(const filling *fill, size_t pattern, bool transposed, size_t count) {
+    lk_robust_probes *probes = fill->probes;
+    size_t first = probes->count - 1;
+    uint8_t ordered[LK_PATTERN_WAVES];
+    order_waves(fill, pattern, transposed, ordered);
+    for (size_t set = 1; set < count; set++) {
+        const lk_extract *change =
+            lk_extract_of_bit(&fill->patterns->unmirrored, ordered[FLIP_SETS[set].wave]);
+        size_t earlier = first + FLIP_SETS[set].earlier;
+        add_probe(probes, probes->keys[earlier] ^ change->keys[pattern],
+                  probes->filters[earlier] ^ change->filters[pattern]);
+    }
+}
+
+static void add_patterns(const filling *fill, size_t guess, const uint8_t *counts,
+                         bool transposed) {
+    lk_robust_probes *probes = fill->probes;
+    const lk_weighted_code *code = &probes->guesses[guess].code;
+    const lk_extractor *as_they_lie = &fill->patterns->as_they_lie;
+    lk_extract bits =
+        lk_extract_of(&fill->patterns->unmirrored, lk_code_front(code->bits, transposed));
+    lk_extract strong = lk_extract_of(as_they_lie, lk_code_front(code->strong, transposed));
+    lk_extract stronger = lk_extract_of(as_they_lie, lk_code_front(code->stronger, transposed));
+    for (size_t i = 0; i < (transposed ? LK_UPRIGHT_PATTERNS : LK_PATTERNS); i++) {
+        if (counts[i] == 0) {
+            continue;
+        }
+        int32_t most = most_weight_of(lk_count_ones(strong.filters[i]),
+                                      lk_count_ones(stronger.filters[i]), FILTER_DEVIATIONS);
+        probes->kins[probes->kin_count++] = (lk_probe_kin){
+            strong.filters[i], stronger.filters[i], most > 0 ? (uint16_t)most : 0, (uint16_t)guess};
+        add_probe(probes, (uint32_t)i << LK_PATTERN_KEY_BITS | bits.keys[i], bits.filters[i]);
+        add_flips(fill, i, transposed, counts[i]);
+    }
+}
+
+static bool has_upright_probes(const lk_planned_guess *planned) {
+    static const uint8_t NONE[LK_UPRIGHT_PATTERNS] = {0};
+    return memcmp(planned->probes, NONE, sizeof NONE) != 0;
+}
+
+static void add_frame_probes(filling *fill) {
+    const lk_plan *plan = lk_plan_get();
+    levels map;
+    strip down;
+    read_levels(fill->probes->signature, &map);
+    for (size_t i = 0; i < plan->guess_count; i++) {
+        const lk_planned_guess *planned = &plan->guesses[i];
+        if (i == 0 || planned->down != planned[-1].down ||
+            planned->transposed != planned[-1].transposed) {
+            make_strip(fill->kernels, &map, planned, &down);
+        }
+        make_guess(fill, &down, planned->across, &fill->probes->guesses[i]);
+        /* With so little detail no code fits, and its keys are the most crowded ones. */
+        if (fill->probes->guesses[i].most_weight < 0 ||
+            fill->probes->guesses[i].code.strong[0] == 0) {
+            continue;
+        }
+        add_patterns(fill, i, planned->probes, false);
+        if (planned->both_ways && has_upright_probes(planned)) {
+            add_patterns(fill, i, planned->probes, true);
+        }
+    }
+}
+
+/* Its own keys, and those that are one bit away. */
+static void add_plain_probes(lk_robust_probes *probes) {
+    probes->kins[probes->kin_count++] = (lk_probe_kin){(1U << LK_PLAIN_FILTER_BITS) - 1, 0,
+                                                       LK_PROBED_PLAIN_RADIUS, LK_PLANNED_GUESSES};
+    for (size_t which = 0; which < 2; which++) {
+        lk_keyed own = lk_plain_key(probes->signature, which);
+        for (size_t bit = 0; bit <= LK_PATTERN_KEY_BITS; bit++) {
+            add_probe(probes, own.key ^ 1U << bit >> 1, own.filter);
+        }
+    }
+}
+
+static void link_probes(lk_robust_probes *probes) {
+    memset(probes->marks, 0, sizeof probes->marks);
+    memset(probes->chains, 0, sizeof probes->chains);
+    for (size_t i = 0, count = probes->count; i < count; i++) {
+        size_t mark = lk_probe_mark(probes->keys[i]);
+        probes->marks[mark / 64] |= UINT64_C(1) << mark % 64;
+        probes->links[i] = probes->chains[mark % LK_PROBE_CHAINS];
+        probes->chains[mark % LK_PROBE_CHAINS] = (uint16_t)(i + 1);
+    }
+}
+
+void lk_robust_probes_fill(const uint64_t *signature, lk_robust_probes *probes) {
+    probes->signature = signature;
+    probes->count = probes->kin_count = 0;
+    probes->can_align = false;
+    add_plain_probes(probes);
+    add_frame_probes(
+        &(filling){.kernels = lk_kernels_brief(), .patterns = lk_patterns_get(), .probes = probes});
+    link_probes(probes);
+}

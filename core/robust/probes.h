@@ -1,0 +1,105 @@
+/* The approximate match, which is a relation on pairs of signatures. A query matches a reference if
+ *
+ *   1. one of the reference's keys is that of one of the query's probes,
+ *   2. whose test the key's filter passes,
+ *   3. and whose guess the reference's whole code fits;
+ *   4. and their distance is within the threshold.
+ *
+ * So it can be found by tables, by a join, or by trying every pair, with the same result. None of
+ * this is permanent: keys and probes must come from one release. Nothing here allocates. */
+#ifndef LOOKALIKE_ROBUST_PROBES_H
+#define LOOKALIKE_ROBUST_PROBES_H
+
+#include "index/tables.h"
+#include "kernels/ones.h"
+#include "robust/plan.h"
+#include "robust/query.h"
+
+enum {
+    /* One for each pattern, and one for the plain code. A reference is in each twice. */
+    LK_ROBUST_TABLES = LK_PATTERNS + 1,
+    LK_ROBUST_KEYS = 2 * LK_ROBUST_TABLES,
+    /* A key has the number of its table above its LK_PATTERN_KEY_BITS, so it is less than this. */
+    LK_ROBUST_KEY_LIMIT = LK_ROBUST_TABLES << LK_PATTERN_KEY_BITS,
+    LK_MOST_PROBES = 1800,
+    LK_PROBE_CHAINS = 2048,
+    LK_PROBE_MARKS = 32768,
+};
+
+/* Writes a reference's LK_ROBUST_KEYS keys, each with its filter. Two may be the same. It reads the
+ * first LK_MAP_WORD words only, as all do that take a `code`. */
+void lk_robust_keys(const uint64_t *code, lk_keyed *keys);
+
+/* The probes of one guess and one pattern have all of their test in common but its bits. */
+typedef struct lk_probe_kin {
+    uint32_t strong;
+    uint32_t stronger;
+    uint16_t most_weight;
+    /* LK_PLANNED_GUESSES for the plain code. */
+    uint16_t guess;
+} lk_probe_kin;
+
+typedef struct lk_probe_guess {
+    lk_weighted_code code;
+    /* A reference's code fits if, in some symmetry, what differs weighs no more. */
+    int32_t most_weight;
+} lk_probe_guess;
+
+/* A query. It is large, and can be used again for another. */
+typedef struct lk_robust_probes {
+    /* Several probes may have one key. */
+    size_t count;
+    uint32_t keys[LK_MOST_PROBES];
+
+    /* The rest is private. */
+    uint32_t filters[LK_MOST_PROBES];
+    uint16_t kin_numbers[LK_MOST_PROBES];
+    size_t kin_count;
+    lk_probe_kin kins[LK_MOST_PROBES / 4];
+    lk_probe_guess guesses[LK_PLANNED_GUESSES];
+    /* From a key to its probes: a bit that most other keys lack, and then a chain of numbers that
+     * count from 1. */
+    uint64_t marks[LK_PROBE_MARKS / 64];
+    uint16_t chains[LK_PROBE_CHAINS];
+    uint16_t links[LK_MOST_PROBES];
+    const uint64_t *signature;
+    /* Few queries have anything to align, so this waits until one does. */
+    bool can_align;
+    lk_robust_query aligning;
+} lk_robust_probes;
+
+/* The signature must outlast the probes. */
+void lk_robust_probes_fill(const uint64_t *signature, lk_robust_probes *probes);
+
+static inline lk_filter_test lk_robust_probe_test(const lk_robust_probes *probes, size_t probe) {
+    const lk_probe_kin *kin = &probes->kins[probes->kin_numbers[probe]];
+    return (lk_filter_test){probes->filters[probe], kin->strong, kin->stronger, kin->most_weight};
+}
+
+/* Step 2. A few in a thousand of unlike pictures pass. */
+static inline bool lk_filter_passes(const lk_filter_test *test, uint32_t filter) {
+    uint32_t differing = filter ^ test->bits;
+    return lk_count_ones((uint64_t)(differing & test->stronger) << 32 |
+                         (differing & test->strong)) <= test->most_weight;
+}
+
+/* Step 3. */
+bool lk_robust_probe_fits(const lk_robust_probes *probes, size_t probe, const uint64_t *code);
+
+/* Steps 1 to 3, for a reference with these keys: the number of one probe that passes them, which is
+ * always the same one; or else `probes->count`. */
+size_t lk_robust_find_probe(const lk_robust_probes *probes, const uint64_t *code,
+                            const lk_keyed *keys);
+
+/* Step 4, for a pair that has passed the others. Unless it is LK_UNRELATED, the distance is the one
+ * that a scan gives. */
+lk_likeness lk_robust_probes_compare(lk_robust_probes *probes, const uint64_t *reference);
+
+/* All four steps. The distance is LK_UNRELATED if one of the first three fails. */
+lk_likeness lk_robust_probes_match(lk_robust_probes *probes, const uint64_t *reference);
+
+static inline size_t lk_probe_mark(uint32_t key) {
+    return (key ^ key >> 15 << 11) % LK_PROBE_MARKS;
+}
+
+#endif
