@@ -295,9 +295,9 @@ void lk_call_advance(lk_call *call) {
     end_if_draining(call);
     send_if_due(call);
     receive_if_wanted(call);
-    /* A call that was answered on the spot has asked along with its status. Any other asks now, to
-     * hear of a cancellation while its jobs are still queued. */
-    if (!progress->asked_for_close) {
+        /* A call that was answered on the spot has asked along with its status, and a cancellation
+     * ends the wait for a message. Any other asks now, to hear of one while it has work left. */
+    if (!progress->asked_for_close && !(progress->receiving && lk_session_is_answered(session))) {
         lk_call_start_await_close(call);
     }
     if (lk_session_is_stalled(session) && !progress->sending) {

@@ -7,8 +7,9 @@
 #include <time.h>
 
 enum {
-    /* Calls beyond those that are waited for queue inside the core, which costs more. */
-    WAITING_SCORE_CALLS = 32,
+        /* Calls beyond those that are waited for queue inside the core, which costs more. But Debian's
+     * build looks through everything that is waited for at each event. */
+    WAITING_SCORE_CALLS = 8,
     WAITING_OTHER_CALLS = 2,
     MOST_SPARE_CALLS = 4096,
     /* A queue that never empties must not keep deferred streams waiting. */
