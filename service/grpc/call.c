@@ -160,7 +160,10 @@ void lk_call_step(lk_call *call, lk_step step, bool succeeded) {
         break;
     case LK_RECEIVED:
         if (on_received(call)) {
-            lk_loop_defer(call);
+                        lk_loop_defer(call);
+            return;
+        }
+        if (lk_call_kind(call) == LK_UNARY && lk_gather(&call->loop->gathering, call)) {
             return;
         }
         break;
@@ -283,15 +286,20 @@ static void retire_if_over(lk_call *call) {
     lk_loop_retire(call);
 }
 
-void lk_call_advance(lk_call *call) {
-    lk_progress *progress = &call->progress;
-    lk_session *session = &call->session;
-    lk_session_advance(session);
-    while (progress->ready) {
-        progress->ready = false;
-        lk_session_collect(session);
-        lk_session_advance(session);
+void lk_call_work(lk_call *call) {
+    lk_session_advance(&call->session);
+    while (call->progress.ready) {
+        call->progress.ready = false;
+        lk_session_collect(&call->session);
+        lk_session_advance(&call->session);
     }
+}
+
+void lk_call_advance(lk_call *call) {
+    const lk_progress *progress = &call->progress;
+    const lk_session *session = &call->session;
+    lk_call_work(call);
+
     end_if_draining(call);
     send_if_due(call);
     receive_if_wanted(call);

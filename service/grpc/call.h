@@ -72,7 +72,9 @@ struct lk_call {
     lk_call *next;
     lk_call *next_deferred;
     lk_call *next_stalled;
+        /* It is in the loop's list of that name, or gathered. */
     bool deferred;
+
     bool stalled;
     bool owes_post;
     /* It was already spare when the loop last looked. */
@@ -96,6 +98,9 @@ void lk_call_destroy(lk_call *call);
 void lk_call_await(lk_call *call, const lk_method *method);
 
 void lk_call_step(lk_call *call, lk_step step, bool succeeded);
+
+/* Moves its session on, without an operation on the core. */
+void lk_call_work(lk_call *call);
 
 /* Does all that the call's state allows. It may retire the call. */
 void lk_call_advance(lk_call *call);

@@ -12,8 +12,11 @@ enum {
     WAITING_SCORE_CALLS = 8,
     WAITING_OTHER_CALLS = 2,
     MOST_SPARE_CALLS = 4096,
-    /* A queue that never empties must not keep deferred streams waiting. */
-    EVENTS_BETWEEN_FLUSHES = 64,
+        /* A queue that never empties must not keep deferred calls waiting. */
+    EVENTS_BETWEEN_FLUSHES = 3 * LK_MOST_GATHERED,
+    /* The core can report nothing without having looked at its sockets, or after only one. */
+    LOOKS_FOR_COMPANY = 2,
+
     RETRY_MS = 2,
     /* Waking for each call of a flood would cost the workers three times what refusing it does. */
     SHEDDING_PAUSE_NS = 3000000,
@@ -145,8 +148,12 @@ static void stop_waiting(lk_call *call) {
     keep_or_destroy(call);
 }
 
+static bool has_deferred(const lk_loop *loop) {
+    return loop->deferred != NULL || loop->gathering.count > 0;
+}
+
 static gpr_timespec wait_until(const lk_loop *loop, gpr_timespec sweep_at) {
-    if (loop->deferred != NULL || loop->shedding) {
+    if (has_deferred(loop) || loop->shedding) {
         return gpr_inf_past(GPR_CLOCK_MONOTONIC);
     }
     return loop->stalled != NULL ? lk_after_ms(RETRY_MS) : sweep_at;
@@ -191,13 +198,28 @@ static void take_event(grpc_event event) {
     }
 }
 
+/* Moves on the calls that were put off, once no more events are at hand, or many have passed. */
+static void flush_if_due(lk_loop *loop, bool found_nothing) {
+    loop->empty_looks = found_nothing ? loop->empty_looks + 1 : 0;
+        bool overdue = ++loop->deferring_events >= EVENTS_BETWEEN_FLUSHES;
+    if (overdue || loop->empty_looks >= LOOKS_FOR_COMPANY) {
+        lk_gathering_flush(&loop->gathering);
+    }
+    if (overdue || found_nothing) {
+        flush_deferred(loop);
+    }
+    if (!has_deferred(loop)) {
+        loop->deferring_events = 0;
+    }
+}
+
 void *lk_loop_run(void *argument) {
     lk_loop *loop = argument;
     loop->self = pthread_self();
     uint64_t retry_at_ns = 0;
     uint64_t sweep_at_ns = 0;
     gpr_timespec sweep_at = lk_after_ms(0);
-    for (size_t events = 0, sweeps = 0;;) {
+    for (size_t sweeps = 0;;) {
         grpc_event event =
             grpc_completion_queue_next(loop->queue, wait_until(loop, sweep_at), NULL);
         if (event.type == GRPC_QUEUE_SHUTDOWN) {
@@ -216,11 +238,8 @@ void *lk_loop_run(void *argument) {
             retry_at_ns = loop->now_ns + RETRY_MS * UINT64_C(1000000);
             retry_stalled(loop);
         }
-        events = loop->deferred != NULL ? events + 1 : 0;
-        if (event.type == GRPC_QUEUE_TIMEOUT || events >= EVENTS_BETWEEN_FLUSHES) {
-            flush_deferred(loop);
-        }
-        if (event.type == GRPC_QUEUE_TIMEOUT && loop->shedding) {
+                flush_if_due(loop, event.type == GRPC_QUEUE_TIMEOUT);
+        if (event.type == GRPC_QUEUE_TIMEOUT && loop->shedding && loop->gathering.count == 0) {
             loop->shedding = false;
             (void)nanosleep(&(struct timespec){.tv_nsec = SHEDDING_PAUSE_NS}, NULL);
         }

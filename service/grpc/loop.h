@@ -3,6 +3,7 @@
 #define LOOKALIKE_SERVICE_GRPC_LOOP_H
 
 #include "service/grpc/compat.h"
+#include "service/grpc/gather.h"
 #include "service/grpc/methods.h"
 
 #include <pthread.h>
@@ -35,7 +36,12 @@ typedef struct lk_loop {
     size_t freed_bytes;
     /* Streams to move on once the queue is empty, so that what arrived together is scored and
      * answered together. */
-    lk_call *deferred;
+        lk_call *deferred;
+    lk_gathering gathering;
+    /* Turns of the loop since one of those was put off, and turns in a row without an event. */
+    size_t deferring_events;
+    size_t empty_looks;
+
     /* Streams to look at again shortly, as when the engine had no room for them. */
     lk_call *stalled;
 } lk_loop;

@@ -1,0 +1,38 @@
+#include "service/grpc/gather.h"
+
+#include "service/grpc/call.h"
+
+enum { LONGEST_REST = 15 };
+
+bool lk_gather(lk_gathering *gathering, lk_call *call) {
+    if (gathering->rest_left > 0) {
+        gathering->rest_left--;
+        return false;
+    }
+    if (call->deferred) {
+        return false;
+    }
+    call->deferred = true;
+    gathering->calls[gathering->count++] = call;
+    if (gathering->count == LK_MOST_GATHERED) {
+        lk_gathering_flush(gathering);
+    }
+    return true;
+}
+
+void lk_gathering_flush(lk_gathering *gathering) {
+    size_t count = gathering->count;
+    if (count == 0) {
+        return;
+    }
+    gathering->count = 0;
+    gathering->rest = count > 1 ? 0 : gathering->rest + (gathering->rest < LONGEST_REST);
+    gathering->rest_left = gathering->rest;
+    for (size_t i = 0; i < count; i++) {
+        lk_call_work(gathering->calls[i]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        gathering->calls[i]->deferred = false;
+        lk_call_advance(gathering->calls[i]);
+    }
+}
