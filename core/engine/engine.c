@@ -38,7 +38,10 @@ static bool start_pools(lk_engine *engine, lk_status *status) {
 
 static bool start(lk_engine *engine, lk_status *status) {
     lk_engine_options *options = &engine->options;
-    options->workers = or_default(options->workers, lk_usable_cpus());
+    size_t cpus = lk_usable_cpus();
+    engine->has_one_cpu = cpus == 1;
+    options->workers = or_default(options->workers, cpus);
+
     options->batch_limit = or_default(options->batch_limit, LK_MAX_BATCH);
     options->queue_jobs = or_default(options->queue_jobs, 65536);
     options->queue_bytes = or_default(options->queue_bytes, LK_DEFAULT_QUEUE_BYTES);

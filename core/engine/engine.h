@@ -18,6 +18,8 @@ struct lk_engine {
     lk_engine_options options;
     lk_store *store;
     bool durable;
+    bool has_one_cpu;
+
     lk_registry registry;
     lk_pool *pool;
     /* Takes the jobs that hold image files, one file at a time. Their cost cannot be told from

@@ -9,6 +9,8 @@ enum {
     JOBS_AT_ONCE = 128,
     /* Handing work to a worker and taking it back costs two wake-ups: some 20 us of CPU. */
     INLINE_NS = 50000,
+    /* With one CPU a worker adds no speed, and takes the pictures when they have left the cache. */
+    ONE_CPU_INLINE_NS = 1000000,
     /* Dearer jobs gain from every core, and from batches, even when they come one to a call. */
     INLINE_JOB_NS = 15000,
     /* For each worker: the batch that it is on, and the next. */
@@ -113,6 +115,13 @@ static void unlink_jobs(lk_stream *stream, lk_job *const *jobs, size_t count) {
     pthread_mutex_unlock(&stream->lock);
 }
 
+/* A stream gets the longer time once between collections, so that its owner is not held for long.
+ */
+static uint64_t time_to_run_here(const lk_stream *stream, const lk_job *first_job) {
+    return stream->engine->has_one_cpu && stream->first == first_job ? ONE_CPU_INLINE_NS
+                                                                     : INLINE_NS;
+}
+
 static bool should_run_here(const lk_stream *stream, lk_job *const *jobs, size_t count) {
     uint64_t cost = 0;
     for (size_t i = 0; i < count; i++) {
@@ -122,7 +131,7 @@ static bool should_run_here(const lk_stream *stream, lk_job *const *jobs, size_t
         }
         cost += jobs[i]->task.cost_ns;
     }
-    return stream->owner_waits || cost <= INLINE_NS;
+    return stream->owner_waits || cost <= time_to_run_here(stream, jobs[0]);
 }
 
 /* Hands each run of like jobs to its pool, until one finds no room. Returns how many. */

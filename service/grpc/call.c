@@ -6,7 +6,7 @@
 
 enum {
     /* With this many in hand, waiting for more would only leave the workers idle. */
-    JOBS_WORTH_SUBMITTING = 32,
+    JOBS_WORTH_SUBMITTING = 64,
     READING_NS = 200000000,
     /* The core lets a stream send 4 MiB ahead of what we read, and more over a long, fast link. */
     WINDOW_BYTES = 8 * 1024 * 1024,
@@ -125,7 +125,24 @@ static void receive_if_wanted(lk_call *call) {
     }
 }
 
-/* Returns whether more may be about to arrive, so that it pays to wait before moving on. */
+/* Returns whether the call has been put off, to move on together with what is about to arrive. */
+static bool put_off(lk_call *call) {
+    lk_gathering *gathering = &call->loop->gathering;
+    /* The core may hold a thousand more of a stream's messages. Other connections are read first.
+     */
+    if (lk_call_kind(call) == LK_UNARY ? lk_gathering_is_due(gathering)
+                                       : call->session.unasked_jobs >= JOBS_WORTH_SUBMITTING) {
+        lk_gather(gathering, call);
+        return true;
+    }
+    receive_if_wanted(call);
+    if (call->progress.receiving) {
+        lk_loop_defer(call);
+    }
+    return call->progress.receiving;
+}
+
+/* Returns whether the call has been put off. */
 static bool on_received(lk_call *call) {
     bool single = lk_call_kind(call) != LK_DUPLEX;
     lk_status *failure = &call->session.output.failure;
@@ -144,9 +161,10 @@ static bool on_received(lk_call *call) {
     lk_tally_message_received(call->loop->workspace.tally, lk_method_index(call->method));
     call->progress.end_at_ns = 0;
     lk_call_take_incoming(call);
-    receive_if_wanted(call);
-    return call->progress.receiving && call->session.unasked_jobs < JOBS_WORTH_SUBMITTING;
+    return put_off(call);
 }
+
+static void send_if_due(lk_call *call);
 
 void lk_call_step(lk_call *call, lk_step step, bool succeeded) {
     switch (step) {
@@ -160,10 +178,7 @@ void lk_call_step(lk_call *call, lk_step step, bool succeeded) {
         break;
     case LK_RECEIVED:
         if (on_received(call)) {
-                        lk_loop_defer(call);
-            return;
-        }
-        if (lk_call_kind(call) == LK_UNARY && lk_gather(&call->loop->gathering, call)) {
+
             return;
         }
         break;
@@ -176,6 +191,10 @@ void lk_call_step(lk_call *call, lk_step step, bool succeeded) {
         call->trailers = NULL;
         if (!succeeded) {
             break_off(call);
+        } else if (call->deferred || call->gathered) {
+            /* Moving on at each reply would submit the stream's requests one by one. */
+            send_if_due(call);
+            return;
         }
         break;
     case LK_CLOSED:
@@ -262,7 +281,7 @@ static void send_if_due(lk_call *call) {
 static void retire_if_over(lk_call *call) {
     const lk_progress *progress = &call->progress;
     if ((!progress->sent_status && !progress->broken) || progress->receiving || progress->sending ||
-        progress->awaiting_close || call->deferred || call->stalled ||
+        progress->awaiting_close || call->deferred || call->gathered || call->stalled ||
         lk_session_is_busy(&call->session)) {
         return;
     }
@@ -303,7 +322,7 @@ void lk_call_advance(lk_call *call) {
     end_if_draining(call);
     send_if_due(call);
     receive_if_wanted(call);
-        /* A call that was answered on the spot has asked along with its status, and a cancellation
+    /* A call that was answered on the spot has asked along with its status, and a cancellation
      * ends the wait for a message. Any other asks now, to hear of one while it has work left. */
     if (!progress->asked_for_close && !(progress->receiving && lk_session_is_answered(session))) {
         lk_call_start_await_close(call);

@@ -72,8 +72,8 @@ struct lk_call {
     lk_call *next;
     lk_call *next_deferred;
     lk_call *next_stalled;
-        /* It is in the loop's list of that name, or gathered. */
     bool deferred;
+    bool gathered;
 
     bool stalled;
     bool owes_post;

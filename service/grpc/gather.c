@@ -4,20 +4,24 @@
 
 enum { LONGEST_REST = 15 };
 
-bool lk_gather(lk_gathering *gathering, lk_call *call) {
-    if (gathering->rest_left > 0) {
-        gathering->rest_left--;
-        return false;
+bool lk_gathering_is_due(lk_gathering *gathering) {
+    if (gathering->rest_left == 0 || gathering->count > 0) {
+        return true;
     }
-    if (call->deferred) {
-        return false;
+    gathering->rest_left--;
+    return false;
+}
+
+void lk_gather(lk_gathering *gathering, lk_call *call) {
+    if (call->gathered) {
+        return;
     }
-    call->deferred = true;
+    call->gathered = true;
+
     gathering->calls[gathering->count++] = call;
     if (gathering->count == LK_MOST_GATHERED) {
         lk_gathering_flush(gathering);
     }
-    return true;
 }
 
 void lk_gathering_flush(lk_gathering *gathering) {
@@ -32,7 +36,7 @@ void lk_gathering_flush(lk_gathering *gathering) {
         lk_call_work(gathering->calls[i]);
     }
     for (size_t i = 0; i < count; i++) {
-        gathering->calls[i]->deferred = false;
+        gathering->calls[i]->gathered = false;
         lk_call_advance(gathering->calls[i]);
     }
 }

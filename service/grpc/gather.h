@@ -20,8 +20,11 @@ typedef struct lk_gathering {
     unsigned rest_left;
 } lk_gathering;
 
-/* Takes a call whose request has come. Returns false if it should move on at once instead. */
-bool lk_gather(lk_gathering *gathering, struct lk_call *call);
+/* Whether a single call should look for company, or move on at once. Ask once for each. */
+bool lk_gathering_is_due(lk_gathering *gathering);
+
+/* Takes a call that has work in hand. It may flush, and so retire the call. */
+void lk_gather(lk_gathering *gathering, struct lk_call *call);
 
 /* Moves them all on, in order of arrival. */
 void lk_gathering_flush(lk_gathering *gathering);

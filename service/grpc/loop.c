@@ -7,12 +7,12 @@
 #include <time.h>
 
 enum {
-        /* Calls beyond those that are waited for queue inside the core, which costs more. But Debian's
+    /* Calls beyond those that are waited for queue inside the core, which costs more. But Debian's
      * build looks through everything that is waited for at each event. */
     WAITING_SCORE_CALLS = 8,
     WAITING_OTHER_CALLS = 2,
     MOST_SPARE_CALLS = 4096,
-        /* A queue that never empties must not keep deferred calls waiting. */
+    /* A queue that never empties must not keep deferred calls waiting. */
     EVENTS_BETWEEN_FLUSHES = 3 * LK_MOST_GATHERED,
     /* The core can report nothing without having looked at its sockets, or after only one. */
     LOOKS_FOR_COMPANY = 2,
@@ -117,7 +117,9 @@ static void flush_deferred(lk_loop *loop) {
         lk_call *call = loop->deferred;
         loop->deferred = call->next_deferred;
         call->deferred = false;
-        lk_call_advance(call);
+        if (!call->gathered) {
+            lk_call_advance(call);
+        }
     }
 }
 
@@ -201,7 +203,7 @@ static void take_event(grpc_event event) {
 /* Moves on the calls that were put off, once no more events are at hand, or many have passed. */
 static void flush_if_due(lk_loop *loop, bool found_nothing) {
     loop->empty_looks = found_nothing ? loop->empty_looks + 1 : 0;
-        bool overdue = ++loop->deferring_events >= EVENTS_BETWEEN_FLUSHES;
+    bool overdue = ++loop->deferring_events >= EVENTS_BETWEEN_FLUSHES;
     if (overdue || loop->empty_looks >= LOOKS_FOR_COMPANY) {
         lk_gathering_flush(&loop->gathering);
     }
@@ -238,7 +240,7 @@ void *lk_loop_run(void *argument) {
             retry_at_ns = loop->now_ns + RETRY_MS * UINT64_C(1000000);
             retry_stalled(loop);
         }
-                flush_if_due(loop, event.type == GRPC_QUEUE_TIMEOUT);
+        flush_if_due(loop, event.type == GRPC_QUEUE_TIMEOUT);
         if (event.type == GRPC_QUEUE_TIMEOUT && loop->shedding && loop->gathering.count == 0) {
             loop->shedding = false;
             (void)nanosleep(&(struct timespec){.tv_nsec = SHEDDING_PAUSE_NS}, NULL);
