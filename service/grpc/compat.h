@@ -28,6 +28,9 @@
 #define LK_ARG_MAX_PENDING_CALLS "grpc.server.max_pending_requests"
 #define LK_ARG_MAX_PENDING_CALLS_HARD "grpc.server.max_pending_requests_hard_limit"
 
+/* Later cores always cancel a call at its deadline, and ignore this. */
+#define LK_ARG_DEADLINE_CHECKS "grpc.enable_deadline_checking"
+
 /* A message that straddles two of a connection's buffers costs a second read and a copy. With
  * 1.51's own 8 KiB, every other thumbnail would. */
 enum { LK_READ_BUFFER_BYTES = 16 * 1024 };

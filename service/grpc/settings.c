@@ -19,6 +19,15 @@ static grpc_arg timeout(const char *key, size_t milliseconds) {
     return setting(key, milliseconds != 0 ? milliseconds : INT_MAX);
 }
 
+/* Only a backstop: our own check says more, and lets a stream go on. 1.51 looks no sooner than we
+ * do, so there it would only cost each call a filter. */
+static grpc_arg message_limit(const lk_options *options) {
+    grpc_arg limit =
+        setting(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, options->max_request_bytes + (64 << 20));
+    limit.value.integer = LK_GRPC_CORE_IS_OLD ? -1 : limit.value.integer;
+    return limit;
+}
+
 grpc_server *lk_core_server_create(const lk_options *options) {
     /* A backstop to intake.h. It also covers the messages that we hold, and their copies. */
     grpc_resource_quota *quota = grpc_resource_quota_create("requests");
@@ -29,8 +38,11 @@ grpc_server *lk_core_server_create(const lk_options *options) {
          .value.pointer = {quota, grpc_resource_quota_arg_vtable()}},
         /* With it, a second server would silently share the port. */
         setting(GRPC_ARG_ALLOW_REUSEPORT, 0),
-        /* Only a backstop: our own check says more, and lets a stream go on. */
-        setting(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, options->max_request_bytes + (64 << 20)),
+                message_limit(options),
+        /* 1.51 would set a timer for each call. Jobs carry their deadline, and timeouts.c ends a
+         * call that outlives it. */
+        setting(LK_ARG_DEADLINE_CHECKS, 0),
+
         /* The core would inflate a message before it checked the size. */
         setting(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0),
         setting(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
