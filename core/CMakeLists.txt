@@ -44,6 +44,7 @@ target_link_libraries(lookalike_core
   PUBLIC Threads::Threads)
 
 add_subdirectory(dedupe)
+add_subdirectory(join)
 
 if(LOOKALIKE_TESTS)
   add_subdirectory(engine/tests)

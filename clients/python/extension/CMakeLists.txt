@@ -1,4 +1,4 @@
-add_library(lookalike_python_core MODULE bundled.c dedupe.c hashing.c index.c module.c)
+add_library(lookalike_python_core MODULE bundled.c dedupe.c hashing.c index.c join.c module.c)
 target_include_directories(lookalike_python_core SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
 target_compile_definitions(lookalike_python_core PRIVATE LOOKALIKE_VERSION="${LOOKALIKE_VERSION}")
 
@@ -16,7 +16,7 @@ set_target_properties(lookalike_python_core PROPERTIES
 # first and has supplied the symbols. libtiff is here for bundled.c.
 target_link_libraries(lookalike_python_core PRIVATE
   -Wl,--push-state,--no-as-needed ${shared_libraries} -Wl,--pop-state
-  lookalike_dedupe lookalike_private ${CMAKE_DL_LIBS})
+  lookalike_join lookalike_dedupe lookalike_private ${CMAKE_DL_LIBS})
 target_link_options(lookalike_python_core PRIVATE
   LINKER:--exclude-libs,ALL LINKER:--wrap=lk_load_library)
 

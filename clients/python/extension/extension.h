@@ -14,6 +14,7 @@
 bool lk_python_add_hashing(PyObject *module);
 bool lk_python_add_index(PyObject *module);
 bool lk_python_add_dedupe(PyObject *module);
+bool lk_python_add_join(PyObject *module);
 
 /* Raises the package's exception for a failure, and returns NULL. */
 PyObject *lk_python_raise(const lk_status *status);

@@ -1,7 +1,7 @@
 """The C extension. Algorithms and decodings are the contract's numbers, and hashes are bytes."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NewType
+from typing import Any, NewType, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,3 +67,30 @@ def dedupe_measure(run: _Dedupe, /) -> tuple[int, int, int, int] | None:
     """The stage, its count of pictures, and its work done and in all (0 if that is not known)."""
 
 def dedupe_cancel(run: _Dedupe, /) -> None: ...
+
+# For lookalike.spark. core/join's headers describe these, and each array is contiguous.
+_Join: TypeAlias = tuple[int, int, int, int, int]
+_Array: TypeAlias = NDArray[Any]
+
+def join_plan(words: int, radius: int, count: int, /) -> tuple[int, int]:
+    """The degree, and how many tables it makes."""
+
+def join_deal(join: _Join, table: int, entries: _Array, dealt: _Array, ends: _Array, /) -> None: ...
+def join_search(join: _Join, table: int, entries: _Array, /) -> tuple[bytes, int, bytes, bytes]:
+    """The fields of lk_joined."""
+
+def find_copies(signatures: _Array, words: int, firsts: _Array, lasts: _Array, /) -> None: ...
+def settle_links(links: _Array, /) -> None: ...
+def choose_matches(matches: _Array, first_place: int, lasts: _Array, chosen: _Array, /) -> None: ...
+def is_picture_file(path: bytes, file: memoryview, /) -> bool: ...
+def read_column(
+    form: int,
+    algorithm_decoding_and_max_pixels: tuple[int, int, int],
+    data: bytes | memoryview,
+    offsets: _Array,
+    signatures: _Array,
+    states: _Array,
+    detail_offsets: _Array,
+    /,
+) -> bytes:
+    """Returns the details."""

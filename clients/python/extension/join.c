@@ -1,0 +1,241 @@
+/* core/join, for lookalike.spark. Arrays come through the buffer protocol, and go back as bytes or
+ * are written in place. */
+#include "extension.h"
+
+#include "dedupe/names.h"
+#include "join/column.h"
+#include "join/join.h"
+#include "join/verdicts.h"
+
+enum { MOST_ARRAYS = 5 };
+
+/* The arrays that one call borrows, and how it ends. */
+typedef struct call {
+    Py_buffer arrays[MOST_ARRAYS];
+    lk_status status;
+    PyThreadState *thread;
+} call;
+
+static size_t count_of(const Py_buffer *array, size_t item_bytes) {
+    return (size_t)array->len / item_bytes;
+}
+
+/* Whether an array has just so many items, and is aligned for them. */
+static bool holds(const Py_buffer *array, size_t count, size_t item_bytes) {
+    size_t alignment = item_bytes < sizeof(uint64_t) ? item_bytes : sizeof(uint64_t);
+    return count < UINT32_MAX && (size_t)array->len == count * item_bytes &&
+           (count == 0 || (uintptr_t)array->buf % alignment == 0);
+}
+
+/* Releases the GIL. Returns whether the work may be done. */
+static bool begin(call *made, bool arguments_fit) {
+    made->thread = PyEval_SaveThread();
+    return arguments_fit || lk_fail(&made->status, LK_INTERNAL, "internal",
+                                    "the arrays of a join do not fit each other");
+}
+
+/* False with an exception set. */
+static bool end(call *made) {
+    PyEval_RestoreThread(made->thread);
+    for (size_t i = 0; i < MOST_ARRAYS; i++) {
+        PyBuffer_Release(&made->arrays[i]);
+    }
+    return made->status.code == LK_OK || lk_python_raise(&made->status) != NULL;
+}
+
+static PyObject *bytes_of(const lk_buffer *buffer) {
+    return PyBytes_FromStringAndSize((const char *)buffer->data, (Py_ssize_t)buffer->size);
+}
+
+static size_t entry_bytes(const lk_join *join) {
+    return (join->words + 1) * sizeof(uint64_t);
+}
+
+static int to_join(PyObject *tuple, void *result) {
+    unsigned words = 0;
+    unsigned long long most_links = 0;
+    unsigned long long most_comparisons = 0;
+    lk_join *join = result;
+    if (!PyArg_ParseTuple(tuple, "IIIKK", &words, &join->radius, &join->degree, &most_links,
+                          &most_comparisons)) {
+        return 0;
+    }
+    join->words = words;
+    join->most_links = most_links;
+    join->most_comparisons = most_comparisons;
+    return 1;
+}
+
+static PyObject *join_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    unsigned words = 0;
+    unsigned radius = 0;
+    unsigned long long count = 0;
+    if (!PyArg_ParseTuple(arguments, "IIK", &words, &radius, &count)) {
+        return NULL;
+    }
+    lk_join join = {.words = words, .radius = radius};
+    join.degree = lk_join_degree(words, radius, count);
+    return Py_BuildValue("In", join.degree, (Py_ssize_t)lk_join_tables(&join));
+}
+
+static PyObject *join_deal(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    call made = {0};
+    Py_buffer *entries = &made.arrays[0];
+    Py_buffer *dealt = &made.arrays[1];
+    Py_buffer *ends = &made.arrays[2];
+    lk_join join;
+    unsigned table = 0;
+    if (!PyArg_ParseTuple(arguments, "O&Iy*w*w*", to_join, &join, &table, entries, dealt, ends)) {
+        return NULL;
+    }
+    size_t count = count_of(entries, entry_bytes(&join));
+    size_t shards = count_of(ends, sizeof(uint64_t));
+    if (begin(&made, table < lk_join_tables(&join) && holds(entries, count, entry_bytes(&join)) &&
+                         holds(dealt, count, entry_bytes(&join)) && shards > 0 &&
+                         holds(ends, shards, sizeof(uint64_t)))) {
+        lk_join_deal(&join, table, entries->buf, count, shards, dealt->buf, ends->buf,
+                     &made.status);
+    }
+    return end(&made) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *join_search(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    call made = {0};
+    Py_buffer *entries = &made.arrays[0];
+    lk_join join;
+    unsigned table = 0;
+    if (!PyArg_ParseTuple(arguments, "O&Iy*", to_join, &join, &table, entries)) {
+        return NULL;
+    }
+    lk_joined joined = {0};
+    size_t count = count_of(entries, entry_bytes(&join));
+    if (begin(&made, table < lk_join_tables(&join) && holds(entries, count, entry_bytes(&join)))) {
+        lk_join_search(&join, table, entries->buf, count, &joined, &made.status);
+    }
+    PyObject *result =
+        end(&made)
+            ? Py_BuildValue("NKNN", bytes_of(&joined.links), (unsigned long long)joined.comparisons,
+                            bytes_of(&joined.oversized), bytes_of(&joined.oversized_entries))
+            : NULL;
+    lk_joined_release(&joined);
+    return result;
+}
+
+static PyObject *find_copies(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    call made = {0};
+    Py_buffer *signatures = &made.arrays[0];
+    Py_buffer *firsts = &made.arrays[1];
+    Py_buffer *lasts = &made.arrays[2];
+    unsigned words = 0;
+    if (!PyArg_ParseTuple(arguments, "y*Iw*w*", signatures, &words, firsts, lasts)) {
+        return NULL;
+    }
+    size_t count = count_of(firsts, sizeof(uint32_t));
+    if (begin(&made, words > 0 && holds(signatures, count, words * sizeof(uint64_t)) &&
+                         holds(firsts, count, sizeof(uint32_t)) &&
+                         holds(lasts, count, sizeof(uint32_t)))) {
+        lk_find_copies(signatures->buf, words, count, firsts->buf, lasts->buf, &made.status);
+    }
+    return end(&made) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *settle_links(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    call made = {0};
+    Py_buffer *links = &made.arrays[0];
+    if (!PyArg_ParseTuple(arguments, "w*", links)) {
+        return NULL;
+    }
+    size_t count = count_of(links, sizeof(lk_pair_link));
+    if (begin(&made, holds(links, count, sizeof(lk_pair_link)))) {
+        lk_settle_links(links->buf, count, &made.status);
+    }
+    return end(&made) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *choose_matches(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    call made = {0};
+    Py_buffer *matches = &made.arrays[0];
+    Py_buffer *lasts = &made.arrays[1];
+    Py_buffer *chosen = &made.arrays[2];
+    unsigned long long first_place = 0;
+    if (!PyArg_ParseTuple(arguments, "y*Ky*w*", matches, &first_place, lasts, chosen)) {
+        return NULL;
+    }
+    size_t match_count = count_of(matches, sizeof(lk_pair_link));
+    size_t count = count_of(lasts, sizeof(uint32_t));
+    if (begin(&made, holds(matches, match_count, sizeof(lk_pair_link)) &&
+                         holds(lasts, count, sizeof(uint32_t)) &&
+                         holds(chosen, count, sizeof(int64_t)))) {
+        lk_choose_matches(matches->buf, match_count, first_place, lasts->buf, count, chosen->buf);
+    }
+    return end(&made) ? Py_NewRef(Py_None) : NULL;
+}
+
+static bool lie_within(const int64_t *offsets, size_t count, Py_ssize_t size) {
+    bool rise = offsets[0] >= 0;
+    for (size_t i = 0; i < count; i++) {
+        rise &= offsets[i] <= offsets[i + 1];
+    }
+    return rise && offsets[count] <= size;
+}
+
+static PyObject *read_column(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    call made = {0};
+    Py_buffer *data = &made.arrays[0];
+    Py_buffer *offsets = &made.arrays[1];
+    Py_buffer *signatures = &made.arrays[2];
+    Py_buffer *states = &made.arrays[3];
+    Py_buffer *detail_offsets = &made.arrays[4];
+    unsigned form = 0;
+    unsigned decoding = 0;
+    unsigned long long max_pixels = 0;
+    const lk_algorithm *algorithm = NULL;
+    if (!PyArg_ParseTuple(arguments, "I(O&IK)y*y*w*w*w*", &form, lk_python_to_algorithm, &algorithm,
+                          &decoding, &max_pixels, data, offsets, signatures, states,
+                          detail_offsets)) {
+        return NULL;
+    }
+    size_t count = count_of(states, 1);
+    lk_column column = {form,      algorithm,    decoding, {.max_pixels = max_pixels},
+                        data->buf, offsets->buf, count};
+    lk_buffer details = {0};
+    if (begin(&made, holds(offsets, count + 1, sizeof(int64_t)) &&
+                         lie_within(offsets->buf, count, data->len) &&
+                         holds(signatures, count, lk_signature_bytes(algorithm)) &&
+                         holds(detail_offsets, count + 1, sizeof(int64_t)))) {
+        lk_column_read(&column, signatures->buf, states->buf, &details, detail_offsets->buf,
+                       &made.status);
+    }
+    PyObject *result = end(&made) ? bytes_of(&details) : NULL;
+    lk_buffer_release(&details);
+    return result;
+}
+
+/* Whether a scan of a folder would take the file for a picture, readable or not. */
+static PyObject *is_picture_file(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *path = NULL;
+    Py_ssize_t path_size = 0;
+    Py_buffer file;
+    if (!PyArg_ParseTuple(arguments, "y#y*", &path, &path_size, &file)) {
+        return NULL;
+    }
+    lk_name_kind named = lk_name_kind_of((lk_bytes){(const uint8_t *)path, (size_t)path_size});
+    bool is_picture = named == LK_NAMED_PICTURE ||
+                      (named != LK_NAMED_DISGUISED &&
+                       lk_image_format((lk_bytes){file.buf, (size_t)file.len}) != NULL);
+    PyBuffer_Release(&file);
+    return PyBool_FromLong(is_picture);
+}
+
+bool lk_python_add_join(PyObject *module) {
+    static PyMethodDef functions[] = {{"join_plan", join_plan, METH_VARARGS, NULL},
+                                      {"join_deal", join_deal, METH_VARARGS, NULL},
+                                      {"join_search", join_search, METH_VARARGS, NULL},
+                                      {"find_copies", find_copies, METH_VARARGS, NULL},
+                                      {"settle_links", settle_links, METH_VARARGS, NULL},
+                                      {"choose_matches", choose_matches, METH_VARARGS, NULL},
+                                      {"read_column", read_column, METH_VARARGS, NULL},
+                                      {"is_picture_file", is_picture_file, METH_VARARGS, NULL},
+                                      {0}};
+    return PyModule_AddFunctions(module, functions) == 0;
+}

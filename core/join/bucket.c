@@ -1,0 +1,323 @@
+#include "join/bucket.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Costs are counted in comparisons of one word. This is that of sorting a member by one mask. */
+enum { SORT_COST = 40 };
+
+/* Members that agree under every split so far, in order of place. */
+typedef struct group {
+    const uint32_t *members;
+    size_t count;
+    /* How many splits led to it. */
+    size_t depth;
+} group;
+
+typedef struct forecast {
+    /* If so, the cover of the next split is made. */
+    bool splits;
+    double sorting_cost;
+    double comparisons;
+} forecast;
+
+typedef struct answering {
+    uint64_t *codes;
+    uint64_t *tags;
+    size_t count;
+} answering;
+
+static uint64_t *entry_of(const lk_bucket_search *search, uint32_t member) {
+    return search->entries + member * (search->join->words + 1);
+}
+
+static void *reuse(lk_buffer *buffer, size_t size) {
+    buffer->size = 0;
+    return lk_buffer_extend(buffer, size);
+}
+
+/* ---- Comparing ---- */
+
+/* A pair belongs to the first mask, of each split, that it agrees under. */
+static bool is_reported_here(const lk_bucket_search *search, size_t depth, const uint64_t *left,
+                             const uint64_t *right) {
+    for (const lk_split *split = search->splits; split < search->splits + depth; split++) {
+        for (size_t mask = 0; mask <= split->mask; mask++) {
+            if (lk_agree(left, right, split->cover.masks[mask], search->join->words) !=
+                (mask == split->mask)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+static size_t next_within(const lk_bucket_search *search, const answering *earlier, size_t from,
+                          const uint64_t *code, uint32_t bound, uint32_t *distance) {
+    size_t words = search->join->words;
+    size_t found =
+        from + search->kernels->scan_rows(earlier->codes + from * words, words,
+                                          earlier->count - from, code, words, bound, distance);
+    search->joined->comparisons += found - from + (found < earlier->count);
+    return found;
+}
+
+static bool report(const lk_bucket_search *search, size_t depth, lk_link_kind kind,
+                   const answering *earlier, size_t at, const uint64_t *entry, uint32_t distance) {
+    return !is_reported_here(search, depth, earlier->codes + at * search->join->words, entry + 1) ||
+           lk_links_add(&search->joined->links, kind, earlier->tags[at], entry[0], distance);
+}
+
+static bool ask_for_nearest(const lk_bucket_search *search, size_t depth, const answering *earlier,
+                            const uint64_t *entry) {
+    size_t nearest = earlier->count;
+    uint32_t least = search->join->radius + 1;
+    for (size_t at = 0; least > 0 && at < earlier->count; at++) {
+        uint32_t distance = 0;
+        at = next_within(search, earlier, at, entry + 1, least - 1, &distance);
+        if (at < earlier->count) {
+            nearest = at;
+            least = distance;
+        }
+    }
+    return nearest == earlier->count ||
+           report(search, depth, LK_LINK_MATCH, earlier, nearest, entry, least);
+}
+
+/* If the entry proves to be open, `crowded` gets how many it could have found. */
+static bool ask_for_all(const lk_bucket_search *search, size_t depth, const answering *earlier,
+                        uint64_t *entry, size_t *crowded) {
+    uint64_t found = 0;
+    for (size_t at = 0; at < earlier->count; at++) {
+        uint32_t distance = 0;
+        at = next_within(search, earlier, at, entry + 1, search->join->radius, &distance);
+        if (at == earlier->count) {
+            break;
+        }
+        if (++found > search->join->most_links) {
+            entry[0] |= LK_IS_OPEN;
+            *crowded = earlier->count;
+            break;
+        }
+        if (distance == 0) {
+            /* A repeated code is never kept, so nothing needs to find it. */
+            entry[0] &= ~(uint64_t)LK_ANSWERS;
+        }
+        if (!report(search, depth, LK_LINK_NEAR, earlier, at, entry, distance)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void mark_crowded(const lk_bucket_search *search, group compared, uint64_t last_tag) {
+    for (size_t i = 0; i < compared.count; i++) {
+        uint64_t *tag = entry_of(search, compared.members[i]);
+        if ((*tag & LK_ANSWERS) && lk_tag_place(*tag) <= lk_tag_place(last_tag)) {
+            *tag |= LK_IS_CROWDED;
+        }
+    }
+}
+
+static bool compare_all(lk_bucket_search *search, group compared) {
+    size_t words = search->join->words;
+    uint64_t *codes = (uint64_t *)search->answering.data;
+    answering earlier = {codes, codes + compared.count * words, 0};
+    size_t crowded = 0;
+    for (size_t i = 0; i < compared.count; i++) {
+        uint64_t *entry = entry_of(search, compared.members[i]);
+        if ((entry[0] & LK_ASKS) &&
+            !(search->join->most_links == 0
+                  ? ask_for_nearest(search, compared.depth, &earlier, entry)
+                  : ask_for_all(search, compared.depth, &earlier, entry, &crowded))) {
+            return false;
+        }
+        if (entry[0] & LK_ANSWERS) {
+            lk_copy_code(earlier.codes + earlier.count * words, entry + 1, words);
+            earlier.tags[earlier.count++] = entry[0];
+        }
+    }
+    if (crowded > 0) {
+        mark_crowded(search, compared, earlier.tags[crowded - 1]);
+    }
+    return true;
+}
+
+/* ---- Whether to split ---- */
+
+/* Returns about how many pairs the group has, and sets the bits in which its codes vary. */
+static double survey(const lk_bucket_search *search, group surveyed, uint64_t *varying) {
+    const uint64_t *first = entry_of(search, surveyed.members[0]);
+    uint64_t pairs = 0;
+    for (size_t i = 0, answer_count = 0; i < surveyed.count; i++) {
+        const uint64_t *entry = entry_of(search, surveyed.members[i]);
+        pairs += entry[0] & LK_ASKS ? answer_count : 0;
+        answer_count += (entry[0] & LK_ANSWERS) != 0;
+        for (size_t word = 0; word < search->join->words; word++) {
+            varying[word] |= entry[word + 1] ^ first[word + 1];
+        }
+    }
+    return (double)pairs;
+}
+
+/* The degree that would be the cheapest if the codes were random. 0 is not to split. */
+static uint32_t cheapest_degree(const lk_join *join, size_t count, double pairs, size_t bit_count) {
+    uint32_t cheapest = 0;
+    double least = pairs * (double)join->words;
+    for (uint32_t degree = 1; degree <= LK_MOST_DEGREE; degree++) {
+        lk_masks_size size = lk_masks_measure(bit_count, join->radius, degree);
+        double sorting = (double)(size.masks * count * SORT_COST);
+        if (size.masks > LK_MOST_MASKS || sorting >= least) {
+            break;
+        }
+        double cost = sorting + size.agreements * pairs * (double)join->words;
+        if (cost < least) {
+            least = cost;
+            cheapest = degree;
+        }
+    }
+    return cheapest;
+}
+
+/* Codes in a clump agree under many masks, and splitting them would only multiply the work. */
+static double sample_agreements(const lk_bucket_search *search, group sampled,
+                                const lk_masks *cover) {
+    size_t samples = sampled.count / 16 + 16;
+    size_t agreements = 0;
+    for (uint64_t sample = 1; sample <= samples; sample++) {
+        uint64_t random = lk_masked_hash(&sample, &(uint64_t){UINT64_MAX}, 1);
+        size_t left = lk_scale_down((uint32_t)random, sampled.count);
+        size_t right = lk_scale_down((uint32_t)(random >> 32), sampled.count - 1);
+        right += right >= left;
+        for (size_t mask = 0; mask < cover->count; mask++) {
+            agreements += lk_agree(entry_of(search, sampled.members[left]) + 1,
+                                   entry_of(search, sampled.members[right]) + 1, cover->masks[mask],
+                                   search->join->words);
+        }
+    }
+    return (double)agreements / (double)samples;
+}
+
+static forecast foresee(lk_bucket_search *search, group seen) {
+    const lk_join *join = search->join;
+    bool may_split = seen.depth < LK_MOST_SPLITS &&
+                     seen.count * join->words > (size_t)2 * SORT_COST * (join->radius + 1);
+    if (!may_split && seen.depth > 1) {
+        return (forecast){0};
+    }
+    uint64_t varying[LK_MAX_CODE_WORDS] = {0};
+    double pairs = survey(search, seen, varying);
+    forecast whole = {.comparisons = pairs};
+    uint32_t degree =
+        may_split ? cheapest_degree(join, seen.count, pairs, lk_count_bits(varying, join->words))
+                  : 0;
+    if (degree == 0) {
+        return whole;
+    }
+    lk_masks *cover = &search->splits[seen.depth].cover;
+    lk_masks_make(varying, join->words, join->radius, degree, cover);
+    forecast split = {true, (double)(cover->count * seen.count * SORT_COST),
+                      pairs * sample_agreements(search, seen, cover)};
+    return split.sorting_cost / (double)join->words + split.comparisons < pairs ? split : whole;
+}
+
+/* ---- Splitting ---- */
+
+/* A stable counting sort, into as many slots as there are members. */
+static void sort_members(const lk_bucket_search *search, group split, const uint64_t *mask,
+                         uint32_t *slot_of, uint32_t *ends, uint32_t *sorted) {
+    memset(ends, 0, split.count * sizeof *ends);
+    for (size_t i = 0; i < split.count; i++) {
+        const uint64_t *code = entry_of(search, split.members[i]) + 1;
+        uint64_t hash = lk_masked_hash(code, mask, search->join->words);
+        slot_of[i] = lk_scale_down((uint32_t)(hash >> 32), split.count);
+        ends[slot_of[i]]++;
+    }
+    for (uint32_t slot = 0, start = 0; slot < split.count; slot++) {
+        uint32_t size = ends[slot];
+        ends[slot] = start;
+        start += size;
+    }
+    for (size_t i = 0; i < split.count; i++) {
+        sorted[ends[slot_of[i]]++] = split.members[i];
+    }
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): LK_MOST_SPLITS bounds it. */
+static bool search_group(lk_bucket_search *search, group searched, bool splits) {
+    if (!splits || searched.depth >= LK_MOST_SPLITS) {
+        return compare_all(search, searched);
+    }
+    lk_split *split = &search->splits[searched.depth];
+    uint32_t *sorted = reuse(&split->scratch, 3 * searched.count * sizeof *sorted);
+    if (sorted == NULL) {
+        return false;
+    }
+    uint32_t *ends = sorted + searched.count;
+    for (split->mask = 0; split->mask < split->cover.count; split->mask++) {
+        sort_members(search, searched, split->cover.masks[split->mask], ends + searched.count, ends,
+                     sorted);
+        for (size_t slot = 0, start = 0; slot < searched.count; start = ends[slot++]) {
+            group part = {sorted + start, ends[slot] - start, searched.depth + 1};
+            if (part.count > 1 && !search_group(search, part, foresee(search, part).splits)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+/* ---- A bucket ---- */
+
+/* Every task that shares a bucket sorts all of it, so only comparing is worth sharing. */
+static uint64_t count_tasks(const lk_join *join, forecast foreseen) {
+    double share = fmax((double)join->most_comparisons, foreseen.sorting_cost);
+    return join->most_comparisons == 0 ? 1 : (uint64_t)(foreseen.comparisons / share);
+}
+
+bool lk_bucket_search_run(lk_bucket_search *search, uint64_t *entries, size_t count) {
+    lk_joined *joined = search->joined;
+    size_t bytes = count * (search->join->words + 1) * sizeof *entries;
+    uint32_t *members = reuse(&search->members, count * sizeof *members);
+    if (members == NULL || reuse(&search->answering, bytes) == NULL) {
+        return false;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        members[i] = i;
+    }
+    search->entries = entries;
+    group whole = {members, count, 1};
+    forecast foreseen = foresee(search, whole);
+    lk_oversized oversized = {count, count_tasks(search->join, foreseen)};
+    if (oversized.tasks > 1) {
+        return lk_buffer_append(&joined->oversized, &oversized, sizeof oversized) &&
+               lk_buffer_append(&joined->oversized_entries, entries, bytes);
+    }
+    bool searched = search_group(search, whole, foreseen.splits);
+    for (uint32_t i = 0; searched && i < count; i++) {
+        searched = lk_links_add_marks(&joined->links, *entry_of(search, i));
+    }
+    return searched;
+}
+
+lk_bucket_search *lk_bucket_search_create(const lk_join *join, lk_joined *joined) {
+    lk_bucket_search *search = calloc(1, sizeof *search);
+    if (search != NULL) {
+        search->join = join;
+        search->kernels = lk_kernels_get();
+        search->joined = joined;
+    }
+    return search;
+}
+
+void lk_bucket_search_destroy(lk_bucket_search *search) {
+    if (search == NULL) {
+        return;
+    }
+    for (size_t i = 0; i < LK_MOST_SPLITS; i++) {
+        lk_buffer_release(&search->splits[i].scratch);
+    }
+    lk_buffer_release(&search->members);
+    lk_buffer_release(&search->answering);
+    free(search);
+}

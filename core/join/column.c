@@ -1,0 +1,69 @@
+#include "join/column.h"
+
+#include "hash/signature.h"
+#include "join/cell.h"
+
+#include <string.h>
+
+static bool read_hex(const lk_algorithm *algorithm, lk_bytes hex, uint64_t *signature,
+                     lk_status *fault) {
+    return lk_signature_of(algorithm, (lk_picture){LK_PICTURE_HASH, hex}, 0, NULL, signature, NULL,
+                           fault);
+}
+
+static bool read_hash(const lk_column *column, lk_bytes cell, uint64_t *signature,
+                      lk_status *fault) {
+    const lk_algorithm *algorithm = column->algorithm;
+    bool is_hex = column->form == LK_COLUMN_HEX;
+    if (is_hex && cell.size == 16 * algorithm->signature_words &&
+        read_hex(algorithm, cell, signature, fault)) {
+        return true;
+    }
+    char hex[LK_MAX_HASH_DIGITS + 1];
+    return lk_cell_to_hex(algorithm->id, is_hex, cell, hex, fault) &&
+           read_hex(algorithm, lk_bytes_of(hex), signature, fault);
+}
+
+static lk_row_state read_cell(const lk_column *column, lk_bytes cell, uint64_t *signature,
+                              lk_status *fault) {
+    uint32_t quality = LK_LEAST_QUALITY;
+    bool is_read = column->form == LK_COLUMN_IMAGES
+                       ? lk_signature_of_image(column->algorithm, cell, column->decoding,
+                                               &column->limits, signature, &quality, NULL, fault)
+                       : read_hash(column, cell, signature, fault);
+    if (!is_read) {
+        memset(signature, 0, column->algorithm->signature_words * sizeof *signature);
+        return LK_ROW_FAILED;
+    }
+    return quality < LK_LEAST_QUALITY ? LK_ROW_FEATURELESS : LK_ROW_HASHED;
+}
+
+static bool add_detail(lk_row_state state, lk_bytes cell, const lk_status *fault,
+                       lk_buffer *details) {
+    if (state == LK_ROW_FEATURELESS) {
+        uint8_t digest[LK_SHA256_BYTES];
+        lk_digest(cell, digest);
+        return lk_buffer_append(details, digest, sizeof digest);
+    }
+    return state == LK_ROW_HASHED ||
+           (strcmp(fault->reason, "out_of_memory") != 0 &&
+            lk_buffer_append(details, fault->message, strlen(fault->message)));
+}
+
+bool lk_column_read(const lk_column *column, uint64_t *signatures, uint8_t *states,
+                    lk_buffer *details, int64_t *detail_offsets, lk_status *status) {
+    lk_status fault = {.reason = ""};
+    detail_offsets[0] = (int64_t)details->size;
+    for (size_t i = 0; i < column->count; i++) {
+        const int64_t *offsets = column->offsets + i;
+        lk_bytes cell = {column->data + offsets[0], (size_t)(offsets[1] - offsets[0])};
+        lk_row_state state =
+            read_cell(column, cell, signatures + i * column->algorithm->signature_words, &fault);
+        if (!add_detail(state, cell, &fault, details)) {
+            return lk_fail_memory(status);
+        }
+        states[i] = (uint8_t)state;
+        detail_offsets[i + 1] = (int64_t)details->size;
+    }
+    return true;
+}

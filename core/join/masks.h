@@ -1,0 +1,60 @@
+/* Covers: sets of masks such that two codes within a radius agree under at least one.
+ *
+ * The bits are dealt into parts, whose degrees add up to one more than the radius. So some part
+ * has fewer differences than its degree d. Each bit of a part is given a vector of d bits, and for
+ * each vector v but zero there is a mask of the bits whose product with v is odd. Fewer than d
+ * vectors cannot span the space, so some v leaves out every bit that differs. At degree 1 the masks
+ * are the parts themselves; a greater degree gives more masks, and wider ones. */
+#ifndef LOOKALIKE_JOIN_MASKS_H
+#define LOOKALIKE_JOIN_MASKS_H
+
+#include "kernels/sheet.h"
+
+#include <stdbool.h>
+
+enum { LK_MOST_MASKS = 1024, LK_MOST_DEGREE = 8 };
+
+typedef struct lk_masks {
+    size_t count;
+    uint64_t masks[LK_MOST_MASKS][LK_MAX_CODE_WORDS];
+} lk_masks;
+
+typedef struct lk_masks_size {
+    size_t masks;
+    /* How many of them two random codes agree under, on average. */
+    double agreements;
+} lk_masks_size;
+
+/* Degree 0 stands for one empty mask. */
+lk_masks_size lk_masks_measure(size_t bit_count, uint32_t radius, uint32_t degree);
+
+/* Covers codes that differ only in `bits`. It must measure at most LK_MOST_MASKS. */
+void lk_masks_make(const uint64_t *bits, size_t words, uint32_t radius, uint32_t degree,
+                   lk_masks *cover);
+
+static inline bool lk_agree(const uint64_t *left, const uint64_t *right, const uint64_t *mask,
+                            size_t words) {
+    uint64_t differing = 0;
+    for (size_t word = 0; word < words; word++) {
+        differing |= (left[word] ^ right[word]) & mask[word];
+    }
+    return differing == 0;
+}
+
+/* A hash of what the mask lets through. Both of its halves are well mixed. */
+static inline uint64_t lk_masked_hash(const uint64_t *code, const uint64_t *mask, size_t words) {
+    uint64_t hash = 0;
+    for (size_t word = 0; word < words; word++) {
+        hash = (hash ^ (code[word] & mask[word])) * UINT64_C(0x9e3779b97f4a7c15);
+        hash ^= hash >> 32;
+    }
+    hash *= UINT64_C(0xd6e8feb86659fd93);
+    return hash ^ hash >> 32;
+}
+
+/* Takes 32 mixed bits to a number below `count`. */
+static inline uint32_t lk_scale_down(uint32_t mixed, size_t count) {
+    return (uint32_t)((uint64_t)mixed * count >> 32);
+}
+
+#endif
