@@ -41,6 +41,16 @@ def test_a_request_that_never_arrives_whole_is_timed_out(launcher):
     assert b"request_timeout" in trailers
 
 
+@pytest.mark.parametrize("path", [frames.SCORE, f"{frames.SCORE}Stream"])
+def test_a_call_is_ended_after_its_deadline_even_if_its_client_does_not(launcher, path):
+    server = launcher.in_memory("--request-timeout", "0", "--idle-timeout", "0")
+    with frames.Connection(server.address) as connection:
+        start = time.monotonic()
+        connection.call(1, path, timeout="300m")
+        connection.ending(1)
+    assert time.monotonic() - start > 0.25
+
+
 def test_a_connection_that_says_nothing_is_closed(launcher):
     server = launcher.in_memory("--request-timeout", "200ms")
     with closing(frames.dial(server.address)) as silent, silent.makefile("rb") as received:

@@ -42,10 +42,11 @@ class Connection:
         kind, flags, stream = struct.unpack(">BBI", head[3:])
         return kind, flags, stream, self._reader.read(int.from_bytes(head[:3], "big"))
 
-    def call(self, stream, path=SCORE, key=None):
+    def call(self, stream, path=SCORE, key=None, timeout=None):
         headers = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "localhost"}
         headers |= {"content-type": "application/grpc", "te": "trailers"}
         headers |= {"authorization": f"Bearer {key}"} if key else {}
+        headers |= {"grpc-timeout": timeout} if timeout else {}
         block = b"".join(
             b"\0%c%s%c%s" % (len(name), name.encode(), len(value), value.encode())
             for name, value in headers.items()
