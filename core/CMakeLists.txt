@@ -24,10 +24,11 @@ find_path(LOOKALIKE_CRYPTO_HEADERS openssl/sha.h REQUIRED)
 add_library(lookalike_core STATIC
   hash/algorithm.c hash/estimator.c hash/hash.c hash/lanczos.c hash/pdq.c hash/phash.c
   hash/resize.c hash/sampler.c hash/shrink.c hash/signature.c
-  index/block.c index/build.c index/change.c index/compact.c index/expiry.c index/nearest.c
+  index/block.c index/build.c index/change.c index/compact.c index/expiry.c index/fetch.c index/nearest.c
   index/part.c index/scan.c index/search.c index/sift.c index/split.c index/tables.c index/view.c
   robust/align.c robust/code.c robust/compare.c robust/distance.c robust/keys.c robust/map.c
-  robust/pair.c robust/patterns.c robust/plan.c robust/probes.c robust/query.c
+  robust/pair.c robust/patterns.c robust/plan.c robust/probes.c robust/probing.c
+  robust/query.c
   robust/robust.c robust/sieve.c robust/signature.c robust/trim.c
   collection/changes.c collection/check.c collection/collection.c collection/edit.c
   collection/ids.c collection/label.c collection/load.c collection/lookup.c

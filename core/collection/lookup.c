@@ -4,6 +4,8 @@
 
 #include <lookalike/engine.h>
 
+#include <string.h>
+
 enum { LEAST_CANDIDATES = 16, LONG_SCAN = 50000, FARTHEST = 64 * LK_MAX_CODE_WORDS };
 
 /* Even, so that the differences fill whole words. */
@@ -11,23 +13,24 @@ static size_t candidates_for(size_t limit) {
     return 2 * limit > LEAST_CANDIDATES ? 2 * limit : LEAST_CANDIDATES;
 }
 
-size_t lk_lookup_bytes(const lk_algorithm *algorithm, size_t limit) {
-    return algorithm->matcher == NULL
+size_t lk_lookup_bytes(const lk_algorithm *algorithm, bool approximate, size_t limit) {
+    const lk_matcher *matcher = lk_matcher_of(algorithm, approximate);
+    return matcher == NULL
                ? limit * sizeof(lk_neighbour)
-               : algorithm->matcher->prepared_bytes +
+               : matcher->prepared_bytes +
                      candidates_for(limit) * (2 * sizeof(lk_neighbour) + sizeof(uint32_t));
 }
 
-void lk_lookup_begin(lk_lookup *lookup, const lk_algorithm *algorithm, const uint64_t *signature,
-                     size_t limit, void *space) {
+void lk_lookup_begin(lk_lookup *lookup, const lk_algorithm *algorithm, bool approximate,
+                     const uint64_t *signature, size_t limit, void *space) {
     *lookup = (lk_lookup){.nearest = space,
                           .query = {.codes = signature, .limit = limit, .nearest = space},
                           .limit = limit,
                           .algorithm = algorithm,
-                          .matcher = algorithm->matcher};
+                          .matcher = lk_matcher_of(algorithm, approximate)};
     if (lookup->matcher != NULL) {
         size_t candidates = candidates_for(limit);
-        lookup->query.limit = candidates;
+        lookup->query.limit = lookup->matcher->probe != NULL ? limit : candidates;
         lookup->compared = lookup->query.nearest + candidates;
         lookup->nearest = lookup->compared;
         lookup->differences = (uint32_t *)(lookup->compared + candidates);
@@ -119,14 +122,78 @@ static void sift_and_compare(const lk_view *view, uint64_t from, lk_lookup *cons
     }
 }
 
+/* ---- With an approximate matcher, the query's list is the answer ---- */
+
+typedef struct probed {
+    const lk_view *view;
+    lk_lookup *const *lookups;
+} probed;
+
+/* Whether a reference at this distance would be in the answer, and is not yet. */
+static bool would_list(const lk_lookup *lookup, uint32_t distance, uint64_t position) {
+    size_t count = lookup->compared_count;
+    return distance <= lookup->radius && distance < FARTHEST &&
+           (count < lookup->limit ||
+            lk_neighbour_of(distance, position) < lookup->compared[count - 1]) &&
+           !lists(lookup->compared, count, position);
+}
+
+static void take_candidate(void *context, size_t number, uint64_t position) {
+    const probed *search = context;
+    lk_lookup *lookup = search->lookups[number];
+    const lk_query *query = &lookup->query;
+    lk_entry entry;
+    if (!would_list(lookup, 0, position) || !lk_view_find(search->view, position, &entry) ||
+        (query->accept != NULL && !query->accept(query->context, &entry))) {
+        return;
+    }
+    lk_likeness likeness = compare(lookup, search->view, lk_neighbour_of(0, position));
+    if (would_list(lookup, likeness.distance, position)) {
+        lookup->compared_count -= lookup->compared_count == lookup->limit;
+        insert(lookup, position, likeness);
+    }
+}
+
+static lk_demand probe_and_compare(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
+                                   size_t count) {
+    void *prepared[LK_MAX_BATCH];
+    for (size_t i = 0; i < count; i++) {
+        forget_displaced(lookups[i]);
+        prepared[i] = lookups[i]->prepared;
+    }
+    lk_demand demand = lookups[0]->matcher->probe(
+        prepared, count, view, from, (lk_candidates){take_candidate, &(probed){view, lookups}});
+    for (size_t i = 0; i < count; i++) {
+        lk_lookup *lookup = lookups[i];
+        lookup->count = lookup->query.count = lookup->compared_count;
+        memcpy(lookup->query.nearest, lookup->compared, lookup->count * sizeof(lk_neighbour));
+    }
+    return demand;
+}
+
+/* ---- Choosing ---- */
+
+static lk_demand search_by_matchers(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
+                                    size_t count) {
+    lk_lookup *groups[2][LK_MAX_BATCH];
+    size_t sizes[2] = {0};
+    for (size_t i = 0; i < count; i++) {
+        bool approximate = lookups[i]->matcher->probe != NULL;
+        groups[approximate][sizes[approximate]++] = lookups[i];
+    }
+    if (sizes[0] > 0) {
+        sift_and_compare(view, from, groups[0], sizes[0]);
+    }
+    return sizes[1] > 0 ? probe_and_compare(view, from, groups[1], sizes[1]) : (lk_demand){0};
+}
+
 lk_demand lk_lookups_search(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
                             size_t count) {
     if (count == 0) {
         return (lk_demand){0};
     }
     if (lookups[0]->matcher != NULL) {
-        sift_and_compare(view, from, lookups, count);
-        return (lk_demand){0};
+        return search_by_matchers(view, from, lookups, count);
     }
     lk_query *queries[LK_MAX_BATCH];
     for (size_t i = 0; i < count; i++) {

@@ -27,11 +27,11 @@ typedef struct lk_lookup {
 } lk_lookup;
 
 /* A multiple of 8. */
-size_t lk_lookup_bytes(const lk_algorithm *algorithm, size_t limit);
+size_t lk_lookup_bytes(const lk_algorithm *algorithm, bool approximate, size_t limit);
 
 /* `signature` and the lk_lookup_bytes of `space` must outlast it. */
-void lk_lookup_begin(lk_lookup *lookup, const lk_algorithm *algorithm, const uint64_t *signature,
-                     size_t limit, void *space);
+void lk_lookup_begin(lk_lookup *lookup, const lk_algorithm *algorithm, bool approximate,
+                     const uint64_t *signature, size_t limit, void *space);
 
 void lk_lookup_set_radius(lk_lookup *lookup, uint32_t radius);
 

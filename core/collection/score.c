@@ -17,8 +17,8 @@ bool lk_scoring_begin(lk_scoring *scoring, const lk_collection *collection,
     }
     size_t words = algorithm->signature_words;
     scratch->size = 0;
-    uint64_t *space = lk_buffer_extend(scratch, 2 * words * sizeof *space +
-                                                    lk_lookup_bytes(algorithm, lk_top_k(request)));
+    size_t lookup_bytes = lk_lookup_bytes(algorithm, request->approximate, lk_top_k(request));
+    uint64_t *space = lk_buffer_extend(scratch, 2 * words * sizeof *space + lookup_bytes);
     if (space == NULL) {
         return lk_fail_memory(status);
     }
@@ -32,7 +32,8 @@ bool lk_scoring_begin(lk_scoring *scoring, const lk_collection *collection,
                          &scoring->quality, status)) {
         return false;
     }
-    lk_lookup_begin(&scoring->lookup, algorithm, space, lk_top_k(request), space + 2 * words);
+    lk_lookup_begin(&scoring->lookup, algorithm, request->approximate, space, lk_top_k(request),
+                    space + 2 * words);
     scoring->lookup.query.context = scoring;
     return true;
 }
@@ -105,6 +106,10 @@ static atomic_uint_least32_t *saving_for(lk_collection *collection,
 
 uint64_t lk_score_search_ns(lk_collection *collection, const lk_score_request *request) {
     uint64_t scan_ns = atomic_load_explicit(&collection->search_ns, memory_order_relaxed);
+    if (request->approximate && collection->algorithm->approximate_matcher != NULL) {
+        /* Until it has tables, it works out the keys of every reference. */
+        return lk_tables_bytes(collection->tables) > 0 ? scan_ns / 32 : scan_ns * 16;
+    }
     atomic_uint_least32_t *saving = saving_for(collection, request);
     uint64_t saved_ns = saving != NULL ? atomic_load_explicit(saving, memory_order_relaxed) : 0;
     return saved_ns < scan_ns ? scan_ns - saved_ns : scan_ns;

@@ -61,8 +61,9 @@ static size_t greater(size_t left, size_t right) {
 }
 
 /* A signature as words, as stored and as hex, and its lookup. */
-static size_t scoring_bytes(const lk_algorithm *algorithm, size_t matches) {
-    return 4 * sizeof(uint64_t) * algorithm->signature_words + lk_lookup_bytes(algorithm, matches);
+static size_t scoring_bytes(const lk_algorithm *algorithm, const lk_score_request *score) {
+    return 4 * sizeof(uint64_t) * algorithm->signature_words +
+           lk_lookup_bytes(algorithm, score->approximate, lk_top_k(score));
 }
 
 size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request) {
@@ -77,7 +78,7 @@ size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request) {
     lk_collection *collection =
         lk_registry_find(&engine->registry, lk_engine_name(engine, request->collection));
     if (collection != NULL) {
-        signature_bytes = scoring_bytes(collection->algorithm, matches);
+        signature_bytes = scoring_bytes(collection->algorithm, score);
         id_bytes = greater(id_bytes, atomic_load(&collection->longest_id));
         /* Charging every match for one outsize payload would leave few jobs in flight. */
         size_t likely = greater(atomic_load(&collection->mean_payload),
@@ -113,7 +114,7 @@ static void estimate_score(lk_job *job) {
     job->decodes = score->picture.form == LK_PICTURE_IMAGE;
     uint64_t search_ns = atomic_load_explicit(&job->collection->search_ns, memory_order_relaxed);
     job->task.cost_ns += search_ns + (score->top_k <= LK_MAX_TOP_K ? score->top_k * MATCH_NS : 0);
-    const lk_matcher *matcher = job->collection->algorithm->matcher;
+    const lk_matcher *matcher = lk_matcher_of(job->collection->algorithm, score->approximate);
     if (matcher != NULL) {
         job->task.cost_ns += matcher->query_ns + lk_top_k(score) * COMPARISON_NS;
     }

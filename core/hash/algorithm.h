@@ -24,6 +24,12 @@ typedef struct lk_likeness {
     uint32_t differences;
 } lk_likeness;
 
+/* Is told of each live reference that is worth comparing with a query, perhaps more than once. */
+typedef struct lk_candidates {
+    void (*take)(void *context, size_t query, uint64_t position);
+    void *context;
+} lk_candidates;
+
 /* For an algorithm whose codes only rank references. The best of those are then compared with the
  * query, signature against signature. Nothing here allocates. */
 typedef struct lk_matcher {
@@ -37,8 +43,11 @@ typedef struct lk_matcher {
      * query's own code. */
     void (*sift)(const void *const *prepared, const lk_view *view, uint64_t from,
                  lk_query *const *queries, size_t count);
+    /* An approximate matcher has this in place of `sift`. All that it finds are compared. */
+    lk_demand (*probe)(void *const *prepared, size_t count, const lk_view *view, uint64_t from,
+                       lk_candidates candidates);
     /* The distance is at most the width of a code. */
-    lk_likeness (*compare)(const void *prepared, const uint64_t *reference);
+    lk_likeness (*compare)(void *prepared, const uint64_t *reference);
 } lk_matcher;
 
 /* A signature is what is printed, exported and stored: 64-bit words, the first digits first. It
@@ -58,6 +67,8 @@ typedef struct lk_algorithm {
     bool wants_whole_size;
     /* NULL where the distance is the Hamming distance of the codes. */
     const lk_matcher *matcher;
+    /* A quicker one that misses a little, or NULL. */
+    const lk_matcher *approximate_matcher;
     /* The measured chance that two unlike photographs are within `threshold` of each other. */
     double (*pair_chance)(uint32_t threshold);
 } lk_algorithm;
@@ -65,6 +76,11 @@ typedef struct lk_algorithm {
 extern const lk_algorithm lk_phash_algorithm;
 extern const lk_algorithm lk_pdq_algorithm;
 extern const lk_algorithm lk_robust_algorithm;
+
+static inline const lk_matcher *lk_matcher_of(const lk_algorithm *algorithm, bool approximate) {
+    return approximate && algorithm->approximate_matcher != NULL ? algorithm->approximate_matcher
+                                                                 : algorithm->matcher;
+}
 
 /* Takes an lk_algorithm_id, or 0 for the default. */
 const lk_algorithm *lk_algorithm_find(uint32_t id, lk_status *status);

@@ -36,7 +36,7 @@ static const lk_keying *keying_of(const lk_view *view) {
 }
 
 static size_t bucket_count(lk_layout layout) {
-    return (size_t)layout.table_count << layout.key_bits;
+    return (size_t)layout.table_count >> layout.sharing_bits << layout.key_bits;
 }
 
 /* One start more than there are buckets, and another to align the listings. */

@@ -122,7 +122,7 @@ size_t lk_view_seek(const lk_view *view, uint64_t position);
 uint64_t lk_view_count_between(const lk_view *view, uint64_t from, uint64_t end);
 
 /* NULL when out of memory. */
-lk_tables *lk_tables_create(void);
+lk_tables *lk_tables_create(const lk_keying *keying);
 lk_tables *lk_tables_retain(lk_tables *tables);
 void lk_tables_release(lk_tables *tables);
 

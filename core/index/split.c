@@ -34,7 +34,7 @@ static lk_layout lay_out(const lk_shape *shape, uint64_t references) {
         key_bits++;
     }
     uint32_t piece_bits = key_bits > LEAST_PIECE_BITS ? key_bits : LEAST_PIECE_BITS;
-    return (lk_layout){(uint32_t)shape->code_words * 64 / piece_bits, key_bits};
+    return (lk_layout){(uint32_t)shape->code_words * 64 / piece_bits, key_bits, 0};
 }
 
 /* A code with its bits in another order, and then its first word again. */
@@ -90,7 +90,7 @@ static void derive(const lk_shape *shape, lk_layout layout, const uint64_t *code
     }
 }
 
-const lk_keying lk_split_keying = {lay_out, derive, 2};
+const lk_keying lk_split_keying = {.lay_out = lay_out, .derive = derive, .derive_ns = 2};
 
 /* ---- Plans ---- */
 

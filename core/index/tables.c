@@ -8,7 +8,7 @@
 
 enum {
     MOST_RUNS = 64,
-    /* A run is joined to the one before it unless that is more than this many times as large. */
+    /* For Hamming codes: see lk_keying. */
     GROWTH = 3,
     LEAST_REFERENCES = 16384,
     /* The listings of a run are numbered in 32 bits. */
@@ -213,10 +213,11 @@ static bool plan_addition(const lk_view *view, const run_list *list, plan *plann
     while (!fits(terms, extent)) {
         extent = extent_of(view, extent.first, extent.first + (extent.end - extent.first) / 2);
     }
+    uint64_t growth = view->shape.keying != NULL ? view->shape.keying->growth : GROWTH;
     size_t first = list->count;
     for (; first > 0; first--) {
         lk_extent wider = extent_of(view, start_of(list, first - 1), extent.end);
-        if (wider.references - extent.references > GROWTH * extent.references ||
+        if (wider.references - extent.references > growth * extent.references ||
             !fits(terms, wider)) {
             break;
         }
@@ -334,11 +335,14 @@ void lk_view_drop_stale_tables(const lk_view *view) {
 
 /* ---- The rest ---- */
 
-lk_tables *lk_tables_create(void) {
+lk_tables *lk_tables_create(const lk_keying *keying) {
     lk_tables *tables = calloc(1, sizeof *tables);
     if (tables != NULL) {
         atomic_init(&tables->holders, 1);
         tables->terms = (lk_terms){LEAST_REFERENCES, MOST_REFERENCES, 1, NULL};
+        if (keying != NULL) {
+            tables->terms.least_references = keying->least_references;
+        }
     }
     return tables;
 }

@@ -20,6 +20,8 @@ enum { LK_MAX_TABLES = 16, LK_MAX_KEY_BITS = 24 };
 typedef struct lk_layout {
     uint32_t table_count;
     uint32_t key_bits;
+    /* Each 1 << sharing_bits tables in a row have one set of buckets between them. */
+    uint32_t sharing_bits;
 } lk_layout;
 
 typedef struct lk_keyed {
@@ -37,6 +39,10 @@ struct lk_keying {
                    lk_keyed *keyed);
     /* About how long `derive` takes for one code and one table. */
     uint64_t derive_ns;
+    /* The first value of the term of this name. */
+    uint64_t least_references;
+    /* A run is joined to the one before it unless that is more than this many times as large. */
+    uint64_t growth;
 };
 
 /* ---- Reading. Nothing here waits or allocates. ---- */
@@ -86,7 +92,7 @@ lk_cover lk_view_cover(const lk_view *view);
 void lk_cover_release(lk_cover *cover);
 
 static inline uint32_t lk_bucket_number(lk_layout layout, uint32_t table, uint32_t key) {
-    return table << layout.key_bits | key;
+    return table >> layout.sharing_bits << layout.key_bits | key;
 }
 
 /* Finds buckets by their numbers, starts to fetch them, and returns how many listings they hold.

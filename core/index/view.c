@@ -7,7 +7,7 @@
 
 lk_view *lk_view_create(lk_shape shape) {
     lk_view *view = calloc(1, sizeof *view);
-    lk_tables *tables = view != NULL ? lk_tables_create() : NULL;
+    lk_tables *tables = view != NULL ? lk_tables_create(shape.keying) : NULL;
     if (tables == NULL) {
         free(view);
         return NULL;

@@ -35,26 +35,30 @@ bool lk_robust_probe_fits(const lk_robust_probes *probes, size_t probe, const ui
     return false;
 }
 
-size_t lk_robust_find_probe(const lk_robust_probes *probes, const uint64_t *code,
-                            const lk_keyed *keys) {
-    for (const lk_keyed *keyed = keys; keyed < keys + LK_ROBUST_KEYS; keyed++) {
-        size_t mark = lk_probe_mark(keyed->key);
-        if ((probes->marks[mark / 64] >> mark % 64 & 1) == 0) {
+size_t lk_robust_probe_for_key(const lk_robust_probes *probes, const uint64_t *code,
+                               lk_keyed keyed) {
+    for (size_t at = probes->chains[lk_probe_mark(keyed.key) % LK_PROBE_CHAINS]; at != 0;
+         at = probes->links[at - 1]) {
+        if (probes->keys[at - 1] != keyed.key) {
             continue;
         }
-        for (size_t at = probes->chains[mark % LK_PROBE_CHAINS]; at != 0;
-             at = probes->links[at - 1]) {
-            if (probes->keys[at - 1] != keyed->key) {
-                continue;
-            }
-            lk_filter_test test = lk_robust_probe_test(probes, at - 1);
-            if (lk_filter_passes(&test, keyed->filter) &&
-                lk_robust_probe_fits(probes, at - 1, code)) {
-                return at - 1;
-            }
+        lk_filter_test test = lk_robust_probe_test(probes, at - 1);
+        if (lk_filter_passes(&test, keyed.filter) && lk_robust_probe_fits(probes, at - 1, code)) {
+            return at - 1;
         }
     }
     return probes->count;
+}
+
+size_t lk_robust_find_probe(const lk_robust_probes *probes, const uint64_t *code,
+                            const lk_keyed *keys) {
+    size_t probe = probes->count;
+    for (size_t i = 0; i < LK_ROBUST_KEYS && probe == probes->count; i++) {
+        if (lk_robust_may_have_key(probes, keys[i].key)) {
+            probe = lk_robust_probe_for_key(probes, code, keys[i]);
+        }
+    }
+    return probe;
 }
 
 lk_likeness lk_robust_probes_compare(lk_robust_probes *probes, const uint64_t *reference) {

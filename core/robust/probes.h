@@ -86,6 +86,10 @@ static inline bool lk_filter_passes(const lk_filter_test *test, uint32_t filter)
 /* Step 3. */
 bool lk_robust_probe_fits(const lk_robust_probes *probes, size_t probe, const uint64_t *code);
 
+/* Steps 1 to 3, for one key of a reference: a probe that passes them, or else `probes->count`. */
+size_t lk_robust_probe_for_key(const lk_robust_probes *probes, const uint64_t *code,
+                               lk_keyed keyed);
+
 /* Steps 1 to 3, for a reference with these keys: the number of one probe that passes them, which is
  * always the same one; or else `probes->count`. */
 size_t lk_robust_find_probe(const lk_robust_probes *probes, const uint64_t *code,
@@ -100,6 +104,11 @@ lk_likeness lk_robust_probes_match(lk_robust_probes *probes, const uint64_t *ref
 
 static inline size_t lk_probe_mark(uint32_t key) {
     return (key ^ key >> 15 << 11) % LK_PROBE_MARKS;
+}
+
+/* False for most of the keys that no probe has. */
+static inline bool lk_robust_may_have_key(const lk_robust_probes *probes, uint32_t key) {
+    return probes->marks[lk_probe_mark(key) / 64] >> lk_probe_mark(key) % 64 & 1;
 }
 
 #endif

@@ -1,6 +1,6 @@
 /* The robust hash's entry in the table of algorithms. */
 #include "hash/shrink.h"
-#include "robust/query.h"
+#include "robust/probing.h"
 
 #include <lookalike/hash.h>
 
@@ -65,12 +65,32 @@ static double pair_chance(uint32_t threshold) {
     return threshold <= 145 ? 2e-9 : threshold <= 165 ? 1.2e-8 : threshold <= 186 ? 4e-7 : 1e-4;
 }
 
+static lk_likeness compare(void *prepared, const uint64_t *reference) {
+    return lk_robust_compare(prepared, reference);
+}
+
 static const lk_matcher MATCHER = {
     .prepared_bytes = sizeof(lk_robust_query),
     .query_ns = 300000,
     .prepare = lk_robust_prepare,
     .sift = lk_robust_sift,
-    .compare = lk_robust_compare,
+    .compare = compare,
+};
+
+static void prepare_probes(const uint64_t *signature, void *prepared) {
+    lk_robust_probes_fill(signature, prepared);
+}
+
+static lk_likeness compare_probed(void *prepared, const uint64_t *reference) {
+    return lk_robust_probes_compare(prepared, reference);
+}
+
+static const lk_matcher APPROXIMATE_MATCHER = {
+    .prepared_bytes = sizeof(lk_robust_probes),
+    .query_ns = 100000,
+    .prepare = prepare_probes,
+    .probe = lk_robust_probe,
+    .compare = compare_probed,
 };
 
 const lk_algorithm lk_robust_algorithm = {
@@ -78,7 +98,7 @@ const lk_algorithm lk_robust_algorithm = {
     .name = "robust",
     .version = 1,
     .signature_words = LK_ROBUST_WORDS,
-    .shape = {.code_words = LK_MAP_WORD, .sifted = true},
+    .shape = {.code_words = LK_MAP_WORD, .sifted = true, .keying = &lk_robust_keying},
     .default_threshold = 44,
     .thumbnail_ns = 70000,
     .reduce_thumbnail = reduce_thumbnail,
@@ -88,5 +108,6 @@ const lk_algorithm lk_robust_algorithm = {
                      .row = take_row,
                      .finish = finish_image},
     .matcher = &MATCHER,
+    .approximate_matcher = &APPROXIMATE_MATCHER,
     .pair_chance = pair_chance,
 };

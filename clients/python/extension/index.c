@@ -201,6 +201,7 @@ typedef struct batch {
     size_t count;
     size_t limit;
     uint32_t radius;
+    int approximate;
     lk_lookup lookups[LK_MAX_BATCH];
 } batch;
 
@@ -208,7 +209,8 @@ typedef struct batch {
 static void *look_up(batch *queries, const uint8_t *hashes) {
     const lk_algorithm *algorithm = queries->algorithm;
     size_t words = algorithm->signature_words;
-    size_t each = words + lk_lookup_bytes(algorithm, queries->limit) / sizeof(uint64_t);
+    size_t each =
+        words + lk_lookup_bytes(algorithm, queries->approximate, queries->limit) / sizeof(uint64_t);
     uint64_t *space = reallocarray(NULL, each, queries->count * sizeof *space);
     if (space == NULL) {
         return NULL;
@@ -218,7 +220,8 @@ static void *look_up(batch *queries, const uint8_t *hashes) {
         uint64_t *signature = space + i * each;
         lookups[i] = &queries->lookups[i];
         lk_signature_from_bytes(hashes + i * lk_signature_bytes(algorithm), words, signature);
-        lk_lookup_begin(lookups[i], algorithm, signature, queries->limit, signature + words);
+        lk_lookup_begin(lookups[i], algorithm, queries->approximate, signature, queries->limit,
+                        signature + words);
         lk_lookup_set_radius(lookups[i], queries->radius);
     }
     lk_view_tend(queries->view, lk_lookups_search(queries->view, 0, lookups, queries->count));
@@ -245,8 +248,8 @@ static PyObject *search(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_ssize_t size = 0;
     unsigned long long limit = 0;
     batch queries = {0};
-    if (!PyArg_ParseTuple(arguments, "O&y#KI", to_index, &index, &hashes, &size, &limit,
-                          &queries.radius)) {
+    if (!PyArg_ParseTuple(arguments, "O&y#KIp", to_index, &index, &hashes, &size, &limit,
+                          &queries.radius, &queries.approximate)) {
         return NULL;
     }
     queries.algorithm = index->algorithm;

@@ -152,14 +152,14 @@ static void check_the_edge(size_t words, lk_layout layout, uint32_t widest) {
 /* The layouts of runs of millions are tried too, some with shorter keys to spare memory. */
 static void test_finds_all_at_the_edge_of_the_radius(void **state) {
     (void)state;
-    check_the_edge(1, (lk_layout){4, 8}, 14);
-    check_the_edge(1, (lk_layout){4, 16}, 14);
-    check_the_edge(1, (lk_layout){3, 17}, 12);
-    check_the_edge(1, (lk_layout){3, 21}, 12);
-    check_the_edge(4, (lk_layout){16, 13}, 50);
-    check_the_edge(4, (lk_layout){15, 17}, 50);
-    check_the_edge(4, (lk_layout){13, 14}, 40);
-    check_the_edge(4, (lk_layout){12, 15}, 40);
+    check_the_edge(1, (lk_layout){4, 8, 0}, 14);
+    check_the_edge(1, (lk_layout){4, 16, 0}, 14);
+    check_the_edge(1, (lk_layout){3, 17, 0}, 12);
+    check_the_edge(1, (lk_layout){3, 21, 0}, 12);
+    check_the_edge(4, (lk_layout){16, 13, 0}, 50);
+    check_the_edge(4, (lk_layout){15, 17, 0}, 50);
+    check_the_edge(4, (lk_layout){13, 14, 0}, 40);
+    check_the_edge(4, (lk_layout){12, 15, 0}, 40);
 }
 
 static size_t searches_until_probed(const lk_view *view, uint32_t radius, size_t most) {

@@ -42,14 +42,24 @@ class Index:
 
     Wherever it takes an item, that is a hash or a picture, which it then hashes. Any number of
     threads may use it at once. It can be pickled, and works in a forked child.
+
+    With `approximate`, the robust hash is searched far faster among many references, and a few
+    copies are missed. It changes nothing for pHash and PDQ.
     """
 
     __module__ = "lookalike"
 
-    def __init__(self, algorithm: Algorithm = "phash", *, decoding: Decoding | None = None) -> None:
+    def __init__(
+        self,
+        algorithm: Algorithm = "phash",
+        *,
+        decoding: Decoding | None = None,
+        approximate: bool = False,
+    ) -> None:
         self._method = method_of(algorithm, decoding, None)
         self._algorithm = algorithm
         self._decoding = decoding
+        self._approximate = bool(approximate)
         self._size = ALGORITHMS[algorithm].size
         self._index = _core.index_create(self._method.algorithm)
         self._positions = _core.index_positions(self._index)
@@ -57,6 +67,10 @@ class Index:
     @property
     def algorithm(self) -> Algorithm:
         return self._algorithm
+
+    @property
+    def approximate(self) -> bool:
+        return self._approximate
 
     @property
     def threshold(self) -> int:
@@ -129,16 +143,16 @@ class Index:
     def __repr__(self) -> str:
         return f"<Index: {len(self)} of {self._algorithm}>"
 
-    def __getstate__(self) -> tuple[Algorithm, Decoding | None, tuple[str, ...], bytes]:
+    def __getstate__(self) -> tuple[Any, ...]:
         items = _core.index_items(self._index)
         ids = tuple(id for id, _ in items)
-        return self._algorithm, self._decoding, ids, b"".join(packed for _, packed in items)
+        state = self._algorithm, self._decoding, ids, b"".join(packed for _, packed in items)
+        # Only an approximate index has a fifth part, so that any release can load the others.
+        return (*state, True) if self._approximate else state
 
-    def __setstate__(
-        self, state: tuple[Algorithm, Decoding | None, tuple[str, ...], bytes]
-    ) -> None:
-        algorithm, decoding, ids, packed = state
-        Index.__init__(self, algorithm, decoding=decoding)
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        algorithm, decoding, ids, packed, *approximate = state
+        Index.__init__(self, algorithm, decoding=decoding, approximate=any(approximate))
         self._add_packed(ids, packed)
 
     def _add_packed(self, ids: tuple[str, ...], packed: bytes) -> None:
@@ -169,7 +183,7 @@ class Index:
     def _nearest(self, packed: bytes, limit: int, radius: int) -> list[list[Match]]:
         return [
             [Match(id, distance, DIFFERENCES[bits]) for id, distance, bits in matches]
-            for matches in _core.index_search(self._index, packed, limit, radius)
+            for matches in _core.index_search(self._index, packed, limit, radius, self._approximate)
         ]
 
     def _all_within(
