@@ -45,7 +45,7 @@ def test_a_burst_of_single_calls_some_of_them_cancelled(launcher):
         connections = [stack.enter_context(frames.Connection(server.address)) for _ in range(4)]
         server.process.send_signal(signal.SIGSTOP)
         try:
-            wait_until(lambda: is_stopped(server.process), "the server to stop")
+            wait_until(lambda: is_stopped(server.process), "the server has stopped")
             for number, connection in enumerate(connections):
                 for stream in streams:
                     wanted = references[number * 50 + stream // 2]
