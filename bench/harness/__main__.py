@@ -28,12 +28,14 @@ from .benchmarks import (
     idle_streams,
     image_files,
     latency,
+    orders,
     overload,
     pdq,
     phash,
     python_client,
     python_hashing,
     radius,
+    revenue,
     robust_scale,
     rss,
     rude_clients,
@@ -83,6 +85,8 @@ BENCHMARKS: dict[str, Callable[[Session], list[Table]]] = {
     "accuracy": accuracy.run,
     "robust-scale": robust_scale.run,
     "python-client": python_client.run,
+    "orders": orders.run,
+    "revenue": revenue.run,
 }
 
 
