@@ -28,23 +28,35 @@ static void offer(lk_code_scan *scanning, const place *at, size_t slot, uint32_t
     }
 }
 
+/* A bit for each word that has a lane. */
+static uint32_t filled_words(const lk_plane *plane) {
+    uint32_t filled = 0;
+    for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
+        filled |= (uint32_t)(plane->words[word] != 0) << word;
+    }
+    return filled;
+}
+
+/* Takes out the lowest lane. Loops over words and lanes would be mispredicted at every word. */
+static size_t take_lane(lk_plane *plane, uint32_t *filled) {
+    size_t word = (size_t)__builtin_ctz(*filled);
+    uint64_t lanes = plane->words[word];
+    plane->words[word] = lanes & (lanes - 1);
+    *filled &= *filled - (plane->words[word] == 0);
+    return word * 64 + (size_t)__builtin_ctzll(lanes);
+}
+
 /* Returns false, having done nothing, if there are more than a few. */
 static bool offer_few(lk_code_scan *scanning, const place *at, size_t block, const lk_plane *within,
                       const lk_distances *distances) {
     size_t found[FEW_LANES];
     size_t count = 0;
-    uint32_t filled = 0;
-    for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
-        filled |= (uint32_t)(within->words[word] != 0) << word;
-    }
-    for (; filled != 0; filled &= filled - 1) {
-        size_t word = (size_t)__builtin_ctz(filled);
-        for (uint64_t lanes = within->words[word]; lanes != 0; lanes &= lanes - 1) {
-            if (count == FEW_LANES) {
-                return false;
-            }
-            found[count++] = word * 64 + (size_t)__builtin_ctzll(lanes);
+    lk_plane left = *within;
+    for (uint32_t filled = filled_words(&left); filled != 0; count++) {
+        if (count == FEW_LANES) {
+            return false;
         }
+        found[count] = take_lane(&left, &filled);
     }
     for (size_t i = 0; i < count; i++) {
         uint32_t distance = 0;
@@ -75,12 +87,9 @@ static void offer_block(lk_code_scan *scanning, const place *at, size_t block, l
             return;
         }
         least = distance + 1;
-        for (size_t word = 0; word < LK_PLANE_WORDS; word++) {
-            for (uint64_t lanes = nearest.words[word];
-                 lanes != 0 && distance < scanning->pass.ceiling; lanes &= lanes - 1) {
-                size_t lane = word * 64 + (size_t)__builtin_ctzll(lanes);
-                offer(scanning, at, block * LK_LANES + lane, distance);
-            }
+        for (uint32_t filled = filled_words(&nearest);
+             filled != 0 && distance < scanning->pass.ceiling;) {
+            offer(scanning, at, block * LK_LANES + take_lane(&nearest, &filled), distance);
         }
     }
 }

@@ -16,7 +16,7 @@
 #define LK_GRPC_CORE_IS_OLD (LOOKALIKE_GRPC_ABI <= 29)
 
 /* The flag for a reply that another is about to follow, which lets both share a system call.
- * Cores later than 1.51 can hold such a write for good. */
+ * Cores later than 1.51 can hold such a write for good, so cork.h serves there. */
 #if LOOKALIKE_GRPC_ABI <= 29
 #define LK_WRITE_MORE_FOLLOWS GRPC_WRITE_BUFFER_HINT
 #else

@@ -1,4 +1,5 @@
 #include "service/grpc/call.h"
+#include "service/grpc/cork.h"
 
 #include <lookalike/clock.h>
 
@@ -151,7 +152,7 @@ static void stop_waiting(lk_call *call) {
 }
 
 static bool has_deferred(const lk_loop *loop) {
-    return loop->deferred != NULL || loop->gathering.count > 0;
+    return loop->deferred != NULL || loop->gathering.count > 0 || lk_cork_is_holding();
 }
 
 static gpr_timespec wait_until(const lk_loop *loop, gpr_timespec sweep_at) {
@@ -208,9 +209,10 @@ static void flush_if_due(lk_loop *loop, bool found_nothing) {
         lk_gathering_flush(&loop->gathering);
     }
     if (overdue || found_nothing) {
+        lk_cork_release();
         flush_deferred(loop);
     }
-    if (!has_deferred(loop)) {
+    if (overdue || !has_deferred(loop)) {
         loop->deferring_events = 0;
     }
 }

@@ -1,5 +1,6 @@
 /* A call's operations on the gRPC core. */
 #include "service/grpc/call.h"
+#include "service/grpc/cork.h"
 #include "service/log.h"
 
 #include <grpc/support/alloc.h>
@@ -115,12 +116,13 @@ void lk_call_start_send(lk_call *call, bool finishing) {
     const lk_block *reply = call->session.output.first;
     grpc_op operations[4];
     size_t count = 0;
+    /* Held back with the headers, it would never be reported as sent. */
+    bool more_follows = reply != NULL && reply->next != NULL && progress->sent_headers;
     if (!progress->sent_headers) {
         operations[count++] = (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA};
     }
     if (reply != NULL) {
-        /* Held back with the headers, it would never be reported as sent. */
-        operations[count++] = reply_operation(call, progress->sent_headers && reply->next != NULL);
+        operations[count++] = reply_operation(call, more_follows);
     }
     if (finishing) {
         operations[count++] = status_operation(call);
@@ -132,7 +134,9 @@ void lk_call_start_send(lk_call *call, bool finishing) {
     progress->sent_status = finishing;
     progress->sending = true;
     progress->moved_ns = call->loop->now_ns;
+    lk_cork_expect_more(more_follows && LK_WRITE_MORE_FOLLOWS == 0);
     start(call, operations, count, LK_SENT);
+    lk_cork_expect_more(false);
 }
 
 void lk_call_find_connection(lk_call *call) {
