@@ -1,7 +1,8 @@
 /* The lowest 8 terms of a 32-point DCT-II, in the one order of operations that fixes a pHash's
- * bits. Every level runs this text, so every level rounds alike.
+ * bits. Every level runs this text, so every level that has doubles rounds alike.
  *
- * The including file first defines `lk_doubles`: a double, or a vector of them. */
+ * The including file first defines `lk_point`, a double, and `lk_points`, one or a vector of them.
+ * With floats it gives an estimate: see hash_avx2.h. */
 #ifndef LOOKALIKE_KERNELS_DCT_H
 #define LOOKALIKE_KERNELS_DCT_H
 
@@ -40,34 +41,33 @@ static const double lk_cosines_7[16] = {
     -1.3431179096940369, -1.978353019929562,  -1.7154572200005442, -0.6737797067844401};
 
 /* Folds 2 `half` points about their middle. `sums` may be `points`. */
-LK_INLINE void fold(const lk_doubles *points, size_t half, lk_doubles *sums,
-                    lk_doubles *differences) {
+LK_INLINE void fold(const lk_points *points, size_t half, lk_points *sums, lk_points *differences) {
     LK_UNROLL
     for (size_t i = 0; i < half; i++) {
-        lk_doubles first = points[i];
-        lk_doubles last = points[2 * half - 1 - i];
+        lk_points first = points[i];
+        lk_points last = points[2 * half - 1 - i];
         sums[i] = first + last;
         differences[i] = first - last;
     }
 }
 
 /* Two running sums halve the chain of dependent additions. */
-LK_INLINE lk_doubles weigh(const lk_doubles *points, const double *cosines, size_t count) {
-    lk_doubles even = points[0] * cosines[0];
-    lk_doubles odd = points[1] * cosines[1];
+LK_INLINE lk_points weigh(const lk_points *points, const double *cosines, size_t count) {
+    lk_points even = points[0] * (lk_point)cosines[0];
+    lk_points odd = points[1] * (lk_point)cosines[1];
     LK_UNROLL
     for (size_t i = 2; i < count; i += 2) {
-        even += points[i] * cosines[i];
-        odd += points[i + 1] * cosines[i + 1];
+        even += points[i] * (lk_point)cosines[i];
+        odd += points[i + 1] * (lk_point)cosines[i + 1];
     }
     return even + odd;
 }
 
 /* Odd terms see only the differences of mirrored points, and even terms only their sums, which
  * fold again in the same way: 84 multiplications in place of 224. */
-LK_INLINE void transform(const lk_doubles points[LK_SMALL_SIDE], lk_doubles terms[LK_TERMS]) {
-    lk_doubles sums[16];
-    lk_doubles differences[16];
+LK_INLINE void transform(const lk_points points[LK_SMALL_SIDE], lk_points terms[LK_TERMS]) {
+    lk_points sums[16];
+    lk_points differences[16];
     fold(points, 16, sums, differences);
     terms[1] = weigh(differences, lk_cosines_1, 16);
     terms[3] = weigh(differences, lk_cosines_3, 16);
@@ -78,7 +78,7 @@ LK_INLINE void transform(const lk_doubles points[LK_SMALL_SIDE], lk_doubles term
     terms[6] = weigh(differences, lk_cosines_6, 8);
     fold(sums, 4, sums, differences);
     terms[4] = weigh(differences, lk_cosines_4, 4);
-    terms[0] = ((sums[0] + sums[3]) + (sums[1] + sums[2])) * 2.0;
+    terms[0] = ((sums[0] + sums[3]) + (sums[1] + sums[2])) * 2;
 }
 
 #endif

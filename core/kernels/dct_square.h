@@ -4,6 +4,9 @@
 #ifndef LOOKALIKE_KERNELS_DCT_SQUARE_H
 #define LOOKALIKE_KERNELS_DCT_SQUARE_H
 
+typedef double lk_point;
+typedef lk_doubles lk_points;
+
 #include "kernels/dct.h"
 
 #include <string.h>

@@ -1,17 +1,18 @@
 /* pHash and quality with AVX2. The vector ports bound the speed: about 20 operations for each 8
- * outputs of the resize, which takes half of the time. */
+ * outputs of the resize, which takes most of the time. */
 #include "kernels/hash_avx2.h"
 
+#include "kernels/kernels.h"
 #include "kernels/levels.h"
 
 #include <float.h>
 #include <immintrin.h>
 
 typedef __m256d lk_doubles;
+typedef __m256 lk_points;
 typedef int32_t lk_ints __attribute__((vector_size(32)));
 
-#include "kernels/dct_square.h"
-#include "kernels/resize_x86.h"
+#include "kernels/columns_x86.h"
 #include "kernels/sorting.h"
 
 LK_INLINE lk_ints load_pairs(const uint8_t *pixels) {
@@ -44,19 +45,21 @@ LK_INLINE lk_ints clamp_pairs(lk_ints pairs, int32_t most) {
     return (lk_ints)_mm256_min_epi16(positive, _mm256_set1_epi32(most));
 }
 
-LK_INLINE lk_doubles load_as_doubles(const int32_t *numbers) {
-    return _mm256_cvtepi32_pd(_mm_loadu_si128((const void *)numbers));
-}
-
-LK_INLINE void transpose(const lk_doubles rows[LK_DOUBLES], lk_doubles columns[LK_DOUBLES]) {
-    __m256d upper_even = _mm256_unpacklo_pd(rows[0], rows[1]);
-    __m256d upper_odd = _mm256_unpackhi_pd(rows[0], rows[1]);
-    __m256d lower_even = _mm256_unpacklo_pd(rows[2], rows[3]);
-    __m256d lower_odd = _mm256_unpackhi_pd(rows[2], rows[3]);
-    columns[0] = _mm256_permute2f128_pd(upper_even, lower_even, 0x20);
-    columns[1] = _mm256_permute2f128_pd(upper_odd, lower_odd, 0x20);
-    columns[2] = _mm256_permute2f128_pd(upper_even, lower_even, 0x31);
-    columns[3] = _mm256_permute2f128_pd(upper_odd, lower_odd, 0x31);
+/* Gives four columns of the first pass's terms a vector each. */
+LK_INLINE void transpose(const lk_first_pass *first, size_t x, __m256 columns[4]) {
+    __m256 rows[4];
+    LK_UNROLL
+    for (size_t u = 0; u < 4; u++) {
+        rows[u] = _mm256_loadu2_m128(&first->terms[u + 4][x], &first->terms[u][x]);
+    }
+    __m256 upper_left = _mm256_unpacklo_ps(rows[0], rows[1]);
+    __m256 upper_right = _mm256_unpackhi_ps(rows[0], rows[1]);
+    __m256 lower_left = _mm256_unpacklo_ps(rows[2], rows[3]);
+    __m256 lower_right = _mm256_unpackhi_ps(rows[2], rows[3]);
+    columns[0] = _mm256_shuffle_ps(upper_left, lower_left, _MM_SHUFFLE(1, 0, 1, 0));
+    columns[1] = _mm256_shuffle_ps(upper_left, lower_left, _MM_SHUFFLE(3, 2, 3, 2));
+    columns[2] = _mm256_shuffle_ps(upper_right, lower_right, _MM_SHUFFLE(1, 0, 1, 0));
+    columns[3] = _mm256_shuffle_ps(upper_right, lower_right, _MM_SHUFFLE(3, 2, 3, 2));
 }
 
 LK_INLINE lk_doubles lesser(lk_doubles a, lk_doubles b) {
@@ -75,12 +78,18 @@ LK_INLINE __m256d reverse(__m256d lanes) {
     return _mm256_permute4x64_pd(lanes, _MM_SHUFFLE(0, 1, 2, 3));
 }
 
-/* Returns the median in every lane. */
-LK_INLINE __m256d find_median(const double coefficients[LK_COEFFICIENTS]) {
+/* Each in every lane. */
+typedef struct middle_two {
+    __m256d below;
+    __m256d above;
+} middle_two;
+
+LK_INLINE middle_two find_middle(const __m256 coefficients[LK_TERMS]) {
     __m256d rows[16];
     LK_UNROLL
-    for (size_t i = 0; i < 16; i++) {
-        rows[i] = _mm256_loadu_pd(coefficients + 4 * i);
+    for (size_t i = 0; i < LK_TERMS; i++) {
+        rows[2 * i] = _mm256_cvtps_pd(_mm256_castps256_ps128(coefficients[i]));
+        rows[2 * i + 1] = _mm256_cvtps_pd(_mm256_extractf128_ps(coefficients[i], 1));
     }
     sort_16(rows);
 
@@ -106,26 +115,38 @@ LK_INLINE __m256d find_median(const double coefficients[LK_COEFFICIENTS]) {
     }
     below = greater(below, swap_neighbours(below));
     above = lesser(above, swap_neighbours(above));
-    return (greater(below, reverse(below)) + lesser(above, reverse(above))) * 0.5;
+    return (middle_two){greater(below, reverse(below)), lesser(above, reverse(above))};
 }
 
-uint64_t lk_hash_of_coefficients_avx2(const double coefficients[LK_COEFFICIENTS]) {
-    __m256d limit = find_median(coefficients) + LK_MEDIAN_MARGIN;
+static uint64_t hash_exactly(const lk_first_pass *first) {
+    uint8_t small[LK_SMALL_SIDE * LK_SMALL_SIDE];
+    for (size_t i = 0; i < sizeof small; i++) {
+        small[i] = (uint8_t)first->small[i];
+    }
+    return lk_phash_of_small(small);
+}
+
+uint64_t lk_finish_phash_avx2(const lk_first_pass *first) {
+    __m256 columns[LK_SMALL_SIDE];
+    LK_UNROLL
+    for (size_t x = 0; x < LK_SMALL_SIDE; x += 4) {
+        transpose(first, x, columns + x);
+    }
+    /* Lane u of vector v is coefficient (u, v). */
+    __m256 coefficients[LK_TERMS];
+    transform(columns, coefficients);
+    middle_two middle = find_middle(coefficients);
+    if (middle.above[0] - middle.below[0] < LK_TELLING_GAP) {
+        return hash_exactly(first);
+    }
+    __m256 limit = _mm256_set1_ps((float)middle.below[0]);
     uint64_t bits = 0;
     LK_UNROLL
-    for (size_t i = 0; i < LK_COEFFICIENTS; i += 4) {
-        __m256d over = _mm256_cmp_pd(_mm256_loadu_pd(coefficients + i), limit, _CMP_GT_OQ);
-        bits |= (uint64_t)_mm256_movemask_pd(over) << i;
+    for (size_t v = 0; v < LK_TERMS; v++) {
+        __m256 over = _mm256_cmp_ps(coefficients[v], limit, _CMP_GT_OQ);
+        bits |= (uint64_t)_mm256_movemask_ps(over) << LK_TERMS * v;
     }
     return lk_hash_of_bits(bits);
-}
-
-static uint64_t phash(const uint8_t *pixels) {
-    _Alignas(32) int32_t small[LK_SMALL_SIDE * LK_SMALL_SIDE];
-    _Alignas(32) double coefficients[LK_COEFFICIENTS];
-    resize(pixels, small);
-    find_coefficients(small, coefficients);
-    return lk_hash_of_coefficients_avx2(coefficients);
 }
 
 LK_INLINE __m256i differences(const uint8_t *first, const uint8_t *second) {

@@ -1,15 +1,13 @@
 /* pHash and quality with AVX-512. They take half the operations of AVX2, but on Intel's cores only
  * two ports run them, and those bound the speed. */
-#include "kernels/hash_avx2.h"
 #include "kernels/levels.h"
 
 #include <immintrin.h>
 
-typedef __m512d lk_doubles;
+typedef __m512 lk_points;
 typedef int32_t lk_ints __attribute__((vector_size(64)));
 
-#include "kernels/dct_square.h"
-#include "kernels/resize_x86.h"
+#include "kernels/columns_x86.h"
 
 LK_INLINE lk_ints load_pairs(const uint8_t *pixels) {
     return (lk_ints)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)pixels));
@@ -34,39 +32,6 @@ LK_INLINE lk_ints blend_pairs(lk_ints low, lk_ints high) {
 LK_INLINE lk_ints clamp_pairs(lk_ints pairs, int32_t most) {
     __m512i positive = _mm512_max_epi16((__m512i)pairs, _mm512_setzero_si512());
     return (lk_ints)_mm512_min_epi16(positive, _mm512_set1_epi32(most));
-}
-
-LK_INLINE lk_doubles load_as_doubles(const int32_t *numbers) {
-    return _mm512_cvtepi32_pd(_mm256_loadu_si256((const void *)numbers));
-}
-
-LK_INLINE void transpose(const lk_doubles rows[LK_DOUBLES], lk_doubles columns[LK_DOUBLES]) {
-    /* First the 2 x 2 squares are transposed; then they move whole, as 128-bit quarters. */
-    __m512d pairs[8];
-    __m512d fours[8];
-    LK_UNROLL
-    for (size_t i = 0; i < 4; i++) {
-        pairs[i] = _mm512_unpacklo_pd(rows[2 * i], rows[2 * i + 1]);
-        pairs[i + 4] = _mm512_unpackhi_pd(rows[2 * i], rows[2 * i + 1]);
-    }
-    LK_UNROLL
-    for (size_t i = 0; i < 4; i++) {
-        fours[i] = _mm512_shuffle_f64x2(pairs[2 * i], pairs[2 * i + 1], 0x88);
-        fours[i + 4] = _mm512_shuffle_f64x2(pairs[2 * i], pairs[2 * i + 1], 0xdd);
-    }
-    LK_UNROLL
-    for (size_t i = 0; i < 4; i++) {
-        columns[i] = _mm512_shuffle_f64x2(fours[2 * i], fours[2 * i + 1], 0x88);
-        columns[i + 4] = _mm512_shuffle_f64x2(fours[2 * i], fours[2 * i + 1], 0xdd);
-    }
-}
-
-static uint64_t phash(const uint8_t *pixels) {
-    _Alignas(64) int32_t small[LK_SMALL_SIDE * LK_SMALL_SIDE];
-    _Alignas(64) double coefficients[LK_COEFFICIENTS];
-    resize(pixels, small);
-    find_coefficients(small, coefficients);
-    return lk_hash_of_coefficients_avx2(coefficients);
 }
 
 LK_INLINE __m512i add_steps(__m512i steps, __m512i a, __m512i b) {

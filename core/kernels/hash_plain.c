@@ -8,6 +8,8 @@
 #include <string.h>
 
 typedef double lk_doubles;
+typedef double lk_point;
+typedef double lk_points;
 
 #include "kernels/dct.h"
 #include "kernels/sorting.h"

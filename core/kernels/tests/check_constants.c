@@ -4,7 +4,8 @@
 
 #include <math.h>
 
-typedef double lk_doubles;
+typedef double lk_point;
+typedef double lk_points;
 
 #include "kernels/dct.h"
 
