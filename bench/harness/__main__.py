@@ -175,6 +175,8 @@ def run_session(session: Session, names: list[str]) -> bool:
     setting = machine.describe(session, kernel_level())
     if set(names) & set(SCENARIOS):
         setting |= contenders.describe(session)
+    if set(names) <= set(SCENARIOS):
+        del setting["thumbnails"]
     table = Table("Setting", ["what", "value"], [list(row) for row in setting.items()])
     if session.quick:
         table.notes.append("**A quick run: its sizes are not those that the targets are for.**")

@@ -35,7 +35,7 @@ def take_pair(contender: Contender, traffic: Traffic) -> Pair:
         SCORE,
         traffic.requests,
         connections=CONNECTIONS,
-        seconds=session.size(2, 0.5),
+        seconds=session.size(1.5, 0.5),
         rate=RATE,
     )
     contender.settle()

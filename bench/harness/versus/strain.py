@@ -56,7 +56,7 @@ def add_overload_row(table: FigureTable, name: str, factor: float, each: list[Ov
 def run_overload(session: Session) -> list[Table]:
     """1.2 and 2 times each server's own capacity"""
     scene = usual_scene(session)
-    traffic, seconds = scene.traffic(SCORE), session.size(1, 0.3)
+    traffic, seconds = scene.traffic(SCORE), session.size(0.75, 0.3)
     with start_all(session, MAIN, scene) as contenders:
         sides = {name: partial(overload, contenders[name], traffic, seconds) for name in MAIN}
         results = interleave(rounds(session), sides)
