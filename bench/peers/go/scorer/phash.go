@@ -14,11 +14,12 @@ const (
 	// Output o of a line reads this many inputs, from 2*o - margin.
 	taps   = 12
 	margin = 5
-	// The outputs at each end of a line that lose taps to the border.
-	edge = 3
 	// Pillow's fixed point.
 	precision = 22
-	rounding  = 1 << (precision - 1)
+	// The filter overshoots both ways. This keeps every sum positive, and within 32 bits.
+	bias = 256
+	// The bias and the rounding, for each half of a word.
+	start = (bias<<precision + 1<<(precision-1)) * (1<<32 + 1)
 	// A coefficient this near to the median counts as equal to it.
 	tie = 1e-6
 )
@@ -27,36 +28,53 @@ type thumbnail = [side * side]byte
 
 // workspace is pooled: on the stack, it would enlarge the goroutine of every open stream.
 type workspace struct {
+	// Two lines, one in each half of a word, between margins of zeros.
+	lines        [side + 2*margin]uint64
+	halves       [2][half]byte
 	narrow       [half][side]byte
-	small        [half][half]byte
 	vertical     [kept][half]float64
 	coefficients [kept * kept]float64
 	ordered      [kept * kept]float64
 }
 
 var (
-	workspaces  = sync.Pool{New: func() any { return new(workspace) }}
-	edgeWeights = [edge][taps]int32{weightsOf(0), weightsOf(1), weightsOf(2)}
-	cosines     = makeCosines()
+	workspaces = sync.Pool{New: func() any { return new(workspace) }}
+	weights    = makeWeights()
+	clamped    = makeClamped()
+	cosines    = makeCosines()
 )
 
 func sinc(x float64) float64 {
 	return math.Sin(math.Pi*x) / (math.Pi * x)
 }
 
-// weightsOf gives the Lanczos weights of an output near the start of a line, by input.
-func weightsOf(output int) (weights [taps]int32) {
-	var exact [taps]float64
-	total := 0.0
-	for x := range 2*output - margin + taps {
-		offset := (float64(x-2*output) - 0.5) / 2
-		exact[x] = sinc(offset) * sinc(offset/3)
-		total += exact[x]
+func lanczos(tap int) float64 {
+	offset := (float64(tap-margin) - 0.5) / 2
+	return sinc(offset) * sinc(offset/3)
+}
+
+// makeWeights goes by output, then by tap. The filter is symmetric, so one weight serves two taps,
+// also at the borders, where what lies outside the picture is read as zero.
+func makeWeights() (table [half][taps / 2]uint64) {
+	for output := range table {
+		total := 0.0
+		for tap := range taps {
+			if x := 2*output - margin + tap; 0 <= x && x < side {
+				total += lanczos(tap)
+			}
+		}
+		for tap := range table[output] {
+			table[output][tap] = uint64(int64(math.Round(lanczos(tap) / total * (1 << precision))))
+		}
 	}
-	for x, weight := range exact {
-		weights[x] = int32(math.Round(weight / total * (1 << precision)))
+	return table
+}
+
+func makeClamped() (table [1 << (32 - precision)]byte) {
+	for biased := range table {
+		table[biased] = byte(min(max(biased-bias, 0), 255))
 	}
-	return weights
+	return table
 }
 
 // makeCosines covers the first half of a line. The second mirrors it.
@@ -69,28 +87,18 @@ func makeCosines() (table [kept][half / 2]float64) {
 	return table
 }
 
-func toPixel(sum int32) byte {
-	return byte(min(max((sum+rounding)>>precision, 0), 255))
-}
-
-// inner filters away from the borders, where the weights are constant and symmetric.
-func inner(p *[taps]byte) int32 {
-	return 15473*(int32(p[0])+int32(p[11])) + 63150*(int32(p[1])+int32(p[10])) -
-		142601*(int32(p[2])+int32(p[9])) - 279497*(int32(p[3])+int32(p[8])) +
-		568350*(int32(p[4])+int32(p[7])) + 1872276*(int32(p[5])+int32(p[6]))
-}
-
-func halve(line *[side]byte, output *[half]byte) {
-	for o := range edgeWeights {
-		var first, last int32
-		for x, weight := range edgeWeights[o][:2*o-margin+taps] {
-			first += weight * int32(line[x])
-			last += weight * int32(line[side-1-x])
-		}
-		output[o], output[half-1-o] = toPixel(first), toPixel(last)
+// halve resizes two lines into w.halves. Go does not vectorise, but one 64-bit multiplication can
+// serve both.
+func (w *workspace) halve(first, second *[side]byte) {
+	for x := range side {
+		w.lines[margin+x] = uint64(first[x]) | uint64(second[x])<<32
 	}
-	for o := edge; o < half-edge; o++ {
-		output[o] = toPixel(inner((*[taps]byte)(line[2*o-margin:])))
+	for o := range half {
+		p, k := (*[taps]uint64)(w.lines[2*o:2*o+taps]), &weights[o]
+		sums := start + k[0]*(p[0]+p[11]) + k[1]*(p[1]+p[10]) + k[2]*(p[2]+p[9]) +
+			k[3]*(p[3]+p[8]) + k[4]*(p[4]+p[7]) + k[5]*(p[5]+p[6])
+		w.halves[0][o] = clamped[uint32(sums)>>precision]
+		w.halves[1][o] = clamped[sums>>(32+precision)]
 	}
 }
 
@@ -156,17 +164,17 @@ func (w *workspace) bitsAboveMedian() (bits uint64) {
 func phash(pixels *thumbnail) uint64 {
 	w := workspaces.Get().(*workspace)
 	defer workspaces.Put(w)
-	var row [half]byte
-	for y := range side {
-		halve((*[side]byte)(pixels[y*side:]), &row)
-		for x, pixel := range &row {
-			w.narrow[x][y] = pixel
+	for y := 0; y < side; y += 2 {
+		w.halve((*[side]byte)(pixels[y*side:]), (*[side]byte)(pixels[(y+1)*side:]))
+		for x := range half {
+			w.narrow[x][y], w.narrow[x][y+1] = w.halves[0][x], w.halves[1][x]
 		}
 	}
-	for x := range half {
-		halve(&w.narrow[x], &w.small[x])
-		for u, coefficient := range transform(&w.small[x]) {
-			w.vertical[u][x] = coefficient
+	for x := 0; x < half; x += 2 {
+		w.halve(&w.narrow[x], &w.narrow[x+1])
+		first, second := transform(&w.halves[0]), transform(&w.halves[1])
+		for u := range kept {
+			w.vertical[u][x], w.vertical[u][x+1] = first[u], second[u]
 		}
 	}
 	for u := range kept {
