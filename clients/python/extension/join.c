@@ -4,7 +4,7 @@
 
 #include "dedupe/names.h"
 #include "join/column.h"
-#include "join/join.h"
+#include "join/robust_join.h"
 #include "join/verdicts.h"
 
 enum { MOST_ARRAYS = 5 };
@@ -121,6 +121,57 @@ static PyObject *join_search(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return result;
 }
 
+static PyObject *robust_search(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    enum {
+        ASKING_BYTES = (1 + LK_ROBUST_WORDS) * sizeof(uint64_t),
+        ANSWERING_BYTES = (1 + LK_ANSWERING_WORDS) * sizeof(uint64_t),
+    };
+    call made = {0};
+    Py_buffer *asking = &made.arrays[0];
+    Py_buffer *answering = &made.arrays[1];
+    unsigned long long most_links = 0;
+    if (!PyArg_ParseTuple(arguments, "y*y*K", asking, answering, &most_links)) {
+        return NULL;
+    }
+    lk_joined joined = {0};
+    size_t ask_count = count_of(asking, ASKING_BYTES);
+    size_t answer_count = count_of(answering, ANSWERING_BYTES);
+    if (begin(&made, holds(asking, ask_count, ASKING_BYTES) &&
+                         holds(answering, answer_count, ANSWERING_BYTES))) {
+        lk_robust_join_search(asking->buf, ask_count, answering->buf, answer_count, most_links,
+                              &joined, &made.status);
+    }
+    PyObject *result = end(&made) ? Py_BuildValue("NK", bytes_of(&joined.links),
+                                                  (unsigned long long)joined.comparisons)
+                                  : NULL;
+    lk_joined_release(&joined);
+    return result;
+}
+
+static PyObject *robust_measure(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    enum { SIGNATURE_BYTES = LK_ROBUST_WORDS * sizeof(uint64_t) };
+    call made = {0};
+    Py_buffer *sides = made.arrays;
+    Py_buffer *pairs = &made.arrays[2];
+    Py_buffer *distances = &made.arrays[3];
+    if (!PyArg_ParseTuple(arguments, "y*y*y*w*", &sides[0], &sides[1], pairs, distances)) {
+        return NULL;
+    }
+    size_t count = count_of(distances, sizeof(uint32_t));
+    bool fit =
+        holds(pairs, 2 * count, sizeof(uint32_t)) && holds(distances, count, sizeof(uint32_t));
+    for (size_t i = 0; fit && i < 2 * count; i++) {
+        size_t signature_count = count_of(&sides[i % 2], SIGNATURE_BYTES);
+        fit = holds(&sides[i % 2], signature_count, SIGNATURE_BYTES) &&
+              ((const uint32_t *)pairs->buf)[i] < signature_count;
+    }
+    if (begin(&made, fit)) {
+        lk_robust_join_measure(sides[0].buf, sides[1].buf, pairs->buf, count, distances->buf,
+                               &made.status);
+    }
+    return end(&made) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *find_copies(PyObject *Py_UNUSED(module), PyObject *arguments) {
     call made = {0};
     Py_buffer *signatures = &made.arrays[0];
@@ -231,6 +282,8 @@ bool lk_python_add_join(PyObject *module) {
     static PyMethodDef functions[] = {{"join_plan", join_plan, METH_VARARGS, NULL},
                                       {"join_deal", join_deal, METH_VARARGS, NULL},
                                       {"join_search", join_search, METH_VARARGS, NULL},
+                                      {"robust_search", robust_search, METH_VARARGS, NULL},
+                                      {"robust_measure", robust_measure, METH_VARARGS, NULL},
                                       {"find_copies", find_copies, METH_VARARGS, NULL},
                                       {"settle_links", settle_links, METH_VARARGS, NULL},
                                       {"choose_matches", choose_matches, METH_VARARGS, NULL},

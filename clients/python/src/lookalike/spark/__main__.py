@@ -1,0 +1,158 @@
+"""Dedupes Parquet files or a folder of pictures on Spark, and writes the verdicts as Parquet."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, Observation, SparkSession, functions
+
+from lookalike import _core
+from lookalike.spark import dedupe
+from lookalike.spark._frames import ANY_FILES
+
+_FORMATS = "files", "parquet"
+_VERDICTS = "new", "duplicate", "featureless", "error"
+_MOST_FILE_BYTES = 1 << 30
+_LISTING = {
+    "recursiveFileLookup": "true",
+    # Spark would pass over names that start with a dot or an underscore.
+    "ignoredPathSegmentRegex": "",
+    # The usual one looks for checksum files, and fails at a name with a colon.
+    "fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
+    "fs.file.impl.disable.cache": "true",
+}
+
+
+def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m lookalike.spark",
+        description=__doc__,
+        allow_abbrev=False,
+        # Another would break the line that --script prints.
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("input", metavar="INPUT", help="a path or a URL that Spark can read")
+    add("output", metavar="OUTPUT", help="a folder that does not exist yet")
+    add("--input-format", choices=_FORMATS, help="default: parquet if INPUT has *.parquet files")
+    add("--against", metavar="PATH", help="compare only with this set")
+    add("--against-format", choices=_FORMATS)
+    add("--algorithm", choices=("phash", "pdq", "robust"), default="phash", help="default: phash")
+    add("--threshold", type=int, metavar="N", help="the greatest distance of a duplicate")
+    add("--decoding", choices=("displayed", "compatible"))
+    add("--compatible", action="store_const", dest="decoding", const="compatible")
+    add("--max-pixels", type=int, metavar="N")
+    add("--id-column", metavar="NAME", help="of Parquet files; default: id")
+    columns = parser.add_mutually_exclusive_group()
+    columns.add_argument("--image-column", metavar="NAME", help="default: image")
+    columns.add_argument("--hash-column", metavar="NAME", help="default: hash")
+    add("--quality-column", metavar="NAME", help="beside hashes: below 10 is featureless")
+    add("--notation", choices=("hex", "decimal"), default="hex", help="of hashes; default: hex")
+    add("--partitions", type=int, metavar="N", help="the least number of tasks in a stage")
+    add(
+        "--script",
+        action="version",
+        version=str(Path(__file__).resolve()).replace("%", "%%"),
+        help="print the file to give to spark-submit",
+    )
+    return parser.parse_args(words)
+
+
+def list_files(spark: SparkSession, path: str) -> DataFrame:
+    return spark.read.format("binaryFile").options(**_LISTING).load(path)
+
+
+def exists(spark: SparkSession, path: str) -> bool:
+    try:
+        list_files(spark, path)
+    except AnalysisException as error:
+        if error.getCondition() == "PATH_NOT_FOUND":
+            return False
+        raise
+    return True
+
+
+def read_files(files: DataFrame) -> tuple[DataFrame, DataFrame]:
+    """The pictures; and the verdicts of those that Spark does not read, being empty or huge."""
+    image = files["content"].alias("image", metadata={ANY_FILES: True})
+    pictures = files.where(files["length"] <= _MOST_FILE_BYTES).select(
+        files["path"].alias("id"), image
+    )
+    paths = (unquote(url).replace(":///", ":/", 1) for url in files.inputFiles())
+    named = [path for path in paths if _core.is_picture_file(path.encode(), memoryview(b""))]
+    listed = files.sparkSession.createDataFrame(pa.table({"path": pa.array(named, pa.string())}))
+    sized = listed.join(files.select("path", "length"), "path", "left").fillna(0)
+    is_empty = sized["length"] == 0
+    cause = functions.when(is_empty, "the file is empty (0 bytes)").otherwise(
+        "the file is over 1 GiB"
+    )
+    unread = sized.where(is_empty | (sized["length"] > _MOST_FILE_BYTES)).select(
+        sized["path"].alias("id"), functions.lit("error").alias("verdict"), cause.alias("error")
+    )
+    return pictures, unread
+
+
+def read_parquet(spark: SparkSession, path: str, arguments: argparse.Namespace) -> DataFrame:
+    frame = spark.read.parquet(path)
+    if arguments.image_column or arguments.hash_column:
+        frame = frame.drop(*{"image", "hash"} - {arguments.image_column, arguments.hash_column})
+    for name in ("id", "image", "hash"):
+        if given := getattr(arguments, f"{name}_column"):
+            if given not in frame.columns:
+                raise ValueError(f"{path} has no column {given}: only {', '.join(frame.columns)}")
+            frame = (frame if given == name else frame.drop(name)).withColumnRenamed(given, name)
+    return frame
+
+
+def read(
+    spark: SparkSession, path: str, form: str | None, arguments: argparse.Namespace
+) -> tuple[DataFrame, DataFrame | None]:
+    if form != "parquet":
+        files = list_files(spark, path)
+        if form == "files" or not any(url.endswith(".parquet") for url in files.inputFiles()):
+            return read_files(files)
+    return read_parquet(spark, path, arguments), None
+
+
+def run(spark: SparkSession, arguments: argparse.Namespace) -> None:
+    if exists(spark, arguments.output):
+        raise ValueError(f"{arguments.output} exists already; name a new folder")
+    frame, unread = read(spark, arguments.input, arguments.input_format, arguments)
+    against = None
+    if arguments.against is not None:
+        against, _ = read(spark, arguments.against, arguments.against_format, arguments)
+    names = "decoding", "max_pixels", "notation", "quality_column", "partitions"
+    options = {name: getattr(arguments, name) for name in names}
+    verdicts = dedupe(frame, arguments.algorithm, arguments.threshold, against=against, **options)
+    if unread is not None:
+        verdicts = verdicts.unionByName(unread, allowMissingColumns=True)
+    observation = Observation()
+    counts = (functions.count_if(verdicts["verdict"] == name).alias(name) for name in _VERDICTS)
+    verdicts.observe(observation, *counts).write.parquet(arguments.output)
+    summary = ", ".join(f"{observation.get[name]:,} {name}" for name in _VERDICTS)
+    print(f"Wrote {arguments.output}: {summary}", file=sys.stderr)
+
+
+def main(words: Sequence[str]) -> int:
+    """A picture that cannot be read is a row of the output, and does not fail the job."""
+    arguments = parse_arguments(words)
+    # Spark would start whichever Python is first on the path, which may lack this package.
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    try:
+        run(SparkSession.builder.appName("lookalike dedupe").getOrCreate(), arguments)
+    except (AnalysisException, TypeError, ValueError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    logging.getLogger("lookalike.spark").addHandler(logging.StreamHandler())
+    logging.getLogger("lookalike.spark").setLevel(logging.INFO)
+    sys.exit(main(sys.argv[1:]))

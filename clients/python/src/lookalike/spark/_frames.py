@@ -1,0 +1,193 @@
+"""lookalike.spark.dedupe: checks what it is given, and goes between frames and blocks."""
+
+import logging
+from functools import partial
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
+from pyspark import RDD
+from pyspark.sql import Column, DataFrame, functions, types
+
+from lookalike._native import (
+    PHASH,
+    ROBUST,
+    Algorithm,
+    Decoding,
+    Described,
+    Method,
+    algorithm_of,
+    method_of,
+    whole_number,
+)
+from lookalike.spark._job import Job
+from lookalike.spark._rows import Form, Reader
+from lookalike.spark._verdicts import unpack_verdicts
+
+_log = logging.getLogger("lookalike.spark")
+_BLOCKS = "block binary"
+_MOST_PARTITIONS = 100_000
+# The key of a column's metadata that says that not all of its files need be pictures.
+ANY_FILES = "lookalike.any_files"
+
+
+class _Source(NamedTuple):
+    """A frame that has been checked."""
+
+    # With the columns that Reader takes.
+    frame: DataFrame
+    form: Form
+    id_type: types.DataType
+    has_any_files: bool
+
+    @property
+    def has_integer_ids(self) -> bool:
+        return isinstance(self.id_type, types.IntegralType)
+
+    @property
+    def arrow_id_type(self) -> pa.DataType:
+        return pa.int64() if self.has_integer_ids else pa.binary()
+
+    @property
+    def sql_id_type(self) -> str:
+        return "bigint" if self.has_integer_ids else "binary"
+
+    def blocks(self, method: Method) -> RDD:
+        reader = Reader(self.form, method, self.has_any_files)
+        return self.frame.mapInArrow(reader.blocks, _BLOCKS).rdd
+
+
+def dedupe(
+    frame: DataFrame,
+    algorithm: Algorithm = "phash",
+    threshold: int | None = None,
+    *,
+    against: DataFrame | None = None,
+    decoding: Decoding | None = None,
+    max_pixels: int | None = None,
+    notation: Literal["hex", "decimal"] = "hex",
+    quality_column: str | None = None,
+    partitions: int | None = None,
+) -> DataFrame:
+    """Gives each row the verdict that `lookalike dedupe` would, taking them in order of id.
+
+    `frame` has the columns `id`, and either `image` (the bytes of a file) or `hash`. With
+    `against`, which is another such frame, rows are compared only with that. The result has `id`,
+    `verdict`, `duplicate_of`, `distance` and `error`. The hashing and the search are done before
+    this returns. docs/spark.md has the rest.
+    """
+    described = algorithm_of(algorithm)
+    if threshold is not None:
+        whole_number("threshold", threshold, 0, min(256, 8 * described.size))
+    if partitions is not None:
+        whole_number("partitions", partitions, 1, _MOST_PARTITIONS)
+    if notation not in ("hex", "decimal"):
+        raise ValueError(f"notation is {notation!r}; it must be 'hex' or 'decimal'")
+    check = partial(_check, described, notation, quality_column)
+    pictures = check("frame", frame)
+    others = pictures if against is None else check("against", against)
+    # As the command does, it takes hashes that bring no quality for imagehash's or pdqhash's.
+    has_hashes = {pictures.form, others.form} != {Form.IMAGES}
+    if quality_column is not None and not has_hashes:
+        raise ValueError("quality_column is for hashes; the quality of an image is measured")
+    is_foreign = has_hashes and quality_column is None and described.number != ROBUST
+    usual = "compatible" if is_foreign else "displayed"
+    method = method_of(algorithm, usual if decoding is None else decoding, max_pixels)
+
+    job = Job(
+        described,
+        described.threshold if threshold is None else int(threshold),
+        int(partitions or frame.sparkSession.sparkContext.defaultParallelism),
+    )
+    blocks = job.run(pictures.blocks(method), None if against is None else others.blocks(method))
+    counted = ", ".join(f"{name} {count:,}" for name, count in sorted(job.counts.items()))
+    _log.info("Searched: %s", counted, extra={"counts": dict(job.counts)})
+    return _frame_of(blocks, pictures, others)
+
+
+def _field(frame: DataFrame, name: str) -> types.StructField | None:
+    return next((one for one in frame.schema if one.name.lower() == name.lower()), None)
+
+
+def _column(field: types.StructField) -> Column:
+    return functions.col("`" + field.name.replace("`", "``") + "`")
+
+
+def _wrong_type(name: str, field: types.StructField, expected: str) -> TypeError:
+    found = field.dataType.simpleString()
+    return TypeError(f"{name}'s column {field.name} is {found}; it must be {expected}")
+
+
+def _check(
+    algorithm: Described, notation: str, quality_column: str | None, name: str, frame: DataFrame
+) -> _Source:
+    if not isinstance(frame, DataFrame):
+        raise TypeError(f"{name} must be a Spark DataFrame, not {type(frame).__name__}")
+    if type(frame).__module__.startswith("pyspark.sql.connect") or frame.isStreaming:
+        raise TypeError(f"{name} is a stream or comes from Spark Connect; neither has RDDs")
+    id, image, hash = (_field(frame, column) for column in ("id", "image", "hash"))
+    if image is None and hash is None:
+        # The names that binaryFile gives.
+        id, image = id or _field(frame, "path"), _field(frame, "content")
+    if id is None or (image is None) == (hash is None):
+        columns = ", ".join(frame.columns)
+        raise ValueError(f"{name} has the columns {columns}; it needs id, and either image or hash")
+    if not isinstance(id.dataType, types.StringType | types.IntegralType):
+        raise _wrong_type(name, id, "a string or an integer")
+
+    ids = _column(id).cast("binary" if isinstance(id.dataType, types.StringType) else "bigint")
+    if image is not None:
+        if not isinstance(image.dataType, types.BinaryType):
+            raise _wrong_type(name, image, "binary: the bytes of a file")
+        selected = frame.select(ids.alias("id"), _column(image).alias("cell"))
+        return _Source(selected, Form.IMAGES, id.dataType, ANY_FILES in image.metadata)
+
+    cells, form = _hash_cells(algorithm, notation, name, hash)
+    qualities = [] if quality_column is None else [_qualities(name, frame, quality_column)]
+    selected = frame.select(ids.alias("id"), cells.alias("cell"), *qualities)
+    return _Source(selected, form, id.dataType, False)
+
+
+def _hash_cells(
+    algorithm: Described, notation: str, name: str, field: types.StructField
+) -> tuple[Column, Form]:
+    kind, column = field.dataType, _column(field)
+    if isinstance(kind, types.StringType):
+        if notation == "decimal" and algorithm.number != PHASH:
+            raise ValueError("only a pHash can be written as a decimal")
+        return column.cast("binary"), Form[notation.upper()]
+    if isinstance(kind, types.BinaryType):
+        return functions.hex(column), Form.HEX
+    if algorithm.number != PHASH:
+        raise _wrong_type(name, field, "a string or binary")
+    if isinstance(kind, types.LongType):
+        return functions.lpad(functions.hex(column), 16, "0"), Form.HEX
+    # Spark reads Parquet's unsigned 64-bit integers so.
+    if isinstance(kind, types.DecimalType) and kind.scale == 0:
+        return column.cast("string"), Form.DECIMAL
+    raise _wrong_type(name, field, "a string, binary, or a 64-bit integer")
+
+
+def _qualities(name: str, frame: DataFrame, column: str) -> Column:
+    field = _field(frame, column)
+    if field is None:
+        raise ValueError(f"{name} has no column {column}, which quality_column names")
+    if not isinstance(field.dataType, types.NumericType):
+        raise _wrong_type(name, field, "a number")
+    return _column(field).cast("double").alias("quality")
+
+
+def _frame_of(blocks: RDD | None, pictures: _Source, others: _Source) -> DataFrame:
+    spark = pictures.frame.sparkSession
+    columns = {
+        "id": (pictures.arrow_id_type, pictures.sql_id_type, pictures.id_type),
+        "verdict": (pa.string(), "string", "string"),
+        "duplicate_of": (others.arrow_id_type, others.sql_id_type, others.id_type),
+        "distance": (pa.int32(), "int", "int"),
+        "error": (pa.binary(), "binary", "string"),
+    }
+    schema = pa.schema({name: arrow for name, (arrow, _, _) in columns.items()})
+    rows = spark.createDataFrame([] if blocks is None else blocks, _BLOCKS).mapInArrow(
+        lambda batches: unpack_verdicts(schema, batches),
+        ", ".join(f"{name} {sql}" for name, (_, sql, _) in columns.items()),
+    )
+    return rows.select([rows[name].cast(final) for name, (_, _, final) in columns.items()])

@@ -1,0 +1,181 @@
+"""Sorts hashed rows into homes: ranges of ids, which then stay where they are."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyspark import RDD
+
+from lookalike import _core
+from lookalike.spark._links import (
+    ANSWERS,
+    ASKS,
+    ROW_BITS,
+    TAG_BITS,
+    Words,
+    delivered,
+    kept,
+)
+from lookalike.spark._rows import FEATURELESS, HASHED, as_words, gathered, packed, unpacked
+
+_SAMPLED_IDS = 1 << 16
+_SCATTERED_BYTES = 1 << 26
+_DIGEST_BYTES = 32
+
+
+@dataclass
+class Home:
+    number: int
+    # In order of id.
+    rows: pa.Table
+    # Which of ASKS and ANSWERS each row does. Of equal hashes, only the first and the last do any.
+    roles: NDArray[np.uint8]
+    # For each row, the last that has the same hash.
+    lasts: NDArray[np.uint32]
+
+    @property
+    def first_place(self) -> int:
+        return self.number << ROW_BITS
+
+    def tags(self, rows: NDArray[np.intp]) -> Words:
+        return ((rows + self.first_place) << TAG_BITS | self.roles[rows]).view(np.uint64)
+
+    def rows_in(self, state: int) -> NDArray[np.intp]:
+        """Those that have a role."""
+        return np.flatnonzero((self.rows["state"].to_numpy() == state) & (self.roles != 0))
+
+    def codes(self, state: int, rows: NDArray[np.intp]) -> Words:
+        """What such rows are compared by: their signatures, or the digests of their files."""
+        if state == HASHED:
+            return as_words(self.rows["signature"]).take(rows, axis=0)
+        return as_words(self.rows["detail"].take(rows).cast(pa.binary(_DIGEST_BYTES)))
+
+
+def home_and_messages(items: Iterable[tuple[int, Any]]) -> tuple[Home | None, list[Any]]:
+    """Takes a partition of `beside`. A range that no id fell in has no home."""
+    values = [value for _, value in items]
+    homes = [value for value in values if isinstance(value, Home)]
+    return next(iter(homes), None), [value for value in values if not isinstance(value, Home)]
+
+
+class Census(NamedTuple):
+    """What the driver learns of a frame. Its size does not depend on the frame's."""
+
+    # By state.
+    counts: NDArray[np.int64] = np.zeros(4, np.int64)
+    null_ids: int = 0
+    # The `id` of the rows that drew the lowest `lot`.
+    sample: pa.Table | None = None
+
+    @property
+    def total(self) -> int:
+        return int(self.counts.sum())
+
+
+def _lowest_lots(table: pa.Table, count: int) -> pa.Table:
+    if len(table) <= count:
+        return table
+    return table.take(np.argpartition(table["lot"].to_numpy(), count)[:count])
+
+
+def _merge(size: int, left: Census, right: Census) -> Census:
+    samples = [each.sample for each in (left, right) if each.sample is not None]
+    sample = _lowest_lots(pa.concat_tables(samples), size) if samples else None
+    return Census(left.counts + right.counts, left.null_ids + right.null_ids, sample)
+
+
+def _count(size: int, task: int, blocks: Iterable[tuple[bytes]]) -> Iterator[Census]:
+    random = np.random.default_rng(task)
+    for (block,) in blocks:
+        rows = unpacked(block)
+        lots = pa.table({"id": rows["id"], "lot": random.random(len(rows))})
+        counts = np.bincount(rows["state"].to_numpy(), minlength=4)
+        yield Census(counts, rows["id"].null_count, _lowest_lots(lots, size))
+
+
+def take_census(blocks: RDD, name: str) -> Census:
+    merge = partial(_merge, _SAMPLED_IDS)
+    counted = blocks.mapPartitionsWithIndex(partial(_count, _SAMPLED_IDS))
+    census: Census = counted.treeAggregate(Census(), merge, merge)
+    if census.null_ids:
+        raise ValueError(f"{name} has a null id in {census.null_ids:,} of its rows")
+    return census
+
+
+def _scatter(
+    first_home: int, bounds: pa.Array, blocks: Iterable[tuple[bytes]]
+) -> Iterator[tuple[int, bytes]]:
+    for rows in gathered((unpacked(block) for (block,) in blocks), _SCATTERED_BYTES):
+        # The sort is stable, so each bound comes before the ids that equal it.
+        ids = pa.concat_arrays([bounds, *rows["id"].chunks])
+        order = pc.sort_indices(ids).to_numpy().astype(np.intp) - len(bounds)
+        starts = np.flatnonzero(order < 0) - np.arange(len(bounds))
+        in_order = rows.take(order[order >= 0])
+        for home, (start, end) in enumerate(zip([0, *starts], [*starts, len(rows)], strict=True)):
+            if end > start:
+                yield first_home + home, packed(in_order[start:end])
+
+
+def scattered(blocks: RDD, census: Census, first_home: int, home_count: int) -> RDD:
+    """Messages that take a frame's rows to so many homes, of about one size."""
+    assert census.sample is not None
+    ids = census.sample["id"].combine_chunks().sort()
+    bounds = ids.take(np.arange(1, home_count) * len(ids) // home_count)
+    return blocks.mapPartitions(partial(_scatter, first_home, bounds))
+
+
+def count_homes(census: Census, most_rows: int, least: int) -> int:
+    return min(census.total, max(least, math.ceil(census.total / most_rows)))
+
+
+def _collapse(home: Home, first_role: int, last_role: int) -> None:
+    states = home.rows["state"].to_numpy()
+    for state in (HASHED, FEATURELESS):
+        rows = np.flatnonzero(states == state)
+        codes = home.codes(state, rows)
+        firsts, lasts = np.empty((2, len(rows)), np.uint32)
+        _core.find_copies(codes, codes.shape[1], firsts, lasts)
+        home.lasts[rows] = rows[lasts]
+        home.roles[rows[lasts]] = last_role
+        home.roles[rows[firsts]] |= first_role
+
+
+def _settle_in(
+    against_homes: int | None, number: int, blocks: Iterable[tuple[int, bytes]]
+) -> Iterator[tuple[int, Home]]:
+    tables = [unpacked(block) for _, block in blocks]
+    if not tables:
+        return
+    rows = pa.concat_tables(tables).combine_chunks().sort_by("id")
+    home = Home(number, rows, np.zeros(len(rows), np.uint8), np.arange(len(rows), dtype=np.uint32))
+    if against_homes is None:
+        _collapse(home, ASKS | ANSWERS, ASKS)
+    elif number < against_homes:
+        _collapse(home, ANSWERS, 0)
+    else:
+        _collapse(home, 0, ASKS)
+    yield number, home
+
+
+def _repeated_id(item: tuple[int, Home]) -> list[tuple[int, int | bytes]]:
+    number, home = item
+    ids = home.rows["id"]
+    return [(number, id.as_py()) for id in ids[1:].filter(pc.equal(ids[1:], ids[:-1]))[:1]]
+
+
+def make_homes(messages: RDD, count: int, against_homes: int | None) -> RDD:
+    """Pairs of a number and a Home, one a partition. Those of `against` come first."""
+    arrived = delivered(messages, count)
+    homes = kept(arrived.mapPartitionsWithIndex(partial(_settle_in, against_homes), True))
+    for number, id in homes.flatMap(_repeated_id).collect():
+        homes.unpersist()
+        name = "against" if number < (against_homes or 0) else "frame"
+        shown = id.decode(errors="replace") if isinstance(id, bytes) else id
+        raise ValueError(f"{name} has the id {shown!r} more than once; each row needs its own")
+    return homes

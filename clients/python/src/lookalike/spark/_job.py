@@ -1,0 +1,177 @@
+"""One dedupe, from blocks of hashed rows to blocks of verdicts. docs/spark.md describes it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+from pyspark import RDD
+
+from lookalike._native import ROBUST, Described
+from lookalike.spark._found import Found, Limits, Tally, links_among
+from lookalike.spark._hamming import HammingSearch
+from lookalike.spark._homes import (
+    Census,
+    Home,
+    count_homes,
+    home_and_messages,
+    make_homes,
+    scattered,
+    take_census,
+)
+from lookalike.spark._links import (
+    ANSWERS,
+    ASKS,
+    CROWDED,
+    DROPPED,
+    MATCH,
+    OPEN,
+    Links,
+    addressed,
+    beside,
+    home_of,
+    joined,
+    kept,
+    marks,
+    of_kind,
+    row_of,
+)
+from lookalike.spark._robust import RobustSearch
+from lookalike.spark._rounds import settle, union
+from lookalike.spark._rows import FEATURELESS, HASHED
+from lookalike.spark._verdicts import verdicts
+
+# Each pass lets a picture list this many times as many near ones as the pass before.
+_LINK_GROWTH = 8
+_DIGEST_WORDS = 4
+
+
+class Search(Protocol):
+    @property
+    def bytes_a_row(self) -> int:
+        """What a home sends for each of its rows."""
+
+    def run(self, homes: RDD, most_links: int) -> list[Found]:
+        """The links between the rows that have roles. `most_links` is as lk_join's."""
+
+
+@dataclass
+class Job:
+    algorithm: Described
+    threshold: int
+    least_tasks: int
+    limits: Limits = field(default_factory=Limits)
+    # What it has done, for the log.
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def run(self, pictures: RDD, against: RDD | None) -> RDD | None:
+        """Takes rows of one block each, and gives such rows. None if there are no pictures."""
+        frames = {"frame": pictures} if against is None else {"against": against, "frame": pictures}
+        try:
+            censuses = [take_census(kept(blocks), name) for name, blocks in frames.items()]
+            if censuses[-1].total == 0:
+                return None
+            searches = self._plan(censuses)
+            homes, against_homes = self._move_in(list(frames.values()), censuses, searches)
+        finally:
+            for blocks in frames.values():
+                blocks.unpersist()
+        self.counts["pictures"] = censuses[-1].total
+        if against is None:
+            found = self._compare_with_each_other(homes, searches)
+        else:
+            found = self._search(homes, searches, 0)
+        matches = [each.items for each in found if each.tally.counts["matches"]]
+        return verdicts(homes, matches, against_homes)
+
+    def _plan(self, censuses: list[Census]) -> list[Search]:
+        """A search for each state that every frame has rows in."""
+        searches: list[Search] = []
+        for state in (HASHED, FEATURELESS):
+            counts = [int(census.counts[state]) for census in censuses]
+            sizes = sum(counts), self.least_tasks, self.limits
+            if min(counts) == 0:
+                continue
+            if state == FEATURELESS:
+                searches.append(HammingSearch(state, _DIGEST_WORDS, 0, *sizes))
+            elif self.algorithm.number == ROBUST:
+                searches.append(RobustSearch(self.threshold, self.least_tasks, self.limits))
+            else:
+                words = self.algorithm.size // 8
+                searches.append(HammingSearch(state, words, self.threshold, *sizes))
+        return searches
+
+    def _move_in(
+        self, frames: list[RDD], censuses: list[Census], searches: list[Search]
+    ) -> tuple[RDD, int]:
+        """The homes, and how many of them hold `against`."""
+        row_bytes = max([self.algorithm.size, *(search.bytes_a_row for search in searches)])
+        most_rows = max(1, min(self.limits.home_rows, self.limits.task_bytes // row_bytes))
+        counts = [count_homes(census, most_rows, self.least_tasks) for census in censuses]
+        messages = [
+            scattered(blocks, census, sum(counts[:at]), counts[at])
+            for at, (blocks, census) in enumerate(zip(frames, censuses, strict=True))
+            if counts[at] > 0
+        ]
+        against_homes = counts[0] if len(frames) > 1 else None
+        return make_homes(union(messages), sum(counts), against_homes), against_homes or 0
+
+    def _search(self, homes: RDD, searches: list[Search], most_links: int) -> list[Found]:
+        found = [each for search in searches for each in search.run(homes, most_links)]
+        tally = sum((each.tally for each in found), Tally())
+        self.counts += tally.counts + Counter(passes=1, links=tally.near.total())
+        return found
+
+    def _compare_with_each_other(self, homes: RDD, searches: list[Search]) -> list[Found]:
+        """A pass lists only some of the links in a clump. Those settle most of it, and the next
+        pass searches only what is left."""
+        rounds: list[Found] = []
+        cast, most_links = homes, self.limits.first_links
+        while found := self._search(cast, searches, most_links):
+            tally = sum((each.tally for each in found), Tally())
+            links, near = [each.items for each in found], tally.near
+            if rounds and rounds[-1].tally.near:
+                links.append(rounds[-1].items.mapPartitions(_without_open))
+                near = near + rounds[-1].tally.near
+            rounds += settle(union(links), near, homes.getNumPartitions(), self.limits.task_links)
+            if not tally.counts["open"]:
+                break
+            news = union([each.items.mapPartitions(_marks_to_homes) for each in found])
+            drops = [each.items.mapPartitions(_drops_to_homes) for each in rounds]
+            recast = partial(_recast, self.algorithm.number == ROBUST)
+            cast = beside(homes, union([news, *drops])).mapPartitions(recast, True)
+            most_links *= _LINK_GROWTH
+        self.counts["rounds"] = len(rounds)
+        return rounds
+
+
+def _without_open(items: Iterable[Any]) -> Iterator[Links]:
+    return (links.compress(links["kind"] != OPEN) for links in links_among(items))
+
+
+def _to_homes(links: Links) -> Iterator[tuple[int, Links]]:
+    return addressed(links, home_of(links["later"]))
+
+
+def _marks_to_homes(items: Iterable[Any]) -> Iterator[tuple[int, Links]]:
+    links = joined(links_among(items))
+    return _to_homes(joined(marks(of_kind(links, one)["later"], one) for one in (OPEN, CROWDED)))
+
+
+def _drops_to_homes(items: Iterable[Any]) -> Iterator[tuple[int, Links]]:
+    return _to_homes(marks(of_kind(joined(links_among(items)), MATCH)["later"], DROPPED))
+
+
+def _recast(is_robust: bool, items: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Home]]:
+    """The open pictures ask again, of the crowded ones that may yet be kept. The robust search
+    does not say which are crowded, so for it all are."""
+    home, messages = home_and_messages(items)
+    if home is not None:
+        links = joined(messages)
+        roles = home.roles & np.uint8(ANSWERS if is_robust else 0)
+        roles[row_of(of_kind(links, CROWDED)["later"])] = ANSWERS
+        roles[row_of(of_kind(links, DROPPED)["later"])] = 0
+        roles[row_of(of_kind(links, OPEN)["later"])] |= ASKS
+        yield home.number, replace(home, roles=roles)

@@ -1,0 +1,104 @@
+"""The arrays that core/join/link.h defines, and how they travel between tasks.
+
+A place is the number of a home, which is a range of ids, above the number of a row in it.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pyspark import RDD, StorageLevel
+
+Links: TypeAlias = NDArray[np.void]
+Words: TypeAlias = NDArray[np.uint64]
+
+LINK = np.dtype([("earlier", "u8"), ("later", "u8"), ("distance", "u4"), ("kind", "u4")])
+NEAR, MATCH, VOID, OPEN, CROWDED, WAITS, DROPPED = range(7)
+ASKS, ANSWERS = 1, 2
+TAG_BITS = 8
+ROW_BITS = 32
+# Spark cannot carry one value of 2 GB.
+_MOST_BLOCK_BYTES = 1 << 26
+
+
+def home_of(places: Words) -> NDArray[np.intp]:
+    return (places >> ROW_BITS).astype(np.intp)
+
+
+def row_of(places: Words) -> NDArray[np.intp]:
+    return (places & ((1 << ROW_BITS) - 1)).astype(np.intp)
+
+
+def joined(parts: Iterable[Links]) -> Links:
+    # NumPy copies plain bytes much faster than records.
+    plain = [np.empty(0, np.uint8), *(part.view(np.uint8) for part in parts)]
+    return np.concatenate(plain).view(LINK)
+
+
+def of_kind(links: Links, kind: int) -> Links:
+    return links.compress(links["kind"] == kind)
+
+
+def marks(places: Words, kind: int) -> Links:
+    """One for each different place."""
+    distinct = np.unique(places)
+    links = np.zeros(len(distinct), LINK)
+    links["earlier"] = links["later"] = distinct
+    links["kind"] = kind
+    return links
+
+
+def blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    step = max(1, _MOST_BLOCK_BYTES * len(array) // max(1, array.nbytes))
+    for start in range(0, len(array), step):
+        yield array[start : start + step]
+
+
+def grouped(tasks: NDArray[np.intp], most: int) -> Iterator[tuple[int, NDArray[np.intp]]]:
+    """Each task that is named, with the positions that name it, at most so many at a time."""
+    narrow = tasks.astype(np.min_scalar_type(tasks.max(initial=0)))
+    order = np.argsort(narrow, kind="stable")
+    counts = np.bincount(tasks)
+    ends = counts.cumsum()
+    for task in np.flatnonzero(counts):
+        for start in range(ends[task] - counts[task], ends[task], most):
+            yield int(task), order[start : min(start + most, ends[task])]
+
+
+def addressed(links: Links, tasks: NDArray[np.intp]) -> Iterator[tuple[int, Links]]:
+    for task, positions in grouped(tasks, _MOST_BLOCK_BYTES // LINK.itemsize):
+        yield task, links.take(positions)
+
+
+def ranges_of_homes(loads: Counter[int], home_count: int, most: int) -> NDArray[np.intp]:
+    """For each home, the number of its range. A range with several loads has at most so much."""
+    ranges = np.empty(home_count, np.intp)
+    number, load = 0, 0
+    for home in range(home_count):
+        if load > 0 and loads[home] > 0 and load + loads[home] > most:
+            number, load = number + 1, 0
+        ranges[home] = number
+        load += loads[home]
+    return ranges
+
+
+def _itself(task: int) -> int:
+    return task
+
+
+def delivered(messages: RDD, task_count: int) -> RDD:
+    """Shuffles pairs of a task's number and a block."""
+    return messages.partitionBy(task_count, _itself)
+
+
+def beside(homes: RDD, messages: RDD) -> RDD:
+    """Each home with the messages to it. Being partitioned alike, the homes do not move."""
+    count = homes.getNumPartitions()
+    return delivered(homes.union(delivered(messages, count)), count)
+
+
+def kept(rdd: RDD) -> RDD:
+    """Cached, with its lineage, so that what an executor takes with it can be made again."""
+    return rdd.persist(StorageLevel.MEMORY_AND_DISK)

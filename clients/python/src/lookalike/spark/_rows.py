@@ -1,0 +1,119 @@
+"""Hashes the rows of a frame into blocks, which are all that is kept of it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lookalike import _core
+from lookalike._native import ALGORITHMS, Method
+
+# The first three are lk_row_state. The last is a hash of low quality, which has no file to equal.
+HASHED, FEATURELESS, FAILED, BLANK = range(4)
+_LEAST_QUALITY = 10
+_BLOCK_BYTES = 1 << 24
+
+
+class Form(IntEnum):
+    """As lk_column_form."""
+
+    IMAGES = 0
+    HEX = 1
+    DECIMAL = 2
+
+
+def packed(table: pa.Table) -> bytes:
+    """Unlike a pickle, it holds no more of a slice's buffers than the slice does."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue().to_pybytes())
+
+
+def unpacked(block: bytes) -> pa.Table:
+    return pa.ipc.open_stream(block).read_all()
+
+
+def gathered(tables: Iterable[pa.Table], least_bytes: int) -> Iterator[pa.Table]:
+    """Joins small tables, since each block has a cost of its own."""
+    held, size = [], 0
+    for table in tables:
+        held.append(table)
+        size += table.nbytes
+        if size >= least_bytes:
+            yield pa.concat_tables(held).combine_chunks()
+            held, size = [], 0
+    if held:
+        yield pa.concat_tables(held).combine_chunks()
+
+
+def as_words(column: pa.ChunkedArray) -> NDArray[np.uint64]:
+    """A row of words for each value of a fixed size."""
+    array, words = column.combine_chunks(), column.type.byte_width // 8
+    if len(array) == 0:
+        return np.empty((0, words), np.uint64)
+    flat = np.frombuffer(array.buffers()[1], np.uint64, (array.offset + len(array)) * words)
+    return flat.reshape(-1, words)[array.offset :]
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Takes batches of `id`, `cell` and perhaps `quality`. A block is a table of `id`, `signature`,
+    `state` and `detail`, as lk_column_read gives them."""
+
+    form: Form
+    method: Method
+    # For a folder, whose files need not all be pictures.
+    skips_other_files: bool = False
+
+    def blocks(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        tables = (self._read(batch) for batch in batches if batch.num_rows > 0)
+        for table in gathered(tables, _BLOCK_BYTES):
+            yield pa.record_batch({"block": pa.array([packed(table)], pa.binary())})
+
+    def _read(self, batch: pa.RecordBatch) -> pa.Table:
+        count = batch.num_rows
+        size = next(one.size for one in ALGORITHMS.values() if one.number == self.method.algorithm)
+        cells = batch["cell"].cast(pa.large_binary())
+        cells = cells.fill_null(b"") if cells.null_count else cells
+        _, offsets, data = cells.buffers()
+        signatures = np.empty(count * size // 8, np.uint64)
+        states = np.empty(count, np.uint8)
+        detail_offsets = np.empty(count + 1, np.int64)
+        details = _core.read_column(
+            self.form,
+            self.method,
+            data or b"",
+            np.frombuffer(offsets, np.int64, count + 1, 8 * cells.offset),
+            signatures,
+            states,
+            detail_offsets,
+        )
+        if "quality" in batch.schema.names:
+            is_low = pc.less(batch["quality"], _LEAST_QUALITY).fill_null(False)
+            states[(states == HASHED) & is_low.to_numpy(zero_copy_only=False)] = BLANK
+        ids = batch["id"]
+        table = pa.table(
+            {
+                "id": ids if pa.types.is_integer(ids.type) else ids.cast(pa.large_binary()),
+                "signature": _array(pa.binary(size), count, signatures),
+                "state": _array(pa.uint8(), count, states),
+                "detail": _array(pa.large_binary(), count, detail_offsets, details),
+            }
+        )
+        return _without_other_files(table, cells) if self.skips_other_files else table
+
+
+def _array(kind: pa.DataType, count: int, *buffers: bytes | NDArray[Any]) -> pa.Array:
+    return pa.Array.from_buffers(kind, count, [None, *map(pa.py_buffer, buffers)])
+
+
+def _without_other_files(table: pa.Table, files: pa.Array) -> pa.Table:
+    """Beside the cost of opening a file, that of a row in Python is nothing."""
+    pairs = zip(table["id"].to_pylist(), files, strict=True)
+    return table.filter([_core.is_picture_file(id or b"", file.as_buffer()) for id, file in pairs])
