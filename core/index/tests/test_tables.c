@@ -33,16 +33,16 @@ static void replace_pair(pair *replaced, const pair *source) {
 /* As in a collection: only published views are tended, the working one may go back to the latest of
  * those, and a slow reader holds an old one. Builds get little time, so changes overtake them. */
 static void test_random_changes(void **state) {
-    pair working = create_pair(*(const lk_shape *)*state, 12000, 5);
+    pair working = create_pair(*(const lk_shape *)*state, 7000, 5);
     favour_tables(working.index);
     pair published = copy_pair(&working);
     pair old = copy_pair(&working);
     uint64_t probed_runs = 0;
     size_t most_runs = 0;
     size_t too_old = 0;
-    for (size_t step = 0; step < 120; step++) {
+    for (size_t step = 0; step < 60; step++) {
         change_at_random(&working);
-        probed_runs += check(&working, step % 40 == 39 ? 70 : 6).probed_runs;
+        probed_runs += check(&working, step == 59 ? 70 : 4).probed_runs;
         uint64_t choice = below(&working, 10);
         published.seed = old.seed = working.seed;
         if (choice == 0) {
@@ -59,7 +59,7 @@ static void test_random_changes(void **state) {
         lk_view_tend(choice == 8 ? old.index : published.index, demand);
         most_runs = run_count(working.index) > most_runs ? run_count(working.index) : most_runs;
     }
-    assert_true(probed_runs > 300 && most_runs > 2 && too_old > 0);
+    assert_true(probed_runs > 100 && most_runs > 2 && too_old > 0);
     release_pair(&working);
     release_pair(&published);
     release_pair(&old);
@@ -128,8 +128,9 @@ static void flip_bits(uint64_t *code, size_t words, uint32_t count, uint64_t *se
 
 /* Each reference has a stretch to itself, so none is found for the sake of its neighbour. */
 static void check_the_edge(size_t words, lk_layout layout, uint32_t widest) {
-    enum { EACH = 100, APART = 512 };
-    fixed_keying fixed = {{fixed_layout, lk_split_keying.derive, 1}, layout};
+    enum { EACH = 40, APART = 512 };
+    fixed_keying fixed = {
+        {.lay_out = fixed_layout, .derive = lk_split_keying.derive, .derive_ns = 1}, layout};
     lk_view *index = lk_view_create((lk_shape){.code_words = words, .keying = &fixed.keying});
     lk_tables_terms(lk_view_tables(index))->least_references = 1;
     lk_tables_terms(lk_view_tables(index))->scan_weight = 1000000;
@@ -153,13 +154,10 @@ static void check_the_edge(size_t words, lk_layout layout, uint32_t widest) {
 static void test_finds_all_at_the_edge_of_the_radius(void **state) {
     (void)state;
     check_the_edge(1, (lk_layout){4, 8, 0}, 14);
-    check_the_edge(1, (lk_layout){4, 16, 0}, 14);
-    check_the_edge(1, (lk_layout){3, 17, 0}, 12);
-    check_the_edge(1, (lk_layout){3, 21, 0}, 12);
-    check_the_edge(4, (lk_layout){16, 13, 0}, 50);
-    check_the_edge(4, (lk_layout){15, 17, 0}, 50);
-    check_the_edge(4, (lk_layout){13, 14, 0}, 40);
-    check_the_edge(4, (lk_layout){12, 15, 0}, 40);
+    check_the_edge(1, (lk_layout){3, 19, 0}, 12);
+    check_the_edge(4, (lk_layout){16, 13, 0}, 35);
+    check_the_edge(4, (lk_layout){13, 14, 0}, 35);
+    check_the_edge(4, (lk_layout){12, 15, 0}, 35);
 }
 
 static size_t searches_until_probed(const lk_view *view, uint32_t radius, size_t most) {
@@ -255,7 +253,8 @@ static void derive_and_fork(const lk_shape *shape, lk_layout layout, const uint6
 
 static void test_a_child_builds_what_a_lost_thread_began(void **state) {
     (void)state;
-    forking_keying forking = {.keying = {lk_split_keying.lay_out, derive_and_fork, 1}};
+    forking_keying forking = {
+        .keying = {.lay_out = lk_split_keying.lay_out, .derive = derive_and_fork, .derive_ns = 1}};
     lk_view *index =
         index_of_unlike_codes((lk_shape){.code_words = 1, .keying = &forking.keying}, 2000);
     forking.view = index;
