@@ -102,7 +102,9 @@ def clustered(session: Session, kind: Kind, size: int, count: int) -> tuple[Hash
     pictures = blends(session.pictures.references, 0, size // REFERENCES_A_CLUSTER)
     digits = hash_thumbnails(kind.algorithm, pictures).tobytes().decode()
     centres = np.frombuffer(bytes.fromhex(digits), ">u8").astype(np.uint64).reshape(-1, kind.words)
-    members = blurred(random, centres[(random.random(size + count) ** 2 * len(centres)).astype(int)])
+    members = blurred(
+        random, centres[(random.random(size + count) ** 2 * len(centres)).astype(int)]
+    )
     return members[:size], members[size:]
 
 
@@ -113,9 +115,10 @@ def warm(engine: Engine, queries: Strings, size: int) -> str:
         require(done < MOST_WARMING_QUERIES, "searching built no tables")
         seconds += engine.search(queries[done % len(queries) :][:32])[1]
         done += 32
+    each = engine.table_bytes() / size
     return (
         f"Our tables were in use after {done:,} queries and {seconds:.1f} s. They take "
-        f"{engine.table_bytes() / size:.1f} bytes a reference, and {engine.rebuild():.2f} s to build."
+        f"{each:.1f} bytes a reference, and {engine.rebuild():.2f} s to build."
     )
 
 
@@ -136,7 +139,7 @@ def compare(
         runs = interleave(RUNS, sides)
     found, expected = (np.concatenate([matches for matches, _ in each]) for each in runs.values())
     require(np.array_equal(found, expected), f"our matches differ from FAISS's for {case}")
-    mean = np.count_nonzero(found >= 0) / len(found)
+    mean = int(np.count_nonzero(found >= 0)) / len(found)
     require(mean > 1, f"the queries of {case} have too few matches to show anything")
     ours, peer = (
         Figure(name, [seconds * 1e6 / len(spare) for _, seconds in each], "µs")
