@@ -79,8 +79,12 @@ LK_INLINE void find_total(const lk_plane *sheet, size_t part, const lk_probe *pr
         total[place] = load_part(sheet + lk_code_bits(code_words) + place, part);
     }
     const char *planes = (const char *)sheet + part * sizeof(lk_bits);
+    /* Hides that the offsets were read before. GCC would keep them in vector registers, and moving
+     * them in and out takes the ports that add planes. */
+    const uint16_t *offsets = probe->plane_offsets;
+    __asm__ volatile("" : "+r"(offsets));
     for (size_t word = 0; word < code_words; word++) {
-        lk_bits carry = add_32(total + 1, planes, probe->plane_offsets + 32 * word);
+        lk_bits carry = add_32(total + 1, planes, offsets + 32 * word);
         LK_UNROLL
         for (size_t place = 6; place < lk_count_planes(code_words); place++) {
             lk_bits next = total[place] & carry;
