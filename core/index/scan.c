@@ -1,12 +1,12 @@
-/* Walks a view in batches of blocks that fit the cache, and scores every query against those
- * before it moves on. */
 #include "index/scan.h"
 
 #include "index/block.h"
 #include "kernels/kernels.h"
 
 enum {
-    RUN_BYTES = 24 * 1024,
+    /* One scan reads only half of a block, and most of a search's first blocks pass any screen. */
+    FEWEST_SCREENS = 2,
+    FEWEST_SCREENED_BLOCKS = 8,
     BRIEF_NS = 10000,
     /* Up to this many, reading each lane's distance is quicker than finding the least. */
     FEW_LANES = 10,
@@ -123,15 +123,41 @@ static void scan_rows(lk_code_scan *scanning, const place *at) {
     }
 }
 
+/* A finished scan gets the least bound, and scan_blocks passes over what that lets through. */
+static void aim_screen(lk_screen *screen, const lk_code_scan *scanning) {
+    uint32_t ceiling = scanning->pass.ceiling;
+    lk_screen_init(screen, &scanning->probe, ceiling > 0 ? ceiling - 1 : 0);
+}
+
+/* Each block is read once, and tried on every scan while it is in the first cache. */
+static void screen_blocks(lk_code_scan *const *scans, size_t count, const place *at, size_t block,
+                          size_t end) {
+    lk_screen screens[LK_MOST_SCREENS];
+    for (size_t i = 0; i < count; i++) {
+        aim_screen(&screens[i], scans[i]);
+    }
+    const lk_plane *sheets = at->part->segment->sealed;
+    for (; block < end; block++) {
+        size_t later = block + 1 < end ? block + 1 : block;
+        uint64_t passed = at->kernels->screen_sheet(
+            sheets + block * at->block_planes, sheets + later * at->block_planes, screens, count);
+        for (; passed != 0; passed &= passed - 1) {
+            size_t i = (size_t)__builtin_ctzll(passed);
+            scan_blocks(scans[i], at, block, block + 1);
+            aim_screen(&screens[i], scans[i]);
+        }
+    }
+}
+
 static void scan_part(lk_code_scan *const *scans, size_t count, const place *at) {
     size_t sealed = at->part->sealed_count;
-    size_t blocks = lk_blocks_for(sealed < at->end_slot ? sealed : at->end_slot);
-    size_t run = count == 1 ? blocks : RUN_BYTES / (at->block_planes * sizeof(lk_plane));
-    run = run > 0 ? run : 1;
-    for (size_t block = at->first_slot / LK_LANES; block < blocks; block += run) {
-        size_t end = block + run < blocks ? block + run : blocks;
+    size_t first = at->first_slot / LK_LANES;
+    size_t end = lk_blocks_for(sealed < at->end_slot ? sealed : at->end_slot);
+    if (count >= FEWEST_SCREENS && end >= first + FEWEST_SCREENED_BLOCKS) {
+        screen_blocks(scans, count, at, first, end);
+    } else {
         for (size_t i = 0; i < count; i++) {
-            scan_blocks(scans[i], at, block, end);
+            scan_blocks(scans[i], at, first, end);
         }
     }
     for (size_t i = 0; sealed < at->end_slot && i < count; i++) {

@@ -9,7 +9,8 @@ typedef struct lk_code_scan {
     lk_probe probe;
 } lk_code_scan;
 
-/* Offers each scan the references from position `from` up to `end`, in one pass. */
+/* Offers each scan the references from position `from` up to `end`, in one pass. There are at
+ * most LK_MOST_SCREENS. */
 void lk_view_scan(const lk_view *view, uint64_t from, uint64_t end, lk_code_scan *const *scans,
                   size_t count);
 

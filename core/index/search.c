@@ -5,7 +5,7 @@
 
 enum {
     SIFT_NS = 2,
-    GROUP_QUERIES = 64,
+    GROUP_QUERIES = LK_MOST_SCREENS,
     /* A scan that shares its reading of the codes with no other is this many times as dear. */
     LONE_WEIGHT = 3,
     /* A query that tables do not suit may spend one part in this of a scan on a small radius. */

@@ -92,6 +92,12 @@ typedef struct lk_kernels {
                           const lk_probe *probe, uint32_t bound, lk_plane *within,
                           lk_distances *distances);
 
+    /* Tries 1 to LK_MOST_SCREENS screens of one width on a sheet. Bit i of the result says whether
+     * any lane is within the bound of screen i. Meanwhile it brings the sheet `later` into the
+     * cache. */
+    uint64_t (*screen_sheet)(const lk_plane *sheet, const lk_plane *later, const lk_screen *screens,
+                             size_t count);
+
     /* Moves the lanes with the least distance out of `remaining` into `nearest`, and returns that
      * distance. Returns UINT32_MAX if `remaining` is empty. */
     uint32_t (*take_nearest)(const lk_distances *distances, lk_plane *remaining, lk_plane *nearest);

@@ -18,4 +18,12 @@ static inline size_t lk_blank_plane(size_t code_words) {
     return lk_code_bits(code_words) + lk_count_planes(code_words);
 }
 
+/* A lane is within the bound if its total T is at least this when ones are rare, and if it is less
+ * otherwise. */
+static inline uint32_t lk_limit_of(const lk_probe *probe, uint32_t bound) {
+    return probe->ones_are_rare
+               ? (uint32_t)lk_code_bits(probe->code_words) + probe->rare_count - bound
+               : bound + probe->rare_count + 1;
+}
+
 #endif

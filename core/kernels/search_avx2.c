@@ -61,6 +61,7 @@ static size_t scan_rows(const uint64_t *rows, size_t stride, size_t count, const
 
 void lk_use_search_avx2(lk_kernels *kernels) {
     kernels->scan_sheets = scan_sheets;
+    kernels->screen_sheet = screen_sheet;
     kernels->take_nearest = take_nearest;
     kernels->scan_rows = scan_rows;
 }

@@ -126,3 +126,12 @@ void lk_probe_init(lk_probe *probe, const uint64_t *code, size_t code_words) {
         probe->plane_offsets[listed++] = (uint16_t)(lk_blank_plane(code_words) * sizeof(lk_plane));
     }
 }
+
+void lk_screen_init(lk_screen *screen, const lk_probe *probe, uint32_t bound) {
+    uint32_t limit = lk_limit_of(probe, bound);
+    screen->probe = probe;
+    screen->invert = probe->ones_are_rare ? 0 : UINT64_MAX;
+    for (size_t place = 0; place < LK_DISTANCE_PLANES; place++) {
+        screen->inverted_limit[place] = limit >> place & 1 ? 0 : UINT64_MAX;
+    }
+}

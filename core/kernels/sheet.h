@@ -45,6 +45,16 @@ typedef struct lk_probe {
     bool ones_are_rare;
 } lk_probe;
 
+enum { LK_MOST_SCREENS = 64 };
+
+/* A probe and a bound, prepared for screening. Only the kernels look inside. */
+typedef struct lk_screen {
+    const lk_probe *probe;
+    /* Each has all its bits alike. */
+    uint64_t inverted_limit[LK_DISTANCE_PLANES];
+    uint64_t invert;
+} lk_screen;
+
 /* How many planes a sheet takes. */
 size_t lk_sheet_planes(size_t code_words);
 
@@ -60,5 +70,8 @@ void lk_sheet_unpack(const lk_plane *sheet, size_t code_words, uint64_t *codes, 
 void lk_sheet_read(const lk_plane *sheet, size_t code_words, size_t lane, uint64_t *code);
 
 void lk_probe_init(lk_probe *probe, const uint64_t *code, size_t code_words);
+
+/* `bound` is at most the width of a code. */
+void lk_screen_init(lk_screen *screen, const lk_probe *probe, uint32_t bound);
 
 #endif

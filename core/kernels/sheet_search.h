@@ -1,4 +1,5 @@
-/* scan_sheets and take_nearest, for registers of any width. docs/kernels.md derives the sums.
+/* scan_sheets, screen_sheet and take_nearest, for registers of any width. docs/kernels.md derives
+ * the sums.
  *
  * The including file first defines `lk_bits`, one bit of each of 64 or more lanes, which C's
  * bitwise operators accept, and later the functions declared here. */
@@ -138,10 +139,7 @@ LK_INLINE void prefetch_sheet(const lk_plane *sheet, const lk_probe *probe, size
 LK_INLINE size_t scan_sheets_of_width(const lk_plane *sheets, size_t stride, size_t count,
                                       const lk_probe *probe, size_t code_words, uint32_t bound,
                                       lk_plane *within, lk_distances *distances) {
-    /* A lane is within the bound if T >= limit when ones are rare, and if T < limit otherwise. */
-    uint32_t limit = probe->ones_are_rare
-                         ? (uint32_t)lk_code_bits(code_words) + probe->rare_count - bound
-                         : bound + probe->rare_count + 1;
+    uint32_t limit = lk_limit_of(probe, bound);
     lk_bits invert = repeat_bit(!probe->ones_are_rare, 0);
     lk_bits inverted_limit[LK_DISTANCE_PLANES];
     LK_UNROLL
@@ -183,6 +181,53 @@ static size_t scan_sheets(const lk_plane *sheets, size_t stride, size_t count,
     }
     return scan_sheets_of_width(sheets, stride, count, probe, LK_MAX_CODE_WORDS, bound, within,
                                 distances);
+}
+
+LK_INLINE bool any_within(const lk_plane *sheet, const lk_screen *screen, size_t code_words) {
+    lk_bits inverted_limit[LK_DISTANCE_PLANES];
+    LK_UNROLL
+    for (size_t place = 0; place < lk_count_planes(code_words); place++) {
+        inverted_limit[place] = repeat(screen->inverted_limit[place]);
+    }
+    lk_bits hits = repeat(0);
+    for (size_t part = 0; part < LK_PARTS; part++) {
+        lk_bits total[LK_DISTANCE_PLANES];
+        find_total(sheet, part, screen->probe, code_words, total);
+        hits |=
+            at_least(total, inverted_limit, lk_count_planes(code_words)) ^ repeat(screen->invert);
+    }
+    return any(hits);
+}
+
+LK_INLINE uint64_t screen_sheet_of_width(const lk_plane *sheet, const lk_plane *later,
+                                         const lk_screen *screens, size_t count,
+                                         size_t code_words) {
+    /* Each screen fetches its share of the later sheet, so that none waits for the memory. */
+    size_t planes = lk_blank_plane(code_words);
+    size_t share = (planes + count - 1) / count;
+    uint64_t passed = 0;
+    for (size_t i = 0, fetched = 0; i < count; i++) {
+        for (size_t end = fetched + share; fetched < end && fetched < planes; fetched++) {
+            /* Two wide sheets would not fit the first cache. */
+            if (code_words == 1) {
+                __builtin_prefetch(later + fetched);
+            } else {
+                __builtin_prefetch(later + fetched, 0, 2);
+            }
+        }
+        if (any_within(sheet, &screens[i], code_words)) {
+            passed |= UINT64_C(1) << i;
+        }
+    }
+    return passed;
+}
+
+static uint64_t screen_sheet(const lk_plane *sheet, const lk_plane *later, const lk_screen *screens,
+                             size_t count) {
+    if (screens[0].probe->code_words == 1) {
+        return screen_sheet_of_width(sheet, later, screens, count, 1);
+    }
+    return screen_sheet_of_width(sheet, later, screens, count, LK_MAX_CODE_WORDS);
 }
 
 /* From the top plane down, lanes with a 1 drop out unless all have one. Which it will be cannot be

@@ -82,6 +82,26 @@ static bool check_scan(const lk_kernels *kernels, const references *all, const l
     return true;
 }
 
+/* Two screens, one bound apart, on each sheet. */
+static bool check_screens(const lk_kernels *kernels, const references *all, const lk_probe *probe) {
+    for (size_t sheet = 0; sheet < all->sheet_count; sheet++) {
+        uint32_t least = UINT32_MAX;
+        for (size_t i = sheet * LK_LANES; i < (sheet + 1) * LK_LANES; i++) {
+            least = all->distances[i] < least ? all->distances[i] : least;
+        }
+        lk_screen screens[2];
+        lk_screen_init(&screens[0], probe, least > 0 ? least - 1 : 0);
+        lk_screen_init(&screens[1], probe, least);
+        uint64_t passed =
+            kernels->screen_sheet(all->sheets + sheet * all->stride, all->sheets, screens, 2);
+        if (passed != (least > 0 ? 2 : 3)) {
+            return lk_mismatch("screens around %u gave %u in sheet %zu", least, (unsigned)passed,
+                               sheet);
+        }
+    }
+    return true;
+}
+
 static bool check_query(const lk_kernels *kernels, references *all, const uint64_t *query,
                         uint32_t loose_bound) {
     uint32_t least = UINT32_MAX;
@@ -99,7 +119,7 @@ static bool check_query(const lk_kernels *kernels, references *all, const uint64
                                 &distances) == 0 &&
            check_scan(kernels, all, &probe, 0) && check_scan(kernels, all, &probe, least) &&
            check_scan(kernels, all, &probe, least > 0 ? least - 1 : 1) &&
-           check_scan(kernels, all, &probe, loose_bound);
+           check_scan(kernels, all, &probe, loose_bound) && check_screens(kernels, all, &probe);
 }
 
 /* For every number of ones: a random query, a reference, and that reference's opposite. */
@@ -251,9 +271,9 @@ static bool check_rows(const lk_kernels *kernels, size_t code_words, size_t stri
 }
 
 void lk_check_search(const char *level, const lk_kernels *kernels) {
-    lk_report(level, "scan_sheets equals the model, 64 bits",
+    lk_report(level, "scans and screens equal the model, 64 bits",
               check_every_weight(kernels, 1) && check_long_scan(kernels, 1));
-    lk_report(level, "scan_sheets equals the model, 256 bits",
+    lk_report(level, "scans and screens equal the model, 256 bits",
               check_every_weight(kernels, 4) && check_long_scan(kernels, 4));
     lk_report(level, "take_nearest equals the model", check_take_nearest(kernels));
     lk_report(level, "scan_rows equals the model, 64 bits",
