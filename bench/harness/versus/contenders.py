@@ -74,11 +74,13 @@ class Contender:
     # Its first turn has a longer warm-up, in which its heap grows.
     warm: bool = False
 
-    def take_turn(self, traffic: Traffic, seconds: float, rate: float | None = None) -> Turn:
+    def take_turn(
+        self, traffic: Traffic, seconds: float, rate: float | None = None, warm_up: float = 0.05
+    ) -> Turn:
         address = self.server.http_address if traffic.call.startswith("/") else self.server.address
         if self.name in ANSWER_ONLY:
             traffic = with_any_answers(traffic)
-        warm_up = 0.05 if self.warm else self.session.size(0.5, 0.1)
+        warm_up = warm_up if self.warm else max(warm_up, self.session.size(0.5, 0.1))
         self.warm = True
         try:
             turn = load.drive(

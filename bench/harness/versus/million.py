@@ -36,7 +36,7 @@ def scene_of(session: Session) -> Scene:
 def saturated(session: Session) -> dict[str, Runs]:
     scene = scene_of(session)
     with start_all(session, MAIN, scene) as contenders:
-        return saturate(session, contenders, scene.traffic(SCORE), 0.4)
+        return saturate(session, contenders, scene.traffic(SCORE))
 
 
 def run_cost(session: Session) -> list[Table]:

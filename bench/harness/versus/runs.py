@@ -40,11 +40,13 @@ def take_rounds(
 
 
 def saturate(
-    session: Session, contenders: Mapping[str, Contender], traffic: Traffic, seconds: float = 0.25
+    session: Session, contenders: Mapping[str, Contender], traffic: Traffic
 ) -> dict[str, Runs]:
-    """Closed loops, two turns to a run."""
+    """Closed loops, two turns to a run. Each turn has new connections, which take some tenths of a
+    second to size their windows."""
+    seconds, warm_up = session.size(0.4, 0.15), session.size(0.4, 0.05)
     sides = {
-        name: partial(each.take_turn, traffic, session.size(seconds, 0.15))
+        name: partial(each.take_turn, traffic, seconds, warm_up=warm_up)
         for name, each in contenders.items()
     }
     return take_rounds(session, sides, session.size(2, 1))
