@@ -26,6 +26,9 @@ target_link_libraries(bare_select PRIVATE bench_support PkgConfig::bench_sqlite)
 add_executable(dedupe_list dedupe_list.c)
 target_link_libraries(dedupe_list PRIVATE bench_support lookalike_dedupe lookalike_private)
 
+add_executable(robust_dedupe robust_dedupe.c)
+target_link_libraries(robust_dedupe PRIVATE bench_support lookalike_dedupe lookalike_private)
+
 add_library(in_process MODULE in_process.c hashing.c bare_decode.c blends.c radius.c)
 # The codecs' archives are not built for use in a shared object. Their shared forms come first, so
 # that nothing is taken from them.

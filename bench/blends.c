@@ -13,6 +13,11 @@ static const float least_crop = 0.7F;
 EXPORTED void bench_blend(const uint8_t *sources, size_t source_count, size_t first, size_t count,
                           uint8_t *thumbnails);
 
+/* Another series: four crops side by side, which fade into each other about a random point. A large
+ * set of blends holds many near copies, where one crop outweighs the other. These do not. */
+EXPORTED void bench_mosaic(const uint8_t *sources, size_t source_count, size_t first, size_t count,
+                           uint8_t *thumbnails);
+
 /* SplitMix64, from 0 up to but not including 1. */
 static float draw(uint64_t *state) {
     uint64_t bits = *state += UINT64_C(0x9e3779b97f4a7c15);
@@ -71,6 +76,41 @@ void bench_blend(const uint8_t *sources, size_t source_count, size_t first, size
         }
         for (size_t pixel = 0; pixel < LK_THUMBNAIL_BYTES; pixel++) {
             thumbnails[index * LK_THUMBNAIL_BYTES + pixel] = (uint8_t)sum[pixel];
+        }
+    }
+}
+
+/* How much of each pixel on an axis comes from the later crop. */
+static void choose_seam(uint64_t *state, float *shares) {
+    const float fade = SIDE / 4.0F;
+    float seam = SIDE * (0.35F + 0.3F * draw(state));
+    for (size_t index = 0; index < SIDE; index++) {
+        float share = ((float)index - seam) / fade + 0.5F;
+        shares[index] = share < 0 ? 0 : share > 1 ? 1 : share;
+    }
+}
+
+void bench_mosaic(const uint8_t *sources, size_t source_count, size_t first, size_t count,
+                  uint8_t *thumbnails) {
+    for (size_t index = 0; index < count; index++) {
+        uint64_t state = (uint64_t)(first + index) << 16;
+        float crops[4][LK_THUMBNAIL_BYTES] = {0};
+        for (size_t crop = 0; crop < 4; crop++) {
+            size_t source = (size_t)((double)draw(&state) * (double)source_count);
+            add_layer(&state, sources + source * LK_THUMBNAIL_BYTES, 1, crops[crop]);
+        }
+        float right[SIDE];
+        float lower[SIDE];
+        choose_seam(&state, right);
+        choose_seam(&state, lower);
+        for (size_t y = 0; y < SIDE; y++) {
+            for (size_t x = 0; x < SIDE; x++) {
+                size_t at = y * SIDE + x;
+                float top = crops[0][at] + right[x] * (crops[1][at] - crops[0][at]);
+                float bottom = crops[2][at] + right[x] * (crops[3][at] - crops[2][at]);
+                thumbnails[index * LK_THUMBNAIL_BYTES + at] =
+                    (uint8_t)(top + lower[y] * (bottom - top));
+            }
         }
     }
 }

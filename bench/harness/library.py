@@ -34,6 +34,7 @@ def library() -> ctypes.CDLL:
     loaded.bench_bare_decode.argtypes = [c_char_p, c_size_t]
     loaded.bench_bare_decode.restype = c_size_t
     loaded.bench_blend.argtypes = [array, c_size_t, c_size_t, c_size_t, array]
+    loaded.bench_mosaic.argtypes = loaded.bench_blend.argtypes
     return loaded
 
 
@@ -80,6 +81,13 @@ def blends(sources: Thumbnails, first: int, count: int) -> Thumbnails:
     """Part of an endless, fixed series of distinct pictures."""
     made = np.zeros((count, SIDE, SIDE), np.uint8)
     library().bench_blend(sources, len(sources), first, count, made)
+    return made
+
+
+def mosaics(sources: Thumbnails, first: int, count: int) -> Thumbnails:
+    """Part of another such series, in which no picture is a near copy of another."""
+    made = np.zeros((count, SIDE, SIDE), np.uint8)
+    library().bench_mosaic(sources, len(sources), first, count, made)
     return made
 
 

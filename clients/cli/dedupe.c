@@ -53,6 +53,8 @@ typedef struct run {
     uint64_t counts[4];
     uint64_t against_errors;
     uint64_t drops;
+    uint64_t findings;
+    bool has_advised;
     _Atomic uint64_t previews_done;
     _Atomic uint64_t previews_total;
 } run;
@@ -173,9 +175,35 @@ static bool write_row(lk_table *table, const lk_finding *finding, lk_status *sta
     return lk_table_write(table, fields, status);
 }
 
+/* The count of pictures is judged from the bytes that the first ones took, and then every so often
+ * again. A scan takes about a minute of CPU for LONG_SCAN pairs. */
+static void advise_of_long_scan(run *self) {
+    enum { LOOK_EVERY = 256 };
+    const double LONG_SCAN = 1.5e10;
+    if (++self->findings % LOOK_EVERY != 0 || self->has_advised || self->options->approximate ||
+        lk_dedupe_settings(self->dedupe).algorithm != LK_ALGORITHM_ROBUST) {
+        return;
+    }
+    lk_dedupe_progress progress = lk_dedupe_measure(self->dedupe);
+    double pictures = (double)progress.pictures.pictures;
+    if (progress.pictures.bytes_total > progress.pictures.bytes_done) {
+        pictures *=
+            (double)progress.pictures.bytes_total / (double)(progress.pictures.bytes_done + 1);
+    }
+    double references =
+        self->options->against_count > 0 ? (double)progress.references : pictures / 2;
+    self->has_advised = pictures * references >= LONG_SCAN;
+    if (self->has_advised) {
+        lk_say(
+            "comparing so many pictures by the robust hash will be slow; --approximate is several "
+            "times as fast, and finds about 99%% of the same copies");
+    }
+}
+
 static bool take_finding(run *self, lk_progress *progress, const lk_finding *finding,
                          lk_status *status) {
     self->counts[finding->verdict]++;
+    advise_of_long_scan(self);
     if (finding->verdict == 0) {
         lk_say_about(finding->file->path, finding->file->status.message);
     }

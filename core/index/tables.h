@@ -100,6 +100,16 @@ static inline uint32_t lk_bucket_number(lk_layout layout, uint32_t table, uint32
 uint64_t lk_run_buckets(const lk_run *run, const uint32_t *numbers, size_t count,
                         lk_bucket *buckets);
 
+/* The same for one bucket, for a search that has other work to do while it waits. */
+static inline void lk_run_fetch(const lk_run *run, uint32_t number) {
+    __builtin_prefetch(&run->starts[number]);
+}
+
+static inline lk_bucket lk_run_bucket(const lk_run *run, uint32_t number) {
+    const uint32_t *start = &run->starts[number];
+    return (lk_bucket){run->listings + start[0], start[1] - start[0]};
+}
+
 /* ---- Upkeep ---- */
 
 /* What a search reports, in estimated time, of those of its queries that tables suit. */

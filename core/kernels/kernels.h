@@ -80,6 +80,11 @@ typedef struct lk_kernels {
      * their place. That of a negative one is 1 too small. */
     void (*weigh_waves)(int16_t *waves, lk_weighted_code *code);
 
+    /* Lists the places of the `count` least of LK_FRONT_BITS sizes, least first, passing over those
+     * whose mask is all ones. Sizes count as equal in steps of 8, and from 8,176 up. */
+    void (*list_least)(const int16_t *first_half, const int16_t *second_half, const uint16_t *masks,
+                       size_t count, uint8_t *places);
+
     /* The first of `count` pairs of words whose second word passes the test, or `count`. There are
      * fewer than 2^31. */
     size_t (*find_passing)(const uint32_t *pairs, size_t count, const lk_filter_test *test);

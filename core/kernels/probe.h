@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-enum { LK_LINE_VALUES = 16, LK_PROJECTED_LINES = 12, LK_CODE_BITS = 128 };
+enum { LK_LINE_VALUES = 16, LK_PROJECTED_LINES = 12, LK_CODE_BITS = 128, LK_FRONT_BITS = 64 };
 
 /* Signed numbers, whose sums and products wrap. */
 typedef uint16_t lk_line __attribute__((vector_size(2 * LK_LINE_VALUES), aligned(32)));
@@ -27,6 +27,9 @@ typedef struct lk_filter_test {
 /* A wave is strong above the first of these 256ths of the mean size, and stronger above the other.
  */
 enum { LK_STRONG_SHARE = 115, LK_STRONGER_SHARE = 307 };
+
+/* For list_least: with its place in its low bits, a size stays under a mask. */
+enum { LK_GREATEST_SIZE = 8176 };
 
 static inline int16_t lk_size_level(uint32_t total, uint32_t share) {
     uint32_t level = total * share / (256 * LK_CODE_BITS);

@@ -39,6 +39,32 @@ static void weigh_waves(int16_t *waves, lk_weighted_code *code) {
     mark_sizes(values, lk_size_level(total, LK_STRONGER_SHARE), code->stronger);
 }
 
+static void list_least(const int16_t *first_half, const int16_t *second_half, const uint16_t *masks,
+                       size_t count, uint8_t *places) {
+    __m256i order[4];
+    LK_UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        const lk_line numbers = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+        __m256i sizes =
+            _mm256_loadu_si256((const __m256i *)(i < 2 ? first_half : second_half) + i % 2);
+        lk_line capped = (lk_line)_mm256_min_epi16(sizes, _mm256_set1_epi16(LK_GREATEST_SIZE));
+        order[i] = (__m256i)(capped >> 3 << 6 | (numbers + (uint16_t)(16 * i))) |
+                   _mm256_loadu_si256((const __m256i *)masks + i);
+    }
+    /* Those that have been listed wrap round to the top. */
+    __m256i floor = _mm256_setzero_si256();
+    for (size_t listed = 0; listed < count; listed++) {
+        __m256i least = _mm256_min_epu16(
+            _mm256_min_epu16(_mm256_sub_epi16(order[0], floor), _mm256_sub_epi16(order[1], floor)),
+            _mm256_min_epu16(_mm256_sub_epi16(order[2], floor), _mm256_sub_epi16(order[3], floor)));
+        least = _mm256_broadcastw_epi16(_mm_minpos_epu16(
+            _mm_min_epu16(_mm256_castsi256_si128(least), _mm256_extracti128_si256(least, 1))));
+        floor = _mm256_add_epi16(floor, least);
+        places[listed] = (uint8_t)(_mm256_cvtsi256_si32(floor) & (LK_FRONT_BITS - 1));
+        floor = _mm256_add_epi16(floor, _mm256_set1_epi16(1));
+    }
+}
+
 /* A bit for each of the first eight pairs that passes. It reads no more than `count`. */
 LK_INLINE uint32_t test_eight(const uint32_t *pairs, int count, const lk_filter_test *test) {
     const __m256i counts = _mm256_set1_epi32(count);
@@ -71,5 +97,6 @@ static size_t find_passing(const uint32_t *pairs, size_t count, const lk_filter_
 void lk_use_probe_avx2(lk_kernels *kernels) {
     kernels->project = project;
     kernels->weigh_waves = weigh_waves;
+    kernels->list_least = list_least;
     kernels->find_passing = find_passing;
 }

@@ -4,6 +4,8 @@
 #include "kernels/ones.h"
 #include "kernels/probe_project.h"
 
+#include <string.h>
+
 static void mark_sizes(const int16_t *values, int16_t level, uint64_t *marks) {
     marks[0] = marks[1] = 0;
     for (size_t first = 0; first < LK_CODE_BITS; first += 8) {
@@ -27,6 +29,28 @@ static void weigh_waves(int16_t *waves, lk_weighted_code *code) {
     mark_sizes(waves, lk_size_level(total, LK_STRONGER_SHARE), code->stronger);
 }
 
+static void list_least(const int16_t *first_half, const int16_t *second_half, const uint16_t *masks,
+                       size_t count, uint8_t *places) {
+    uint16_t order[LK_FRONT_BITS];
+    memcpy(order, first_half, sizeof order / 2);
+    memcpy(order + LK_FRONT_BITS / 2, second_half, sizeof order / 2);
+    for (size_t i = 0; i < LK_FRONT_BITS; i++) {
+        size_t size = order[i] < LK_GREATEST_SIZE ? order[i] : LK_GREATEST_SIZE;
+        order[i] = (uint16_t)(size / 8 * LK_FRONT_BITS | i | masks[i]);
+    }
+    /* Those that have been listed wrap round to the top. */
+    uint16_t floor = 0;
+    for (size_t listed = 0; listed < count; listed++) {
+        uint16_t least = UINT16_MAX;
+        for (size_t i = 0; i < LK_FRONT_BITS; i++) {
+            uint16_t above = (uint16_t)(order[i] - floor);
+            least = above < least ? above : least;
+        }
+        places[listed] = (uint8_t)((floor + least) % LK_FRONT_BITS);
+        floor = (uint16_t)(floor + least + 1);
+    }
+}
+
 static size_t find_passing(const uint32_t *pairs, size_t count, const lk_filter_test *test) {
     uint64_t weights = (uint64_t)test->stronger << 32 | test->strong;
     size_t at = 0;
@@ -42,5 +66,6 @@ static size_t find_passing(const uint32_t *pairs, size_t count, const lk_filter_
 void lk_use_probe_plain(lk_kernels *kernels) {
     kernels->project = project;
     kernels->weigh_waves = weigh_waves;
+    kernels->list_least = list_least;
     kernels->find_passing = find_passing;
 }

@@ -176,3 +176,27 @@ bool lk_align(const lk_map *fixed, const lk_map *moving, lk_affine *affine, lk_o
     }
     return true;
 }
+
+float lk_unaligned_share(const lk_map *fixed, const lk_map *moving, const lk_affine *affine) {
+    lk_padded_map padded;
+    lk_overlay overlay;
+    blur_and_pad(moving, affine, &padded);
+    lk_kernels_brief()->warp(&padded, affine, &overlay.samples, &overlay.inside);
+    float errors[LK_MAP_SIDE] = {0};
+    float energies[LK_MAP_SIDE] = {0};
+    for (size_t y = 0; y < LK_MAP_SIDE; y++) {
+        for (size_t x = 0; x < LK_MAP_SIDE; x++) {
+            float ours = fixed->cells[y][x];
+            float theirs = overlay.samples.cells[y][x];
+            errors[x] += overlay.inside.cells[y][x] * (ours - theirs) * (ours - theirs);
+            energies[x] += overlay.inside.cells[y][x] * (ours * ours + theirs * theirs);
+        }
+    }
+    float error = 1;
+    float energy = 1;
+    for (size_t x = 0; x < LK_MAP_SIDE; x++) {
+        error += errors[x];
+        energy += energies[x];
+    }
+    return error / energy;
+}

@@ -19,6 +19,10 @@ typedef struct lk_overlay {
  * it strays further than any edit that the hash is meant to find. */
 bool lk_align(const lk_map *fixed, const lk_map *moving, lk_affine *affine, lk_overlay *overlay);
 
+/* The energy of the difference over that of the two maps, under `affine` as it is: about 1 for
+ * unlike pictures, and for those that do not overlap. */
+float lk_unaligned_share(const lk_map *fixed, const lk_map *moving, const lk_affine *affine);
+
 /* 0 to LK_UNRELATED. `flatness` is the lesser of the two signatures'. */
 uint32_t lk_overlay_distance(const lk_map *fixed, const lk_overlay *overlay, uint32_t flatness);
 

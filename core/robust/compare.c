@@ -73,16 +73,21 @@ static uint32_t describe(const picture *fixed, const picture *moving, const lk_a
 
 /* `start` takes the turned reference's cells to the query's, with no shear. The map that shows more
  * of the scene is the coarser, so that one stays fixed. */
+static void choose_fixed(const picture **fixed, const picture **moving, lk_affine *start) {
+    if (start->x[0] * start->y[1] < 1) {
+        *start = (lk_affine){{1 / start->x[0], 0, -start->x[2] / start->x[0]},
+                             {0, 1 / start->y[1], -start->y[2] / start->y[1]}};
+        const picture *query = *moving;
+        *moving = *fixed;
+        *fixed = query;
+    }
+}
+
 static lk_likeness compare_from(const picture *query, const picture *reference, lk_affine start,
                                 unsigned symmetry) {
     const picture *fixed = reference;
     const picture *moving = query;
-    if (start.x[0] * start.y[1] < 1) {
-        start = (lk_affine){{1 / start.x[0], 0, -start.x[2] / start.x[0]},
-                            {0, 1 / start.y[1], -start.y[2] / start.y[1]}};
-        fixed = query;
-        moving = reference;
-    }
+    choose_fixed(&fixed, &moving, &start);
     lk_overlay overlay;
     if (!lk_align(&fixed->map, &moving->map, &start, &overlay)) {
         return (lk_likeness){LK_UNRELATED, 0};
@@ -155,4 +160,17 @@ lk_likeness lk_robust_compare(const void *prepared, const uint64_t *reference) {
         best = plain.distance <= best.distance ? plain : best;
     }
     return best;
+}
+
+bool lk_robust_glance(const uint64_t *query, const uint64_t *reference, const lk_window *window,
+                      unsigned symmetry) {
+    picture ours;
+    picture theirs;
+    read_picture(query, 0, &ours);
+    read_picture(reference, symmetry, &theirs);
+    lk_affine start = window != NULL ? start_of(*window) : start_of_wholes(&ours, &theirs);
+    const picture *fixed = &theirs;
+    const picture *moving = &ours;
+    choose_fixed(&fixed, &moving, &start);
+    return lk_unaligned_share(&fixed->map, &moving->map, &start) < 0.5F;
 }

@@ -1,8 +1,7 @@
 #include "robust/patterns.h"
 
 #include <pthread.h>
-
-enum { FRONT_BITS = 2 * LK_FRONT_PAIRS, FILTER_BITS = 32 };
+#include <string.h>
 
 /* A wave is written as two hex digits: its number down, and across. Only mirroring across inverts a
  * pattern's first wave, and only mirroring down its second. */
@@ -37,20 +36,16 @@ static unsigned fineness_of(size_t pattern, size_t bit) {
     return down * down + (pattern < LK_UPRIGHT_PATTERNS ? 3 : 1) * across * across;
 }
 
-/* The coarsest waves that the key leaves. */
-static void choose_filter(size_t pattern, const uint8_t *key_bits, uint8_t *filter_bits) {
-    bool taken[FRONT_BITS] = {0};
-    for (size_t i = 0; i < LK_PATTERN_WAVES; i++) {
-        taken[key_bits[i]] = true;
+/* Of the two waves that could have each place, the coarser one that the key leaves. */
+static uint64_t choose_filter(size_t pattern, const uint16_t *unkeyed) {
+    uint64_t chosen = 0;
+    for (size_t first = 0; first < LK_FRONT_PAIRS; first++) {
+        size_t second = LK_FRONT_PAIRS + (first ^ 16);
+        bool second_is_coarser = fineness_of(pattern, second) < fineness_of(pattern, first);
+        size_t bit = !unkeyed[first] || (unkeyed[second] && second_is_coarser) ? second : first;
+        chosen |= (uint64_t)(unkeyed[bit] != 0) << bit;
     }
-    size_t count = 0;
-    for (unsigned fineness = 0; count < FILTER_BITS; fineness++) {
-        for (size_t bit = 0; bit < FRONT_BITS && count < FILTER_BITS; bit++) {
-            if (!taken[bit] && fineness_of(pattern, bit) == fineness) {
-                filter_bits[count++] = (uint8_t)bit;
-            }
-        }
-    }
+    return chosen;
 }
 
 static uint32_t gather(uint64_t front, const uint8_t *bits, size_t count) {
@@ -69,22 +64,19 @@ static uint64_t unmirror(uint64_t front, const uint8_t *key_bits) {
 }
 
 static void fill_pattern(lk_patterns *patterns, size_t pattern) {
-    uint8_t *key_bits = patterns->key_waves[pattern];
+    uint8_t key_bits[LK_PATTERN_WAVES];
+    memset(patterns->unkeyed[pattern], 0xff, sizeof patterns->unkeyed[pattern]);
     for (size_t i = 0; i < LK_PATTERN_WAVES; i++) {
         key_bits[i] = bit_of(KEY_WAVES[pattern][i]);
+        patterns->unkeyed[pattern][key_bits[i]] = 0;
     }
-    uint8_t filter_bits[FILTER_BITS];
-    choose_filter(pattern, key_bits, filter_bits);
+    patterns->filter_bits[pattern] = choose_filter(pattern, patterns->unkeyed[pattern]);
     for (size_t digit = 0; digit < 16; digit++) {
         for (uint64_t value = 0; value < 16; value++) {
-            uint64_t front = value << 4 * digit;
-            uint64_t unmirrored = unmirror(front, key_bits);
-            lk_extract *extract = &patterns->unmirrored.digits[digit][value];
-            extract->keys[pattern] =
-                (uint16_t)gather(unmirrored, key_bits + 2, LK_PATTERN_KEY_BITS);
-            extract->filters[pattern] = gather(unmirrored, filter_bits, FILTER_BITS);
-            patterns->as_they_lie.digits[digit][value].filters[pattern] =
-                gather(front, filter_bits, FILTER_BITS);
+            uint64_t front = unmirror(value << 4 * digit, key_bits);
+            lk_extract *extract = &patterns->digits[digit][value];
+            extract->keys[pattern] = (uint16_t)gather(front, key_bits + 2, LK_PATTERN_KEY_BITS);
+            extract->filters[pattern] = lk_filter_of(patterns, pattern, front);
         }
     }
 }

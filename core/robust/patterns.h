@@ -2,6 +2,7 @@
 #ifndef LOOKALIKE_ROBUST_PATTERNS_H
 #define LOOKALIKE_ROBUST_PATTERNS_H
 
+#include "kernels/probe.h"
 #include "robust/code.h"
 
 enum {
@@ -12,7 +13,7 @@ enum {
     LK_PATTERN_WAVES = 18,
     LK_PATTERN_KEY_BITS = LK_PATTERN_WAVES - 2,
     /* All the waves are among the first so many pairs. */
-    LK_FRONT_PAIRS = 32,
+    LK_FRONT_PAIRS = LK_FRONT_BITS / 2,
 };
 
 /* What each pattern takes from a code. The extract of an exclusive or is the exclusive or of the
@@ -25,18 +26,14 @@ typedef union lk_extract {
     uint64_t __attribute__((vector_size(16))) halves[2];
 } lk_extract;
 
-/* For each hex digit of a front, the extract of each of its values. */
-typedef struct lk_extractor {
-    lk_extract digits[16][16];
-} lk_extractor;
-
 typedef struct lk_patterns {
-    /* The same for a code and its mirror images. */
-    lk_extractor unmirrored;
-    /* Filters only, as they lie: for the marks of strong waves. */
-    lk_extractor as_they_lie;
-    /* The bits of a front that each key depends on. */
-    uint8_t key_waves[LK_PATTERNS][LK_PATTERN_WAVES];
+    /* For each hex digit of a front, the extract of each of its values. A code and its mirror
+     * images have the same. */
+    lk_extract digits[16][16];
+    /* The bits of a front that are in each filter: see lk_filter_of. */
+    uint64_t filter_bits[LK_PATTERNS];
+    /* For each bit of a front: 0 if the key depends on it, or else all ones. */
+    uint16_t unkeyed[LK_PATTERNS][LK_FRONT_BITS];
 } lk_patterns;
 
 /* They are worked out once, by the first caller. */
@@ -47,11 +44,18 @@ static inline uint64_t lk_code_front(const uint64_t *code, bool transposed) {
     return (uint32_t)code[transposed] | code[!transposed] << LK_FRONT_PAIRS;
 }
 
-static inline lk_extract lk_extract_of(const lk_extractor *extractor, uint64_t front) {
+/* The second half's coarse waves lie over the first half's fine ones, and no place is in both. */
+static inline uint32_t lk_filter_of(const lk_patterns *patterns, size_t pattern, uint64_t front) {
+    front &= patterns->filter_bits[pattern];
+    uint32_t second = (uint32_t)(front >> LK_FRONT_PAIRS);
+    return (uint32_t)front | second << 16 | second >> 16;
+}
+
+static inline lk_extract lk_extract_of(const lk_patterns *patterns, uint64_t front) {
     lk_extract extract = {.halves = {{0}}};
 #pragma GCC unroll 16
     for (size_t digit = 0; digit < 16; digit++) {
-        const lk_extract *part = &extractor->digits[digit][front >> 4 * digit & 0xf];
+        const lk_extract *part = &patterns->digits[digit][front >> 4 * digit & 0xf];
         extract.halves[0] ^= part->halves[0];
         extract.halves[1] ^= part->halves[1];
     }
@@ -59,8 +63,8 @@ static inline lk_extract lk_extract_of(const lk_extractor *extractor, uint64_t f
 }
 
 /* The extract of a front that has only this bit. */
-static inline const lk_extract *lk_extract_of_bit(const lk_extractor *extractor, size_t bit) {
-    return &extractor->digits[bit / 4][1U << bit % 4];
+static inline const lk_extract *lk_extract_of_bit(const lk_patterns *patterns, size_t bit) {
+    return &patterns->digits[bit / 4][1U << bit % 4];
 }
 
 #endif

@@ -44,7 +44,7 @@ static const cut CUTS[] = {
 static const float CORNER_SHARES[] = {-0.12F, -0.054F, 0.054F, 0.12F};
 /* By how many of the two are large. */
 static const uint8_t CORNER_PROBES[3][LK_PATTERNS] = {
-    {0, 0, 0, 4, 6}, {2, 0, 0, 6, 6}, {4, 0, 0, 8, 8}};
+    {2, 0, 0, 5, 6}, {3, 0, 0, 8, 8}, {6, 0, 0, 10, 10}};
 
 static uint16_t height_of(float wave, float height) {
     return (uint16_t)lroundf(wave * height);

@@ -2,20 +2,11 @@
  * enough for a guess. */
 #include "robust/plain_keys.h"
 
-#include <math.h>
 #include <string.h>
-
-/* How many standard deviations above those of unlike pictures the weighted bits must agree: in the
- * whole code, and in a filter. */
-#ifndef CODE_DEVIATIONS
-#define CODE_DEVIATIONS 6.5F
-#define FILTER_DEVIATIONS 3.0F
-#endif
 
 enum {
     /* A map's columns, in whole products. */
     COLUMN_GROUPS = (LK_MAP_SIDE + LK_PROJECTED_LINES - 1) / LK_PROJECTED_LINES,
-    PADDED_WAVES = 24,
 };
 
 _Static_assert((int)LK_PROJECTED_LINES == LK_WAVES, "a product has a line for each wave");
@@ -77,19 +68,8 @@ static void make_strip(const lk_kernels *kernels, const levels *map, const lk_pl
     }
 }
 
-/* The most that may differ, of bits with so many of each mark. It is negative if none can agree so
- * well. */
-static int32_t most_weight_of(uint32_t strong, uint32_t stronger, float deviations) {
-    float least_agreement = deviations * sqrtf((float)(strong + 3 * stronger));
-    return (int32_t)(((float)(strong + stronger) - least_agreement) / 2 + 64) - 64;
-}
-
-static uint32_t count_marks(const uint64_t *marks) {
-    return lk_count_ones(marks[0]) + lk_count_ones(marks[1]);
-}
-
 static void make_guess(filling *fill, const strip *down, const lk_sines *across,
-                       lk_probe_guess *guess) {
+                       lk_weighted_code *guess) {
     lk_line product[LK_WAVES];
     fill->kernels->project(across->for_waves + across->first, down->columns + across->first,
                            across->end - across->first, product);
@@ -98,79 +78,67 @@ static void make_guess(filling *fill, const strip *down, const lk_sines *across,
         unsigned wave = lk_code_wave(bit / LK_WAVE_PAIRS, bit % LK_WAVE_PAIRS);
         fill->sizes[bit] = (int16_t)product[wave % 16][wave / 16];
     }
-    lk_weighted_code *code = &guess->code;
-    fill->kernels->weigh_waves(fill->sizes, code);
-    guess->most_weight =
-        most_weight_of(count_marks(code->strong), count_marks(code->stronger), CODE_DEVIATIONS);
+    fill->kernels->weigh_waves(fill->sizes, guess);
 }
 
 /* ---- Probes ---- */
 
-/* Lists a pattern's bits of the front, weakest first. */
-static void order_waves(const filling *fill, size_t pattern, bool transposed, uint8_t *ordered) {
-    enum { NUMBER_MASK = 31, GREATEST = INT16_MAX / 4 };
-    const uint8_t *bits = fill->patterns->key_waves[pattern];
-    int16_t order[PADDED_WAVES] = {0};
-    for (size_t i = 0; i < LK_PATTERN_WAVES; i++) {
-        size_t half = bits[i] / LK_FRONT_PAIRS ^ transposed;
-        order[i] = fill->sizes[half * LK_WAVE_PAIRS + bits[i] % LK_FRONT_PAIRS];
-    }
-    /* The low bits break ties. */
-    for (int16_t i = 0; i < PADDED_WAVES; i++) {
-        order[i] = (int16_t)(((order[i] < GREATEST ? order[i] : GREATEST) * 4 & ~NUMBER_MASK) | i);
-    }
-    int16_t places[PADDED_WAVES] = {0};
-#pragma GCC unroll 1
-    for (size_t other = 0; other < LK_PATTERN_WAVES; other++) {
-        for (size_t i = 0; i < PADDED_WAVES; i++) {
-            places[i] = (int16_t)(places[i] + (order[i] > order[other]));
-        }
-    }
-    for (size_t i = 0; i < LK_PATTERN_WAVES; i++) {
-        ordered[places[i]] = bits[i];
-    }
+/* How many of the weakest waves the first so many sets use. */
+static size_t waves_used(size_t sets) {
+    static const uint8_t USED[LK_MOST_FLIP_SETS + 1] = {0, 0, 1, 2, 3, 3, 4, 4, 5, 5,  5,
+                                                        6, 6, 6, 7, 7, 7, 7, 7, 8, 8,  8,
+                                                        8, 8, 9, 9, 9, 9, 9, 9, 9, 10, 10};
+    return USED[sets];
 }
 
-static void add_probe(lk_robust_probes *probes, uint32_t key, uint32_t filter) {
-    probes->keys[probes->count] = key;
-    probes->filters[probes->count] = filter;
-    probes->kin_numbers[probes->count++] = (uint16_t)(probes->kin_count - 1);
-}
-
-/* The first of them has just been added. */
-static void add_flips(const filling *fill, size_t pattern, bool transposed, size_t count) {
+/* They are the latest kin's. */
+static void add_probes(const filling *fill, size_t pattern, bool transposed, lk_keyed likeliest,
+                       size_t count) {
     lk_robust_probes *probes = fill->probes;
-    size_t first = probes->count - 1;
-    uint8_t ordered[LK_PATTERN_WAVES];
-    order_waves(fill, pattern, transposed, ordered);
+    uint8_t weakest[LK_PATTERN_WAVES];
+    fill->kernels->list_least(fill->sizes + (transposed ? LK_WAVE_PAIRS : 0),
+                              fill->sizes + (transposed ? 0 : LK_WAVE_PAIRS),
+                              fill->patterns->unkeyed[pattern], waves_used(count), weakest);
+    uint32_t *keys = probes->keys + probes->count;
+    uint32_t *filters = probes->filters + probes->count;
+    uint16_t *kin_numbers = probes->kin_numbers + probes->count;
+    uint16_t kin = (uint16_t)(probes->kin_count - 1);
+    keys[0] = likeliest.key;
+    filters[0] = likeliest.filter;
+    kin_numbers[0] = kin;
     for (size_t set = 1; set < count; set++) {
-        const lk_extract *change =
-            lk_extract_of_bit(&fill->patterns->unmirrored, ordered[FLIP_SETS[set].wave]);
-        size_t earlier = first + FLIP_SETS[set].earlier;
-        add_probe(probes, probes->keys[earlier] ^ change->keys[pattern],
-                  probes->filters[earlier] ^ change->filters[pattern]);
+        const lk_extract *change = lk_extract_of_bit(fill->patterns, weakest[FLIP_SETS[set].wave]);
+        keys[set] = keys[FLIP_SETS[set].earlier] ^ change->keys[pattern];
+        filters[set] = filters[FLIP_SETS[set].earlier] ^ change->filters[pattern];
+        kin_numbers[set] = kin;
     }
+    probes->count += count;
+}
+
+/* What passes agrees about three standard deviations more than unlike pictures do. */
+static uint16_t most_filter_weight(uint32_t strong, uint32_t stronger) {
+    enum { STRICT_WEIGHT = 13 };
+    uint32_t total = lk_count_ones((uint64_t)stronger << 32 | strong);
+    return (uint16_t)(total > STRICT_WEIGHT ? (total - STRICT_WEIGHT) * 5 / 16 : 0);
 }
 
 static void add_patterns(const filling *fill, size_t guess, const uint8_t *counts,
                          bool transposed) {
     lk_robust_probes *probes = fill->probes;
-    const lk_weighted_code *code = &probes->guesses[guess].code;
-    const lk_extractor *as_they_lie = &fill->patterns->as_they_lie;
-    lk_extract bits =
-        lk_extract_of(&fill->patterns->unmirrored, lk_code_front(code->bits, transposed));
-    lk_extract strong = lk_extract_of(as_they_lie, lk_code_front(code->strong, transposed));
-    lk_extract stronger = lk_extract_of(as_they_lie, lk_code_front(code->stronger, transposed));
+    const lk_patterns *patterns = fill->patterns;
+    const lk_weighted_code *code = &probes->guesses[guess];
+    lk_extract extract = lk_extract_of(patterns, lk_code_front(code->bits, transposed));
     for (size_t i = 0; i < (transposed ? LK_UPRIGHT_PATTERNS : LK_PATTERNS); i++) {
         if (counts[i] == 0) {
             continue;
         }
-        int32_t most = most_weight_of(lk_count_ones(strong.filters[i]),
-                                      lk_count_ones(stronger.filters[i]), FILTER_DEVIATIONS);
-        probes->kins[probes->kin_count++] = (lk_probe_kin){
-            strong.filters[i], stronger.filters[i], most > 0 ? (uint16_t)most : 0, (uint16_t)guess};
-        add_probe(probes, (uint32_t)i << LK_PATTERN_KEY_BITS | bits.keys[i], bits.filters[i]);
-        add_flips(fill, i, transposed, counts[i]);
+        uint32_t strong = lk_filter_of(patterns, i, lk_code_front(code->strong, transposed));
+        uint32_t stronger = lk_filter_of(patterns, i, lk_code_front(code->stronger, transposed));
+        probes->kins[probes->kin_count++] =
+            (lk_probe_kin){strong, stronger, most_filter_weight(strong, stronger), (uint16_t)guess};
+        lk_keyed likeliest = {(uint32_t)i << LK_PATTERN_KEY_BITS | extract.keys[i],
+                              extract.filters[i]};
+        add_probes(fill, i, transposed, likeliest, counts[i]);
     }
 }
 
@@ -191,9 +159,8 @@ static void add_frame_probes(filling *fill) {
             make_strip(fill->kernels, &map, planned, &down);
         }
         make_guess(fill, &down, planned->across, &fill->probes->guesses[i]);
-        /* With so little detail no code fits, and its keys are the most crowded ones. */
-        if (fill->probes->guesses[i].most_weight < 0 ||
-            fill->probes->guesses[i].code.strong[0] == 0) {
+        /* A blank window fits nothing, and has the most crowded keys. */
+        if (fill->probes->guesses[i].strong[0] == 0) {
             continue;
         }
         add_patterns(fill, i, planned->probes, false);
@@ -210,7 +177,9 @@ static void add_plain_probes(lk_robust_probes *probes) {
     for (size_t which = 0; which < 2; which++) {
         lk_keyed own = lk_plain_key(probes->signature, which);
         for (size_t bit = 0; bit <= LK_PATTERN_KEY_BITS; bit++) {
-            add_probe(probes, own.key ^ 1U << bit >> 1, own.filter);
+            probes->keys[probes->count] = own.key ^ 1U << bit >> 1;
+            probes->filters[probes->count] = own.filter;
+            probes->kin_numbers[probes->count++] = (uint16_t)(probes->kin_count - 1);
         }
     }
 }

@@ -21,7 +21,7 @@ enum {
     LK_ROBUST_KEYS = 2 * LK_ROBUST_TABLES,
     /* A key has the number of its table above its LK_PATTERN_KEY_BITS, so it is less than this. */
     LK_ROBUST_KEY_LIMIT = LK_ROBUST_TABLES << LK_PATTERN_KEY_BITS,
-    LK_MOST_PROBES = 1800,
+    LK_MOST_PROBES = 2048,
     LK_PROBE_CHAINS = 2048,
     LK_PROBE_MARKS = 32768,
 };
@@ -39,12 +39,6 @@ typedef struct lk_probe_kin {
     uint16_t guess;
 } lk_probe_kin;
 
-typedef struct lk_probe_guess {
-    lk_weighted_code code;
-    /* A reference's code fits if, in some symmetry, what differs weighs no more. */
-    int32_t most_weight;
-} lk_probe_guess;
-
 /* A query. It is large, and can be used again for another. */
 typedef struct lk_robust_probes {
     /* Several probes may have one key. */
@@ -56,7 +50,7 @@ typedef struct lk_robust_probes {
     uint16_t kin_numbers[LK_MOST_PROBES];
     size_t kin_count;
     lk_probe_kin kins[LK_MOST_PROBES / 4];
-    lk_probe_guess guesses[LK_PLANNED_GUESSES];
+    lk_weighted_code guesses[LK_PLANNED_GUESSES];
     /* From a key to its probes: a bit that most other keys lack, and then a chain of numbers that
      * count from 1. */
     uint64_t marks[LK_PROBE_MARKS / 64];

@@ -3,10 +3,11 @@
 #include "robust/probing.h"
 
 #include "index/fetch.h"
+#include "kernels/inline.h"
 
 enum {
-    PROBES_AT_ONCE = 128,
-    FETCH_AHEAD = 8,
+    STARTS_AHEAD = 24,
+    BUCKETS_AHEAD = 10,
     MOST_HITS = 32,
     CODES_AT_ONCE = 128,
     /* To probe one run; to make one reference's keys; and to try those for one query. */
@@ -41,8 +42,8 @@ static void derive(const lk_shape *shape, lk_layout layout, const uint64_t *code
 const lk_keying lk_robust_keying = {.lay_out = lay_out,
                                     .derive = derive,
                                     .derive_ns = KEYS_NS / LK_ROBUST_KEYS,
-                                    .least_references = 1024,
-                                    .growth = 24};
+                                    .least_references = 200,
+                                    .growth = 80};
 
 /* ---- Probing a run ---- */
 
@@ -103,34 +104,32 @@ static void sift_bucket(probing *search, const lk_run *run, lk_bucket bucket, si
     }
 }
 
-/* Its two ends have been fetched already. */
-static void fetch_middle(lk_bucket bucket) {
-    enum { LINE_LISTINGS = 8, MOST_LISTINGS = 8 * LINE_LISTINGS };
-    for (size_t at = LINE_LISTINGS; at < bucket.count && at < MOST_LISTINGS; at += LINE_LISTINGS) {
-        __builtin_prefetch(bucket.listings + at);
+/* A fixed number of fetches, since a loop's end would often be mistaken. */
+LK_INLINE void fetch_bucket(lk_bucket bucket) {
+    enum { LINE_LISTINGS = 8, MOST_LINES = 5 };
+    for (size_t line = 0; line < MOST_LINES; line++) {
+        size_t at = line * LINE_LISTINGS;
+        __builtin_prefetch(bucket.listings + (at < bucket.count ? at : bucket.count - 1));
     }
 }
 
 static void probe_run(probing *search, const lk_run *run) {
     const lk_robust_probes *probes = search->probes;
-    for (size_t first = 0; first < probes->count; first += PROBES_AT_ONCE) {
-        size_t count =
-            probes->count - first < PROBES_AT_ONCE ? probes->count - first : PROBES_AT_ONCE;
-        lk_bucket buckets[PROBES_AT_ONCE];
-        (void)lk_run_buckets(run, probes->keys + first, count, buckets);
-        /* In a small run most are empty, and a branch would often be mistaken. */
-        uint8_t filled[PROBES_AT_ONCE];
-        size_t filled_count = 0;
-        for (size_t i = 0; i < count; i++) {
-            filled[filled_count] = (uint8_t)i;
-            filled_count += buckets[i].count > 0;
+    /* In a small run most buckets are empty, and a branch on that would often be mistaken too. */
+    uint16_t filled[LK_MOST_PROBES];
+    size_t count = 0;
+    for (size_t i = 0; i < probes->count; i++) {
+        if (i + STARTS_AHEAD < probes->count) {
+            lk_run_fetch(run, probes->keys[i + STARTS_AHEAD]);
         }
-        for (size_t i = 0; i < filled_count; i++) {
-            if (i + FETCH_AHEAD < filled_count) {
-                fetch_middle(buckets[filled[i + FETCH_AHEAD]]);
-            }
-            sift_bucket(search, run, buckets[filled[i]], first + filled[i]);
+        filled[count] = (uint16_t)i;
+        count += lk_run_bucket(run, probes->keys[i]).count > 0;
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (i + BUCKETS_AHEAD < count) {
+            fetch_bucket(lk_run_bucket(run, probes->keys[filled[i + BUCKETS_AHEAD]]));
         }
+        sift_bucket(search, run, lk_run_bucket(run, probes->keys[filled[i]]), filled[i]);
     }
 }
 

@@ -69,4 +69,9 @@ void lk_robust_sift(const void *const *prepared, const lk_view *view, uint64_t f
                     lk_query *const *queries, size_t count);
 lk_likeness lk_robust_compare(const void *prepared, const uint64_t *reference);
 
+/* Whether two maps are at all alike before they are aligned, with the turned reference's frame at
+ * the query's `window` or, if that is NULL, with the untrimmed pictures edge to edge. */
+bool lk_robust_glance(const uint64_t *query, const uint64_t *reference, const lk_window *window,
+                      unsigned symmetry);
+
 #endif

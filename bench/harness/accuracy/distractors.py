@@ -1,6 +1,6 @@
 """References to fill a large collection with, none of them a copy of a tested picture."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -80,12 +80,18 @@ def packed_hashes(algorithm: str, thumbnails: Thumbnails) -> Packed:
     return np.frombuffer(bytes.fromhex(digits), np.uint8).reshape(len(thumbnails), -1)
 
 
-def distractors(session: Session, source_file: Path, algorithm: str, count: int) -> Packed:
-    """The hashes of the first `count` blends."""
+def distractors(
+    session: Session,
+    source_file: Path,
+    algorithm: str,
+    count: int,
+    series: Callable[[Thumbnails, int, int], Thumbnails] = library.blends,
+) -> Packed:
+    """The hashes of the first `count` pictures of the series."""
     thumbnails = read_thumbnails(source_file)
 
     def chunk(first: int, size: int = CHUNK) -> Packed:
-        return packed_hashes(algorithm, library.blends(thumbnails, first, min(size, count - first)))
+        return packed_hashes(algorithm, series(thumbnails, first, min(size, count - first)))
 
     def fill(folder: Path) -> None:
         with running_on(session.all_cpus), ThreadPoolExecutor(len(session.all_cpus)) as pool:

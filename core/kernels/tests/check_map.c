@@ -154,10 +154,96 @@ static bool check_gate(const lk_kernels *kernels, size_t words) {
     return same;
 }
 
+static bool check_project(const lk_kernels *kernels) {
+    enum { DEPTH = 21 };
+    uint64_t seed = 6;
+    lk_factors factors[DEPTH];
+    lk_line lines[DEPTH];
+    lk_line expected[LK_PROJECTED_LINES] = {0};
+    for (size_t k = 0; k < DEPTH; k++) {
+        for (size_t i = 0; i < LK_LINE_VALUES; i++) {
+            lines[k][i] = (uint16_t)lk_random(&seed);
+        }
+        for (size_t line = 0; line < LK_PROJECTED_LINES; line++) {
+            uint16_t factor = (uint16_t)lk_random(&seed);
+            factors[k].doubled[line] = factor * 0x10001U;
+            expected[line] += lines[k] * factor;
+        }
+    }
+    lk_line product[LK_PROJECTED_LINES];
+    kernels->project(factors, lines, DEPTH, product);
+    return memcmp(product, expected, sizeof product) == 0;
+}
+
+static bool check_weighing(const lk_kernels *kernels) {
+    enum { LISTED = 10 };
+    uint64_t seed = 7;
+    int16_t waves[LK_CODE_BITS];
+    int16_t sizes[LK_CODE_BITS];
+    uint32_t total = 0;
+    for (size_t i = 0; i < LK_CODE_BITS; i++) {
+        waves[i] = (int16_t)(i == 0 ? INT16_MIN : (int16_t)lk_random(&seed) / 3);
+        sizes[i] = (int16_t)(waves[i] < 0 ? -1 - waves[i] : waves[i]);
+        total += (uint16_t)sizes[i];
+    }
+    lk_weighted_code expected = {0};
+    for (size_t i = 0; i < LK_CODE_BITS; i++) {
+        uint64_t bit = UINT64_C(1) << i % 64;
+        expected.bits[i / 64] |= waves[i] > 0 ? bit : 0;
+        expected.strong[i / 64] |= sizes[i] > lk_size_level(total, LK_STRONG_SHARE) ? bit : 0;
+        expected.stronger[i / 64] |= sizes[i] > lk_size_level(total, LK_STRONGER_SHARE) ? bit : 0;
+    }
+    lk_weighted_code code;
+    kernels->weigh_waves(waves, &code);
+    bool same =
+        memcmp(&code, &expected, sizeof code) == 0 && memcmp(waves, sizes, sizeof sizes) == 0;
+
+    uint16_t masks[LK_FRONT_BITS];
+    for (size_t i = 0; i < LK_FRONT_BITS; i++) {
+        masks[i] = i % 3 == 0 ? 0 : UINT16_MAX;
+    }
+    uint8_t places[LISTED];
+    kernels->list_least(sizes, sizes + LK_FRONT_BITS / 2, masks, LISTED, places);
+    for (size_t listed = 0; listed < LISTED; listed++) {
+        size_t least = 0;
+        for (size_t i = 0; i < LK_FRONT_BITS; i++) {
+            least = masks[i] == 0 && sizes[i] / 8 < sizes[least] / 8 ? i : least;
+        }
+        same &= places[listed] == least;
+        masks[least] = UINT16_MAX;
+    }
+    return same;
+}
+
+static bool check_filters(const lk_kernels *kernels) {
+    uint64_t seed = 8;
+    bool same = true;
+    for (size_t count = 1; count < 200; count++) {
+        uint32_t *pairs = lk_allocate(2 * count * sizeof *pairs);
+        lk_filter_test test = {(uint32_t)lk_random(&seed), (uint32_t)lk_random(&seed),
+                               (uint32_t)lk_random(&seed), 7};
+        size_t first = count;
+        for (size_t i = count; i-- > 0;) {
+            pairs[2 * i] = test.bits;
+            pairs[2 * i + 1] = (uint32_t)lk_random(&seed);
+            uint32_t differing = pairs[2 * i + 1] ^ test.bits;
+            int weight = __builtin_popcount(differing & test.strong) +
+                         __builtin_popcount(differing & test.stronger);
+            first = weight <= 7 ? i : first;
+        }
+        same &= kernels->find_passing(pairs, count, &test) == first;
+        free(pairs);
+    }
+    return same;
+}
+
 void lk_check_map(const char *level, const lk_kernels *kernels) {
     lk_report(level, "multiply", check_multiply(kernels));
     lk_report(level, "contrast", check_contrast(kernels));
     lk_report(level, "warp", check_warp(kernels));
     lk_report(level, "mark_above and weigh_differences", check_bits(kernels));
+    lk_report(level, "project", check_project(kernels));
+    lk_report(level, "weigh_waves and list_least", check_weighing(kernels));
+    lk_report(level, "find_passing", check_filters(kernels));
     lk_report(level, "pass_gate", check_gate(kernels, 1) && check_gate(kernels, 3));
 }

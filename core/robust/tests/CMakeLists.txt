@@ -1,4 +1,4 @@
-foreach(subject matching signatures sieve)
+foreach(subject matching probes signatures sieve)
   lookalike_test(robust_${subject} test_${subject}.c scenes.c
                  LIBRARIES lookalike_core lookalike_private)
 endforeach()

@@ -1,0 +1,178 @@
+/* The approximate match finds edited copies, and a search gives just what the pairs do. */
+#include "collection/lookup.h"
+#include "hash/signature.h"
+#include "robust/align.h"
+#include "robust/probes.h"
+#include "robust/tests/scenes.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+enum { SCENES = 4, EDITS = 7, SHOTS = SCENES * EDITS, REFERENCES = 1200, THRESHOLD = 44 };
+
+static const lk_shot EDITED[EDITS] = {
+    {0},
+    {.symmetry = LK_TRANSPOSE | LK_MIRROR_DOWN},
+    {.cuts = {90, 90, 90, 90}},
+    {.cuts = {130, 0, 130, 0}, .symmetry = LK_MIRROR_ACROSS},
+    {.cuts = {0, 110, 0, 0}, .symmetry = LK_TRANSPOSE | LK_MIRROR_ACROSS},
+    {.cuts = {0, 0, 60, 110}},
+    {.borders = {0, 9}},
+};
+
+static uint64_t shots[SHOTS][LK_ROBUST_WORDS];
+static uint64_t references[REFERENCES][LK_ROBUST_WORDS];
+static lk_robust_probes probes;
+
+/* Every fortieth reference is a shot. The others are a shot's codes with some bits inverted, near
+ * the edges of the tests, and one in sixteen keeps its map. */
+static int make_signatures(void **state) {
+    (void)state;
+    for (uint32_t i = 0; i < SHOTS; i++) {
+        lk_shot shot = EDITED[i % EDITS];
+        shot.seed = i / EDITS + 1;
+        shot.width = shot.height = 96;
+        lk_shot_signature(&shot, shots[i]);
+    }
+    for (uint32_t i = 0; i < REFERENCES; i++) {
+        size_t words = i % 16 == 1 || i % 40 == 0 ? LK_ROBUST_WORDS : LK_MAP_WORD;
+        memcpy(references[i], shots[(i % 40 == 0 ? i / 40 : lk_mix(i)) % SHOTS],
+               words * sizeof(uint64_t));
+        for (uint32_t flip = 0; flip < i % 40 * 2; flip++) {
+            uint32_t bit = lk_mix(100 * i + flip) % (64 * LK_BOX_WORD);
+            references[i][bit / 64] ^= UINT64_C(1) << bit % 64;
+        }
+    }
+    return 0;
+}
+
+static void test_copies_are_found_at_the_distance_of_a_scan(void **state) {
+    (void)state;
+    static lk_robust_query query;
+    for (size_t asked = 0; asked < SHOTS; asked++) {
+        lk_robust_probes_fill(shots[asked], &probes);
+        lk_robust_prepare(shots[asked], &query);
+        assert_in_range(probes.count, LK_MOST_PROBES / 2, LK_MOST_PROBES);
+        for (size_t stored = 0; stored < SHOTS; stored++) {
+            if (asked / EDITS != stored / EDITS) {
+                assert_int_equal(lk_robust_probes_match(&probes, shots[stored]).distance,
+                                 LK_UNRELATED);
+            } else if (asked % EDITS == 0 || stored % EDITS == 0) {
+                lk_likeness found = lk_robust_probes_match(&probes, shots[stored]);
+                lk_likeness scanned = lk_robust_compare(&query, shots[stored]);
+                assert_in_range(found.distance, 0, THRESHOLD);
+                assert_memory_equal(&found, &scanned, sizeof found);
+            }
+        }
+    }
+}
+
+static void test_a_signature_of_any_bits_finds_itself(void **state) {
+    (void)state;
+    const uint64_t words[] = {0, UINT64_MAX, 0x8888888888888888, 0x0f0f0f0f0f0f0f0f};
+    for (size_t kind = 0; kind < sizeof words / sizeof *words; kind++) {
+        uint64_t signature[LK_ROBUST_WORDS];
+        for (size_t word = 0; word < LK_ROBUST_WORDS; word++) {
+            signature[word] = words[kind];
+        }
+        lk_robust_probes_fill(signature, &probes);
+        assert_int_equal(lk_robust_probes_match(&probes, signature).distance, 0);
+        assert_int_equal(lk_robust_probes_match(&probes, shots[0]).distance, LK_UNRELATED);
+    }
+}
+
+static void append(lk_view **index, size_t position) {
+    uint8_t bytes[sizeof *references];
+    uint8_t space[LK_MAX_LABEL_BYTES];
+    lk_signature_to_bytes(references[position], LK_ROBUST_WORDS, bytes);
+    lk_stored_reference stored = {.id = lk_bytes_of("id"), .signature = {bytes, sizeof bytes}};
+    assert_true(lk_index_append(index, position, references[position],
+                                lk_label_pack(&lk_robust_algorithm, &stored, space),
+                                (lk_lifetime){0, LK_NEVER}));
+}
+
+static lk_lookup *look_for(const uint64_t *signature, size_t limit) {
+    lk_lookup *lookup = malloc(sizeof *lookup + lk_lookup_bytes(&lk_robust_algorithm, true, limit));
+    assert_non_null(lookup);
+    lk_lookup_begin(lookup, &lk_robust_algorithm, true, signature, limit, lookup + 1);
+    lk_lookup_set_radius(lookup, THRESHOLD);
+    return lookup;
+}
+
+static bool is_removed(size_t position) {
+    return position % 7 == 3;
+}
+
+static int compare_neighbours(const void *left, const void *right) {
+    lk_neighbour first = *(const lk_neighbour *)left;
+    lk_neighbour second = *(const lk_neighbour *)right;
+    return (first > second) - (first < second);
+}
+
+static size_t match_every_pair(const uint64_t *signature, lk_neighbour *matches) {
+    size_t count = 0;
+    lk_robust_probes_fill(signature, &probes);
+    for (size_t i = 0; i < REFERENCES; i++) {
+        uint32_t distance = lk_robust_probes_match(&probes, references[i]).distance;
+        matches[count] = lk_neighbour_of(distance, i);
+        count += distance <= THRESHOLD && !is_removed(i);
+    }
+    qsort(matches, count, sizeof *matches, compare_neighbours);
+    return count;
+}
+
+/* Two runs that still list some who have left, and then references that are in none. */
+static lk_view *make_tables(lk_lookup *stepwise) {
+    const size_t ends[] = {1000, 1010, REFERENCES};
+    lk_view *index = lk_view_create(lk_robust_algorithm.shape);
+    lk_tables_terms(lk_view_tables(index))->least_references = 8;
+    for (size_t step = 0, from = 0; step < 3; from = ends[step++]) {
+        for (size_t position = from; position < ends[step]; position++) {
+            append(&index, position);
+        }
+        if (ends[step] < REFERENCES) {
+            lk_view_tend(index, (lk_demand){.spent_ns = UINT32_MAX, .worth_ns = UINT32_MAX});
+        }
+        for (size_t position = from; position < ends[step]; position++) {
+            assert_true(!is_removed(position) || lk_index_remove(&index, position));
+        }
+        lk_lookups_search(index, from, &stepwise, 1);
+    }
+    return index;
+}
+
+static void test_tables_give_what_the_pairs_do(void **state) {
+    (void)state;
+    enum { FEW = 3 };
+    static lk_neighbour expected[REFERENCES];
+    for (size_t asked = 0; asked < SHOTS; asked += 2 * EDITS + 1) {
+        size_t count = match_every_pair(shots[asked], expected);
+        assert_true(count > FEW);
+        lk_lookup *lookups[] = {look_for(shots[asked], 100), look_for(shots[asked], FEW),
+                                look_for(shots[asked], 100), look_for(shots[asked], 100)};
+        lk_view *index = make_tables(lookups[2]);
+        assert_int_equal(lk_lookups_search(index, 0, lookups, 2).probed_runs, 4);
+        lk_tables_drop(lk_view_tables(index));
+        assert_int_equal(lk_lookups_search(index, 0, lookups + 3, 1).probed_runs, 0);
+        for (size_t i = 0; i < 4; i++) {
+            assert_int_equal(lookups[i]->count, i == 1 ? FEW : count);
+            assert_memory_equal(lookups[i]->nearest, expected,
+                                lookups[i]->count * sizeof *expected);
+            free(lookups[i]);
+        }
+        lk_view_release(index);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_copies_are_found_at_the_distance_of_a_scan),
+        cmocka_unit_test(test_a_signature_of_any_bits_finds_itself),
+        cmocka_unit_test(test_tables_give_what_the_pairs_do),
+    };
+    return cmocka_run_group_tests(tests, make_signatures, NULL);
+}
