@@ -176,10 +176,10 @@ static bool write_row(lk_table *table, const lk_finding *finding, lk_status *sta
 }
 
 /* The count of pictures is judged from the bytes that the first ones took, and then every so often
- * again. A scan takes about a minute of CPU for LONG_SCAN pairs. */
+ * again. A scan takes over a minute of CPU for LONG_SCAN pairs. */
 static void advise_of_long_scan(run *self) {
     enum { LOOK_EVERY = 256 };
-    const double LONG_SCAN = 1.5e10;
+    const double LONG_SCAN = 5e9;
     if (++self->findings % LOOK_EVERY != 0 || self->has_advised || self->options->approximate ||
         lk_dedupe_settings(self->dedupe).algorithm != LK_ALGORITHM_ROBUST) {
         return;

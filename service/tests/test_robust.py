@@ -46,6 +46,19 @@ def as_files(name="c"):
     return [pb.ScoreRequest(collection=name, image=encode(copy, "JPEG")) for copy, _ in copies()]
 
 
+def test_an_approximate_search_lists_only_the_copies_even_beside_a_scan(server):
+    client = server.client
+    fill(client)
+    requests = as_files() + as_files()
+    for request in requests[len(copies()) :]:
+        request.approximate = True
+    answers = client.score_all("ScoreBatches", requests)
+    scanned, probed = answers[: len(copies())], answers[len(copies()) :]
+    assert_copies_are_found(probed)
+    assert {len(one.matches) for one in scanned} == {5}
+    assert [list(one.matches) for one in probed] == [one.matches[:1] for one in scanned]
+
+
 @pytest.mark.parametrize("call", SCORING_CALLS)
 def test_copies_are_found_and_described_in_every_form(server, call):
     client = server.client

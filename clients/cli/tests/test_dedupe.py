@@ -85,6 +85,20 @@ def test_the_robust_hash_says_how_a_copy_differs():
     assert lookalike(*flags).output.endswith(b", mirrored)\n")
 
 
+def test_an_approximate_run_finds_the_copies_and_measures_nothing_unlikely():
+    """At so high a threshold, a scan calls every picture a duplicate of the first."""
+    mirrored = scene(1).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    write({"d/a.jpg": picture(1), "d/b.jpg": picture(2), "d/c.jpg": encode(mirrored)})
+    flags = ("dedupe", "d", "--algorithm=robust", "--format=jsonl", "--threshold=256")
+    scanned, probed = lookalike(*flags), lookalike(*flags, "--approximate")
+    assert scanned.verdicts == {"d/a.jpg": "new", "d/b.jpg": "d/a.jpg", "d/c.jpg": "d/a.jpg"}
+    assert probed.verdicts == {**scanned.verdicts, "d/b.jpg": "new"}
+    assert probed.rows[2] == scanned.rows[2]
+    assert "--approximate" not in scanned.messages
+    phash = (*flags[:2], "--algorithm=phash", "--format=jsonl", "--threshold=64")
+    assert lookalike(*phash, "--approximate").rows == lookalike(*phash).rows
+
+
 def test_verdicts_follow_a_plain_model_whatever_the_threads():
     """Pictures fade from one scene into the next, so that chains would join them all."""
     scenes = [scene(seed, 32) for seed in range(21)]

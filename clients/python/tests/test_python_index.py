@@ -80,6 +80,23 @@ def test_the_robust_hash_finds_what_the_server_does(server):
     assert len(index.within(mirrored)) == 101
 
 
+def test_an_approximate_index_and_dedupe_list_only_likely_copies(tmp_path):
+    originals = [images.photo(seed) for seed in range(3)]
+    mirrored = originals[1].transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    scanned, probed = lookalike.Index("robust"), lookalike.Index("robust", approximate=True)
+    for index in (scanned, probed):
+        index.add_many("abc", originals)
+    assert len(scanned.search(mirrored)) == 3
+    for index in (probed, pickle.loads(pickle.dumps(probed))):
+        assert index.approximate
+        assert index.search(mirrored) == index.within(mirrored) == scanned.search(mirrored)[:1]
+
+    for number, image in enumerate([*originals, mirrored]):
+        image.save(tmp_path / f"{number}.png")
+    assert len(lookalike.dedupe(tmp_path, threshold=256).duplicates) == 3
+    assert len(lookalike.dedupe(tmp_path, threshold=256, approximate=True).duplicates) == 1
+
+
 def test_items_and_ids_in_every_form(tmp_path):
     image = images.photo(1)
     image.save(tmp_path / "a.png")
