@@ -153,7 +153,7 @@ def compare(
 def run(session: Session) -> list[Table]:
     """Radius 6 on 10M pHashes and 31 on 10M PDQ hashes, against FAISS's exact indexes"""
     table = Scorecard("Search within a radius: time a query")
-    count = (RUNS + 1) * session.size(960, 192)
+    count = (RUNS + 1) * session.size(384, 192)
     with running_on(session.one_cpu):
         for kind in KINDS:
             size = session.size(10_000_000, kind.quick_size)
