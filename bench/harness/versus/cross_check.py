@@ -5,6 +5,7 @@ from functools import partial
 
 from .. import ghz
 from ..load import CONNECTIONS, Traffic, Turn
+from ..machine import running_on
 from ..messages import SCORE
 from ..percentiles import percentile_ms
 from ..report import Figure, Table, interleave
@@ -13,8 +14,10 @@ from .contenders import MAIN, Contender, start_all
 from .runs import FigureTable, Runs, cpu_us, latency, lost, mark, rounds
 from .scene import usual_scene
 
-# About the most that ghz can hold on one core.
-RATE = 2000
+# On one core ghz can send twice this, but even its median is then mostly its own queue.
+RATE = 1000
+# Of each turn of ghz's, in which it makes its connections.
+WARM_UP_SHARE = 0.25
 PERCENTS = (50, 90, 99)
 
 
@@ -27,7 +30,7 @@ class Pair:
 
 def take_pair(contender: Contender, traffic: Traffic) -> Pair:
     session, server = contender.session, contender.server
-    ours = contender.take_turn(traffic, session.size(0.5, 0.2), RATE)
+    ours = contender.take_turn(traffic, session.size(1, 0.2), RATE)
     before = server.cpu_seconds()
     outcome = ghz.drive(
         session,
@@ -35,11 +38,16 @@ def take_pair(contender: Contender, traffic: Traffic) -> Pair:
         SCORE,
         traffic.requests,
         connections=CONNECTIONS,
-        seconds=session.size(1.5, 0.5),
+        seconds=session.size(2, 0.5),
         rate=RATE,
     )
     contender.settle()
     return Pair(outcome, server.cpu_seconds() - before, ours)
+
+
+def warm_percentile(outcome: ghz.Outcome, percent: float) -> float:
+    latencies_ns = outcome.latencies_ns
+    return percentile_ms(latencies_ns[int(len(latencies_ns) * WARM_UP_SHARE) :], percent)
 
 
 def add_ghz_row(table: FigureTable, name: str, pairs: list[Pair]) -> None:
@@ -51,7 +59,7 @@ def add_ghz_row(table: FigureTable, name: str, pairs: list[Pair]) -> None:
         "ghz" + ", which fell behind" * (min(achieved.runs) < ghz.KEEPING_UP * RATE),
         achieved,
         *(
-            Figure(name, [percentile_ms(each.latencies_ns, percent) for each in outcomes], "ms")
+            Figure(name, [warm_percentile(each, percent) for each in outcomes], "ms")
             for percent in PERCENTS
         ),
         f"{errors:,} failed" if errors else "none",
@@ -72,10 +80,11 @@ def add_our_row(table: FigureTable, name: str, runs: Runs) -> None:
 
 def run(session: Session) -> list[Table]:
     """ghz beside our generator, at a rate that ghz can hold"""
-    ghz.install()
     scene = usual_scene(session)
     traffic = scene.traffic(SCORE)
     with start_all(session, MAIN, scene) as contenders:
+        with running_on(session.all_cpus):
+            ghz.install()
         sides = {name: partial(take_pair, each, traffic) for name, each in contenders.items()}
         results = interleave(rounds(session), sides)
     columns = ["server", "generator", "achieved", *(f"p{percent}" for percent in PERCENTS)]
@@ -86,6 +95,7 @@ def run(session: Session) -> list[Table]:
         add_our_row(table, name, [pair.ours for pair in pairs])
     table.notes.append(
         f"ghz {ghz.VERSION} times a call from when it sends it, and counts its own work on the "
-        "call. Its turns include making its connections. It does not look inside answers."
+        f"call. Its percentiles leave out the first {WARM_UP_SHARE:.0%} of each turn; the server's "
+        "CPU includes accepting its connections. It does not look inside answers."
     )
     return [table]
