@@ -96,7 +96,8 @@ def run_open_streams(session: Session) -> list[Table]:
         table.add_runs(name, RATE, runs)
     table.notes.append(
         "Each run has a new server. Every stream has had one answer when the clock starts, and "
-        "messages then go to each in turn. RSS is read at the end, while all are open."
+        "messages then go to each in turn. RSS is read at the end, while all are open. Go's "
+        "ballast is not resident, but lets up to 32 MiB more garbage gather."
     )
     verdicts(session).judge(STREAMS_RSS, {name: rss(name, results[name]) for name in MAIN})
     return [table, verdicts(session).table([STREAMS_RSS])]
