@@ -1,5 +1,6 @@
 """Builds the Rust and Go peers."""
 
+import re
 import shutil
 import subprocess
 import tempfile
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .errors import Skipped, require
-from .machine import environment
+from .machine import environment, first_line
 from .session import ROOT
 
 BUILDS = ROOT / "build" / "peers"
@@ -32,7 +33,9 @@ class BuildTimes(NamedTuple):
 
 
 class Rust:
-    tools = ("cargo", "protoc")
+    version = ("cargo", "--version")
+    least_version = (1, 88)
+    source = "https://rustup.rs"
     fetch = Command(["cargo", "fetch", "--locked"])
     programs = "release"
     # The file that an incremental build finds changed, and the change.
@@ -47,7 +50,9 @@ class Rust:
 
 
 class Go:
-    tools = ("go",)
+    version = ("go", "version")
+    least_version = (1, 23)
+    source = "https://go.dev/dl"
     fetch = Command(["go", "mod", "download"])
     programs = "bin"
     edit = ("scorer/score.go", "threshold    = 6", "threshold    = 7")
@@ -62,10 +67,17 @@ class Go:
 
 def toolchain(language: str) -> Rust | Go:
     toolchains: dict[str, Rust | Go] = {"rust": Rust(), "go": Go()}
-    for tool in toolchains[language].tools:
-        if shutil.which(tool) is None:
-            raise Skipped(f"the {language} peer needs {tool}, which is not installed")
-    return toolchains[language]
+    tools = toolchains[language]
+    found = re.search(r"(\d+)\.(\d+)", first_line(*tools.version))
+    if not found or tuple(map(int, found.groups())) < tools.least_version:
+        least = ".".join(map(str, tools.least_version))
+        raise Skipped(
+            f"the {language.title()} peer needs {tools.version[0]} {least} or later on PATH, which "
+            f"has {found[0] if found else 'none'}. Get it from {tools.source}"
+        )
+    if language == "rust" and shutil.which("protoc") is None:
+        raise Skipped("the Rust peer needs protoc (Debian: protobuf-compiler)")
+    return tools
 
 
 def run(command: Command, folder: Path, **variables: str) -> float:

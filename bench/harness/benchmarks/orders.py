@@ -102,7 +102,7 @@ def run(session: Session) -> list[Table]:
     with ExitStack() as stack:
         servers = {
             language: stack.enter_context(serve(session, [program, "--listen", "127.0.0.1:0"]))
-            for language, program in programs("orders").items()
+            for language, program in programs(session, "orders").items()
         }
         for language, server in servers.items():
             check(language, server)

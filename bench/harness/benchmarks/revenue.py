@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .. import peer_builds
 from ..errors import require
-from ..machine import output_of
+from ..machine import output_of, running_on
 from ..report import Figure, Table, interleave
 from ..session import PROGRAMS, TEST_DATA, Session
 
@@ -26,13 +26,14 @@ FIGURES = (
 )
 
 
-def programs(name: str) -> dict[str, Path]:
+def programs(session: Session, name: str) -> dict[str, Path]:
     """One workload's program, by language."""
-    return {
-        "C": PROGRAMS / name,
-        "Rust": peer_builds.build("rust") / name,
-        "Go": peer_builds.build("go") / name,
-    }
+    with running_on(session.all_cpus):
+        return {
+            "C": PROGRAMS / name,
+            "Rust": peer_builds.build("rust") / name,
+            "Go": peer_builds.build("go") / name,
+        }
 
 
 def splitmix64(state: int) -> Iterator[int]:
@@ -71,7 +72,7 @@ def run(session: Session) -> list[Table]:
         require(total == HUNDRED_RUNS, f"{program} sums to {total}, not {HUNDRED_RUNS}")
         return {name: figures[name] / scale for name, _, scale in FIGURES}
 
-    sides = programs("revenue")
+    sides = programs(session, "revenue")
     for program in sides.values():
         measure(program, 1)
     runs = session.size(250, 25)

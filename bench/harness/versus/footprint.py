@@ -82,6 +82,8 @@ def our_build_times(session: Session) -> tuple[float, float]:
 
 def run_builds(session: Session) -> list[Table]:
     """Clean and incremental build times; not a part of versus"""
+    for peer in PEERS:
+        peer_builds.toolchain(peer.lower())
     times = {OURS: our_build_times(session)}
     with running_on(session.all_cpus):
         times |= {peer: peer_builds.build_times(peer.lower()) for peer in PEERS}
