@@ -49,7 +49,7 @@ static const flag FLAGS[] = {
     {"compatible", NULL, "decode as Pillow does, to get imagehash's hashes", .kind = COMPATIBLE},
     {"threshold", "N", "the greatest distance that counts as a duplicate", THRESHOLD,
      FIELD(settings.threshold), 0, UINT32_MAX},
-    {"approximate", NULL, "search the robust hash far faster, and miss a few copies", SWITCH,
+    {"approximate", NULL, "search the robust hash faster, and miss a few copies", SWITCH,
      FIELD(approximate)},
     {"format", "text|jsonl|csv|tsv", "how results are written", .kind = FORMAT},
     {"against", "PATH", "compare only with these pictures or this hash list; repeatable",

@@ -37,7 +37,7 @@ type Request struct {
 	WithDetails bool
 	// Exact matches only references that were made from the very same bytes.
 	Exact bool
-	// Approximate searches a collection of the robust hash by an index: far quicker when it is
+	// Approximate searches a collection of the robust hash by an index: quicker when it is
 	// large, but it misses a few copies. It changes nothing for pHash and PDQ.
 	Approximate bool
 }

@@ -160,7 +160,7 @@ def scorecard(large: Run, small: Run, pairs: Share) -> Table:
         table.absolute(f"the scan's copies found, {case}", figure, at_least(LEAST_SHARE))
     table.notes += [
         "The scan's times are extrapolated from evenly spaced rounds, and leave out storing.",
-        f"Duplicates among the {large.count:,} that were not planted: {large.unplanted_duplicates}.",
+        f"Unplanted duplicates among the {large.count:,}: {large.unplanted_duplicates}.",
     ]
     return table
 

@@ -55,7 +55,7 @@ typedef struct lk_dedupe_options {
     /* If not NULL, lk_dedupe_next tells it of each thing in `against` that cannot be read. */
     void (*unreadable)(void *context, lk_bytes path, const lk_status *cause);
     void *context;
-    /* As in a score request: the robust hash is searched far faster, and a few copies are missed. */
+    /* As in a score request: the robust hash is searched faster, and a few copies are missed. */
     bool approximate;
 } lk_dedupe_options;
 

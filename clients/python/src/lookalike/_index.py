@@ -43,7 +43,7 @@ class Index:
     Wherever it takes an item, that is a hash or a picture, which it then hashes. Any number of
     threads may use it at once. It can be pickled, and works in a forked child.
 
-    With `approximate`, the robust hash is searched far faster among many references, and a few
+    With `approximate`, the robust hash is searched faster among many references, and a few
     copies are missed. It changes nothing for pHash and PDQ.
     """
 

@@ -47,7 +47,7 @@ class ScoreOptions(TypedDict, total=False):
     exact: bool
     """Match only references made from the very same bytes."""
     approximate: bool
-    """Search the robust hash by an index: far quicker among many, but it misses a few copies."""
+    """Search the robust hash by an index: quicker among many, but it misses a few copies."""
 
 
 class Request:
