@@ -85,7 +85,7 @@ def test_an_approximate_index_and_dedupe_list_only_likely_copies(tmp_path):
     mirrored = originals[1].transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     scanned, probed = lookalike.Index("robust"), lookalike.Index("robust", approximate=True)
     for index in (scanned, probed):
-        index.add_many("abc", originals)
+        index.add_many(["a", "b", "c"], originals)
     assert len(scanned.search(mirrored)) == 3
     for index in (probed, pickle.loads(pickle.dumps(probed))):
         assert index.approximate
