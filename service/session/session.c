@@ -199,8 +199,10 @@ static void count_answer(lk_session *session, const lk_slot *slot, bool survives
 static void answer_job(lk_session *session, lk_exchange *exchange) {
     const lk_result *result = lk_job_result(session->first_slot->job);
     size_t job_count = exchange->job_count;
-    /* A key that has been withdrawn ends even a stream. */
-    bool survives = session->handler->survives_errors && result->status.code != LK_UNAUTHENTICATED;
+    /* A key that has been withdrawn ends even a stream, and so does the call's deadline. */
+    bool survives = session->handler->survives_errors &&
+                    result->status.code != LK_UNAUTHENTICATED &&
+                    result->status.code != LK_DEADLINE_EXCEEDED;
     count_answer(session, session->first_slot, survives);
     if (result->status.code == LK_OK || survives) {
         session->handler->answer(exchange, exchange->answered, result, &session->output);

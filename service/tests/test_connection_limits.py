@@ -51,6 +51,17 @@ def test_a_call_is_ended_after_its_deadline_even_if_its_client_does_not(launcher
     assert time.monotonic() - start > 0.25
 
 
+def test_a_stream_that_is_past_its_deadline_does_not_end_well(launcher):
+    server = launcher.in_memory()
+    with frames.Connection(server.address) as connection:
+        connection.call(1, f"{frames.SCORE}Stream", timeout="0m")
+        request = pb.ScoreRequest(hash=some_hash(0)).SerializeToString()
+        message = frames.message_head(len(request)) + request
+        connection.send(frames.DATA, frames.END_STREAM, 1, message)
+        kind, trailers = connection.ending(1)
+    assert kind == frames.RST_STREAM or b"grpc-status\x014" in trailers
+
+
 def test_a_connection_that_says_nothing_is_closed(launcher):
     server = launcher.in_memory("--request-timeout", "200ms")
     with closing(frames.dial(server.address)) as silent, silent.makefile("rb") as received:
