@@ -34,7 +34,6 @@ function(lookalike_name_deadlock_switch)
 endfunction()
 
 function(lookalike_use_system_grpc)
-
   # These three need no walk.
   set(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH} 1)
   lookalike_ask_about_grpc(GRPC_VERSION --modversion)
@@ -89,7 +88,7 @@ endif()
 if(LOOKALIKE_GRPC_PREFIX)
   lookalike_use_grpc_in(${LOOKALIKE_GRPC_PREFIX})
 else()
-    lookalike_use_system_grpc()
+  lookalike_use_system_grpc()
   lookalike_name_deadlock_switch()
 endif()
 set(LOOKALIKE_GRPC_IN_USE "${LOOKALIKE_GRPC_PREFIX}" CACHE INTERNAL "")

@@ -5,7 +5,7 @@ add_library(lookalike_service STATIC
   handlers/collections.c handlers/references.c handlers/score.c handlers/score_reply.c
   metrics/collections.c metrics/engine.c metrics/exposition.c metrics/metrics.c metrics/process.c
   metrics/requests.c metrics/tally.c
-  grpc/call.c grpc/cork.c grpc/gather.c  grpc/health.c grpc/listen.c grpc/loop.c
+  grpc/call.c grpc/cork.c grpc/gather.c grpc/health.c grpc/listen.c grpc/loop.c
   grpc/intake.c grpc/methods.c grpc/probe.c grpc/reflection.c grpc/server.c grpc/settings.c
   grpc/timeouts.c grpc/transfer.c)
 target_include_directories(lookalike_service PUBLIC ${PROJECT_SOURCE_DIR})

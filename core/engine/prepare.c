@@ -6,7 +6,6 @@
 /* So many jobs gain more from the widest kernels than the code after them loses. */
 enum { SUSTAINED_JOBS = 16 };
 
-
 static bool is_scoring(const lk_job *job) {
     return job->request.operation == LK_SCORE && !lk_job_failed(job);
 }
@@ -109,7 +108,7 @@ static void score_together(lk_engine *engine, lk_job *const *jobs, size_t count)
 
 void lk_prepare(void *engine, lk_task *const *tasks, size_t count) {
     lk_job *unscored[LK_MAX_BATCH];
-        size_t unscored_count = 0;
+    size_t unscored_count = 0;
     lk_kernels_sustain(count >= SUSTAINED_JOBS);
     for (size_t i = 0; i < count; i++) {
         lk_job *job = (lk_job *)tasks[i];
@@ -138,6 +137,6 @@ void lk_prepare(void *engine, lk_task *const *tasks, size_t count) {
         score_together(engine, group, group_count);
         unscored_count = left;
     }
-        lk_kernels_sustain(false);
+    lk_kernels_sustain(false);
     lk_decide_all(engine, lk_jobs_prepared(tasks, count));
 }

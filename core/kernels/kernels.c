@@ -33,13 +33,12 @@ const lk_kernels *lk_kernels_get(void) {
 
 const lk_kernels *lk_kernels_brief(void) {
     pthread_once(&chosen.once, choose);
-        return is_sustained ? &chosen.kernels : &chosen.brief;
+    return is_sustained ? &chosen.kernels : &chosen.brief;
 }
 
 void lk_kernels_sustain(bool sustained) {
     is_sustained = sustained;
 }
-
 
 const char *lk_kernel_level(lk_status *status) {
     pthread_once(&chosen.once, choose);

@@ -178,7 +178,6 @@ void lk_call_step(lk_call *call, lk_step step, bool succeeded) {
         break;
     case LK_RECEIVED:
         if (on_received(call)) {
-
             return;
         }
         break;

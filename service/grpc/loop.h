@@ -36,7 +36,7 @@ typedef struct lk_loop {
     size_t freed_bytes;
     /* Streams to move on once the queue is empty, so that what arrived together is scored and
      * answered together. */
-        lk_call *deferred;
+    lk_call *deferred;
     lk_gathering gathering;
     /* Turns of the loop since one of those was put off, and turns in a row without an event. */
     size_t deferring_events;

@@ -11,7 +11,6 @@
 
 enum {
 
-
     /* After the last call, for clients to read what they were sent and hang up. */
     LINGER_MS = 500,
     POLL_MS = 5,
@@ -71,7 +70,7 @@ lk_server *lk_server_start(lk_service *service, lk_server_role role, lk_listener
         lk_fail_memory(status);
         return NULL;
     }
-        lk_grpc_init();
+    lk_grpc_init();
     server->core = lk_core_server_create(service->options);
     for (size_t i = 0; i < LK_METHOD_COUNT; i++) {
         if (role == LK_SERVES_ALL || lk_method_is_health(&lk_methods[i])) {

@@ -38,7 +38,7 @@ grpc_server *lk_core_server_create(const lk_options *options) {
          .value.pointer = {quota, grpc_resource_quota_arg_vtable()}},
         /* With it, a second server would silently share the port. */
         setting(GRPC_ARG_ALLOW_REUSEPORT, 0),
-                message_limit(options),
+        message_limit(options),
         /* 1.51 would set a timer for each call. Jobs carry their deadline, and timeouts.c ends a
          * call that outlives it. */
         setting(LK_ARG_DEADLINE_CHECKS, 0),

@@ -12,7 +12,7 @@ static bool judge(const lk_call *call, uint64_t quiet_ms, lk_status *status) {
     const lk_session *session = &call->session;
     const lk_service *service = session->workspace->service;
     const lk_options *options = service->options;
-        lk_method_kind kind = lk_call_kind(call);
+    lk_method_kind kind = lk_call_kind(call);
     if (session->deadline_ns != 0 && call->loop->now_ns >= session->deadline_ns) {
         return lk_fail(status, LK_DEADLINE_EXCEEDED, "deadline_exceeded",
                        "the call's deadline has passed");
