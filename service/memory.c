@@ -20,8 +20,7 @@ void lk_memory_let_go(lk_memory *memory, size_t bytes) {
     atomic_fetch_sub_explicit(&memory->request_bytes, bytes, memory_order_relaxed);
 }
 
-/* Without the pages of files, which the system can take back. 0 if it cannot be told. */
-static size_t resident_bytes(void) {
+size_t lk_resident_bytes(void) {
     char text[128] = "";
     int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
     if (file < 0) {
@@ -39,8 +38,8 @@ static size_t resident_bytes(void) {
 void lk_memory_measure(lk_memory *memory, size_t cap) {
     /* Two marks, so that it does not flicker. */
     size_t mark = cap / 100 * (atomic_load(&memory->full) ? 75 : 80);
-    if (resident_bytes() > mark) {
+    if (lk_resident_bytes() > mark) {
         (void)malloc_trim(0);
     }
-    atomic_store(&memory->full, resident_bytes() > mark);
+    atomic_store(&memory->full, lk_resident_bytes() > mark);
 }

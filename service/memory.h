@@ -23,6 +23,9 @@ bool lk_memory_has_room(const lk_memory *memory, size_t bytes);
 void lk_memory_hold(lk_memory *memory, size_t bytes);
 void lk_memory_let_go(lk_memory *memory, size_t bytes);
 
+/* Without the pages of files, which the system can take back. 0 if it cannot be told. */
+size_t lk_resident_bytes(void);
+
 /* Sets or clears `full`, by the memory that the process has resident now. */
 void lk_memory_measure(lk_memory *memory, size_t cap);
 

@@ -144,7 +144,18 @@ static void reload(const lk_service *service) {
     }
 }
 
+/* Tables go well before the mark at which storing is refused. */
+static void ration_tables(const lk_service *service) {
+    size_t tenth = service->options->max_memory / 10;
+    size_t resident = lk_resident_bytes();
+    lk_engine_allow_tables(service->engine, resident < 6 * tenth ? 6 * tenth - resident : 0);
+    if (resident > 7 * tenth) {
+        lk_engine_drop_tables(service->engine);
+    }
+}
+
 static void watch_memory(lk_service *service) {
+    ration_tables(service);
     bool was_full = atomic_load(&service->memory.full);
     lk_memory_measure(&service->memory, service->options->max_memory);
     if (atomic_load(&service->memory.full) && !was_full) {
@@ -186,6 +197,9 @@ bool lk_serve(const lk_options *options, const char *kernels, lk_status *status)
         lk_log("version " LOOKALIKE_VERSION ", kernels: %s, workers: %zu, store: %s", kernels,
                options->workers, options->memory ? "in memory" : options->data);
         service.engine = open_engine(options, status);
+    }
+    if (service.engine != NULL) {
+        ration_tables(&service);
     }
     bool served = service.engine != NULL && open_doors(&service, &all, status);
     if (served) {

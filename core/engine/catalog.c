@@ -65,12 +65,21 @@ static bool fill_defaults(lk_bytes name, const lk_settings *settings, lk_stored_
     return lk_check_threshold(settings, algorithm, &filled->threshold, status);
 }
 
+static lk_collection *create_in(lk_engine *engine, const lk_stored_collection *settings,
+                                lk_status *status) {
+    lk_collection *collection = lk_collection_create(engine->store, settings, status);
+    if (collection != NULL) {
+        lk_tables_terms(collection->tables)->spare_bytes = &engine->spare_bytes;
+    }
+    return collection;
+}
+
 static lk_collection *make(lk_engine *engine, lk_bytes name, const lk_settings *settings,
                            lk_status *status) {
     lk_stored_collection filled = {0};
     return fill_defaults(name, settings, &filled, status) &&
                    lk_registry_reserve(&engine->registry, &filled.key, status)
-               ? lk_collection_create(engine->store, &filled, status)
+               ? create_in(engine, &filled, status)
                : NULL;
 }
 
@@ -205,7 +214,7 @@ static bool load(void *context, const lk_stored_collection *stored, lk_status *s
         !lk_registry_reserve(&engine->registry, &free_key, status)) {
         return false;
     }
-    lk_collection *collection = lk_collection_create(engine->store, stored, status);
+    lk_collection *collection = create_in(engine, stored, status);
     if (collection == NULL || !lk_collection_load(collection, status)) {
         lk_collection_release(collection);
         return false;

@@ -71,6 +71,7 @@ lk_engine *lk_engine_open(const lk_engine_options *options, lk_status *status) {
         return NULL;
     }
     engine->options = *options;
+    atomic_init(&engine->spare_bytes, SIZE_MAX);
     if (!lk_registry_init(&engine->registry, status) || !start(engine, status)) {
         lk_engine_close(engine);
         return NULL;
@@ -108,6 +109,20 @@ lk_counters lk_engine_counters(const lk_engine *engine) {
 
 uint64_t lk_engine_worker_jobs(const lk_engine *engine, size_t worker) {
     return lk_pool_worker_tasks(engine->pool, worker);
+}
+
+void lk_engine_allow_tables(lk_engine *engine, size_t spare_bytes) {
+    atomic_store(&engine->spare_bytes, spare_bytes);
+}
+
+void lk_engine_drop_tables(lk_engine *engine) {
+    lk_collection *collection = lk_registry_next(&engine->registry, (lk_bytes){0});
+    while (collection != NULL) {
+        lk_tables_drop(collection->tables);
+        lk_collection *next = lk_registry_next(&engine->registry, collection->name);
+        lk_collection_release(collection);
+        collection = next;
+    }
 }
 
 uint64_t lk_engine_now(lk_engine *engine) {

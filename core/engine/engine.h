@@ -31,6 +31,8 @@ struct lk_engine {
     /* Deleted collections that still have rows. Only the committer changes the list. */
     _Atomic(lk_remains *) remains;
     atomic_uint_least64_t latest_ms;
+    /* What the tables of all collections may still take. */
+    atomic_size_t spare_bytes;
     /* Ordered jobs that are not yet done. Bounding them bounds every queue after the pool's, and
      * leaves the pool to reads when the disk stalls. Those with image files count apart, so that
      * they cannot take the room of the others. */

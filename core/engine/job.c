@@ -112,7 +112,7 @@ static void estimate_score(lk_job *job) {
     const lk_score_request *score = &job->request.score;
     job->task.bytes = score->id.size + score->picture.bytes.size + score->payload.size;
     job->decodes = score->picture.form == LK_PICTURE_IMAGE;
-    uint64_t search_ns = atomic_load_explicit(&job->collection->search_ns, memory_order_relaxed);
+    uint64_t search_ns = lk_score_search_ns(job->collection, score);
     job->task.cost_ns += search_ns + (score->top_k <= LK_MAX_TOP_K ? score->top_k * MATCH_NS : 0);
     const lk_matcher *matcher = lk_matcher_of(job->collection->algorithm, score->approximate);
     if (matcher != NULL) {

@@ -1,11 +1,14 @@
 """Searches within a radius bring tables about, and get the same answers from them."""
 
+import contextlib
 import hashlib
 import random
 
+import grpc
 import pytest
 
-from support.wire import pb
+from support.waiting import wait_until
+from support.wire import MIB, pb
 
 # A sanitizer's shadow memory and quarantine swamp the measure.
 pytestmark = pytest.mark.plain_only
@@ -13,8 +16,6 @@ pytestmark = pytest.mark.plain_only
 NAME = "large"
 COUNT = 120_000
 RADIUS = 15
-# Half of what the tables take.
-TABLE_BYTES = 64 * COUNT
 
 
 def hash_of(number, flips=0):
@@ -56,16 +57,20 @@ def ask_until(client, condition):
     pytest.fail("the searches brought no tables about")
 
 
-def test_tables_follow_demand_and_then_the_changes(launcher):
-    server = launcher.in_memory("--workers", 1, "--network-threads", 1)
+def runs_on_the_network_thread(server):
+    """A scan of this collection is too dear for that, and a search through tables is not."""
+    before = server.counters()["inline_jobs"]
+    server.client.score_all("Score", [question(7, 0)])
+    return server.counters()["inline_jobs"] > before
+
+
+def test_tables_follow_demand_changes_and_memory(launcher):
+    server = launcher.in_memory("--max-memory", 128 * MIB, "--workers", 1, "--network-threads", 1)
     client = server.client
     fill(client)
     ask_round(client)
-    before = server.resident_bytes()
-    ask_until(client, lambda: server.resident_bytes() > before + TABLE_BYTES)
-    # That memory shows a build under way, which these finish.
-    for _ in range(8):
-        ask_round(client)
+    assert not runs_on_the_network_thread(server)
+    ask_until(client, lambda: runs_on_the_network_thread(server))
 
     client.delete(["1"], NAME)
     client.put_one(NAME, id="2", hash=hash_of(3))
@@ -78,3 +83,11 @@ def test_tables_follow_demand_and_then_the_changes(launcher):
     ]
     again = [question(1, 5, id="new", remember=True), question(1, 5, id="copy", remember=True)]
     assert matches(client, again) == [[], [("new", 0)]]
+
+    # Payloads take the server past 70% of its cap, and some may be refused.
+    for number in range(20):
+        with contextlib.suppress(grpc.RpcError):
+            ids = (f"{number}-{each}" for each in range(70))
+            client.put([pb.Reference(id=id, hash="5a" * 8, payload=bytes(64 << 10)) for id in ids])
+    wait_until(lambda: not runs_on_the_network_thread(server), "the tables to be given back")
+    ask_round(client)

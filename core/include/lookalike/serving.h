@@ -16,6 +16,11 @@ void lk_job_refuse(lk_job *job, const lk_status *status);
  * mean size, and at least 1/32 of the largest. */
 size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request);
 
+/* Tables only make searches quicker. The first says how much more memory they may take, which is
+ * any at the start, and the second gives back what they have. */
+void lk_engine_allow_tables(lk_engine *engine, size_t spare_bytes);
+void lk_engine_drop_tables(lk_engine *engine);
+
 enum { LK_BATCH_BUCKETS = 7, LK_DELAY_BUCKETS = 16, LK_FIRST_DELAY_BUCKET_NS = 125000 };
 
 /* Totals since the engine opened. */
