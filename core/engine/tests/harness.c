@@ -110,7 +110,7 @@ const lk_result *lk_try(lk_harness *harness, lk_request request) {
     return result;
 }
 
-const lk_result *lk_run(lk_harness *harness, lk_request request) {
+const lk_result *lk_run_request(lk_harness *harness, lk_request request) {
     const lk_result *result = lk_try(harness, request);
     if (result->status.code != LK_OK) {
         fail_msg("operation %d failed: %s", (int)request.operation, result->status.message);
@@ -119,7 +119,7 @@ const lk_result *lk_run(lk_harness *harness, lk_request request) {
 }
 
 uint64_t lk_count(lk_harness *harness) {
-    return lk_run(harness, lk_bare(LK_GET_COLLECTION))->collections[0].reference_count;
+    return lk_run_request(harness, lk_bare(LK_GET_COLLECTION))->collections[0].reference_count;
 }
 
 int64_t lk_query_store(const lk_harness *harness, const char *sql) {

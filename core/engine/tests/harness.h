@@ -47,7 +47,7 @@ void lk_harness_erase(lk_harness *harness);
 const lk_result *lk_try(lk_harness *harness, lk_request request);
 
 /* lk_try, for a request that must succeed. */
-const lk_result *lk_run(lk_harness *harness, lk_request request);
+const lk_result *lk_run_request(lk_harness *harness, lk_request request);
 
 /* How many references the default collection has. */
 uint64_t lk_count(lk_harness *harness);

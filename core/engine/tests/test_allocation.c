@@ -161,7 +161,8 @@ static void scoring_with_used_jobs_allocates_nothing(void **state) {
     lk_arena *arena = &harness->arena;
     lk_harness_start(harness);
     for (size_t i = 0; i < REFERENCES; i++) {
-        lk_run(harness, lk_remember(lk_arena_name(arena, "id-", i), lk_thumbnail(arena, i, 0)));
+        lk_run_request(harness,
+                       lk_remember(lk_arena_name(arena, "id-", i), lk_thumbnail(arena, i, 0)));
     }
     lk_request requests[SCORES];
     for (size_t i = 0; i < SCORES; i++) {
@@ -180,7 +181,7 @@ static void scoring_with_used_jobs_allocates_nothing(void **state) {
             assert_int_equal(lk_client_result(client, i)->score.verdict,
                              i % 2 == 0 ? LK_VERDICT_DUPLICATE : LK_VERDICT_NEW);
         }
-        lk_run(harness, requests[0]);
+        lk_run_request(harness, requests[0]);
         allocations = pass == 0 ? lk_allocator_count() : allocations;
     }
     assert_int_equal(lk_allocator_count(), allocations);

@@ -35,13 +35,13 @@ static size_t assert_no_gap(lk_harness *harness, lk_client *client, lk_code code
         lk_assert_refused(&lk_client_result(client, i)->status, code, reason);
     }
     assert_int_equal(lk_client_answered(client), REQUESTS);
-    const lk_result *page = lk_run(harness, lk_export((lk_cursor){0}));
+    const lk_result *page = lk_run_request(harness, lk_export((lk_cursor){0}));
     assert_int_equal(page->reference_count, done);
     for (size_t i = 0; i < done; i++) {
         assert_true(
             lk_bytes_equal(page->references[i].id, lk_arena_name(&harness->arena, "id-", i)));
     }
-    lk_run(harness, lk_bare(LK_DELETE_COLLECTION));
+    lk_run_request(harness, lk_bare(LK_DELETE_COLLECTION));
     return done;
 }
 

@@ -8,11 +8,12 @@ static const char wrong_matches[] = "will match a wrong one";
 static void put_one(lk_harness *harness, size_t number) {
     lk_reference reference = {.id = lk_arena_name(&harness->arena, "id-", number),
                               .picture = lk_random_hash(&harness->arena, number)};
-    lk_run(harness, lk_put(&reference, 1));
+    lk_run_request(harness, lk_put(&reference, 1));
 }
 
 static void set_threshold(lk_harness *harness, uint32_t threshold) {
-    lk_run(harness, lk_update((lk_settings){.has_threshold = true, .threshold = threshold}));
+    lk_run_request(harness,
+                   lk_update((lk_settings){.has_threshold = true, .threshold = threshold}));
 }
 
 static void passing_one_percent_of_wrong_matches_warns_once(void **state) {
@@ -40,9 +41,9 @@ static void passing_one_percent_of_wrong_matches_warns_once(void **state) {
 static void assert_refused_by_name(lk_harness *harness, const char *change, const char *words) {
     lk_harness_erase(harness);
     lk_harness_start(harness);
-    lk_run(harness, lk_in("photos", lk_create((lk_settings){0})));
-    lk_run(harness,
-           lk_in("photos", lk_remember(lk_bytes_of("id"), lk_random_hash(&harness->arena, 1))));
+    lk_run_request(harness, lk_in("photos", lk_create((lk_settings){0})));
+    lk_run_request(harness, lk_in("photos", lk_remember(lk_bytes_of("id"),
+                                                        lk_random_hash(&harness->arena, 1))));
     lk_harness_stop(harness);
     (void)lk_query_store(harness, change);
     lk_status status = {0};
@@ -67,8 +68,8 @@ static void an_export_does_not_go_on_into_a_renewed_collection(void **state) {
     lk_harness *harness = *state;
     lk_harness_start(harness);
     put_one(harness, 1);
-    lk_cursor cursor = lk_run(harness, lk_export((lk_cursor){0}))->cursor;
-    lk_run(harness, lk_bare(LK_DELETE_COLLECTION));
+    lk_cursor cursor = lk_run_request(harness, lk_export((lk_cursor){0}))->cursor;
+    lk_run_request(harness, lk_bare(LK_DELETE_COLLECTION));
     lk_assert_refused(&lk_try(harness, lk_export(cursor))->status, LK_NOT_FOUND, "no_collection");
 }
 
@@ -78,9 +79,9 @@ static void without_a_default_collection_an_empty_name_is_an_error(void **state)
     lk_harness_start(harness);
     lk_assert_refused(&lk_try(harness, lk_bare(LK_GET_COLLECTION))->status, LK_INVALID_ARGUMENT,
                       "bad_collection_name");
-    lk_run(harness, lk_in("default", lk_create((lk_settings){0})));
-    lk_run(harness, lk_in("default", lk_bare(LK_DELETE_COLLECTION)));
-    assert_int_equal(lk_run(harness, lk_bare(LK_LIST_COLLECTIONS))->collection_count, 0);
+    lk_run_request(harness, lk_in("default", lk_create((lk_settings){0})));
+    lk_run_request(harness, lk_in("default", lk_bare(LK_DELETE_COLLECTION)));
+    assert_int_equal(lk_run_request(harness, lk_bare(LK_LIST_COLLECTIONS))->collection_count, 0);
 }
 
 int main(void) {

@@ -221,8 +221,8 @@ static void read_among_writes(lk_harness *harness, bool vanishing) {
         shared.references[i] =
             (lk_reference){.id = id, .picture = lk_thumbnail(&harness->arena, i, 0), .payload = id};
     }
-    lk_run(harness, lk_update((lk_settings){.max_references = MOST_REFERENCES}));
-    lk_run(harness, lk_put(shared.references, LASTING));
+    lk_run_request(harness, lk_update((lk_settings){.max_references = MOST_REFERENCES}));
+    lk_run_request(harness, lk_put(shared.references, LASTING));
     pthread_t threads[READERS];
     for (size_t i = 0; i < READERS; i++) {
         assert_int_equal(pthread_create(&threads[i], NULL, keep_reading, &shared), 0);

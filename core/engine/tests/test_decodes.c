@@ -68,7 +68,7 @@ static void files_that_fill_their_queue_leave_room_for_thumbnails(void **state) 
     await_decode();
 
     lk_request thumbnail = lk_remember(lk_bytes_of("small"), lk_thumbnail(arena, ROOM, 0));
-    assert_true(lk_run(harness, thumbnail)->score.remembered);
+    assert_true(lk_run_request(harness, thumbnail)->score.remembered);
     assert_int_equal(lk_client_answered(client), 0);
 
     let_pass(ROOM);

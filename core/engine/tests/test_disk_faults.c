@@ -95,16 +95,16 @@ static void a_failed_read_is_an_error_and_not_a_verdict(void **state) {
     lk_request remember = lk_remember(lk_bytes_of("copy"), picture);
     remember.score.exact = true;
     lk_harness_start(harness);
-    lk_run(harness, lk_remember(lk_bytes_of("first"), picture));
+    lk_run_request(harness, lk_remember(lk_bytes_of("first"), picture));
     lk_harness_start(harness);
     lk_faulty_disk_fail((lk_fault){.operations = LK_OPERATION_READ, .lasting = true});
     lk_assert_refused(&lk_try(harness, exact)->status, LK_UNAVAILABLE, "storage_failed");
     lk_assert_refused(&lk_try(harness, remember)->status, LK_UNAVAILABLE, "storage_failed");
     assert_int_equal(
-        lk_run(harness, lk_score((lk_score_request){.picture = picture}))->score.verdict,
+        lk_run_request(harness, lk_score((lk_score_request){.picture = picture}))->score.verdict,
         LK_VERDICT_DUPLICATE);
     lk_faulty_disk_heal();
-    assert_int_equal(lk_run(harness, remember)->score.verdict, LK_VERDICT_DUPLICATE);
+    assert_int_equal(lk_run_request(harness, remember)->score.verdict, LK_VERDICT_DUPLICATE);
     assert_int_equal(lk_count(harness), 1);
 }
 
@@ -120,8 +120,8 @@ static void an_operator_hears_once_of_a_full_disk_and_once_of_its_end(void **sta
     assert_int_equal(lk_warning_count(harness, "writes are being refused"), 1);
     assert_int_equal(lk_warning_count(harness, "succeeding again"), 0);
     lk_faulty_disk_heal();
-    assert_false(lk_run(harness, request)->score.replayed);
-    lk_run(harness, lk_set_payload(lk_bytes_of("id"), lk_bytes_of("result")));
+    assert_false(lk_run_request(harness, request)->score.replayed);
+    lk_run_request(harness, lk_set_payload(lk_bytes_of("id"), lk_bytes_of("result")));
     assert_int_equal(lk_warning_count(harness, "succeeding again"), 1);
 }
 

@@ -96,7 +96,7 @@ static void an_empty_queue_takes_a_request_of_any_size(void **state) {
     harness->options.queue_bytes = 1;
     lk_harness_start(harness);
     lk_request request = lk_remember(lk_bytes_of("id"), lk_thumbnail(&harness->arena, 1, 0));
-    assert_true(lk_run(harness, request)->score.remembered);
+    assert_true(lk_run_request(harness, request)->score.remembered);
 }
 
 int main(void) {

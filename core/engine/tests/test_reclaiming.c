@@ -31,9 +31,10 @@ static collection fill(lk_harness *harness) {
         }
     }
     lk_harness_start(harness);
-    lk_run(harness, lk_update((lk_settings){.ttl_seconds = TTL_SECONDS}));
+    lk_run_request(harness, lk_update((lk_settings){.ttl_seconds = TTL_SECONDS}));
     filled.empty_bytes = lk_allocator_live_bytes();
-    assert_int_equal(lk_run(harness, lk_put(filled.references, REFERENCES))->count, REFERENCES);
+    assert_int_equal(lk_run_request(harness, lk_put(filled.references, REFERENCES))->count,
+                     REFERENCES);
     (void)lk_job_clear(harness->job);
     filled.full_bytes = lk_allocator_live_bytes();
     assert_true(filled.full_bytes - filled.empty_bytes > REFERENCES * 30);
@@ -59,7 +60,7 @@ static void await_reclaiming(const collection *filled, int64_t rows) {
 }
 
 static void assert_spared_are_whole(const collection *filled) {
-    const lk_result *page = lk_run(filled->harness, lk_export((lk_cursor){0}));
+    const lk_result *page = lk_run_request(filled->harness, lk_export((lk_cursor){0}));
     assert_int_equal(page->reference_count, KEPT);
     for (size_t i = 0; i < KEPT; i++) {
         const lk_reference *spared = &filled->references[i * SPARED];
@@ -71,7 +72,7 @@ static void assert_spared_are_whole(const collection *filled) {
 
 static void deleted_references_are_given_back(void **state) {
     collection filled = fill(*state);
-    lk_run(filled.harness, lk_delete(filled.doomed, REFERENCES - KEPT));
+    lk_run_request(filled.harness, lk_delete(filled.doomed, REFERENCES - KEPT));
     await_reclaiming(&filled, KEPT);
     assert_spared_are_whole(&filled);
 }
@@ -85,16 +86,17 @@ static void expired_references_are_given_back(void **state) {
 
 static void a_deleted_collection_is_given_back(void **state) {
     collection filled = fill(*state);
-    lk_run(filled.harness, lk_bare(LK_DELETE_COLLECTION));
+    lk_run_request(filled.harness, lk_bare(LK_DELETE_COLLECTION));
     await_reclaiming(&filled, 0);
 }
 
 static void a_restart_does_not_strand_the_rows_of_a_deleted_collection(void **state) {
     collection filled = fill(*state);
-    lk_run(filled.harness, lk_bare(LK_DELETE_COLLECTION));
+    lk_run_request(filled.harness, lk_bare(LK_DELETE_COLLECTION));
     lk_harness_start(filled.harness);
-    assert_int_equal(lk_run(filled.harness, lk_bare(LK_LIST_COLLECTIONS))->collection_count, 1);
-    lk_run(filled.harness, lk_put(filled.references, 1));
+    assert_int_equal(lk_run_request(filled.harness, lk_bare(LK_LIST_COLLECTIONS))->collection_count,
+                     1);
+    lk_run_request(filled.harness, lk_put(filled.references, 1));
     await_reclaiming(&filled, 1);
 }
 
