@@ -10,7 +10,7 @@ typedef uint32_t doubles __attribute__((vector_size(LK_PROJECT_BYTES)));
 
 static void project(const lk_factors *factors, const lk_line *lines, size_t depth,
                     lk_line *product) {
-    for (size_t piece = 0; piece < sizeof(lk_line) / sizeof(shorts); piece++) {
+    for (size_t piece = 0; piece < sizeof(lk_line) / LK_PROJECT_BYTES; piece++) {
         shorts sums[LK_PROJECTED_LINES] = {0};
         for (size_t k = 0; k < depth; k++) {
             shorts terms = ((const shorts *)&lines[k])[piece];

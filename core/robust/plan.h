@@ -16,10 +16,10 @@ enum {
 
 /* A span's waves, in the cells from `first` up to `end`. */
 typedef struct lk_sines {
-    size_t first;
-    size_t end;
     lk_line for_strips[LK_MAP_SIDE];
     lk_factors for_waves[LK_MAP_SIDE];
+    size_t first;
+    size_t end;
     lk_span span;
 } lk_sines;
 

@@ -116,7 +116,7 @@ LK_INLINE void fetch_bucket(lk_bucket bucket) {
 static void probe_run(probing *search, const lk_run *run) {
     const lk_robust_probes *probes = search->probes;
     /* In a small run most buckets are empty, and a branch on that would often be mistaken too. */
-    uint16_t filled[LK_MOST_PROBES];
+    uint16_t filled[LK_MOST_PROBES] = {0};
     size_t count = 0;
     for (size_t i = 0; i < probes->count; i++) {
         if (i + STARTS_AHEAD < probes->count) {

@@ -152,8 +152,8 @@ def scorecard(large: Run, small: Run, pairs: Share) -> Table:
         ):
             figures = Figure("approximate", [ours], "s"), Figure("scan", [scan], "s")
             table.speed_up(f"{kind} for {each.count:,} hashes", *figures, target)
-    figures = tuple(Figure(f"{each.count:,}", each.seconds[:1], "s") for each in (large, small))
-    table.ratio("growth of the time", figures[0], figures[1], None)
+    more, fewer = (Figure(f"{each.count:,}", each.seconds[:1], "s") for each in (large, small))
+    table.ratio("growth of the time", more, fewer, None)
     planted = sum(large.shares, Share())
     for case, share in ((f"in the dedupe of {large.count:,}", planted), ("pair by pair", pairs)):
         figure = Figure(f"of {share.of:,}", [share.percent], "%")

@@ -172,7 +172,7 @@ static bool check_project(const lk_kernels *kernels) {
     }
     lk_line product[LK_PROJECTED_LINES];
     kernels->project(factors, lines, DEPTH, product);
-    return memcmp(product, expected, sizeof product) == 0;
+    return memcmp((const uint8_t *)product, (const uint8_t *)expected, sizeof product) == 0;
 }
 
 static bool check_weighing(const lk_kernels *kernels) {
