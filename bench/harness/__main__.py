@@ -43,6 +43,7 @@ from .benchmarks import (
     scale,
     search,
     soak,
+    spark,
     transport,
     writer,
     wrong_matches,
@@ -89,6 +90,8 @@ BENCHMARKS: dict[str, Callable[[Session], list[Table]]] = {
     "python-client": python_client.run,
     "orders": orders.run,
     "revenue": revenue.run,
+    "spark": spark.run,
+    "spark-exact": spark.run_exact,
 }
 
 

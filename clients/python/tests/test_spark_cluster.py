@@ -1,0 +1,132 @@
+"""lookalike.spark on two executor processes. Starting them is dear, so each case is a function that
+one test calls, which keeps them all in one of pytest's processes."""
+
+# ruff: noqa: E402
+
+import os
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import command
+from spark_model import hard_hashes, in_turn
+from spark_rig import require_spark
+from support import PACKAGE_PATH, ROOT
+
+require_spark(java=True)
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import spark_cluster
+from lookalike.spark import _rounds, dedupe
+from lookalike.spark.__main__ import main
+
+pytestmark = [pytest.mark.plain_only, pytest.mark.timeout(900)]
+
+CHEAP_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xverify:none"
+DATA = Path(os.environ.get("LOOKALIKE_TEST_DATA", ROOT.parent / "shared/data"))
+
+
+@pytest.fixture
+def spark(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = {
+        "spark.driver.extraJavaOptions": CHEAP_JVM,
+        "spark.executor.extraJavaOptions": CHEAP_JVM,
+        "spark.default.parallelism": "2",
+        "spark.sql.shuffle.partitions": "1",
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+        "spark.sql.files.openCostInBytes": "1",
+    }
+    master = "local-cluster[2,1,1024]"
+    with (
+        mock.patch.dict(os.environ),
+        spark_cluster.running(master, tmp_path, PACKAGE_PATH, settings) as session,
+    ):
+        yield session
+
+
+def wrong_arguments_are_refused(spark):
+    def frame(columns):
+        return spark.sql(f"select {columns}")
+
+    good = frame("1 id, 'f' hash")
+    for arguments, options, problem in [
+        ([[1]], {}, "must be a Spark DataFrame, not list"),
+        ([frame("1 id, 2 size")], {}, "columns id, size; it needs id, and either image or hash"),
+        ([frame("1 id, 'f' hash, x'00' image")], {}, "either image or hash"),
+        ([frame("1.5d id, 'f' hash")], {}, "id is double; it must be a string or an integer"),
+        ([frame("1 id, 'f' image")], {}, "image is string; it must be binary"),
+        ([frame("1 id, 1L hash"), "pdq"], {}, "hash is bigint; it must be a string or binary"),
+        ([good], {"against": frame("1 id, 1.5d hash")}, "against's column hash is double"),
+        ([good, "dhash"], {}, "algorithm is 'dhash'"),
+        ([good, "phash", 65], {}, "threshold is 65; it must be 0 to 64"),
+        ([good], {"decoding": "fast"}, "decoding is 'fast'"),
+        ([good], {"notation": "octal"}, "notation is 'octal'"),
+        ([good], {"quality_column": "score"}, "no column score"),
+        ([good], {"partitions": 0}, "partitions is 0"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=problem):
+            dedupe(*arguments, **options)
+
+
+def pictures():
+    """A folder with the real ones, if they are there."""
+    command.write(
+        {
+            "set/_a.jpg": command.picture(1),
+            "set/a b%:é.png": command.picture(1, 200, "PNG"),
+            "set/blank-1.png": command.blank(9),
+            "set/blank-2.png": command.blank(9),
+            "set/cut.jpg": command.picture(3)[:700],
+            "set/empty.jpg": b"",
+            "set/mirrored.jpg": command.encode(command.scene(1).transpose(0)),
+            "set/notes.txt": b"no picture",
+        }
+    )
+    for folder in ("awkward", "photos"):
+        for file in (DATA / folder).glob("*"):
+            Path(f"set/{folder}-{file.name}").symlink_to(file)
+    return Path("set").resolve()
+
+
+def the_entry_point_gives_the_commands_verdicts():
+    folder = pictures()
+    assert main([str(folder), "output", "--compatible"]) == 0
+    rows = pq.read_table("output").sort_by("id").to_pylist()
+    for row in rows:
+        row["path"] = row.pop("id").removeprefix("file:")
+        row["duplicate_of"] = row["duplicate_of"] and row["duplicate_of"].removeprefix("file:")
+    expected = command.dedupe(folder, "--algorithm=phash", "--compatible", status=1).rows
+    assert rows == [{name: row.get(name) for name in rows[0]} for row in expected]
+    assert {row["verdict"] for row in rows} == {"new", "duplicate", "featureless", "error"}
+
+
+def a_job_outlives_an_executor(spark, monkeypatch):
+    codes = hard_hashes(1, 4000, 4)
+    table = pa.table({"id": range(len(codes)), "hash": codes[:, 0].view("i8")})
+    pq.write_table(table.sort_by("hash"), "hashes.parquet")
+    # Another executor in its place would only take time to start.
+    context = spark.sparkContext
+    context._jsc.sc().requestTotalExecutors(1, 0, context._jvm.PythonUtils.toScalaMap({}))
+    # By then the executor holds a home, shuffled blocks and links.
+    killer = spark_cluster.Killer(spark, _rounds._settle, Path("killed").resolve())
+    monkeypatch.setattr(_rounds, "_settle", killer)
+    assert main(["hashes.parquet", "verdicts", "--threshold", "4"]) == 0
+    assert killer.failed_tasks(spark) > 0
+    rows = pq.read_table("verdicts").sort_by("id").to_pylist()
+    assert [row["id"] for row in rows] == list(range(len(codes)))
+    assert [(row["duplicate_of"], row["distance"]) for row in rows] == [
+        match or (None, None) for match in in_turn(codes, 4)
+    ]
+    assert main(["hashes.parquet", "verdicts"]) == 2
+
+
+def test_on_two_executors(spark, monkeypatch):
+    wrong_arguments_are_refused(spark)
+    the_entry_point_gives_the_commands_verdicts()
+    a_job_outlives_an_executor(spark, monkeypatch)
