@@ -164,6 +164,10 @@ def test_hashes_are_read_as_in_a_hash_list():
     rows, _ = run(decimals, blocks_of([digits]))
     assert [row["verdict"] for row in rows] == ["duplicate", "duplicate", "error"]
 
+    for cells, verdict in (([number - 2**64, 5], "new"), ([number - 2**64, None], "error")):
+        rows, _ = run(blocks_of(cells, form=Form.DECIMAL), blocks_of([digits]))
+        assert [row["verdict"] for row in rows] == ["duplicate", verdict]
+
 
 def test_a_hash_of_low_quality_matches_nothing():
     rows, _ = run(blocks_of(["0" * 16] * 4, quality=[9.0, 10.0, 0.0, None]))

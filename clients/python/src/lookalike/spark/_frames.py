@@ -160,7 +160,7 @@ def _hash_cells(
     if algorithm.number != PHASH:
         raise _wrong_type(name, field, "a string or binary")
     if isinstance(kind, types.LongType):
-        return functions.lpad(functions.hex(column), 16, "0"), Form.HEX
+        return column, Form.DECIMAL
     # Spark reads Parquet's unsigned 64-bit integers so.
     if isinstance(kind, types.DecimalType) and kind.scale == 0:
         return column.cast("string"), Form.DECIMAL

@@ -76,24 +76,26 @@ class Reader:
         for table in gathered(tables, _BLOCK_BYTES):
             yield pa.record_batch({"block": pa.array([packed(table)], pa.binary())})
 
-    def _read(self, batch: pa.RecordBatch) -> pa.Table:
-        count = batch.num_rows
+    def _hash(self, cells: pa.Array) -> tuple[pa.Array, NDArray[np.uint8], pa.Array]:
+        """The signatures, the states and the details."""
+        count = len(cells)
         size = next(one.size for one in ALGORITHMS.values() if one.number == self.method.algorithm)
-        cells = batch["cell"].cast(pa.large_binary())
-        cells = cells.fill_null(b"") if cells.null_count else cells
+        states, ends = np.zeros(count, np.uint8), np.zeros(count + 1, np.int64)
+        if pa.types.is_int64(cells.type) and cells.null_count == 0:
+            return cells.view(pa.binary(size)), states, _array(pa.large_binary(), count, ends, b"")
+        cells = cells.cast(pa.string()) if pa.types.is_int64(cells.type) else cells
+        cells = cells.cast(pa.large_binary()).fill_null(b"")
         _, offsets, data = cells.buffers()
+        starts = np.frombuffer(offsets, np.int64, count + 1, 8 * cells.offset)
         signatures = np.empty(count * size // 8, np.uint64)
-        states = np.empty(count, np.uint8)
-        detail_offsets = np.empty(count + 1, np.int64)
-        details = _core.read_column(
-            self.form,
-            self.method,
-            data or b"",
-            np.frombuffer(offsets, np.int64, count + 1, 8 * cells.offset),
-            signatures,
-            states,
-            detail_offsets,
+        arrays = data or b"", starts, signatures, states, ends
+        details = _array(
+            pa.large_binary(), count, ends, _core.read_column(self.form, self.method, *arrays)
         )
+        return _array(pa.binary(size), count, signatures), states, details
+
+    def _read(self, batch: pa.RecordBatch) -> pa.Table:
+        signatures, states, details = self._hash(batch["cell"])
         if "quality" in batch.schema.names:
             is_low = pc.less(batch["quality"], _LEAST_QUALITY).fill_null(False)
             states[(states == HASHED) & is_low.to_numpy(zero_copy_only=False)] = BLANK
@@ -101,12 +103,12 @@ class Reader:
         table = pa.table(
             {
                 "id": ids if pa.types.is_integer(ids.type) else ids.cast(pa.large_binary()),
-                "signature": _array(pa.binary(size), count, signatures),
-                "state": _array(pa.uint8(), count, states),
-                "detail": _array(pa.large_binary(), count, detail_offsets, details),
+                "signature": signatures,
+                "state": states,
+                "detail": details,
             }
         )
-        return _without_other_files(table, cells) if self.skips_other_files else table
+        return _without_other_files(table, batch["cell"]) if self.skips_other_files else table
 
 
 def _array(kind: pa.DataType, count: int, *buffers: bytes | NDArray[Any]) -> pa.Array:
