@@ -28,8 +28,8 @@ from spark_model import Codes, Matches, hard_hashes, in_turn
 
 DISTANCE = 4
 FILES = 8
-# How many parts a hash is cut into, and how to join.
-SQL_FORMS = (5, "SHUFFLE_HASH"), (5, "MERGE"), (6, "SHUFFLE_HASH"), (6, "MERGE")
+# How many parts a hash is cut into, and how to join. A hash join is slow on the long buckets of 5.
+SQL_FORMS = (5, "MERGE"), (6, "SHUFFLE_HASH")
 Measured = dict[str, float]
 
 

@@ -127,7 +127,7 @@ def run(session: Session) -> list[Table]:
     card.speed_up("against a band join", ours, seconds("Spark SQL", "sql"), at_least(3))
     card.ratio(f"{GROWTH} times as many", large, ours, at_most(15))
     tried = (f"{parts} parts by {hint} {number(time)} s" for parts, hint, time in measured["tried"])
-    card.notes.append(f"The SQL is the fastest of: {', '.join(tried)}. It only lists the pairs.")
+    card.notes.append(f"The SQL is the faster of: {', '.join(tried)}. It only lists the pairs.")
 
     samples = {name: Sample(hashes, typical(name)) for name, hashes in inputs.items()}
     cases = {

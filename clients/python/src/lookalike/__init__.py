@@ -17,6 +17,7 @@ _NAMES_BY_MODULE = {
     "client": ["AsyncClient", "Client"],
     "errors": ["LookalikeError"],
     "results": ["Difference", "Match", "Verdict"],
+    "spark": [],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 _ONLY_IN_IMAGEHASH = {

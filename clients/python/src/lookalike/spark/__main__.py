@@ -69,13 +69,9 @@ def list_files(spark: SparkSession, path: str) -> DataFrame:
 
 
 def exists(spark: SparkSession, path: str) -> bool:
-    try:
-        list_files(spark, path)
-    except AnalysisException as error:
-        if error.getCondition() == "PATH_NOT_FOUND":
-            return False
-        raise
-    return True
+    """Trying to read it would log a stack trace."""
+    located = spark._jvm.org.apache.hadoop.fs.Path(path)
+    return bool(located.getFileSystem(spark._jsc.hadoopConfiguration()).exists(located))
 
 
 def read_files(files: DataFrame) -> tuple[DataFrame, DataFrame]:
