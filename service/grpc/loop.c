@@ -243,7 +243,7 @@ void *lk_loop_run(void *argument) {
             retry_stalled(loop);
         }
         flush_if_due(loop, event.type == GRPC_QUEUE_TIMEOUT);
-        if (event.type == GRPC_QUEUE_TIMEOUT && loop->shedding && loop->gathering.count == 0) {
+        if (event.type == GRPC_QUEUE_TIMEOUT && loop->shedding && !has_deferred(loop)) {
             loop->shedding = false;
             (void)nanosleep(&(struct timespec){.tv_nsec = SHEDDING_PAUSE_NS}, NULL);
         }
