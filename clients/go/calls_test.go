@@ -145,6 +145,24 @@ func TestMatchesHaveTheirDetails(t *testing.T) {
 	equal(t, result.Verdict, lookalike.VerdictNew)
 }
 
+func TestAnApproximateSearchListsNothingUnlike(t *testing.T) {
+	ctx, _, client := setUp(t)
+	check(t, second(client.CreateCollection(ctx, lookalike.Collection{Name: "c", Algorithm: lookalike.Robust})))
+	stored := testbed.Recipe{Seed: 1, Width: 64, Height: 64, Channels: 1, Cell: 8, Contrast: 255}
+	unlike := stored
+	unlike.Seed = 2
+	check(t, second(client.Score(ctx, lookalike.Request{
+		Collection: "c", Picture: lookalike.Thumbnail(stored.Samples()), Remember: true,
+	})))
+	for approximate, matches := range map[bool]int{false: 1, true: 0} {
+		result, err := client.Score(ctx, lookalike.Request{
+			Collection: "c", Picture: lookalike.Thumbnail(unlike.Samples()), Approximate: approximate,
+		})
+		check(t, err)
+		equal(t, len(result.Matches), matches)
+	}
+}
+
 func TestGoroutinesShareAClient(t *testing.T) {
 	ctx, _, client := setUp(t)
 	const goroutines, pictures = 8, 50

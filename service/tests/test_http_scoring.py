@@ -106,6 +106,21 @@ def test_differences_have_their_names(server, web):
     assert ParseDict(answer, pb.ScoreResponse()) == expected
 
 
+def test_an_approximate_search_lists_only_the_copy(server, web):
+    server.client.create("probed", algorithm=pb.ALGORITHM_ROBUST)
+    files = [images.encode(images.photo(seed)) for seed in range(2)]
+    for number, file in enumerate(files):
+        server.client.put_one("probed", id=str(number), image=file)
+
+    def ids(request):
+        return [match["id"] for match in web.ask(request).json["matches"]]
+
+    assert ids(post(files[1], collection="probed")) == ["1", "0"]
+    assert ids(post(files[1], collection="probed", approximate="true")) == ["1"]
+    fields = {"collection": "probed", "image": in_base64(files[1]), "approximate": True}
+    assert ids(post_json(fields)) == ["1"]
+
+
 def test_what_is_remembered_is_stored_and_replayed(launcher):
     server = launcher.on_disk(*HTTP)
     request = post(picture(2), id="a", remember=1, payload="-_8", lease_ms=3_600_000)

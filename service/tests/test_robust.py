@@ -59,6 +59,25 @@ def test_an_approximate_search_lists_only_the_copies_even_beside_a_scan(server):
     assert [list(one.matches) for one in probed] == [one.matches[:1] for one in scanned]
 
 
+def test_an_approximate_search_can_remember_and_be_exact(server):
+    client = server.client
+    client.create("c", algorithm=pb.ALGORITHM_ROBUST)
+    original, mirrored = thumbnail(photo(1)), thumbnail(ImageOps.mirror(photo(1)))
+
+    def request(id, pixels, **fields):
+        return pb.ScoreRequest(collection="c", id=id, thumbnail=pixels, approximate=True, **fields)
+
+    requests = [
+        request("a", original, remember=True),
+        request("b", mirrored, remember=True),
+        request("c", mirrored, remember=True, exact=True),
+        request("d", mirrored, remember=True, exact=True),
+    ]
+    answers = client.score_all("ScoreBatches", requests)
+    assert [[match.id for match in one.matches] for one in answers] == [[], ["a"], [], ["c"]]
+    assert [one.remembered for one in answers] == [True, False, True, False]
+
+
 @pytest.mark.parametrize("call", SCORING_CALLS)
 def test_copies_are_found_and_described_in_every_form(server, call):
     client = server.client

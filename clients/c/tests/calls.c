@@ -131,6 +131,30 @@ static void scoring(void **state) {
                   LK_INVALID_ARGUMENT, "bad_top_k");
 }
 
+static void an_approximate_search_lists_nothing_unlike(void **state) {
+    lk_client *client = *state;
+    lk_call_options call = {.collection = "approximate"};
+    lk_settings settings = {.algorithm = LK_ALGORITHM_ROBUST};
+    lk_status status;
+    assert_true(lk_client_create_collection(client, &call, &settings, NULL, &status));
+    uint8_t pixels[2 * 4096];
+    for (size_t i = 0; i < sizeof pixels; i++) {
+        size_t cell = i / 512 * 8 + i / 8 % 8;
+        pixels[i] = (uint8_t)(cell * cell * cell % 251);
+    }
+    lk_score_request request = {
+        .id = TEXT("stored"), .picture = {LK_PICTURE_THUMBNAIL, {pixels, 4096}}, .remember = true};
+    lk_score_result result;
+    assert_true(lk_client_score(client, &call, &request, &result, &status));
+
+    request = (lk_score_request){.picture = {LK_PICTURE_THUMBNAIL, {pixels + 4096, 4096}}};
+    assert_true(lk_client_score(client, &call, &request, &result, &status));
+    assert_int_equal(result.match_count, 1);
+    request.approximate = true;
+    assert_true(lk_client_score(client, &call, &request, &result, &status));
+    assert_int_equal(result.match_count, 0);
+}
+
 enum { BAD_EVERY = 97 };
 
 static void check_answer(void *answered, const lk_score_answer *answer) {
@@ -284,6 +308,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test_prestate(collections, client),
         cmocka_unit_test_prestate(references, client),
         cmocka_unit_test_prestate(scoring, client),
+        cmocka_unit_test_prestate(an_approximate_search_lists_nothing_unlike, client),
         cmocka_unit_test_prestate(streams_read_while_they_send, client),
         cmocka_unit_test_prestate(a_stream_takes_more_than_a_message_holds_and_can_be_abandoned,
                                   client),
