@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import os
+import re
 import shutil
 import socket
 import zipfile
@@ -116,13 +117,15 @@ def test_files_over_the_request_limit_cost_no_neighbour(launcher, tmp_path):
     server = launcher.in_memory("--max-request-bytes", "1MiB")
     remote = Remote(server.address, tmp_path)
     small = save(tmp_path / "in/1.png", 1)
-    # The server refuses the first, and gRPC the second.
+    # The server refuses the first. The current gRPC refuses the second itself.
     for name, padding in {"2": MIB, "3": 0, "4": 66 * MIB, "5": 0}.items():
         (tmp_path / f"in/{name}.png").write_bytes(small)
         os.truncate(tmp_path / f"in/{name}.png", len(small) + padding)
     scored = remote("score", "in", status=1)
     assert [row[1] for row in scored.rows()] == ["new", "error", "new", "error", "new"]
-    assert "in/4.png: the request is too large" in scored.messages
+    assert re.search(
+        r"in/4.png: the request is (too large|\d+ bytes; the most is)", scored.messages
+    )
     remote("add", "in")
     assert server.client.count() == 5
 

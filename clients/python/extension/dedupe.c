@@ -186,11 +186,11 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int list_drops = 0;
     unsigned jobs = 0;
     unsigned long long max_pixels = 0;
-    if (!PyArg_ParseTuple(arguments, "O&OO!O!(zzz)IIipppyIK", to_handle, &held, &take, &PyTuple_Type,
-                          &tuples[0], &PyTuple_Type, &tuples[1], &options.lists.id_column,
-                          &options.lists.hash_column, &options.lists.notation,
-                          &options.settings.algorithm, &options.settings.decoding, &threshold,
-                          &approximate, &keep_largest, &list_drops, &cache, &jobs, &max_pixels)) {
+    if (!PyArg_ParseTuple(
+            arguments, "O&OO!O!(zzz)IIipppyIK", to_handle, &held, &take, &PyTuple_Type, &tuples[0],
+            &PyTuple_Type, &tuples[1], &options.lists.id_column, &options.lists.hash_column,
+            &options.lists.notation, &options.settings.algorithm, &options.settings.decoding,
+            &threshold, &approximate, &keep_largest, &list_drops, &cache, &jobs, &max_pixels)) {
         return NULL;
     }
     options.settings.has_threshold = threshold >= 0;
