@@ -87,8 +87,8 @@ def read_verdicts(path: Path, count: int) -> Matches:
     return matches
 
 
-def cpu_seconds() -> float:
-    """Of this process and all that descend from it, ended ones included."""
+def cpu_seconds() -> dict[int, float]:
+    """Of this process and each that descends from it. Spark ends idle workers at any time."""
     children, ticks = defaultdict(list), {}
     for stat in Path("/proc").glob("[0-9]*/stat"):
         try:
@@ -96,11 +96,11 @@ def cpu_seconds() -> float:
         except OSError:
             continue
         children[int(fields[1])].append(int(stat.parent.name))
-        ticks[int(stat.parent.name)] = sum(map(int, fields[11:15]))
+        ticks[int(stat.parent.name)] = sum(map(int, fields[11:13]))
     family = [os.getpid()]
     for process in family:
         family += children[process]
-    return sum(ticks[process] for process in family) / os.sysconf("SC_CLK_TCK")
+    return {process: ticks[process] / os.sysconf("SC_CLK_TCK") for process in family}
 
 
 class Meter(logging.Handler):
@@ -121,7 +121,8 @@ class Meter(logging.Handler):
         last_stage = max((each.stageId() for each in spark_cluster.stages(self.spark)), default=-1)
         cpu, start = cpu_seconds(), time.perf_counter()
         make().write.parquet(str(self.output))
-        measured = {"seconds": time.perf_counter() - start, "cpu": cpu_seconds() - cpu}
+        measured = {"seconds": time.perf_counter() - start}
+        measured["cpu"] = sum(now - cpu.get(process, 0) for process, now in cpu_seconds().items())
         own = (each for each in spark_cluster.stages(self.spark) if each.stageId() > last_stage)
         measured["shuffled"] = sum(each.shuffleWriteBytes() for each in own)
         # So that no run pays for what the last one cached.

@@ -102,20 +102,20 @@ def check_robust(hashes: Hashes, duplicates: Sequence[Sequence[int]]) -> None:
 
 
 def robust_cost(sample: Sample, count: int) -> Cost:
-    """Times some queries against all the other hashes and against one, for the cost of a pair."""
+    """Times queries against the other hashes, repeated until they fill a task."""
     hashes, queries = sample.hashes, len(sample.hashes) // 10
     others = len(hashes) - queries
-    asking = entries_of(hashes[others:], others)
+    asking = entries_of(hashes[others:], ANSWERING)
 
     def search(ask_count: int, answer_count: int) -> tuple[float, bytes, int]:
-        answering = entries_of(hashes[:answer_count, :4])
+        answering = entries_of(np.resize(hashes[:others, :4], (answer_count, 4)))
         start = time.process_time()
         links, comparisons = _core.robust_search(asking[:ask_count], answering, 0)
         return time.process_time() - start, links, comparisons
 
-    seconds, links, comparisons = search(queries, others)
-    probing = search(queries, 1)[0]
-    seconds -= probing + search(0, others)[0]
+    searching = (search(queries, ANSWERING)[0] - search(0, ANSWERING)[0]) / queries
+    asking = entries_of(hashes[others:], others)
+    _, links, comparisons = search(queries, others)
     start = time.process_time()
     _, distances = measure_pairs(hashes, links)
     unlike = int((distances > ROBUST_THRESHOLD).sum())
@@ -125,8 +125,8 @@ def robust_cost(sample: Sample, count: int) -> Cost:
     tasks = count / ASKING * (count / ANSWERING + 1) / 2
     shuffled = tasks * (ASKING * ASKING_BYTES + ANSWERING * ANSWERING_BYTES)
     shuffled += times * unlike * ASKING_BYTES
-    searching = times * (max(0, seconds) + aligning) + tasks * ASKING * probing / queries
-    return Cost(shuffled, times * comparisons, sample.scaled("cpu", count) + searching)
+    seconds = times * aligning + tasks * ASKING * max(0, searching)
+    return Cost(shuffled, times * comparisons, sample.scaled("cpu", count) + seconds)
 
 
 def predict(session: Session, phash: Sample, pdq: Sample, robust: Sample) -> Table:
@@ -144,4 +144,5 @@ def predict(session: Session, phash: Sample, pdq: Sample, robust: Sample) -> Tab
         shuffled = f"{number(cost.shuffled / 1e12)} TB"
         table.rows.append([name, f"{pictures:,}", shuffled, *map(number, figures)])
     table.notes.append("From hashes, at this machine's speed a core, with no wait for the network.")
+    table.notes.append("The robust rows are for blends, which often need aligning.")
     return table
