@@ -99,6 +99,18 @@ def test_an_approximate_run_finds_the_copies_and_measures_nothing_unlikely():
     assert lookalike(*phash, "--approximate").rows == lookalike(*phash).rows
 
 
+def test_approximate_reaches_a_server_and_a_leak_check(server):
+    mirrored = scene(1).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    write({"old/a.jpg": picture(1), "d/b.jpg": picture(2), "d/c.jpg": encode(mirrored)})
+    remote = ("--server", server.address, "--collection=robust")
+    lookalike("add", "old", "--algorithm=robust", *remote)
+    flags = ("d", "--algorithm=robust", "--format=jsonl", "--threshold=256")
+    for command in ("dedupe", "--against=old"), ("score", *remote), ("dedupe", *remote):
+        scanned, probed = (lookalike(*command, *flags, *more) for more in ([], ["--approximate"]))
+        assert [row["verdict"] for row in scanned.rows] == ["duplicate", "duplicate"], command
+        assert [row["verdict"] for row in probed.rows] == ["new", "duplicate"], command
+
+
 def test_verdicts_follow_a_plain_model_whatever_the_threads():
     """Pictures fade from one scene into the next, so that chains would join them all."""
     scenes = [scene(seed, 32) for seed in range(21)]

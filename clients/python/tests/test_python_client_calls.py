@@ -140,6 +140,15 @@ def test_a_match_says_how_it_differs(blocking):
     assert match.differences == {lookalike.Difference.MIRRORED}
 
 
+def test_an_approximate_score_lists_only_likely_copies(blocking):
+    collection = create(blocking, algorithm="robust")
+    blocking.put_references({str(n): images.photo(n) for n in (8, 9)}, collection=collection)
+    mirrored = ImageOps.mirror(images.photo(8))
+    for approximate, ids in (False, ["8", "9"]), (True, ["8"]):
+        score = blocking.score(mirrored, collection=collection, approximate=approximate)
+        assert [match.id for match in score.matches] == ids
+
+
 def test_size_never_decides_between_a_file_and_a_thumbnail(blocking):
     small = Image.fromarray(thumbnail(3)).resize((40, 40))
     file = images.encode(small).ljust(4096, b"\0")
