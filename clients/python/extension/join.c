@@ -7,6 +7,8 @@
 #include "join/robust_join.h"
 #include "join/verdicts.h"
 
+#include <string.h>
+
 enum { MOST_ARRAYS = 5 };
 
 /* The arrays that one call borrows, and how it ends. */
@@ -271,7 +273,9 @@ static PyObject *is_picture_file(PyObject *Py_UNUSED(module), PyObject *argument
         return NULL;
     }
     lk_name_kind named = lk_name_kind_of((lk_bytes){(const uint8_t *)path, (size_t)path_size});
-    bool is_picture = named == LK_NAMED_PICTURE ||
+    /* macOS leaves its metadata in such files, as ._NAME beside each NAME. */
+    bool is_apple_double = file.len >= 4 && memcmp(file.buf, "\0\5\26\7", 4) == 0;
+    bool is_picture = (named == LK_NAMED_PICTURE && !is_apple_double) ||
                       (named != LK_NAMED_DISGUISED &&
                        lk_image_format((lk_bytes){file.buf, (size_t)file.len}) != NULL);
     PyBuffer_Release(&file);

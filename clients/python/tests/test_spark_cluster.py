@@ -78,6 +78,7 @@ def pictures():
     """A folder with the real ones, if they are there."""
     command.write(
         {
+            "set/._a.jpg": b"\0\5\26\7 macOS's metadata",
             "set/_a.jpg": command.picture(1),
             "set/a b%:é.png": command.picture(1, 200, "PNG"),
             "set/blank-1.png": command.blank(9),
