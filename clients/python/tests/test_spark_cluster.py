@@ -109,22 +109,23 @@ def the_entry_point_gives_the_commands_verdicts():
 
 def a_job_outlives_an_executor(spark, monkeypatch):
     codes = hard_hashes(1, 4000, 4)
-    table = pa.table({"id": range(len(codes)), "hash": codes[:, 0].view("i8")})
-    pq.write_table(table.sort_by("hash"), "hashes.parquet")
+    table = pa.table({"image": range(len(codes)), "Hash": codes[:, 0].view("i8")})
+    pq.write_table(table.sort_by("Hash"), "hashes.parquet")
     # Another executor in its place would only take time to start.
     context = spark.sparkContext
     context._jsc.sc().requestTotalExecutors(1, 0, context._jvm.PythonUtils.toScalaMap({}))
     # By then the executor holds a home, shuffled blocks and links.
     killer = spark_cluster.Killer(spark, _rounds._settle, Path("killed").resolve())
     monkeypatch.setattr(_rounds, "_settle", killer)
-    assert main(["hashes.parquet", "verdicts", "--threshold", "4"]) == 0
+    columns = "--id-column=image", "--hash-column=Hash"
+    assert main(["hashes.parquet", "verdicts", "--threshold", "4", *columns]) == 0
     assert killer.failed_tasks(spark) > 0
     rows = pq.read_table("verdicts").sort_by("id").to_pylist()
     assert [row["id"] for row in rows] == list(range(len(codes)))
     assert [(row["duplicate_of"], row["distance"]) for row in rows] == [
         match or (None, None) for match in in_turn(codes, 4)
     ]
-    assert main(["hashes.parquet", "verdicts"]) == 2
+    assert main(["hashes.parquet", "verdicts", *columns]) == 2
 
 
 def test_on_two_executors(spark, monkeypatch):

@@ -96,14 +96,15 @@ def read_files(files: DataFrame) -> tuple[DataFrame, DataFrame]:
 
 def read_parquet(spark: SparkSession, path: str, arguments: argparse.Namespace) -> DataFrame:
     frame = spark.read.parquet(path)
-    if arguments.image_column or arguments.hash_column:
-        frame = frame.drop(*{"image", "hash"} - {arguments.image_column, arguments.hash_column})
-    for name in ("id", "image", "hash"):
-        if given := getattr(arguments, f"{name}_column"):
-            if given not in frame.columns:
-                raise ValueError(f"{path} has no column {given}: only {', '.join(frame.columns)}")
-            frame = (frame if given == name else frame.drop(name)).withColumnRenamed(given, name)
-    return frame
+    given = {name: getattr(arguments, f"{name}_column") for name in ("id", "image", "hash")}
+    renamed = {column: name for name, column in given.items() if column}
+    for column in renamed:
+        if column not in frame.columns:
+            raise ValueError(f"{path} has no column {column}: only {', '.join(frame.columns)}")
+    taken = {*renamed.values(), *(("image", "hash") if given["image"] or given["hash"] else ())}
+    # All at once, since one flag may name the column that is another's default.
+    others = {column: "unused" for column in frame.columns if column.lower() in taken}
+    return frame.toDF(*((others | renamed).get(column, column) for column in frame.columns))
 
 
 def read(
