@@ -137,6 +137,12 @@ def test_strings_go_in_the_order_of_their_bytes():
     assert [row["duplicate_of"] for row in rows] == expected
 
 
+def test_long_ids_are_spread_over_more_tasks():
+    pictures = blocks_of(["0" * 16] * 100, ids=[f"{number:01000}" for number in range(100)])
+    job = Job(ALGORITHMS["phash"], 4, 1, Limits(task_bytes=20_000))
+    assert job.run(pictures, None).getNumPartitions() >= 5
+
+
 def test_featureless_pictures_match_only_the_same_bytes():
     files = [command.blank(number % 7) for number in range(40)] + [b"", None, b"<html>"]
     rows, _ = run(blocks_of(files, form=Form.IMAGES))

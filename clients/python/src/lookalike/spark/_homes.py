@@ -70,6 +70,7 @@ class Census(NamedTuple):
     # By state.
     counts: NDArray[np.int64] = np.zeros(4, np.int64)
     null_ids: int = 0
+    total_bytes: int = 0
     # The `id` of the rows that drew the lowest `lot`.
     sample: pa.Table | None = None
 
@@ -87,7 +88,8 @@ def _lowest_lots(table: pa.Table, count: int) -> pa.Table:
 def _merge(size: int, left: Census, right: Census) -> Census:
     samples = [each.sample for each in (left, right) if each.sample is not None]
     sample = _lowest_lots(pa.concat_tables(samples), size) if samples else None
-    return Census(left.counts + right.counts, left.null_ids + right.null_ids, sample)
+    null_ids, total_bytes = left.null_ids + right.null_ids, left.total_bytes + right.total_bytes
+    return Census(left.counts + right.counts, null_ids, total_bytes, sample)
 
 
 def _count(size: int, task: int, blocks: Iterable[tuple[bytes]]) -> Iterator[Census]:
@@ -96,7 +98,7 @@ def _count(size: int, task: int, blocks: Iterable[tuple[bytes]]) -> Iterator[Cen
         rows = unpacked(block)
         lots = pa.table({"id": rows["id"], "lot": random.random(len(rows))})
         counts = np.bincount(rows["state"].to_numpy(), minlength=4)
-        yield Census(counts, rows["id"].null_count, _lowest_lots(lots, size))
+        yield Census(counts, rows["id"].null_count, rows.nbytes, _lowest_lots(lots, size))
 
 
 def take_census(blocks: RDD, name: str) -> Census:
@@ -130,8 +132,9 @@ def scattered(blocks: RDD, census: Census, first_home: int, home_count: int) -> 
     return blocks.mapPartitions(partial(_scatter, first_home, bounds))
 
 
-def count_homes(census: Census, most_rows: int, least: int) -> int:
-    return min(census.total, max(least, math.ceil(census.total / most_rows)))
+def count_homes(census: Census, most_rows: int, most_bytes: int, least: int) -> int:
+    needed = math.ceil(max(census.total / most_rows, census.total_bytes / most_bytes))
+    return min(census.total, max(least, needed))
 
 
 def _collapse(home: Home, first_role: int, last_role: int) -> None:

@@ -109,7 +109,8 @@ class Job:
         """The homes, and how many of them hold `against`."""
         row_bytes = max([self.algorithm.size, *(search.bytes_a_row for search in searches)])
         most_rows = max(1, min(self.limits.home_rows, self.limits.task_bytes // row_bytes))
-        counts = [count_homes(census, most_rows, self.least_tasks) for census in censuses]
+        sizes = most_rows, self.limits.task_bytes, self.least_tasks
+        counts = [count_homes(census, *sizes) for census in censuses]
         messages = [
             scattered(blocks, census, sum(counts[:at]), counts[at])
             for at, (blocks, census) in enumerate(zip(frames, censuses, strict=True))
