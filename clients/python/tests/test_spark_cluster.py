@@ -92,7 +92,12 @@ def pictures():
     for folder in ("awkward", "photos"):
         for file in (DATA / folder).glob("*"):
             Path(f"set/{folder}-{file.name}").symlink_to(file)
-    return Path("set").resolve()
+    Path("set/gone.jpg").symlink_to("nowhere")
+    command.write({"elsewhere/a.jpg": command.picture(1), "set/a film+é%.mp4": b"no picture"})
+    Path("set/link").symlink_to("../elsewhere")
+    # It takes no room on disk, and would not fit in an executor.
+    os.truncate("set/a film+é%.mp4", 1 << 30)
+    return Path("set").rename("set [1]").resolve()
 
 
 def the_entry_point_gives_the_commands_verdicts():

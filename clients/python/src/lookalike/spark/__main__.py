@@ -6,27 +6,15 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import unquote
 
-import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, Observation, SparkSession, functions
 
-from lookalike import _core
 from lookalike.spark import dedupe
-from lookalike.spark._frames import ANY_FILES
+from lookalike.spark._folders import as_pattern, exists, list_files, read_files
 
 _FORMATS = "files", "parquet"
 _VERDICTS = "new", "duplicate", "featureless", "error"
-_MOST_FILE_BYTES = 1 << 30
-_LISTING = {
-    "recursiveFileLookup": "true",
-    # Spark would pass over names that start with a dot or an underscore.
-    "ignoredPathSegmentRegex": "",
-    # The usual one looks for checksum files, and fails at a name with a colon.
-    "fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
-    "fs.file.impl.disable.cache": "true",
-}
 
 
 def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
@@ -64,38 +52,8 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(words)
 
 
-def list_files(spark: SparkSession, path: str) -> DataFrame:
-    return spark.read.format("binaryFile").options(**_LISTING).load(path)
-
-
-def exists(spark: SparkSession, path: str) -> bool:
-    """Trying to read it would log a stack trace."""
-    located = spark._jvm.org.apache.hadoop.fs.Path(path)
-    return bool(located.getFileSystem(spark._jsc.hadoopConfiguration()).exists(located))
-
-
-def read_files(files: DataFrame) -> tuple[DataFrame, DataFrame]:
-    """The pictures; and the verdicts of those that Spark does not read, being empty or huge."""
-    image = files["content"].alias("image", metadata={ANY_FILES: True})
-    pictures = files.where(files["length"] <= _MOST_FILE_BYTES).select(
-        files["path"].alias("id"), image
-    )
-    paths = (unquote(url).replace(":///", ":/", 1) for url in files.inputFiles())
-    named = [path for path in paths if _core.is_picture_file(path.encode(), memoryview(b""))]
-    listed = files.sparkSession.createDataFrame(pa.table({"path": pa.array(named, pa.string())}))
-    sized = listed.join(files.select("path", "length"), "path", "left").fillna(0)
-    is_empty = sized["length"] == 0
-    cause = functions.when(is_empty, "the file is empty (0 bytes)").otherwise(
-        "the file is over 1 GiB"
-    )
-    unread = sized.where(is_empty | (sized["length"] > _MOST_FILE_BYTES)).select(
-        sized["path"].alias("id"), functions.lit("error").alias("verdict"), cause.alias("error")
-    )
-    return pictures, unread
-
-
 def read_parquet(spark: SparkSession, path: str, arguments: argparse.Namespace) -> DataFrame:
-    frame = spark.read.parquet(path)
+    frame = spark.read.parquet(as_pattern(spark, path))
     given = {name: getattr(arguments, f"{name}_column") for name in ("id", "image", "hash")}
     renamed = {column: name for name, column in given.items() if column}
     for column in renamed:
@@ -113,7 +71,7 @@ def read(
     if form != "parquet":
         files = list_files(spark, path)
         if form == "files" or not any(url.endswith(".parquet") for url in files.inputFiles()):
-            return read_files(files)
+            return read_files(files, path)
     return read_parquet(spark, path, arguments), None
 
 
