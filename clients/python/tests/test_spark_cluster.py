@@ -72,6 +72,7 @@ def wrong_arguments_are_refused(spark):
     ]:
         with pytest.raises((TypeError, ValueError), match=problem):
             dedupe(*arguments, **options)
+    assert main(["", "output"]) == main(["input", "unknown:/output"]) == 2
 
 
 def pictures():

@@ -4,10 +4,12 @@ import argparse
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from pyspark.errors import AnalysisException
+from py4j.protocol import Py4JJavaError  # type: ignore[import-not-found]
+from pyspark.errors import AnalysisException, IllegalArgumentException
 from pyspark.sql import DataFrame, Observation, SparkSession, functions
 
 from lookalike.spark import dedupe
@@ -52,6 +54,17 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(words)
 
 
+@contextmanager
+def opening(path: str) -> Iterator[None]:
+    """A path that the JVM refuses is a wrong argument."""
+    try:
+        yield
+    except Py4JJavaError as error:
+        raise ValueError(f"cannot open {path!r}: {error.java_exception.toString()}") from error
+    except IllegalArgumentException as error:
+        raise ValueError(f"cannot open {path!r}: {error}") from error
+
+
 def read_parquet(spark: SparkSession, path: str, arguments: argparse.Namespace) -> DataFrame:
     frame = spark.read.parquet(as_pattern(spark, path))
     given = {name: getattr(arguments, f"{name}_column") for name in ("id", "image", "hash")}
@@ -68,16 +81,18 @@ def read_parquet(spark: SparkSession, path: str, arguments: argparse.Namespace) 
 def read(
     spark: SparkSession, path: str, form: str | None, arguments: argparse.Namespace
 ) -> tuple[DataFrame, DataFrame | None]:
-    if form != "parquet":
-        files = list_files(spark, path)
-        if form == "files" or not any(url.endswith(".parquet") for url in files.inputFiles()):
-            return read_files(files, path)
-    return read_parquet(spark, path, arguments), None
+    with opening(path):
+        if form != "parquet":
+            files = list_files(spark, path)
+            if form == "files" or not any(url.endswith(".parquet") for url in files.inputFiles()):
+                return read_files(files, path)
+        return read_parquet(spark, path, arguments), None
 
 
 def run(spark: SparkSession, arguments: argparse.Namespace) -> None:
-    if exists(spark, arguments.output):
-        raise ValueError(f"{arguments.output} exists already; name a new folder")
+    with opening(arguments.output):
+        if exists(spark, arguments.output):
+            raise ValueError(f"{arguments.output} exists already; name a new folder")
     frame, unread = read(spark, arguments.input, arguments.input_format, arguments)
     against = None
     if arguments.against is not None:
