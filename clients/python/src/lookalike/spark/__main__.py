@@ -114,6 +114,9 @@ def main(words: Sequence[str]) -> int:
     arguments = parse_arguments(words)
     # Spark would start whichever Python is first on the path, which may lack this package.
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    # Local Spark's 1 GB does not hold two files of 100 MB. Its own settings come before this.
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    os.environ.setdefault("SPARK_DRIVER_MEMORY", f"{max(1024, memory // 4 >> 20)}m")
     try:
         run(SparkSession.builder.appName("lookalike dedupe").getOrCreate(), arguments)
     except (AnalysisException, TypeError, ValueError) as error:
