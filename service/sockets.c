@@ -6,6 +6,7 @@
 #include "service/sockets.h"
 
 #include "service/grpc/intake.h"
+#include "service/keepalive.h"
 #include "service/log.h"
 
 #include <lookalike/clock.h>
@@ -50,6 +51,7 @@ __attribute__((visibility("default"))) int accept4(int listener, __SOCKADDR_ARG 
     for (;;) {
         long descriptor = syscall(SYS_accept4, listener, address, size, flags);
         if (descriptor >= 0 && !is_reserved(descriptor)) {
+            lk_keepalive_start((int)descriptor);
             lk_intake_accepted((int)descriptor);
             return (int)descriptor;
         }

@@ -5,8 +5,6 @@
 enum {
     /* Half of the 10 s that clients may ask for, since pings do not arrive evenly. */
     LEAST_PING_INTERVAL_MS = 5000,
-    /* Finds clients that have vanished without a word. */
-    KEEPALIVE_MS = 5 * 60 * 1000,
 };
 
 static grpc_arg setting(const char *key, size_t value) {
@@ -55,7 +53,8 @@ grpc_server *lk_core_server_create(const lk_options *options) {
         setting(LK_ARG_MAX_PENDING_CALLS_HARD, INT_MAX),
         setting(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1),
         setting(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, LEAST_PING_INTERVAL_MS),
-        setting(GRPC_ARG_KEEPALIVE_TIME_MS, KEEPALIVE_MS),
+        /* keepalive.c does this. */
+        setting(GRPC_ARG_KEEPALIVE_TIME_MS, INT_MAX),
         timeout(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, options->request_timeout_ms),
 
         timeout(GRPC_ARG_MAX_CONNECTION_AGE_MS, options->max_connection_age_ms),

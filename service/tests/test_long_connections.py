@@ -1,5 +1,6 @@
 """Connections that last: keepalive pings, and --max-connection-age."""
 
+import os
 import time
 from pathlib import Path
 
@@ -33,16 +34,28 @@ def test_a_ping_every_ten_seconds_is_allowed_and_a_flood_is_not(server):
         assert "too_many_pings" in (ping(connection) for _ in range(20))
 
 
-def client_ports(server):
-    """Of the connections that are open to it."""
-    port = int(server.address.split(":")[1])
+def open_sockets(address):
+    """For the server's side of each connection: the client's port, and the timer that runs."""
+    port = int(address.split(":")[1])
     tables = [path for path in map(Path, ["/proc/net/tcp", "/proc/net/tcp6"]) if path.exists()]
     rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
     return {
-        remote.split(":")[1]
-        for _, local, remote, state, *_ in rows
+        remote.split(":")[1]: tuple(int(part, 16) for part in timer.split(":"))
+        for _, local, remote, state, _, timer, *_ in rows
         if state == "01" and local.endswith(f"0100007F:{port:04X}")
     }
+
+
+def test_a_silent_client_will_be_probed_after_five_minutes(server):
+    keepalive, ticks = 2, os.sysconf("SC_CLK_TCK")
+    with Connection(server.address) as connection:
+        assert ping(connection) is None
+        wait_until(
+            lambda: all(kind == keepalive for kind, _ in open_sockets(server.address).values())
+        )
+        timers = open_sockets(server.address).values()
+        assert timers
+        assert all(240 < left / ticks <= 330 for _, left in timers)
 
 
 def test_an_old_connection_is_replaced_with_no_call_lost(launcher):
@@ -56,7 +69,7 @@ def test_an_old_connection_is_replaced_with_no_call_lost(launcher):
         )
         assert response.remembered
         assert not response.replayed
-        ports.update(client_ports(server))
+        ports.update(open_sockets(server.address))
         return len(ports) > 3
 
     with Conversation(client.scorer.ScoreStream) as stream:
