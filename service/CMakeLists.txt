@@ -3,6 +3,7 @@ add_library(lookalike_service STATIC
   session/arena.c session/blocks.c session/exchange.c session/output.c session/session.c
   session/submit.c session/workspace.c
   handlers/collections.c handlers/references.c handlers/score.c handlers/score_reply.c
+  handlers/score_request.c
   metrics/collections.c metrics/engine.c metrics/exposition.c metrics/metrics.c metrics/process.c
   metrics/requests.c metrics/tally.c
   grpc/call.c grpc/cork.c grpc/gather.c grpc/health.c grpc/listen.c grpc/loop.c

@@ -1,9 +1,8 @@
 #include "service/handlers/handlers.h"
 #include "service/handlers/score_reply.h"
+#include "service/handlers/score_request.h"
 
 #include "lookalike/v1/lookalike.pb-c.h"
-
-enum { MAX_BATCH_REQUESTS = 4096 };
 
 /* lk_output_reserve or lk_output_reserve_item. */
 typedef uint8_t *reserver(lk_output *output, size_t size);
@@ -98,6 +97,7 @@ static void answer_unary(lk_exchange *exchange, size_t index, const lk_result *r
 
 const lk_handler lk_score_handler = {
     .request_type = &lookalike__v1__score_request__descriptor,
+    .read = lk_score_request_read,
     .ask = ask_one,
     .answer = answer_unary,
 };
@@ -119,6 +119,7 @@ static void close_streamed(lk_exchange *exchange, const lk_workspace *workspace,
 const lk_handler lk_score_stream_handler = {
     .request_type = &lookalike__v1__score_request__descriptor,
     .survives_errors = true,
+    .read = lk_score_request_read,
     .ask = ask_one,
     .answer = answer_streamed,
     .close = close_streamed,
@@ -127,10 +128,10 @@ const lk_handler lk_score_stream_handler = {
 static bool open_batch(lk_exchange *exchange, lk_status *status) {
     const Lookalike__V1__ScoreBatchesRequest *batch = exchange->message;
     exchange->job_count = batch->n_requests;
-    return batch->n_requests <= MAX_BATCH_REQUESTS ||
+    return batch->n_requests <= LK_MAX_BATCH_REQUESTS ||
            lk_fail(status, LK_INVALID_ARGUMENT, "too_many_requests",
                    "the message has %zu requests; the most is %d", batch->n_requests,
-                   MAX_BATCH_REQUESTS);
+                   LK_MAX_BATCH_REQUESTS);
 }
 
 static void ask_of_batch(const lk_exchange *exchange, size_t index, lk_request *request) {
@@ -162,6 +163,7 @@ const lk_handler lk_score_batches_handler = {
     .extra_bytes = (size_t)16 << 20,
     .too_many = "the message has too many requests; the most is 4096",
     .survives_errors = true,
+    .read = lk_score_batch_read,
     .open = open_batch,
     .ask = ask_of_batch,
     .answer = answer_of_batch,

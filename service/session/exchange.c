@@ -59,13 +59,42 @@ lk_exchange *lk_exchange_refuse(lk_blocks *blocks, const lk_status *status) {
     return exchange;
 }
 
-static bool unpack(lk_exchange *exchange, const lk_handler *handler, const lk_parcel *parcel,
-                   lk_block *whole, lk_status *status) {
+static bool is_read_in_place(const lk_handler *handler, const lk_parcel *parcel) {
+    return handler->read != NULL && parcel->size <= LARGE_MESSAGE_BYTES;
+}
+
+static const void *read_in_place(lk_arena *arena, const lk_handler *handler,
+                                 const lk_parcel *parcel) {
+    uint8_t *copy = lk_arena_take(arena, parcel->size);
+    if (copy == NULL) {
+        return NULL;
+    }
+    parcel->copy(parcel->handle, copy);
+    lk_bytes bytes = {copy, parcel->size};
+    const void *message = handler->read(arena, bytes);
+    if (message != NULL) {
+        return message;
+    }
+    /* The attempt must not count against the message. */
+    arena->most_bytes += arena->held_bytes;
+    return lk_arena_unpack(arena, handler->request_type, bytes);
+}
+
+static const void *read_message(lk_arena *arena, const lk_handler *handler, const lk_parcel *parcel,
+                                lk_block *whole) {
+    if (is_read_in_place(handler, parcel)) {
+        return read_in_place(arena, handler, parcel);
+    }
     if (whole != NULL) {
         parcel->copy(parcel->handle, whole->bytes);
     }
     lk_bytes bytes = {whole != NULL ? whole->bytes : parcel->bytes, parcel->size};
-    exchange->message = lk_arena_unpack(&exchange->arena, handler->request_type, bytes);
+    return lk_arena_unpack(arena, handler->request_type, bytes);
+}
+
+static bool unpack(lk_exchange *exchange, const lk_handler *handler, const lk_parcel *parcel,
+                   lk_block *whole, lk_status *status) {
+    exchange->message = read_message(&exchange->arena, handler, parcel, whole);
     if (exchange->message != NULL) {
         return handler->open == NULL || handler->open(exchange, status);
     }
@@ -92,6 +121,10 @@ static size_t most_bytes(size_t message_size, const lk_handler *handler) {
 static lk_exchange *open_now(lk_blocks *blocks, const lk_handler *handler, const lk_parcel *parcel,
                              lk_block *whole) {
     size_t likely = likely_bytes(parcel->size);
+    if (likely > LARGEST_ARENA_BLOCK && is_read_in_place(handler, parcel)) {
+        /* Its bytes get a block of their own. */
+        likely -= parcel->size;
+    }
     lk_exchange *exchange =
         create(blocks, likely < LARGEST_ARENA_BLOCK ? likely : LARGEST_ARENA_BLOCK,
                most_bytes(parcel->size, handler));
@@ -137,9 +170,10 @@ static lk_exchange *open_later(lk_blocks *blocks, const lk_handler *handler,
 }
 
 lk_exchange *lk_exchange_open(lk_blocks *blocks, const lk_handler *handler, lk_parcel parcel) {
-    lk_block *whole = parcel.bytes == NULL ? lk_blocks_take(blocks, parcel.size) : NULL;
+    bool needs_joining = parcel.bytes == NULL && !is_read_in_place(handler, &parcel);
+    lk_block *whole = needs_joining ? lk_blocks_take(blocks, parcel.size) : NULL;
     lk_exchange *exchange = NULL;
-    if (parcel.bytes != NULL || whole != NULL) {
+    if (!needs_joining || whole != NULL) {
         exchange = parcel.size > LARGE_MESSAGE_BYTES ? open_later(blocks, handler, &parcel, whole)
                                                      : open_now(blocks, handler, &parcel, whole);
     }

@@ -38,6 +38,8 @@ typedef struct lk_handler {
      * call. */
     bool survives_errors;
 
+    /* If not NULL, it is tried before protobuf-c. The bytes last as long as the arena. */
+    const void *(*read)(lk_arena *arena, lk_bytes bytes);
     /* Sets `job_count`, or fails. Without it, a message is one job. */
     bool (*open)(lk_exchange *exchange, lk_status *status);
     /* Fills a zeroed request. It may be asked again for the same job. */

@@ -1,6 +1,8 @@
-/* The two kinds of protobuf field that replies on the hot path have, with numbers under 16. */
+/* The two kinds of protobuf field that messages on the hot path have, with numbers under 16. */
 #ifndef LOOKALIKE_SERVICE_SESSION_WIRE_H
 #define LOOKALIKE_SERVICE_SESSION_WIRE_H
+
+#include <lookalike/bytes.h>
 
 #include <stddef.h>
 #include <stdint.h>
@@ -24,6 +26,34 @@ static inline uint8_t *lk_wire_put_head(uint8_t *at, unsigned field, lk_wire_kin
     }
     *at++ = (uint8_t)value;
     return at;
+}
+
+typedef struct lk_wire_field {
+    uint8_t tag;
+    uint32_t value;
+    /* Of an LK_WIRE_LENGTH. */
+    lk_bytes bytes;
+} lk_wire_field;
+
+/* Takes a field off the front. It fails on one that is cut short, or whose value or length has more
+ * than 28 bits. The caller must refuse a tag that it does not know, which may have been misread. */
+static inline bool lk_wire_take_field(lk_bytes *rest, lk_wire_field *field) {
+    enum { LONGEST_HEAD = 5 };
+    uint32_t value = 0;
+    for (size_t at = 1; at < rest->size && at < LONGEST_HEAD; at++) {
+        value |= (uint32_t)(rest->data[at] & 0x7f) << 7 * (at - 1);
+        if (rest->data[at] < 0x80) {
+            size_t head = at + 1;
+            size_t size = (rest->data[0] & 7) == LK_WIRE_LENGTH ? value : 0;
+            if (size > rest->size - head) {
+                return false;
+            }
+            *field = (lk_wire_field){rest->data[0], value, {rest->data + head, size}};
+            *rest = (lk_bytes){rest->data + head + size, rest->size - head - size};
+            return true;
+        }
+    }
+    return false;
 }
 
 #endif

@@ -1,2 +1,3 @@
 lookalike_fuzzer(request fuzz_request.c LIBRARIES lookalike_service)
 lookalike_test(score_reply test_score_reply.c LIBRARIES lookalike_service)
+lookalike_test(score_request test_score_request.c LIBRARIES lookalike_service)
