@@ -1,4 +1,4 @@
-/* Search with AVX2, 256 lanes at a time. Five operations for each plane that is added bound the
+/* Search with AVX2, 256 lanes at a time. The operations that add planes bound the
  * speed on cached sheets; on others, the memory does. */
 #include "kernels/levels.h"
 #include "kernels/row_search.h"
@@ -7,6 +7,7 @@
 
 typedef __m256i lk_bits;
 
+#include "kernels/paired_adders.h"
 #include "kernels/sheet_search.h"
 
 LK_INLINE lk_bits repeat(uint64_t word) {

@@ -2,7 +2,8 @@
  * the sums.
  *
  * The including file first defines `lk_bits`, one bit of each of 64 or more lanes, which C's
- * bitwise operators accept, and later the functions declared here. */
+ * bitwise operators accept, and later the functions declared here. It may bring its own add_32,
+ * from paired_adders.h. */
 #ifndef LOOKALIKE_KERNELS_SHEET_SEARCH_H
 #define LOOKALIKE_KERNELS_SHEET_SEARCH_H
 
@@ -46,6 +47,7 @@ LK_INLINE lk_bits repeat_bit(uint32_t number, size_t place) {
     return repeat(0 - (uint64_t)(number >> place & 1));
 }
 
+#ifndef LOOKALIKE_KERNELS_PAIRED_ADDERS_H
 /* A carry-save tree: add_N adds N planes to `sum`, and returns the carry that is worth N. */
 LK_INLINE lk_bits add_2(lk_bits *sum, const char *planes, const uint16_t *offsets) {
     return add_bits(&sum[0], load_bits(planes + offsets[0]), load_bits(planes + offsets[1]));
@@ -70,6 +72,7 @@ LK_INLINE lk_bits add_32(lk_bits *sum, const char *planes, const uint16_t *offse
     lk_bits first = add_16(sum, planes, offsets);
     return add_bits(&sum[4], first, add_16(sum, planes, offsets + 16));
 }
+#endif
 
 /* T = the lane's count of 0 bits + twice its 1 bits in the probe's planes. T is at most 3 B / 2,
  * so nothing carries out of the top plane. */
