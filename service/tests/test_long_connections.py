@@ -51,7 +51,8 @@ def test_a_silent_client_will_be_probed_after_five_minutes(server):
     with Connection(server.address) as connection:
         assert ping(connection) is None
         wait_until(
-            lambda: all(kind == keepalive for kind, _ in open_sockets(server.address).values())
+            lambda: all(kind == keepalive for kind, _ in open_sockets(server.address).values()),
+            "the keepalive timer",
         )
         timers = open_sockets(server.address).values()
         assert timers
