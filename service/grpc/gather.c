@@ -24,6 +24,12 @@ void lk_gather(lk_gathering *gathering, lk_call *call) {
     }
 }
 
+/* Calls that came in one read lie side by side. */
+static bool are_neighbours(const lk_call *call, const lk_call *next) {
+    return call->intake != NULL && call->intake == next->intake &&
+           next->session.output.first != NULL;
+}
+
 void lk_gathering_flush(lk_gathering *gathering) {
     size_t count = gathering->count;
     if (count == 0) {
@@ -36,7 +42,9 @@ void lk_gathering_flush(lk_gathering *gathering) {
         lk_call_work(gathering->calls[i]);
     }
     for (size_t i = 0; i < count; i++) {
-        gathering->calls[i]->gathered = false;
-        lk_call_advance(gathering->calls[i]);
+        lk_call *call = gathering->calls[i];
+        call->gathered = false;
+        gathering->has_follower = i + 1 < count && are_neighbours(call, gathering->calls[i + 1]);
+        lk_call_advance(call);
     }
 }

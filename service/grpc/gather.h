@@ -18,6 +18,9 @@ typedef struct lk_gathering {
      * before the next look. */
     unsigned rest;
     unsigned rest_left;
+    /* During a flush: the next call has a reply for the same connection, so they can share a
+     * packet. */
+    bool has_follower;
 } lk_gathering;
 
 /* Whether a single call should look for company, or move on at once. Ask once for each. */

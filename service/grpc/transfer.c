@@ -134,7 +134,8 @@ void lk_call_start_send(lk_call *call, bool finishing) {
     progress->sent_status = finishing;
     progress->sending = true;
     progress->moved_ns = call->loop->now_ns;
-    lk_cork_expect_more(more_follows && LK_WRITE_MORE_FOLLOWS == 0);
+    lk_cork_expect_more((more_follows && LK_WRITE_MORE_FOLLOWS == 0) ||
+                        call->loop->gathering.has_follower);
     start(call, operations, count, LK_SENT);
     lk_cork_expect_more(false);
 }
