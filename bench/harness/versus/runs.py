@@ -40,16 +40,16 @@ def take_rounds(
 
 
 def saturate(
-    session: Session, contenders: Mapping[str, Contender], traffic: Traffic
+    session: Session, contenders: Mapping[str, Contender], traffic: Traffic, turns_a_run: int = 2
 ) -> dict[str, Runs]:
-    """Closed loops, two turns to a run. Each turn has new connections, which take some tenths of a
-    second to size their windows."""
+    """Closed loops. Each turn has new connections, which take some tenths of a second to size their
+    windows."""
     seconds, warm_up = session.size(0.4, 0.15), session.size(0.4, 0.05)
     sides = {
         name: partial(each.take_turn, traffic, seconds, warm_up=warm_up)
         for name, each in contenders.items()
     }
-    return take_rounds(session, sides, session.size(2, 1))
+    return take_rounds(session, sides, session.size(turns_a_run, 1))
 
 
 def percentile(latencies_ms: Sequence[float] | np.ndarray, percent: float) -> float:

@@ -10,13 +10,18 @@ from .scene import SMALL_REQUEST_BYTES, usual_scene
 from .verdicts import BATCHES, STREAM, UNARY, Case, verdicts
 
 CLOSED_LOOP = f"in a closed loop on {CONNECTIONS} connections"
+# To a run. The machine's speed can change by a third between two turns, and the margins are less.
+JUDGED_TURNS = 8
 
 
 def run_call(session: Session, title: str, method: str, case: Case) -> list[Table]:
     scene = usual_scene(session)
     traffic = scene.traffic(method)
-    with start_all(session, [*both_builds(), *ANSWER_ONLY], scene) as contenders:
-        results = saturate(session, contenders, traffic)
+    with start_all(session, MAIN, scene) as contenders:
+        results = saturate(session, contenders, traffic, JUDGED_TURNS)
+    others = [name for name in (*both_builds(), *ANSWER_ONLY) if name not in MAIN]
+    with start_all(session, others, scene) as contenders:
+        results |= saturate(session, contenders, traffic)
     figures = {name: per_cpu_second(name, results[name], traffic.pictures) for name in MAIN}
     verdicts(session).judge(case, figures)
     return [throughput_table(title, traffic, results), verdicts(session).table([case])]
