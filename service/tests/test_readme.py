@@ -28,6 +28,8 @@ LOOPBACK = re.compile(r"(?:127\.0\.0\.1|localhost):(\d+)")
 EXPECTED = re.compile(r"(?:#|//) *(?:-> *(.*\S)|.*?(VERDICT_\w+))")
 # They install, build, or serve for ever. test_example.py runs scripts/try.
 NOT_RUN = {"apt-get", "cd", "cmake", "docker", "git", "go", "kubectl", "lookaliked", "pip", "sudo"}
+# Spark is dear to start, so test_spark_cluster.py runs this on the one that it has.
+ON_SPARK = ["python", "-m", "lookalike.spark"]
 REMOTE_COMMANDS = {"add", "collections", "export", "import", "remove", "score"}
 GO_PACKAGES = ["context", "errors", "fmt", "log", "os", "time"]
 
@@ -101,7 +103,7 @@ def test_shell(example, launcher, request):
         name = Path(words[0]).name
         if words[0].startswith(("scripts/", "bench/")):
             assert os.access(ROOT / words[0], os.X_OK), line
-        elif name not in NOT_RUN:
+        elif name not in NOT_RUN and words[:3] != ON_SPARK:
             assert name in ("curl", "grpcurl", "lookalike"), f"this test cannot run: {line}"
             if name == "grpcurl":
                 request.getfixturevalue("grpcurl")

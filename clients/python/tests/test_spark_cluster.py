@@ -4,6 +4,8 @@ one test calls, which keeps them all in one of pytest's processes."""
 # ruff: noqa: E402
 
 import os
+import re
+import shlex
 from pathlib import Path
 from unittest import mock
 
@@ -103,8 +105,13 @@ def pictures():
 
 def the_entry_point_gives_the_commands_verdicts():
     folder = pictures()
-    assert main([str(folder), "output", "--compatible"]) == 0
-    rows = pq.read_table("output").sort_by("id").to_pylist()
+    example = re.search(r"^python -m lookalike.spark (.*)", (ROOT / "README.md").read_text(), re.M)
+    words = shlex.split(example[1], comments=True)
+    assert (
+        main([{"~/Pictures": str(folder)}.get(word, word) for word in [*words, "--compatible"]])
+        == 0
+    )
+    rows = pq.read_table("verdicts").sort_by("id").to_pylist()
     for row in rows:
         row["path"] = row.pop("id").removeprefix("file:")
         row["duplicate_of"] = row["duplicate_of"] and row["duplicate_of"].removeprefix("file:")
@@ -124,14 +131,14 @@ def a_job_outlives_an_executor(spark, monkeypatch):
     killer = spark_cluster.Killer(spark, _rounds._settle, Path("killed").resolve())
     monkeypatch.setattr(_rounds, "_settle", killer)
     columns = "--id-column=image", "--hash-column=Hash"
-    assert main(["hashes.parquet", "verdicts", "--threshold", "4", *columns]) == 0
+    assert main(["hashes.parquet", "judged", "--threshold", "4", *columns]) == 0
     assert killer.failed_tasks(spark) > 0
     rows = pq.read_table("verdicts").sort_by("id").to_pylist()
     assert [row["id"] for row in rows] == list(range(len(codes)))
     assert [(row["duplicate_of"], row["distance"]) for row in rows] == [
         match or (None, None) for match in in_turn(codes, 4)
     ]
-    assert main(["hashes.parquet", "verdicts", *columns]) == 2
+    assert main(["hashes.parquet", "judged", *columns]) == 2
 
 
 def test_on_two_executors(spark, monkeypatch):
