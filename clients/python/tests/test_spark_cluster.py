@@ -133,7 +133,7 @@ def a_job_outlives_an_executor(spark, monkeypatch):
     columns = "--id-column=image", "--hash-column=Hash"
     assert main(["hashes.parquet", "judged", "--threshold", "4", *columns]) == 0
     assert killer.failed_tasks(spark) > 0
-    rows = pq.read_table("verdicts").sort_by("id").to_pylist()
+    rows = pq.read_table("judged").sort_by("id").to_pylist()
     assert [row["id"] for row in rows] == list(range(len(codes)))
     assert [(row["duplicate_of"], row["distance"]) for row in rows] == [
         match or (None, None) for match in in_turn(codes, 4)
