@@ -53,9 +53,9 @@ def first_rungs(ladder: Ladder) -> set[int]:
 def rung_above(ladder: Ladder) -> set[int]:
     """It takes two failures running to end a climb, since a slow spell of the machine's can cause
     one, and would then halve a server's figure."""
-    top = max(ladder)
+    *_, below, top = sorted(ladder)
     kept = [rung for limit in LIMITS if (rung := limit.highest(ladder)) is not None]
-    climbs = top < TOP_RUNG and any(rung >= top - STRIDE for rung in kept)
+    climbs = top < TOP_RUNG and any(rung >= below for rung in kept)
     return {top + STRIDE} if climbs else set()
 
 
