@@ -6,9 +6,9 @@ add_library(lookalike_service STATIC
   handlers/score_request.c
   metrics/collections.c metrics/engine.c metrics/exposition.c metrics/metrics.c metrics/process.c
   metrics/requests.c metrics/tally.c
-  grpc/call.c grpc/cork.c grpc/gather.c grpc/health.c grpc/listen.c grpc/loop.c
-  grpc/intake.c grpc/methods.c grpc/probe.c grpc/reflection.c grpc/server.c grpc/settings.c
-  grpc/timeouts.c grpc/transfer.c)
+  grpc/beginning.c grpc/call.c grpc/cork.c grpc/ending.c grpc/gather.c grpc/health.c grpc/listen.c
+  grpc/loop.c grpc/intake.c grpc/methods.c grpc/probe.c grpc/reflection.c grpc/server.c
+  grpc/settings.c grpc/timeouts.c grpc/transfer.c)
 target_include_directories(lookalike_service PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(lookalike_service PUBLIC LOOKALIKE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(lookalike_service PUBLIC lookalike_core lookalike_proto lookalike_grpc)

@@ -108,6 +108,18 @@ void lk_call_advance(lk_call *call);
 /* Ends the call if its client has kept it waiting too long. */
 void lk_call_check_time(lk_call *call);
 
+/* ---- Its beginning and end ---- */
+
+/* For a call that has just been accepted. Returns whether it may go on. */
+bool lk_call_begin(lk_call *call);
+
+void lk_call_end_if_draining(lk_call *call);
+
+/* For a call whose status is about to be sent. */
+void lk_call_count_status(const lk_call *call);
+
+void lk_call_retire_if_over(lk_call *call);
+
 /* ---- Operations on the core ---- */
 
 void lk_call_start_receive(lk_call *call);
