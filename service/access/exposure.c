@@ -1,8 +1,8 @@
 #include "service/access/exposure.h"
 
+#include "service/address.h"
 #include "service/log.h"
 
-#include <netdb.h>
 #include <netinet/in.h>
 #include <string.h>
 
@@ -25,16 +25,8 @@ static bool is_loopback(const struct addrinfo *address) {
 }
 
 /* gRPC reads a colon outside brackets as a scheme's, or as part of an IPv6 address with no port. */
-static bool find_host(const char *address, char host[NI_MAXHOST]) {
-    const char *colon = strrchr(address, ':');
-    if (colon == NULL || colon == address || colon[1] == '\0' ||
-        colon[1 + strspn(colon + 1, "0123456789")] != '\0') {
-        return false;
-    }
-    bool bracketed = address[0] == '[' && colon[-1] == ']';
-    int size = (int)(colon - address) - (bracketed ? 2 : 0);
-    return snprintf(host, NI_MAXHOST, "%.*s", size, address + bracketed) < NI_MAXHOST &&
-           (bracketed || strchr(host, ':') == NULL);
+static bool is_ambiguous(const lk_host_port *address) {
+    return !lk_host_is_bracketed(address) && strchr(address->host, ':') != NULL;
 }
 
 /* `cause` is set when the reach is UNKNOWN. */
@@ -42,13 +34,13 @@ static reach reach_of(const char *address, const char **cause) {
     if (address == NULL || strncmp(address, "unix:", strlen("unix:")) == 0) {
         return THIS_MACHINE;
     }
-    char host[NI_MAXHOST];
-    if (!find_host(address, host)) {
-        *cause = "give HOST:PORT, as in 127.0.0.1:50051 or [::1]:50051";
+    lk_host_port read;
+    if (!lk_host_port_read(address, &read) || is_ambiguous(&read)) {
+        *cause = "give HOST:PORT, as in 127.0.0.1:50051 or [::1]:50051, with a port up to 65535";
         return UNKNOWN;
     }
     struct addrinfo *found = NULL;
-    int failure = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    int failure = lk_host_port_resolve(&read, &found);
     if (failure != 0) {
         *cause = gai_strerror(failure);
         return UNKNOWN;

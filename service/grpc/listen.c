@@ -1,10 +1,10 @@
 #include "service/grpc/listen.h"
 
+#include "service/address.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <netdb.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
@@ -35,25 +35,15 @@ static int try_to_bind(const struct addrinfo *address) {
 }
 
 static bool check_port(const lk_listener *listener, lk_status *status) {
-    char text[LK_ADDRESS_BYTES];
-    memcpy(text, listener->address, sizeof text);
-    char *host = text;
-    char *port = strrchr(text, ':');
-    if (port == NULL || port == text || port[1] == '\0' ||
-        strspn(port + 1, "0123456789") != strlen(port + 1) || strtoul(port + 1, NULL, 10) > 65535) {
+    lk_host_port wanted;
+    if (!lk_host_port_read(listener->address, &wanted)) {
         return refuse(listener,
                       "give HOST:PORT, as in 127.0.0.1:50051 or 0.0.0.0:50051, with a port up to "
                       "65535; or unix:PATH",
                       status);
     }
-    if (host[0] == '[' && port[-1] == ']') {
-        host++;
-        port[-1] = '\0';
-    }
-    *port++ = '\0';
     struct addrinfo *addresses = NULL;
-    int failure =
-        getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &addresses);
+    int failure = lk_host_port_resolve(&wanted, &addresses);
     if (failure != 0) {
         return refuse(listener, gai_strerror(failure), status);
     }

@@ -5,33 +5,11 @@
 #include <errno.h>
 #include <event2/listener.h>
 #include <netinet/tcp.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 static bool refuse(const char *address, const char *cause, lk_status *status) {
     return lk_fail(status, LK_FAILED_PRECONDITION, "cannot_listen",
                    "cannot listen for HTTP on %.100s: %s", address, cause);
-}
-
-static bool split(lk_sockets *sockets, const char *address) {
-    const char *colon = strrchr(address, ':');
-    if (colon == NULL || colon == address || colon - address >= NI_MAXHOST || colon[1] == '\0' ||
-        strspn(colon + 1, "0123456789") != strlen(colon + 1)) {
-        return false;
-    }
-    unsigned long port = strtoul(colon + 1, NULL, 10);
-    memcpy(sockets->host, address, (size_t)(colon - address));
-    sockets->port = (uint16_t)port;
-    return port <= UINT16_MAX;
-}
-
-static int resolve(const char *host, struct addrinfo **addresses) {
-    char name[NI_MAXHOST];
-    int size = (int)strlen(host);
-    bool bracketed = host[0] == '[' && host[size - 1] == ']';
-    (void)snprintf(name, sizeof name, "%.*s", size - 2 * bracketed, host + bracketed);
-    return getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, addresses);
 }
 
 static in_port_t *port_of(struct sockaddr *address) {
@@ -57,7 +35,7 @@ static void pause_briefly(struct evconnlistener *listener, void *context) {
 /* Returns 0 or an errno. A port that the system chose serves for the later addresses too. */
 static int listen_on(lk_sockets *sockets, struct addrinfo *address, struct event_base *base,
                      struct evhttp *http) {
-    *port_of(address->ai_addr) = htons(sockets->port);
+    *port_of(address->ai_addr) = htons(sockets->address.port);
     struct evconnlistener *listener = evconnlistener_new_bind(
         base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
         SOMAXCONN, address->ai_addr, (int)address->ai_addrlen);
@@ -74,7 +52,7 @@ static int listen_on(lk_sockets *sockets, struct addrinfo *address, struct event
     /* Connections inherit it. */
     (void)setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     (void)getsockname(descriptor, address->ai_addr, &address->ai_addrlen);
-    sockets->port = ntohs(*port_of(address->ai_addr));
+    sockets->address.port = ntohs(*port_of(address->ai_addr));
     return 0;
 }
 
@@ -91,14 +69,14 @@ static bool is_repeated_later(const struct addrinfo *address) {
 
 bool lk_sockets_open(lk_sockets *sockets, const char *address, struct event_base *base,
                      struct evhttp *http, lk_status *status) {
-    if (!split(sockets, address)) {
+    if (!lk_host_port_read(address, &sockets->address)) {
         return refuse(address,
                       "give HOST:PORT, as in 127.0.0.1:8080 or 0.0.0.0:8080, with a port up to "
                       "65535",
                       status);
     }
     struct addrinfo *addresses = NULL;
-    int failure = resolve(sockets->host, &addresses);
+    int failure = lk_host_port_resolve(&sockets->address, &addresses);
     if (failure != 0) {
         return refuse(address, gai_strerror(failure), status);
     }

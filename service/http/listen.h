@@ -1,19 +1,18 @@
 #ifndef LOOKALIKE_SERVICE_HTTP_LISTEN_H
 #define LOOKALIKE_SERVICE_HTTP_LISTEN_H
 
+#include "service/address.h"
+
 #include <lookalike/status.h>
 
 #include <event2/event.h>
 #include <event2/http.h>
-#include <netdb.h>
 
 enum { LK_MAX_SOCKETS = 16 };
 
 /* The listeners belong to the evhttp. */
 typedef struct lk_sockets {
-    /* As it was given, with any brackets. */
-    char host[NI_MAXHOST];
-    uint16_t port;
+    lk_host_port address;
     bool on_loopback;
     struct evconnlistener *listeners[LK_MAX_SOCKETS];
     size_t count;

@@ -52,7 +52,7 @@ static bool check_caller(lk_door *door, const lk_preview *head, lk_admission *ad
     }
     return (admission->route != LK_ROUTE_SCORE || lk_check_origin(head, status)) &&
            (!door->sockets.on_loopback || door->tls.context != NULL ||
-            lk_check_host(head, door->sockets.host, status));
+            lk_check_host(head, door->sockets.address.host, status));
 }
 
 static bool check_content(const lk_preview *head, lk_status *status) {

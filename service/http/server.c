@@ -183,12 +183,12 @@ lk_http_server *lk_http_start(lk_service *service, lk_status *status) {
         destroy(server);
         return NULL;
     }
-    lk_log("HTTP on %s:%u", door->sockets.host, door->sockets.port);
+    lk_log("HTTP on %s:%u", door->sockets.address.host, door->sockets.address.port);
     return server;
 }
 
 uint16_t lk_http_port(const lk_http_server *server) {
-    return server->door.sockets.port;
+    return server->door.sockets.address.port;
 }
 
 void lk_http_stop(lk_http_server *server, uint64_t deadline_ns) {

@@ -87,6 +87,8 @@ static void strangers_are_let_in_only_by_the_flag(void **state) {
         {{.listen = FAR, .tls_client_ca = "a"}, "--allow-unauthenticated"},
         {{.listen = "unknown.test:1"}, "cannot listen on unknown.test:1"},
         {{.listen = "dns:///" FAR}, "give HOST:PORT"},
+        {{.listen = "127.0.0.1:65536"}, "a port up to 65535"},
+        {{.listen = NEAR, .http = "[::1]:18446744073709551617"}, "a port up to 65535"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         lk_status status = {0};
