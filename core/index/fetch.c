@@ -19,12 +19,20 @@ static void read_code(const lk_part *part, size_t slot, uint64_t *code) {
     }
 }
 
+/* Parts mostly span about as many positions as each other, which spares a binary search. */
+static const lk_part *part_at(const lk_view *view, uint64_t position, double parts_a_position) {
+    lk_part *const *parts = view->parts;
+    double guess =
+        ((double)position - (double)parts[0]->segment->first_position) * parts_a_position;
+    size_t last = view->part_count - 1;
+    size_t at = guess < 0 ? 0 : guess < (double)last ? (size_t)guess : last;
+    bool is_right = parts[at]->segment->first_position <= position &&
+                    (at == last || position < parts[at + 1]->segment->first_position);
+    return parts[is_right ? at : lk_view_seek(view, position)];
+}
+
 /* Until a segment is compacted, a slot is its position's offset. */
-void lk_view_fetch_code(const lk_view *view, uint64_t position) {
-    if (view->part_count == 0) {
-        return;
-    }
-    const lk_part *part = view->parts[lk_view_seek(view, position)];
+static void fetch_code(const lk_part *part, uint64_t position) {
     uint64_t slot = position - part->segment->first_position;
     if (slot < part->sealed_count) {
         __builtin_prefetch(&part->segment->offsets[slot]);
@@ -34,18 +42,31 @@ void lk_view_fetch_code(const lk_view *view, uint64_t position) {
     }
 }
 
-bool lk_view_live_code(const lk_view *view, uint64_t position, uint64_t *code) {
+uint64_t lk_view_live_codes(const lk_view *view, const uint64_t *positions, size_t count,
+                            uint64_t *codes) {
     if (view->part_count == 0) {
-        return false;
+        return 0;
     }
-    const lk_part *part = view->parts[lk_view_seek(view, position)];
-    size_t slot = lk_part_seek(part, position);
-    if (slot == part->count || lk_part_position(part, slot) != position ||
-        !lk_bit(part->live, slot)) {
-        return false;
+    size_t last = view->part_count - 1;
+    uint64_t span =
+        view->parts[last]->segment->first_position - view->parts[0]->segment->first_position;
+    double parts_a_position = span > 0 ? (double)last / (double)span : 0;
+    const lk_part *parts[LK_CODES_FETCHED];
+    for (size_t i = 0; i < count; i++) {
+        parts[i] = part_at(view, positions[i], parts_a_position);
+        fetch_code(parts[i], positions[i]);
     }
-    read_code(part, slot, code);
-    return true;
+    uint64_t live = 0;
+    for (size_t i = 0; i < count; i++) {
+        const lk_part *part = parts[i];
+        size_t slot = lk_part_seek(part, positions[i]);
+        if (slot < part->count && lk_part_position(part, slot) == positions[i] &&
+            lk_bit(part->live, slot)) {
+            read_code(part, slot, codes + i * LK_MAX_CODE_WORDS);
+            live |= UINT64_C(1) << i;
+        }
+    }
+    return live;
 }
 
 size_t lk_view_next_codes(const lk_view *view, uint64_t from, size_t limit, uint64_t *codes,

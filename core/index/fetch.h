@@ -4,11 +4,12 @@
 
 #include "index/index.h"
 
-/* Starts to bring in what lk_view_live_code will read. Any position will do. */
-void lk_view_fetch_code(const lk_view *view, uint64_t position);
+enum { LK_CODES_FETCHED = 64 };
 
-/* False if no live reference is at `position`. */
-bool lk_view_live_code(const lk_view *view, uint64_t position, uint64_t *code);
+/* Copies the codes at up to LK_CODES_FETCHED positions, back to back, so that their cache misses
+ * overlap. Returns a bit for each position that has a live reference; the others get no code. */
+uint64_t lk_view_live_codes(const lk_view *view, const uint64_t *positions, size_t count,
+                            uint64_t *codes);
 
 /* Copies the codes of up to `limit` live references from position `from` on, back to back, and
  * their positions. Returns how many, which is 0 only if there are none. */

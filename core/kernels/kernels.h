@@ -89,6 +89,9 @@ typedef struct lk_kernels {
      * fewer than 2^31. */
     size_t (*find_passing)(const uint32_t *pairs, size_t count, const lk_filter_test *test);
 
+    /* The same for many short stretches that lie far apart: it sets the `passing` of each. */
+    void (*mark_passing)(lk_stretch *stretches, size_t count);
+
     /* Looks through `count` sheets, `stride` planes apart, for the first that has a lane at most
      * `bound` bits from the probe. Returns its number, with those lanes in `within` and the
      * distance of every lane in `distances`; or returns `count`. `bound` is at most the width of

@@ -2,6 +2,7 @@
 #ifndef LOOKALIKE_KERNELS_PROBE_H
 #define LOOKALIKE_KERNELS_PROBE_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 enum { LK_LINE_VALUES = 16, LK_PROJECTED_LINES = 12, LK_CODE_BITS = 128, LK_FRONT_BITS = 64 };
@@ -23,6 +24,25 @@ typedef struct lk_filter_test {
     uint32_t stronger;
     uint32_t most_weight;
 } lk_filter_test;
+
+enum { LK_STRETCH_PAIRS = 16, LK_STRETCHES_AHEAD = 24 };
+
+/* From 1 to LK_STRETCH_PAIRS pairs of words, whose second words are filters. */
+typedef struct lk_stretch {
+    const uint32_t *pairs;
+    lk_filter_test test;
+    uint16_t count;
+    /* The caller's own. */
+    uint16_t number;
+    /* The answer: a bit for each pair that passes. */
+    uint32_t passing;
+} lk_stretch;
+
+static inline void lk_stretch_fetch(const lk_stretch *stretch) {
+    __builtin_prefetch(stretch->pairs);
+    __builtin_prefetch(stretch->pairs + stretch->count);
+    __builtin_prefetch(stretch->pairs + 2 * (size_t)stretch->count - 1);
+}
 
 /* A wave is strong above the first of these 256ths of the mean size, and stronger above the other.
  */

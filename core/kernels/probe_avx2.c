@@ -94,9 +94,25 @@ static size_t find_passing(const uint32_t *pairs, size_t count, const lk_filter_
     return count;
 }
 
+static void mark_passing(lk_stretch *stretches, size_t count) {
+    for (size_t i = 0; i < count && i < LK_STRETCHES_AHEAD; i++) {
+        lk_stretch_fetch(&stretches[i]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (i + LK_STRETCHES_AHEAD < count) {
+            lk_stretch_fetch(&stretches[i + LK_STRETCHES_AHEAD]);
+        }
+        lk_stretch *each = &stretches[i];
+        const uint32_t *later = each->pairs + (each->count > 8 ? 16 : 0);
+        each->passing = test_eight(each->pairs, each->count, &each->test) |
+                        test_eight(later, each->count - 8, &each->test) << 8;
+    }
+}
+
 void lk_use_probe_avx2(lk_kernels *kernels) {
     kernels->project = project;
     kernels->weigh_waves = weigh_waves;
     kernels->list_least = list_least;
     kernels->find_passing = find_passing;
+    kernels->mark_passing = mark_passing;
 }

@@ -51,16 +51,32 @@ static void list_least(const int16_t *first_half, const int16_t *second_half, co
     }
 }
 
-static size_t find_passing(const uint32_t *pairs, size_t count, const lk_filter_test *test) {
+static bool passes(const lk_filter_test *test, uint32_t filter) {
+    uint64_t differing = filter ^ test->bits;
     uint64_t weights = (uint64_t)test->stronger << 32 | test->strong;
+    return lk_count_ones((differing << 32 | differing) & weights) <= test->most_weight;
+}
+
+static size_t find_passing(const uint32_t *pairs, size_t count, const lk_filter_test *test) {
     size_t at = 0;
-    for (; at < count; at++) {
-        uint64_t differing = pairs[2 * at + 1] ^ test->bits;
-        if (lk_count_ones((differing << 32 | differing) & weights) <= test->most_weight) {
-            break;
-        }
+    while (at < count && !passes(test, pairs[2 * at + 1])) {
+        at++;
     }
     return at;
+}
+
+static void mark_passing(lk_stretch *stretches, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (i + LK_STRETCHES_AHEAD < count) {
+            lk_stretch_fetch(&stretches[i + LK_STRETCHES_AHEAD]);
+        }
+        lk_stretch *each = &stretches[i];
+        uint32_t passing = 0;
+        for (size_t at = 0; at < each->count; at++) {
+            passing |= (uint32_t)passes(&each->test, each->pairs[2 * at + 1]) << at;
+        }
+        each->passing = passing;
+    }
 }
 
 void lk_use_probe_plain(lk_kernels *kernels) {
@@ -68,4 +84,5 @@ void lk_use_probe_plain(lk_kernels *kernels) {
     kernels->weigh_waves = weigh_waves;
     kernels->list_least = list_least;
     kernels->find_passing = find_passing;
+    kernels->mark_passing = mark_passing;
 }

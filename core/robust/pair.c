@@ -58,7 +58,7 @@ bool lk_robust_probe_fits(const lk_robust_probes *probes, size_t probe, const ui
 
 size_t lk_robust_probe_for_key(const lk_robust_probes *probes, const uint64_t *code,
                                lk_keyed keyed) {
-    for (size_t at = probes->chains[lk_probe_mark(keyed.key) % LK_PROBE_CHAINS]; at != 0;
+    for (size_t at = probes->chains[lk_mark_of_key(keyed.key).chain]; at != 0;
          at = probes->links[at - 1]) {
         if (probes->keys[at - 1] != keyed.key) {
             continue;
@@ -75,7 +75,7 @@ size_t lk_robust_find_probe(const lk_robust_probes *probes, const uint64_t *code
                             const lk_keyed *keys) {
     size_t probe = probes->count;
     for (size_t i = 0; i < LK_ROBUST_KEYS && probe == probes->count; i++) {
-        if (lk_robust_may_have_key(probes, keys[i].key)) {
+        if (lk_robust_has_mark(probes, lk_mark_of_key(keys[i].key))) {
             probe = lk_robust_probe_for_key(probes, code, keys[i]);
         }
     }

@@ -188,10 +188,10 @@ static void link_probes(lk_robust_probes *probes) {
     memset(probes->marks, 0, sizeof probes->marks);
     memset(probes->chains, 0, sizeof probes->chains);
     for (size_t i = 0, count = probes->count; i < count; i++) {
-        size_t mark = lk_probe_mark(probes->keys[i]);
-        probes->marks[mark / 64] |= UINT64_C(1) << mark % 64;
-        probes->links[i] = probes->chains[mark % LK_PROBE_CHAINS];
-        probes->chains[mark % LK_PROBE_CHAINS] = (uint16_t)(i + 1);
+        lk_probe_mark mark = lk_mark_of_key(probes->keys[i]);
+        probes->marks[mark.word] |= mark.bits;
+        probes->links[i] = probes->chains[mark.chain];
+        probes->chains[mark.chain] = (uint16_t)(i + 1);
     }
 }
 

@@ -23,7 +23,7 @@ enum {
     LK_ROBUST_KEY_LIMIT = LK_ROBUST_TABLES << LK_PATTERN_KEY_BITS,
     LK_MOST_PROBES = 2048,
     LK_PROBE_CHAINS = 2048,
-    LK_PROBE_MARKS = 32768,
+    LK_PROBE_MARKS = 512,
 };
 
 /* Writes a reference's LK_ROBUST_KEYS keys, each with its filter. Two may be the same. It reads the
@@ -51,9 +51,9 @@ typedef struct lk_robust_probes {
     size_t kin_count;
     lk_probe_kin kins[LK_MOST_PROBES / 4];
     lk_weighted_code guesses[LK_PLANNED_GUESSES];
-    /* From a key to its probes: a bit that most other keys lack, and then a chain of numbers that
+    /* From a key to its probes: a mark that most other keys lack, and then a chain of numbers that
      * count from 1. */
-    uint64_t marks[LK_PROBE_MARKS / 64];
+    uint64_t marks[LK_PROBE_MARKS];
     uint16_t chains[LK_PROBE_CHAINS];
     uint16_t links[LK_MOST_PROBES];
     const uint64_t *signature;
@@ -96,13 +96,24 @@ lk_likeness lk_robust_probes_compare(lk_robust_probes *probes, const uint64_t *r
 /* All four steps. The distance is LK_UNRELATED if one of the first three fails. */
 lk_likeness lk_robust_probes_match(lk_robust_probes *probes, const uint64_t *reference);
 
-static inline size_t lk_probe_mark(uint32_t key) {
-    return (key ^ key >> 15 << 11) % LK_PROBE_MARKS;
+/* A key's mark is three bits of one word, so that it takes one read. */
+typedef struct lk_probe_mark {
+    uint64_t bits;
+    uint32_t word;
+    uint32_t chain;
+} lk_probe_mark;
+
+static inline lk_probe_mark lk_mark_of_key(uint32_t key) {
+    uint64_t mixed = key * UINT64_C(0x9e3779b97f4a7c15);
+    uint32_t chain = (uint32_t)(mixed >> 53) % LK_PROBE_CHAINS;
+    uint64_t bits = UINT64_C(1) << (mixed >> 47) % 64 | UINT64_C(1) << (mixed >> 41) % 64 |
+                    UINT64_C(1) << (mixed >> 35) % 64;
+    return (lk_probe_mark){bits, chain / (LK_PROBE_CHAINS / LK_PROBE_MARKS), chain};
 }
 
-/* False for most of the keys that no probe has. */
-static inline bool lk_robust_may_have_key(const lk_robust_probes *probes, uint32_t key) {
-    return probes->marks[lk_probe_mark(key) / 64] >> lk_probe_mark(key) % 64 & 1;
+/* False for nearly all of the keys that no probe has. */
+static inline bool lk_robust_has_mark(const lk_robust_probes *probes, lk_probe_mark mark) {
+    return (mark.bits & ~probes->marks[mark.word]) == 0;
 }
 
 #endif

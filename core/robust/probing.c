@@ -3,12 +3,10 @@
 #include "robust/probing.h"
 
 #include "index/fetch.h"
-#include "kernels/inline.h"
 
 enum {
-    STARTS_AHEAD = 24,
-    BUCKETS_AHEAD = 10,
-    MOST_HITS = 32,
+    STARTS_AHEAD = 64,
+    MOST_STRETCHES = 512,
     CODES_AT_ONCE = 128,
     /* To probe one run; to make one reference's keys; and to try those for one query. */
     RUN_NS = 40000,
@@ -43,15 +41,9 @@ const lk_keying lk_robust_keying = {.lay_out = lay_out,
                                     .derive = derive,
                                     .derive_ns = KEYS_NS / LK_ROBUST_KEYS,
                                     .least_references = 200,
-                                    .growth = 80};
+                                    .growth = 50};
 
 /* ---- Probing a run ---- */
-
-/* A listing that has passed its probe's test. */
-typedef struct hit {
-    uint64_t position;
-    size_t probe;
-} hit;
 
 typedef struct probing {
     const lk_kernels *kernels;
@@ -60,8 +52,10 @@ typedef struct probing {
     lk_candidates candidates;
     size_t query;
     const lk_robust_probes *probes;
-    /* They wait, so that their codes are fetched together. */
-    hit hits[MOST_HITS];
+    /* Listings that have passed a probe's test. They wait, so that their codes are fetched
+     * together. */
+    uint64_t hit_positions[LK_CODES_FETCHED];
+    uint16_t hit_probes[LK_CODES_FETCHED];
     size_t hit_count;
 } probing;
 
@@ -76,73 +70,97 @@ static bool is_candidate(const lk_robust_probes *probes, size_t probe, const uin
 }
 
 static void settle_hits(probing *search) {
-    for (const hit *each = search->hits; each < search->hits + search->hit_count; each++) {
-        uint64_t code[LK_MAP_WORD];
-        if (lk_view_live_code(search->view, each->position, code) &&
-            is_candidate(search->probes, each->probe, code)) {
-            search->candidates.take(search->candidates.context, search->query, each->position);
+    uint64_t codes[LK_CODES_FETCHED * LK_MAP_WORD];
+    uint64_t live =
+        lk_view_live_codes(search->view, search->hit_positions, search->hit_count, codes);
+    for (size_t i = 0; i < search->hit_count; i++) {
+        if (live >> i & 1 &&
+            is_candidate(search->probes, search->hit_probes[i], codes + i * LK_MAP_WORD)) {
+            search->candidates.take(search->candidates.context, search->query,
+                                    search->hit_positions[i]);
         }
     }
     search->hit_count = 0;
 }
 
-static void sift_bucket(probing *search, const lk_run *run, lk_bucket bucket, size_t probe) {
-    lk_filter_test test = lk_robust_probe_test(search->probes, probe);
-    for (size_t at = 0; at < bucket.count; at++) {
-        at += search->kernels->find_passing(&bucket.listings[at].offset, bucket.count - at, &test);
-        if (at == bucket.count) {
-            return;
-        }
-        uint64_t position = run->first + bucket.listings[at].offset;
-        if (bucket.listings[at].offset != LK_NOBODY && position >= search->from) {
-            if (search->hit_count == MOST_HITS) {
+static void add_hits(probing *search, const lk_run *run, const lk_stretch *stretch) {
+    for (uint32_t left = stretch->passing; left != 0; left &= left - 1) {
+        uint32_t offset = stretch->pairs[2 * (size_t)__builtin_ctz(left)];
+        if (offset != LK_NOBODY && run->first + offset >= search->from) {
+            if (search->hit_count == LK_CODES_FETCHED) {
                 settle_hits(search);
             }
-            lk_view_fetch_code(search->view, position);
-            search->hits[search->hit_count++] = (hit){position, probe};
+            search->hit_positions[search->hit_count] = run->first + offset;
+            search->hit_probes[search->hit_count++] = stretch->number;
         }
     }
 }
 
-/* A fixed number of fetches, since a loop's end would often be mistaken. */
-LK_INLINE void fetch_bucket(lk_bucket bucket) {
-    enum { LINE_LISTINGS = 8, MOST_LINES = 5 };
-    for (size_t line = 0; line < MOST_LINES; line++) {
-        size_t at = line * LINE_LISTINGS;
-        __builtin_prefetch(bucket.listings + (at < bucket.count ? at : bucket.count - 1));
+static void sift_stretches(probing *search, const lk_run *run, lk_stretch *stretches,
+                           size_t count) {
+    search->kernels->mark_passing(stretches, count);
+    uint16_t passed[MOST_STRETCHES] = {0};
+    size_t passed_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        passed[passed_count] = (uint16_t)i;
+        passed_count += stretches[i].passing != 0;
+    }
+    for (size_t i = 0; i < passed_count; i++) {
+        add_hits(search, run, &stretches[passed[i]]);
     }
 }
 
+/* A branch on a bucket's size would often be mistaken, and stop the fetching of later buckets. So
+ * they are cut into stretches first, and each stretch then takes the same steps. */
 static void probe_run(probing *search, const lk_run *run) {
     const lk_robust_probes *probes = search->probes;
-    /* In a small run most buckets are empty, and a branch on that would often be mistaken too. */
-    uint16_t filled[LK_MOST_PROBES] = {0};
-    size_t count = 0;
+    lk_bucket buckets[LK_MOST_PROBES];
+    uint16_t numbers[LK_MOST_PROBES];
+    size_t open = 0;
     for (size_t i = 0; i < probes->count; i++) {
         if (i + STARTS_AHEAD < probes->count) {
             lk_run_fetch(run, probes->keys[i + STARTS_AHEAD]);
         }
-        filled[count] = (uint16_t)i;
-        count += lk_run_bucket(run, probes->keys[i]).count > 0;
+        numbers[open] = (uint16_t)i;
+        buckets[open] = lk_run_bucket(run, probes->keys[i]);
+        open += buckets[open].count > 0;
     }
-    for (size_t i = 0; i < count; i++) {
-        if (i + BUCKETS_AHEAD < count) {
-            fetch_bucket(lk_run_bucket(run, probes->keys[filled[i + BUCKETS_AHEAD]]));
+    lk_stretch stretches[MOST_STRETCHES];
+    size_t count = 0;
+    /* Each pass takes the next stretch of every bucket that has one left. */
+    while (open > 0) {
+        size_t still_open = 0;
+        for (size_t i = 0; i < open; i++) {
+            lk_bucket bucket = buckets[i];
+            uint16_t probe = numbers[i];
+            size_t taken = bucket.count < LK_STRETCH_PAIRS ? bucket.count : LK_STRETCH_PAIRS;
+            stretches[count++] = (lk_stretch){.pairs = &bucket.listings->offset,
+                                              .test = lk_robust_probe_test(probes, probe),
+                                              .count = (uint16_t)taken,
+                                              .number = probe};
+            buckets[still_open] = (lk_bucket){bucket.listings + taken, bucket.count - taken};
+            numbers[still_open] = probe;
+            still_open += bucket.count > taken;
+            if (count == MOST_STRETCHES) {
+                sift_stretches(search, run, stretches, count);
+                count = 0;
+            }
         }
-        sift_bucket(search, run, lk_run_bucket(run, probes->keys[filled[i]]), filled[i]);
+        open = still_open;
     }
+    sift_stretches(search, run, stretches, count);
 }
 
 /* ---- Trying each reference ---- */
 
 static void try_codes(const probing *search, const uint64_t *codes, const uint64_t *positions,
-                      const lk_keyed *keys, size_t count) {
+                      const lk_keyed *keys, const lk_probe_mark *marks, size_t count) {
     const lk_robust_probes *probes = search->probes;
     uint16_t marked[CODES_AT_ONCE * LK_ROBUST_KEYS];
     size_t marked_count = 0;
     for (size_t i = 0; i < count * LK_ROBUST_KEYS; i++) {
         marked[marked_count] = (uint16_t)i;
-        marked_count += lk_robust_may_have_key(probes, keys[i].key);
+        marked_count += lk_robust_has_mark(probes, marks[i]);
     }
     size_t taken = count;
     for (size_t i = 0; i < marked_count; i++) {
@@ -161,6 +179,7 @@ static uint64_t try_rest(probing *search, uint64_t from, void *const *prepared, 
     uint64_t codes[CODES_AT_ONCE * LK_MAP_WORD];
     uint64_t positions[CODES_AT_ONCE];
     lk_keyed keys[CODES_AT_ONCE * LK_ROBUST_KEYS];
+    lk_probe_mark marks[CODES_AT_ONCE * LK_ROBUST_KEYS];
     uint64_t total = 0;
     for (size_t count;
          (count = lk_view_next_codes(search->view, from, CODES_AT_ONCE, codes, positions)) > 0;
@@ -168,9 +187,12 @@ static uint64_t try_rest(probing *search, uint64_t from, void *const *prepared, 
         for (size_t i = 0; i < count; i++) {
             lk_robust_keys(codes + i * LK_MAP_WORD, keys + i * LK_ROBUST_KEYS);
         }
+        for (size_t i = 0; i < count * LK_ROBUST_KEYS; i++) {
+            marks[i] = lk_mark_of_key(keys[i].key);
+        }
         for (search->query = 0; search->query < queries; search->query++) {
             search->probes = prepared[search->query];
-            try_codes(search, codes, positions, keys, count);
+            try_codes(search, codes, positions, keys, marks, count);
         }
         total += count;
     }

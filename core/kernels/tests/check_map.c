@@ -237,6 +237,37 @@ static bool check_filters(const lk_kernels *kernels) {
     return same;
 }
 
+/* Each stretch has a block of just its size, so that a sanitizer sees any read past it. */
+static bool check_stretches(const lk_kernels *kernels) {
+    enum { STRETCHES = 10 * LK_STRETCH_PAIRS };
+    uint64_t seed = 9;
+    lk_stretch stretches[STRETCHES];
+    uint32_t *blocks[STRETCHES];
+    uint32_t expected[STRETCHES] = {0};
+    for (size_t i = 0; i < STRETCHES; i++) {
+        size_t count = i % LK_STRETCH_PAIRS + 1;
+        uint32_t *pairs = blocks[i] = lk_allocate(2 * count * sizeof *pairs);
+        lk_filter_test test = {(uint32_t)lk_random(&seed), (uint32_t)lk_random(&seed),
+                               (uint32_t)lk_random(&seed), 16};
+        stretches[i] = (lk_stretch){pairs, test, (uint16_t)count, (uint16_t)i, UINT32_MAX};
+        for (size_t at = 0; at < count; at++) {
+            pairs[2 * at] = test.bits;
+            pairs[2 * at + 1] = (uint32_t)lk_random(&seed);
+            uint32_t differing = pairs[2 * at + 1] ^ test.bits;
+            int weight = __builtin_popcount(differing & test.strong) +
+                         __builtin_popcount(differing & test.stronger);
+            expected[i] |= (uint32_t)(weight <= 16) << at;
+        }
+    }
+    kernels->mark_passing(stretches, STRETCHES);
+    bool same = true;
+    for (size_t i = 0; i < STRETCHES; i++) {
+        same &= stretches[i].passing == expected[i] && stretches[i].number == i;
+        free(blocks[i]);
+    }
+    return same;
+}
+
 void lk_check_map(const char *level, const lk_kernels *kernels) {
     lk_report(level, "multiply", check_multiply(kernels));
     lk_report(level, "contrast", check_contrast(kernels));
@@ -245,5 +276,6 @@ void lk_check_map(const char *level, const lk_kernels *kernels) {
     lk_report(level, "project", check_project(kernels));
     lk_report(level, "weigh_waves and list_least", check_weighing(kernels));
     lk_report(level, "find_passing", check_filters(kernels));
+    lk_report(level, "mark_passing", check_stretches(kernels));
     lk_report(level, "pass_gate", check_gate(kernels, 1) && check_gate(kernels, 3));
 }

@@ -2,7 +2,7 @@
 #include "collection/lookup.h"
 #include "hash/signature.h"
 #include "robust/align.h"
-#include "robust/probes.h"
+#include "robust/probing.h"
 #include "robust/tests/scenes.h"
 
 #include <setjmp.h>
@@ -168,11 +168,36 @@ static void test_tables_give_what_the_pairs_do(void **state) {
     }
 }
 
+static void note_candidate(void *offered, size_t query, uint64_t position) {
+    assert_int_equal(query, 0);
+    ((bool *)offered)[position] = true;
+}
+
+/* They take more room than a search has for listings, and for hits, at one time. */
+static void test_no_listing_of_a_crowded_key_is_lost(void **state) {
+    (void)state;
+    enum { COPIES = 3001 };
+    static bool offered[COPIES];
+    lk_view *index = lk_view_create(lk_robust_algorithm.shape);
+    for (size_t position = 0; position < COPIES; position++) {
+        assert_true(lk_index_append(&index, position, shots[0], lk_bytes_of("id"),
+                                    (lk_lifetime){0, LK_NEVER}));
+    }
+    lk_view_tend(index, (lk_demand){.spent_ns = UINT32_MAX, .worth_ns = UINT32_MAX});
+    lk_robust_probes_fill(shots[0], &probes);
+    lk_demand demand =
+        lk_robust_probe((void *[]){&probes}, 1, index, 0, (lk_candidates){note_candidate, offered});
+    assert_int_equal(demand.probed_runs, 1);
+    assert_null(memchr(offered, false, sizeof offered));
+    lk_view_release(index);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_copies_are_found_at_the_distance_of_a_scan),
         cmocka_unit_test(test_a_signature_of_any_bits_finds_itself),
         cmocka_unit_test(test_tables_give_what_the_pairs_do),
+        cmocka_unit_test(test_no_listing_of_a_crowded_key_is_lost),
     };
     return cmocka_run_group_tests(tests, make_signatures, NULL);
 }
