@@ -20,12 +20,20 @@ bool lk_host_is_bracketed(const lk_host_port *address) {
     return address->host[0] == '[' && address->host[strlen(address->host) - 1] == ']';
 }
 
-int lk_host_port_resolve(const lk_host_port *address, struct addrinfo **found) {
+static int resolve(const lk_host_port *address, const char *port, struct addrinfo **found) {
     char name[NI_MAXHOST];
-    char port[sizeof "65535"];
     bool bracketed = lk_host_is_bracketed(address);
     (void)snprintf(name, sizeof name, "%.*s", (int)strlen(address->host) - 2 * bracketed,
                    address->host + bracketed);
-    (void)snprintf(port, sizeof port, "%hu", address->port);
     return getaddrinfo(name, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, found);
+}
+
+int lk_host_resolve(const lk_host_port *address, struct addrinfo **found) {
+    return resolve(address, NULL, found);
+}
+
+int lk_host_port_resolve(const lk_host_port *address, struct addrinfo **found) {
+    char port[sizeof "65535"];
+    (void)snprintf(port, sizeof port, "%hu", address->port);
+    return resolve(address, port, found);
 }

@@ -17,7 +17,9 @@ bool lk_host_port_read(const char *text, lk_host_port *read);
 
 bool lk_host_is_bracketed(const lk_host_port *address);
 
-/* Returns what getaddrinfo does. */
+/* These two return what getaddrinfo does. Judge who can reach an address only by the first: given a
+ * port, glibc takes the host "*" for loopback, while gRPC takes it for every interface. */
+int lk_host_resolve(const lk_host_port *address, struct addrinfo **found);
 int lk_host_port_resolve(const lk_host_port *address, struct addrinfo **found);
 
 #endif

@@ -40,7 +40,7 @@ static reach reach_of(const char *address, const char **cause) {
         return UNKNOWN;
     }
     struct addrinfo *found = NULL;
-    int failure = lk_host_port_resolve(&read, &found);
+    int failure = lk_host_resolve(&read, &found);
     if (failure != 0) {
         *cause = gai_strerror(failure);
         return UNKNOWN;

@@ -76,7 +76,7 @@ bool lk_sockets_open(lk_sockets *sockets, const char *address, struct event_base
                       status);
     }
     struct addrinfo *addresses = NULL;
-    int failure = lk_host_port_resolve(&sockets->address, &addresses);
+    int failure = lk_host_resolve(&sockets->address, &addresses);
     if (failure != 0) {
         return refuse(address, gai_strerror(failure), status);
     }

@@ -43,6 +43,8 @@ static void only_loopback_is_taken_for_loopback(void **state) {
                                        "unix:///run/a"};
     static const char *const far[] = {"0.0.0.0:1",
                                       "0:1",
+                                      "*:1",
+                                      "[*]:1",
                                       "[::]:1",
                                       "[::ffff:0.0.0.0]:1",
                                       "[::ffff:192.0.2.127]:1",
@@ -86,6 +88,7 @@ static void strangers_are_let_in_only_by_the_flag(void **state) {
         {{.listen = FAR, .tls_certificate = "c", .tls_key = "k"}, "--allow-unauthenticated"},
         {{.listen = FAR, .tls_client_ca = "a"}, "--allow-unauthenticated"},
         {{.listen = "unknown.test:1"}, "cannot listen on unknown.test:1"},
+        {{.listen = "*:1"}, "cannot listen on *:1"},
         {{.listen = "dns:///" FAR}, "give HOST:PORT"},
         {{.listen = "127.0.0.1:65536"}, "a port up to 65535"},
         {{.listen = NEAR, .http = "[::1]:18446744073709551617"}, "a port up to 65535"},
