@@ -156,7 +156,7 @@ static void probe_run(probing *search, const lk_run *run) {
 static void try_codes(const probing *search, const uint64_t *codes, const uint64_t *positions,
                       const lk_keyed *keys, const lk_probe_mark *marks, size_t count) {
     const lk_robust_probes *probes = search->probes;
-    uint16_t marked[CODES_AT_ONCE * LK_ROBUST_KEYS];
+    uint16_t marked[CODES_AT_ONCE * LK_ROBUST_KEYS] = {0};
     size_t marked_count = 0;
     for (size_t i = 0; i < count * LK_ROBUST_KEYS; i++) {
         marked[marked_count] = (uint16_t)i;

@@ -176,19 +176,29 @@ static void note_candidate(void *offered, size_t query, uint64_t position) {
 /* They take more room than a search has for listings, and for hits, at one time. */
 static void test_no_listing_of_a_crowded_key_is_lost(void **state) {
     (void)state;
-    enum { COPIES = 3001 };
-    static bool offered[COPIES];
+    enum { STORED = 8 * REFERENCES, FROM = 100 };
     lk_view *index = lk_view_create(lk_robust_algorithm.shape);
-    for (size_t position = 0; position < COPIES; position++) {
-        assert_true(lk_index_append(&index, position, shots[0], lk_bytes_of("id"),
-                                    (lk_lifetime){0, LK_NEVER}));
+    for (size_t position = 0; position < STORED; position++) {
+        assert_true(lk_index_append(&index, position, references[position % REFERENCES],
+                                    lk_bytes_of("id"), (lk_lifetime){0, LK_NEVER}));
     }
     lk_view_tend(index, (lk_demand){.spent_ns = UINT32_MAX, .worth_ns = UINT32_MAX});
-    lk_robust_probes_fill(shots[0], &probes);
-    lk_demand demand =
-        lk_robust_probe((void *[]){&probes}, 1, index, 0, (lk_candidates){note_candidate, offered});
-    assert_int_equal(demand.probed_runs, 1);
-    assert_null(memchr(offered, false, sizeof offered));
+    for (size_t asked = 0; asked < SHOTS; asked++) {
+        bool offered[STORED] = {0};
+        lk_robust_probes_fill(shots[asked], &probes);
+        lk_demand demand = lk_robust_probe((void *[]){&probes}, 1, index, FROM,
+                                           (lk_candidates){note_candidate, offered});
+        assert_int_equal(demand.probed_runs, 1);
+        assert_non_null(memchr(offered, true, sizeof offered));
+        for (size_t i = 0; i < REFERENCES; i++) {
+            lk_keyed keys[LK_ROBUST_KEYS];
+            lk_robust_keys(references[i], keys);
+            bool is_found = lk_robust_find_probe(&probes, references[i], keys) < probes.count;
+            for (size_t position = i; position < STORED; position += REFERENCES) {
+                assert_int_equal(offered[position], is_found && position >= FROM);
+            }
+        }
+    }
     lk_view_release(index);
 }
 
