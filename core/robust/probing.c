@@ -115,7 +115,7 @@ static void sift_stretches(probing *search, const lk_run *run, lk_stretch *stret
 static void probe_run(probing *search, const lk_run *run) {
     const lk_robust_probes *probes = search->probes;
     lk_bucket buckets[LK_MOST_PROBES];
-    uint16_t numbers[LK_MOST_PROBES];
+    uint16_t numbers[LK_MOST_PROBES] = {0};
     size_t open = 0;
     for (size_t i = 0; i < probes->count; i++) {
         if (i + STARTS_AHEAD < probes->count) {
@@ -133,6 +133,7 @@ static void probe_run(probing *search, const lk_run *run) {
         for (size_t i = 0; i < open; i++) {
             lk_bucket bucket = buckets[i];
             uint16_t probe = numbers[i];
+            /* NOLINTNEXTLINE(clang-analyzer-core.*): the first `open` buckets have been set. */
             size_t taken = bucket.count < LK_STRETCH_PAIRS ? bucket.count : LK_STRETCH_PAIRS;
             stretches[count++] = (lk_stretch){.pairs = &bucket.listings->offset,
                                               .test = lk_robust_probe_test(probes, probe),
