@@ -2,6 +2,9 @@
 #ifndef LOOKALIKE_KERNELS_PROBE_H
 #define LOOKALIKE_KERNELS_PROBE_H
 
+#include "kernels/ones.h"
+
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -24,6 +27,12 @@ typedef struct lk_filter_test {
     uint32_t stronger;
     uint32_t most_weight;
 } lk_filter_test;
+
+static inline bool lk_filter_passes(const lk_filter_test *test, uint32_t filter) {
+    uint32_t differing = filter ^ test->bits;
+    return lk_count_ones((uint64_t)(differing & test->stronger) << 32 |
+                         (differing & test->strong)) <= test->most_weight;
+}
 
 enum { LK_STRETCH_PAIRS = 16, LK_STRETCHES_AHEAD = 24 };
 

@@ -51,15 +51,9 @@ static void list_least(const int16_t *first_half, const int16_t *second_half, co
     }
 }
 
-static bool passes(const lk_filter_test *test, uint32_t filter) {
-    uint64_t differing = filter ^ test->bits;
-    uint64_t weights = (uint64_t)test->stronger << 32 | test->strong;
-    return lk_count_ones((differing << 32 | differing) & weights) <= test->most_weight;
-}
-
 static size_t find_passing(const uint32_t *pairs, size_t count, const lk_filter_test *test) {
     size_t at = 0;
-    while (at < count && !passes(test, pairs[2 * at + 1])) {
+    while (at < count && !lk_filter_passes(test, pairs[2 * at + 1])) {
         at++;
     }
     return at;
@@ -73,7 +67,7 @@ static void mark_passing(lk_stretch *stretches, size_t count) {
         lk_stretch *each = &stretches[i];
         uint32_t passing = 0;
         for (size_t at = 0; at < each->count; at++) {
-            passing |= (uint32_t)passes(&each->test, each->pairs[2 * at + 1]) << at;
+            passing |= (uint32_t)lk_filter_passes(&each->test, each->pairs[2 * at + 1]) << at;
         }
         each->passing = passing;
     }

@@ -11,7 +11,7 @@
 #define LOOKALIKE_ROBUST_PROBES_H
 
 #include "index/tables.h"
-#include "kernels/ones.h"
+#include "kernels/probe.h"
 #include "robust/plan.h"
 #include "robust/query.h"
 
@@ -65,16 +65,10 @@ typedef struct lk_robust_probes {
 /* The signature must outlast the probes. */
 void lk_robust_probes_fill(const uint64_t *signature, lk_robust_probes *probes);
 
+/* For step 2, by lk_filter_passes. A few in a thousand of unlike pictures pass. */
 static inline lk_filter_test lk_robust_probe_test(const lk_robust_probes *probes, size_t probe) {
     const lk_probe_kin *kin = &probes->kins[probes->kin_numbers[probe]];
     return (lk_filter_test){probes->filters[probe], kin->strong, kin->stronger, kin->most_weight};
-}
-
-/* Step 2. A few in a thousand of unlike pictures pass. */
-static inline bool lk_filter_passes(const lk_filter_test *test, uint32_t filter) {
-    uint32_t differing = filter ^ test->bits;
-    return lk_count_ones((uint64_t)(differing & test->stronger) << 32 |
-                         (differing & test->strong)) <= test->most_weight;
 }
 
 /* Step 3. */

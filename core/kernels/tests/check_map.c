@@ -215,6 +215,12 @@ static bool check_weighing(const lk_kernels *kernels) {
     return same;
 }
 
+static int weight_of(const lk_filter_test *test, uint32_t filter) {
+    uint32_t differing = filter ^ test->bits;
+    return __builtin_popcount(differing & test->strong) +
+           __builtin_popcount(differing & test->stronger);
+}
+
 static bool check_filters(const lk_kernels *kernels) {
     uint64_t seed = 8;
     bool same = true;
@@ -226,10 +232,7 @@ static bool check_filters(const lk_kernels *kernels) {
         for (size_t i = count; i-- > 0;) {
             pairs[2 * i] = test.bits;
             pairs[2 * i + 1] = (uint32_t)lk_random(&seed);
-            uint32_t differing = pairs[2 * i + 1] ^ test.bits;
-            int weight = __builtin_popcount(differing & test.strong) +
-                         __builtin_popcount(differing & test.stronger);
-            first = weight <= 7 ? i : first;
+            first = weight_of(&test, pairs[2 * i + 1]) <= 7 ? i : first;
         }
         same &= kernels->find_passing(pairs, count, &test) == first;
         free(pairs);
@@ -253,10 +256,7 @@ static bool check_stretches(const lk_kernels *kernels) {
         for (size_t at = 0; at < count; at++) {
             pairs[2 * at] = test.bits;
             pairs[2 * at + 1] = (uint32_t)lk_random(&seed);
-            uint32_t differing = pairs[2 * at + 1] ^ test.bits;
-            int weight = __builtin_popcount(differing & test.strong) +
-                         __builtin_popcount(differing & test.stronger);
-            expected[i] |= (uint32_t)(weight <= 16) << at;
+            expected[i] |= (uint32_t)(weight_of(&test, pairs[2 * at + 1]) <= 16) << at;
         }
     }
     kernels->mark_passing(stretches, STRETCHES);
