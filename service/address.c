@@ -4,16 +4,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+bool lk_port_read(const char *digits, uint16_t *port) {
+    unsigned long number = strtoul(digits, NULL, 10);
+    *port = (uint16_t)number;
+    return digits[0] != '\0' && digits[strspn(digits, "0123456789")] == '\0' &&
+           number <= UINT16_MAX;
+}
+
 bool lk_host_port_read(const char *text, lk_host_port *read) {
     const char *colon = strrchr(text, ':');
-    if (colon == NULL || colon == text || colon - text >= NI_MAXHOST || colon[1] == '\0' ||
-        strspn(colon + 1, "0123456789") != strlen(colon + 1)) {
+    if (colon == NULL || colon == text || colon - text >= NI_MAXHOST) {
         return false;
     }
-    unsigned long port = strtoul(colon + 1, NULL, 10);
     (void)snprintf(read->host, sizeof read->host, "%.*s", (int)(colon - text), text);
-    read->port = (uint16_t)port;
-    return port <= UINT16_MAX;
+    return lk_port_read(colon + 1, &read->port);
 }
 
 bool lk_host_is_bracketed(const lk_host_port *address) {

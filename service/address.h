@@ -12,7 +12,10 @@ typedef struct lk_host_port {
     uint16_t port;
 } lk_host_port;
 
-/* Splits at the last colon. It fails unless there is a host, and a port from 0 to 65535. */
+/* Takes only digits, from 0 to 65535. */
+bool lk_port_read(const char *digits, uint16_t *port);
+
+/* Splits at the last colon. It fails unless there is a host and a port. */
 bool lk_host_port_read(const char *text, lk_host_port *read);
 
 bool lk_host_is_bracketed(const lk_host_port *address);

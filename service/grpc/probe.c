@@ -1,5 +1,6 @@
 #include "service/grpc/probe.h"
 
+#include "service/address.h"
 #include "service/grpc/compat.h"
 #include "service/grpc/listen.h"
 
@@ -7,7 +8,6 @@
 
 #include <grpc/byte_buffer_reader.h>
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { PATIENCE_SECONDS = 3 };
@@ -23,8 +23,8 @@ static bool starts_with(const char *text, const char *start) {
 }
 
 static bool is_port(const char *digits) {
-    unsigned long port = strtoul(digits, NULL, 10);
-    return digits[strspn(digits, "0123456789")] == '\0' && port >= 1 && port <= UINT16_MAX;
+    uint16_t port = 0;
+    return lk_port_read(digits, &port) && port != 0;
 }
 
 static bool choose_target(const lk_options *options, char *target, lk_status *status) {
