@@ -239,3 +239,11 @@ bool lk_image_probe(lk_bytes file, lk_image_info *info, lk_status *status) {
     }
     return decoder.admitted;
 }
+
+bool lk_image_decode_frames(lk_bytes file, const lk_image_limits *limits, const lk_reducer *reducer,
+                            void *result, bool (*more)(void *result), bool *whole,
+                            lk_status *status) {
+    (void)more;
+    *whole = true;
+    return lk_image_decode(file, LK_DECODING_DISPLAYED, limits, reducer, result, NULL, status);
+}

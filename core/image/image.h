@@ -50,6 +50,14 @@ bool lk_image_decode(lk_bytes file, lk_decoding decoding, const lk_image_limits 
                      const lk_reducer *reducer, void *result, lk_image_info *info,
                      lk_status *status);
 
+/* Decodes each frame of an animation, as it is shown on its canvas, or each page, in displayed
+ * decoding. The reducer goes through `begin`, `row` and `finish` for each, and pages may differ in
+ * size. After each, `more` says whether to go on. `*whole` is false if frames were left: because
+ * `more` said so, a limit was reached, or one after the first could not be decoded. */
+bool lk_image_decode_frames(lk_bytes file, const lk_image_limits *limits, const lk_reducer *reducer,
+                            void *result, bool (*more)(void *result), bool *whole,
+                            lk_status *status);
+
 /* A picture that is in memory already. */
 typedef struct lk_raster {
     /* The first sample of the top left pixel. A sample is a byte. */

@@ -34,9 +34,9 @@ type Verdict int32
 
 const (
 	Verdict_VERDICT_UNSPECIFIED Verdict = 0
-	// No reference is within the threshold.
+	// No reference within the threshold has a grade that is accepted.
 	Verdict_VERDICT_NEW Verdict = 1
-	// The first match is within the threshold.
+	// The first match is within the threshold, and its grade is accepted.
 	Verdict_VERDICT_DUPLICATE Verdict = 2
 	// Too little detail for the hash to tell pictures apart, as in a blank page.
 	// The nearest references are still listed, without details. It is not remembered.
@@ -86,6 +86,69 @@ func (Verdict) EnumDescriptor() ([]byte, []int) {
 	return file_lookalike_v1_lookalike_proto_rawDescGZIP(), []int{0}
 }
 
+// What verification found when it looked at two pictures.
+type Grade int32
+
+const (
+	Grade_GRADE_UNSPECIFIED Grade = 0
+	// The same picture, in every frame and page: re-encoded, resized or in another format.
+	Grade_GRADE_SAME Grade = 1
+	// Made from the same picture: cropped, mirrored, filtered, captioned or with a digit changed.
+	Grade_GRADE_EDITED Grade = 2
+	// It looks alike, but is another picture. As `accept`, it takes all that the hash
+	// does, and nothing is verified.
+	Grade_GRADE_SIMILAR Grade = 3
+	// The two were not compared, as when one is only a hash, and the bytes are not known to
+	// be equal. It is accepted unless `accept` is set to same or edited, or the request
+	// has a lease and sends an image or a thumbnail.
+	Grade_GRADE_UNVERIFIED Grade = 4
+)
+
+// Enum value maps for Grade.
+var (
+	Grade_name = map[int32]string{
+		0: "GRADE_UNSPECIFIED",
+		1: "GRADE_SAME",
+		2: "GRADE_EDITED",
+		3: "GRADE_SIMILAR",
+		4: "GRADE_UNVERIFIED",
+	}
+	Grade_value = map[string]int32{
+		"GRADE_UNSPECIFIED": 0,
+		"GRADE_SAME":        1,
+		"GRADE_EDITED":      2,
+		"GRADE_SIMILAR":     3,
+		"GRADE_UNVERIFIED":  4,
+	}
+)
+
+func (x Grade) Enum() *Grade {
+	p := new(Grade)
+	*p = x
+	return p
+}
+
+func (x Grade) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Grade) Descriptor() protoreflect.EnumDescriptor {
+	return file_lookalike_v1_lookalike_proto_enumTypes[1].Descriptor()
+}
+
+func (Grade) Type() protoreflect.EnumType {
+	return &file_lookalike_v1_lookalike_proto_enumTypes[1]
+}
+
+func (x Grade) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Grade.Descriptor instead.
+func (Grade) EnumDescriptor() ([]byte, []int) {
+	return file_lookalike_v1_lookalike_proto_rawDescGZIP(), []int{1}
+}
+
 type Difference int32
 
 const (
@@ -94,6 +157,10 @@ const (
 	Difference_DIFFERENCE_TURNED      Difference = 2
 	Difference_DIFFERENCE_CROPPED     Difference = 3
 	Difference_DIFFERENCE_BORDERED    Difference = 4
+	// Other colours, brightness or contrast.
+	Difference_DIFFERENCE_RECOLOURED Difference = 5
+	// Some area, frame or page shows something else.
+	Difference_DIFFERENCE_ALTERED Difference = 6
 )
 
 // Enum value maps for Difference.
@@ -104,6 +171,8 @@ var (
 		2: "DIFFERENCE_TURNED",
 		3: "DIFFERENCE_CROPPED",
 		4: "DIFFERENCE_BORDERED",
+		5: "DIFFERENCE_RECOLOURED",
+		6: "DIFFERENCE_ALTERED",
 	}
 	Difference_value = map[string]int32{
 		"DIFFERENCE_UNSPECIFIED": 0,
@@ -111,6 +180,8 @@ var (
 		"DIFFERENCE_TURNED":      2,
 		"DIFFERENCE_CROPPED":     3,
 		"DIFFERENCE_BORDERED":    4,
+		"DIFFERENCE_RECOLOURED":  5,
+		"DIFFERENCE_ALTERED":     6,
 	}
 )
 
@@ -125,11 +196,11 @@ func (x Difference) String() string {
 }
 
 func (Difference) Descriptor() protoreflect.EnumDescriptor {
-	return file_lookalike_v1_lookalike_proto_enumTypes[1].Descriptor()
+	return file_lookalike_v1_lookalike_proto_enumTypes[2].Descriptor()
 }
 
 func (Difference) Type() protoreflect.EnumType {
-	return &file_lookalike_v1_lookalike_proto_enumTypes[1]
+	return &file_lookalike_v1_lookalike_proto_enumTypes[2]
 }
 
 func (x Difference) Number() protoreflect.EnumNumber {
@@ -138,7 +209,7 @@ func (x Difference) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Difference.Descriptor instead.
 func (Difference) EnumDescriptor() ([]byte, []int) {
-	return file_lookalike_v1_lookalike_proto_rawDescGZIP(), []int{1}
+	return file_lookalike_v1_lookalike_proto_rawDescGZIP(), []int{2}
 }
 
 type Algorithm int32
@@ -182,11 +253,11 @@ func (x Algorithm) String() string {
 }
 
 func (Algorithm) Descriptor() protoreflect.EnumDescriptor {
-	return file_lookalike_v1_lookalike_proto_enumTypes[2].Descriptor()
+	return file_lookalike_v1_lookalike_proto_enumTypes[3].Descriptor()
 }
 
 func (Algorithm) Type() protoreflect.EnumType {
-	return &file_lookalike_v1_lookalike_proto_enumTypes[2]
+	return &file_lookalike_v1_lookalike_proto_enumTypes[3]
 }
 
 func (x Algorithm) Number() protoreflect.EnumNumber {
@@ -195,7 +266,7 @@ func (x Algorithm) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Algorithm.Descriptor instead.
 func (Algorithm) EnumDescriptor() ([]byte, []int) {
-	return file_lookalike_v1_lookalike_proto_rawDescGZIP(), []int{2}
+	return file_lookalike_v1_lookalike_proto_rawDescGZIP(), []int{3}
 }
 
 type Decoding int32
@@ -235,11 +306,11 @@ func (x Decoding) String() string {
 }
 
 func (Decoding) Descriptor() protoreflect.EnumDescriptor {
-	return file_lookalike_v1_lookalike_proto_enumTypes[3].Descriptor()
+	return file_lookalike_v1_lookalike_proto_enumTypes[4].Descriptor()
 }
 
 func (Decoding) Type() protoreflect.EnumType {
-	return &file_lookalike_v1_lookalike_proto_enumTypes[3]
+	return &file_lookalike_v1_lookalike_proto_enumTypes[4]
 }
 
 func (x Decoding) Number() protoreflect.EnumNumber {
@@ -248,7 +319,7 @@ func (x Decoding) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Decoding.Descriptor instead.
 func (Decoding) EnumDescriptor() ([]byte, []int) {
-	return file_lookalike_v1_lookalike_proto_rawDescGZIP(), []int{3}
+	return file_lookalike_v1_lookalike_proto_rawDescGZIP(), []int{4}
 }
 
 type ScoreRequest struct {
@@ -276,10 +347,10 @@ type ScoreRequest struct {
 	Remember bool `protobuf:"varint,8,opt,name=remember,proto3" json:"remember,omitempty"`
 	// Stored with a remembered picture. At most 64 KiB.
 	Payload []byte `protobuf:"bytes,9,opt,name=payload,proto3" json:"payload,omitempty"`
-	// Fill in `payload`, `identical` and `pending` for matches within the threshold.
+	// Fill in `identical` for matches within the threshold, and `payload` and `pending`
+	// for those that are accepted.
 	WithDetails bool `protobuf:"varint,10,opt,name=with_details,json=withDetails,proto3" json:"with_details,omitempty"`
-	// Match only references made from the very same bytes, featureless or not. For
-	// pictures where a small difference matters, such as invoices and screenshots.
+	// Match only references made from the very same bytes, featureless or not.
 	Exact bool `protobuf:"varint,11,opt,name=exact,proto3" json:"exact,omitempty"`
 	// With `remember`: the reference is pending until SetPayload, and is removed if that
 	// does not come within this time, so a caller that dies blocks no one. 0 means no lease.
@@ -287,7 +358,12 @@ type ScoreRequest struct {
 	// In a collection of the robust hash: search by an index, which is far quicker when
 	// the collection is large, and misses a few of the copies that a scan finds. Only
 	// likely copies are returned. It changes nothing for pHash and PDQ.
-	Approximate   bool `protobuf:"varint,13,opt,name=approximate,proto3" json:"approximate,omitempty"`
+	Approximate bool `protobuf:"varint,13,opt,name=approximate,proto3" json:"approximate,omitempty"`
+	// The loosest grade that makes a DUPLICATE: same, edited or similar. Unset, it is
+	// same with `lease_ms`, and otherwise the collection's.
+	Accept Grade `protobuf:"varint,14,opt,name=accept,proto3,enum=lookalike.v1.Grade" json:"accept,omitempty"`
+	// Beside `hash`: the picture's sketch, so that its matches can be verified. At most 3 MiB.
+	Sketch        []byte `protobuf:"bytes,15,opt,name=sketch,proto3" json:"sketch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -435,6 +511,20 @@ func (x *ScoreRequest) GetApproximate() bool {
 	return false
 }
 
+func (x *ScoreRequest) GetAccept() Grade {
+	if x != nil {
+		return x.Accept
+	}
+	return Grade_GRADE_UNSPECIFIED
+}
+
+func (x *ScoreRequest) GetSketch() []byte {
+	if x != nil {
+		return x.Sketch
+	}
+	return nil
+}
+
 type isScoreRequest_Picture interface {
 	isScoreRequest_Picture()
 }
@@ -481,14 +571,18 @@ type ScoreResponse struct {
 	// How much detail the picture has, 0 to 100. It is 100 where a hash was sent.
 	Quality uint32  `protobuf:"varint,3,opt,name=quality,proto3" json:"quality,omitempty"`
 	Verdict Verdict `protobuf:"varint,4,opt,name=verdict,proto3,enum=lookalike.v1.Verdict" json:"verdict,omitempty"`
-	// Nearest first. Of two equally near, the one stored earlier comes first.
+	// Accepted matches come first, by grade, distance and age. The others follow, by
+	// distance and age.
 	Matches []*Match `protobuf:"bytes,5,rep,name=matches,proto3" json:"matches,omitempty"`
 	// The picture is now a reference, and safely stored.
 	Remembered bool `protobuf:"varint,6,opt,name=remembered,proto3" json:"remembered,omitempty"`
 	// Set on streams only, in place of everything but `id`.
 	Error *Error `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
 	// This id and picture were already stored: the request was a retry.
-	Replayed      bool `protobuf:"varint,8,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	Replayed bool `protobuf:"varint,8,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	// The verdict is NEW, but the limit on the work of verifying was reached while
+	// candidates remained that might have been the same picture.
+	CutShort      bool `protobuf:"varint,9,opt,name=cut_short,json=cutShort,proto3" json:"cut_short,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -579,6 +673,13 @@ func (x *ScoreResponse) GetReplayed() bool {
 	return false
 }
 
+func (x *ScoreResponse) GetCutShort() bool {
+	if x != nil {
+		return x.CutShort
+	}
+	return false
+}
+
 type Match struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -589,8 +690,10 @@ type Match struct {
 	Identical bool `protobuf:"varint,4,opt,name=identical,proto3" json:"identical,omitempty"`
 	// The reference's lease is running: someone is computing its payload.
 	Pending bool `protobuf:"varint,5,opt,name=pending,proto3" json:"pending,omitempty"`
-	// How the picture differs from the reference, where the algorithm can tell.
-	Differences   []Difference `protobuf:"varint,6,rep,packed,name=differences,proto3,enum=lookalike.v1.Difference" json:"differences,omitempty"`
+	// How the picture differs from the reference, where that can be told.
+	Differences []Difference `protobuf:"varint,6,rep,packed,name=differences,proto3,enum=lookalike.v1.Difference" json:"differences,omitempty"`
+	// Unset for a match beyond the threshold.
+	Grade         Grade `protobuf:"varint,7,opt,name=grade,proto3,enum=lookalike.v1.Grade" json:"grade,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -665,6 +768,13 @@ func (x *Match) GetDifferences() []Difference {
 		return x.Differences
 	}
 	return nil
+}
+
+func (x *Match) GetGrade() Grade {
+	if x != nil {
+		return x.Grade
+	}
+	return Grade_GRADE_UNSPECIFIED
 }
 
 type Error struct {
@@ -833,8 +943,13 @@ type Collection struct {
 	MaxReferences uint64 `protobuf:"varint,6,opt,name=max_references,json=maxReferences,proto3" json:"max_references,omitempty"`
 	// Output only.
 	ReferenceCount uint64 `protobuf:"varint,7,opt,name=reference_count,json=referenceCount,proto3" json:"reference_count,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The loosest grade that makes a DUPLICATE. Unset, it is edited for ALGORITHM_ROBUST
+	// and same for the others, unverified matches are accepted, and it reads back unset.
+	Accept Grade `protobuf:"varint,8,opt,name=accept,proto3,enum=lookalike.v1.Grade" json:"accept,omitempty"`
+	// Store no sketches. References stored meanwhile match as unverified.
+	NoSketches    bool `protobuf:"varint,9,opt,name=no_sketches,json=noSketches,proto3" json:"no_sketches,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Collection) Reset() {
@@ -925,6 +1040,20 @@ func (x *Collection) GetReferenceCount() uint64 {
 	return 0
 }
 
+func (x *Collection) GetAccept() Grade {
+	if x != nil {
+		return x.Accept
+	}
+	return Grade_GRADE_UNSPECIFIED
+}
+
+func (x *Collection) GetNoSketches() bool {
+	if x != nil {
+		return x.NoSketches
+	}
+	return false
+}
+
 type isCollection_DuplicateThreshold interface {
 	isCollection_DuplicateThreshold()
 }
@@ -940,7 +1069,7 @@ type Reference struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// UTF-8, 1 to 4,096 bytes.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Pictures are never stored: a reference that is read back has `hash`.
+	// A reference that is read back has `hash`. Of a picture, only its sketch is stored.
 	//
 	// Types that are valid to be assigned to Picture:
 	//
@@ -952,7 +1081,10 @@ type Reference struct {
 	// The SHA-256 of the bytes that it was made from, if known. Accepted beside `hash`.
 	Sha256 []byte `protobuf:"bytes,6,opt,name=sha256,proto3" json:"sha256,omitempty"`
 	// Milliseconds since the Unix epoch, from which the TTL runs. 0 means now.
-	StoredAtMs    uint64 `protobuf:"varint,7,opt,name=stored_at_ms,json=storedAtMs,proto3" json:"stored_at_ms,omitempty"`
+	StoredAtMs uint64 `protobuf:"varint,7,opt,name=stored_at_ms,json=storedAtMs,proto3" json:"stored_at_ms,omitempty"`
+	// What verification needs of the picture. Accepted beside `hash`, and returned only
+	// by an export that asks for it. A page's text can be read from its sketch.
+	Sketch        []byte `protobuf:"bytes,8,opt,name=sketch,proto3" json:"sketch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1047,6 +1179,13 @@ func (x *Reference) GetStoredAtMs() uint64 {
 		return x.StoredAtMs
 	}
 	return 0
+}
+
+func (x *Reference) GetSketch() []byte {
+	if x != nil {
+		return x.Sketch
+	}
+	return nil
 }
 
 type isReference_Picture interface {
@@ -1618,8 +1757,10 @@ func (x *DeleteReferencesResponse) GetDeletedCount() uint64 {
 }
 
 type ExportReferencesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Collection    string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	// Include each reference's sketch. It needs the admin right.
+	WithSketches  bool `protobuf:"varint,2,opt,name=with_sketches,json=withSketches,proto3" json:"with_sketches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1659,6 +1800,13 @@ func (x *ExportReferencesRequest) GetCollection() string {
 		return x.Collection
 	}
 	return ""
+}
+
+func (x *ExportReferencesRequest) GetWithSketches() bool {
+	if x != nil {
+		return x.WithSketches
+	}
+	return false
 }
 
 type ExportReferencesResponse struct {
@@ -1709,7 +1857,7 @@ var File_lookalike_v1_lookalike_proto protoreflect.FileDescriptor
 
 const file_lookalike_v1_lookalike_proto_rawDesc = "" +
 	"\n" +
-	"\x1clookalike/v1/lookalike.proto\x12\flookalike.v1\"\x87\x03\n" +
+	"\x1clookalike/v1/lookalike.proto\x12\flookalike.v1\"\xcc\x03\n" +
 	"\fScoreRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
 	"\n" +
@@ -1726,9 +1874,11 @@ const file_lookalike_v1_lookalike_proto_rawDesc = "" +
 	" \x01(\bR\vwithDetails\x12\x14\n" +
 	"\x05exact\x18\v \x01(\bR\x05exact\x12\x19\n" +
 	"\blease_ms\x18\f \x01(\rR\aleaseMs\x12 \n" +
-	"\vapproximate\x18\r \x01(\bR\vapproximateB\t\n" +
+	"\vapproximate\x18\r \x01(\bR\vapproximate\x12+\n" +
+	"\x06accept\x18\x0e \x01(\x0e2\x13.lookalike.v1.GradeR\x06accept\x12\x16\n" +
+	"\x06sketch\x18\x0f \x01(\fR\x06sketchB\t\n" +
 	"\apictureB\b\n" +
-	"\x06radius\"\x94\x02\n" +
+	"\x06radius\"\xb1\x02\n" +
 	"\rScoreResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\tR\x04hash\x12\x18\n" +
@@ -1739,14 +1889,16 @@ const file_lookalike_v1_lookalike_proto_rawDesc = "" +
 	"remembered\x18\x06 \x01(\bR\n" +
 	"remembered\x12)\n" +
 	"\x05error\x18\a \x01(\v2\x13.lookalike.v1.ErrorR\x05error\x12\x1a\n" +
-	"\breplayed\x18\b \x01(\bR\breplayed\"\xc1\x01\n" +
+	"\breplayed\x18\b \x01(\bR\breplayed\x12\x1b\n" +
+	"\tcut_short\x18\t \x01(\bR\bcutShort\"\xec\x01\n" +
 	"\x05Match\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bdistance\x18\x02 \x01(\rR\bdistance\x12\x18\n" +
 	"\apayload\x18\x03 \x01(\fR\apayload\x12\x1c\n" +
 	"\tidentical\x18\x04 \x01(\bR\tidentical\x12\x18\n" +
 	"\apending\x18\x05 \x01(\bR\apending\x12:\n" +
-	"\vdifferences\x18\x06 \x03(\x0e2\x18.lookalike.v1.DifferenceR\vdifferences\"M\n" +
+	"\vdifferences\x18\x06 \x03(\x0e2\x18.lookalike.v1.DifferenceR\vdifferences\x12)\n" +
+	"\x05grade\x18\a \x01(\x0e2\x13.lookalike.v1.GradeR\x05grade\"M\n" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
@@ -1754,7 +1906,7 @@ const file_lookalike_v1_lookalike_proto_rawDesc = "" +
 	"\x13ScoreBatchesRequest\x126\n" +
 	"\brequests\x18\x01 \x03(\v2\x1a.lookalike.v1.ScoreRequestR\brequests\"Q\n" +
 	"\x14ScoreBatchesResponse\x129\n" +
-	"\tresponses\x18\x01 \x03(\v2\x1b.lookalike.v1.ScoreResponseR\tresponses\"\xb3\x02\n" +
+	"\tresponses\x18\x01 \x03(\v2\x1b.lookalike.v1.ScoreResponseR\tresponses\"\x81\x03\n" +
 	"\n" +
 	"Collection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x125\n" +
@@ -1764,8 +1916,11 @@ const file_lookalike_v1_lookalike_proto_rawDesc = "" +
 	"\vttl_seconds\x18\x05 \x01(\x04R\n" +
 	"ttlSeconds\x12%\n" +
 	"\x0emax_references\x18\x06 \x01(\x04R\rmaxReferences\x12'\n" +
-	"\x0freference_count\x18\a \x01(\x04R\x0ereferenceCountB\x15\n" +
-	"\x13duplicate_threshold\"\xc8\x01\n" +
+	"\x0freference_count\x18\a \x01(\x04R\x0ereferenceCount\x12+\n" +
+	"\x06accept\x18\b \x01(\x0e2\x13.lookalike.v1.GradeR\x06accept\x12\x1f\n" +
+	"\vno_sketches\x18\t \x01(\bR\n" +
+	"noSketchesB\x15\n" +
+	"\x13duplicate_threshold\"\xe0\x01\n" +
 	"\tReference\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
 	"\tthumbnail\x18\x02 \x01(\fH\x00R\tthumbnail\x12\x16\n" +
@@ -1774,7 +1929,8 @@ const file_lookalike_v1_lookalike_proto_rawDesc = "" +
 	"\apayload\x18\x05 \x01(\fR\apayload\x12\x16\n" +
 	"\x06sha256\x18\x06 \x01(\fR\x06sha256\x12 \n" +
 	"\fstored_at_ms\x18\a \x01(\x04R\n" +
-	"storedAtMsB\t\n" +
+	"storedAtMs\x12\x16\n" +
+	"\x06sketch\x18\b \x01(\fR\x06sketchB\t\n" +
 	"\apicture\"*\n" +
 	"\x14GetCollectionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x18\n" +
@@ -1811,11 +1967,12 @@ const file_lookalike_v1_lookalike_proto_rawDesc = "" +
 	"collection\x12\x10\n" +
 	"\x03ids\x18\x02 \x03(\tR\x03ids\"?\n" +
 	"\x18DeleteReferencesResponse\x12#\n" +
-	"\rdeleted_count\x18\x01 \x01(\x04R\fdeletedCount\"9\n" +
+	"\rdeleted_count\x18\x01 \x01(\x04R\fdeletedCount\"^\n" +
 	"\x17ExportReferencesRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
-	"collection\"S\n" +
+	"collection\x12#\n" +
+	"\rwith_sketches\x18\x02 \x01(\bR\fwithSketches\"S\n" +
 	"\x18ExportReferencesResponse\x127\n" +
 	"\n" +
 	"references\x18\x01 \x03(\v2\x17.lookalike.v1.ReferenceR\n" +
@@ -1824,14 +1981,23 @@ const file_lookalike_v1_lookalike_proto_rawDesc = "" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vVERDICT_NEW\x10\x01\x12\x15\n" +
 	"\x11VERDICT_DUPLICATE\x10\x02\x12\x17\n" +
-	"\x13VERDICT_FEATURELESS\x10\x03*\x89\x01\n" +
+	"\x13VERDICT_FEATURELESS\x10\x03*i\n" +
+	"\x05Grade\x12\x15\n" +
+	"\x11GRADE_UNSPECIFIED\x10\x00\x12\x0e\n" +
+	"\n" +
+	"GRADE_SAME\x10\x01\x12\x10\n" +
+	"\fGRADE_EDITED\x10\x02\x12\x11\n" +
+	"\rGRADE_SIMILAR\x10\x03\x12\x14\n" +
+	"\x10GRADE_UNVERIFIED\x10\x04*\xbc\x01\n" +
 	"\n" +
 	"Difference\x12\x1a\n" +
 	"\x16DIFFERENCE_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13DIFFERENCE_MIRRORED\x10\x01\x12\x15\n" +
 	"\x11DIFFERENCE_TURNED\x10\x02\x12\x16\n" +
 	"\x12DIFFERENCE_CROPPED\x10\x03\x12\x17\n" +
-	"\x13DIFFERENCE_BORDERED\x10\x04*d\n" +
+	"\x13DIFFERENCE_BORDERED\x10\x04\x12\x19\n" +
+	"\x15DIFFERENCE_RECOLOURED\x10\x05\x12\x16\n" +
+	"\x12DIFFERENCE_ALTERED\x10\x06*d\n" +
 	"\tAlgorithm\x12\x19\n" +
 	"\x15ALGORITHM_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fALGORITHM_PHASH\x10\x01\x12\x11\n" +
@@ -1870,79 +2036,83 @@ func file_lookalike_v1_lookalike_proto_rawDescGZIP() []byte {
 	return file_lookalike_v1_lookalike_proto_rawDescData
 }
 
-var file_lookalike_v1_lookalike_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_lookalike_v1_lookalike_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
 var file_lookalike_v1_lookalike_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_lookalike_v1_lookalike_proto_goTypes = []any{
 	(Verdict)(0),                     // 0: lookalike.v1.Verdict
-	(Difference)(0),                  // 1: lookalike.v1.Difference
-	(Algorithm)(0),                   // 2: lookalike.v1.Algorithm
-	(Decoding)(0),                    // 3: lookalike.v1.Decoding
-	(*ScoreRequest)(nil),             // 4: lookalike.v1.ScoreRequest
-	(*ScoreResponse)(nil),            // 5: lookalike.v1.ScoreResponse
-	(*Match)(nil),                    // 6: lookalike.v1.Match
-	(*Error)(nil),                    // 7: lookalike.v1.Error
-	(*ScoreBatchesRequest)(nil),      // 8: lookalike.v1.ScoreBatchesRequest
-	(*ScoreBatchesResponse)(nil),     // 9: lookalike.v1.ScoreBatchesResponse
-	(*Collection)(nil),               // 10: lookalike.v1.Collection
-	(*Reference)(nil),                // 11: lookalike.v1.Reference
-	(*GetCollectionRequest)(nil),     // 12: lookalike.v1.GetCollectionRequest
-	(*ListCollectionsRequest)(nil),   // 13: lookalike.v1.ListCollectionsRequest
-	(*ListCollectionsResponse)(nil),  // 14: lookalike.v1.ListCollectionsResponse
-	(*DeleteCollectionRequest)(nil),  // 15: lookalike.v1.DeleteCollectionRequest
-	(*DeleteCollectionResponse)(nil), // 16: lookalike.v1.DeleteCollectionResponse
-	(*PutReferencesRequest)(nil),     // 17: lookalike.v1.PutReferencesRequest
-	(*PutReferencesResponse)(nil),    // 18: lookalike.v1.PutReferencesResponse
-	(*GetReferenceRequest)(nil),      // 19: lookalike.v1.GetReferenceRequest
-	(*SetPayloadRequest)(nil),        // 20: lookalike.v1.SetPayloadRequest
-	(*SetPayloadResponse)(nil),       // 21: lookalike.v1.SetPayloadResponse
-	(*DeleteReferencesRequest)(nil),  // 22: lookalike.v1.DeleteReferencesRequest
-	(*DeleteReferencesResponse)(nil), // 23: lookalike.v1.DeleteReferencesResponse
-	(*ExportReferencesRequest)(nil),  // 24: lookalike.v1.ExportReferencesRequest
-	(*ExportReferencesResponse)(nil), // 25: lookalike.v1.ExportReferencesResponse
+	(Grade)(0),                       // 1: lookalike.v1.Grade
+	(Difference)(0),                  // 2: lookalike.v1.Difference
+	(Algorithm)(0),                   // 3: lookalike.v1.Algorithm
+	(Decoding)(0),                    // 4: lookalike.v1.Decoding
+	(*ScoreRequest)(nil),             // 5: lookalike.v1.ScoreRequest
+	(*ScoreResponse)(nil),            // 6: lookalike.v1.ScoreResponse
+	(*Match)(nil),                    // 7: lookalike.v1.Match
+	(*Error)(nil),                    // 8: lookalike.v1.Error
+	(*ScoreBatchesRequest)(nil),      // 9: lookalike.v1.ScoreBatchesRequest
+	(*ScoreBatchesResponse)(nil),     // 10: lookalike.v1.ScoreBatchesResponse
+	(*Collection)(nil),               // 11: lookalike.v1.Collection
+	(*Reference)(nil),                // 12: lookalike.v1.Reference
+	(*GetCollectionRequest)(nil),     // 13: lookalike.v1.GetCollectionRequest
+	(*ListCollectionsRequest)(nil),   // 14: lookalike.v1.ListCollectionsRequest
+	(*ListCollectionsResponse)(nil),  // 15: lookalike.v1.ListCollectionsResponse
+	(*DeleteCollectionRequest)(nil),  // 16: lookalike.v1.DeleteCollectionRequest
+	(*DeleteCollectionResponse)(nil), // 17: lookalike.v1.DeleteCollectionResponse
+	(*PutReferencesRequest)(nil),     // 18: lookalike.v1.PutReferencesRequest
+	(*PutReferencesResponse)(nil),    // 19: lookalike.v1.PutReferencesResponse
+	(*GetReferenceRequest)(nil),      // 20: lookalike.v1.GetReferenceRequest
+	(*SetPayloadRequest)(nil),        // 21: lookalike.v1.SetPayloadRequest
+	(*SetPayloadResponse)(nil),       // 22: lookalike.v1.SetPayloadResponse
+	(*DeleteReferencesRequest)(nil),  // 23: lookalike.v1.DeleteReferencesRequest
+	(*DeleteReferencesResponse)(nil), // 24: lookalike.v1.DeleteReferencesResponse
+	(*ExportReferencesRequest)(nil),  // 25: lookalike.v1.ExportReferencesRequest
+	(*ExportReferencesResponse)(nil), // 26: lookalike.v1.ExportReferencesResponse
 }
 var file_lookalike_v1_lookalike_proto_depIdxs = []int32{
-	0,  // 0: lookalike.v1.ScoreResponse.verdict:type_name -> lookalike.v1.Verdict
-	6,  // 1: lookalike.v1.ScoreResponse.matches:type_name -> lookalike.v1.Match
-	7,  // 2: lookalike.v1.ScoreResponse.error:type_name -> lookalike.v1.Error
-	1,  // 3: lookalike.v1.Match.differences:type_name -> lookalike.v1.Difference
-	4,  // 4: lookalike.v1.ScoreBatchesRequest.requests:type_name -> lookalike.v1.ScoreRequest
-	5,  // 5: lookalike.v1.ScoreBatchesResponse.responses:type_name -> lookalike.v1.ScoreResponse
-	2,  // 6: lookalike.v1.Collection.algorithm:type_name -> lookalike.v1.Algorithm
-	3,  // 7: lookalike.v1.Collection.decoding:type_name -> lookalike.v1.Decoding
-	10, // 8: lookalike.v1.ListCollectionsResponse.collections:type_name -> lookalike.v1.Collection
-	11, // 9: lookalike.v1.PutReferencesRequest.references:type_name -> lookalike.v1.Reference
-	11, // 10: lookalike.v1.ExportReferencesResponse.references:type_name -> lookalike.v1.Reference
-	4,  // 11: lookalike.v1.Scorer.Score:input_type -> lookalike.v1.ScoreRequest
-	4,  // 12: lookalike.v1.Scorer.ScoreStream:input_type -> lookalike.v1.ScoreRequest
-	8,  // 13: lookalike.v1.Scorer.ScoreBatches:input_type -> lookalike.v1.ScoreBatchesRequest
-	10, // 14: lookalike.v1.Collections.CreateCollection:input_type -> lookalike.v1.Collection
-	12, // 15: lookalike.v1.Collections.GetCollection:input_type -> lookalike.v1.GetCollectionRequest
-	10, // 16: lookalike.v1.Collections.UpdateCollection:input_type -> lookalike.v1.Collection
-	13, // 17: lookalike.v1.Collections.ListCollections:input_type -> lookalike.v1.ListCollectionsRequest
-	15, // 18: lookalike.v1.Collections.DeleteCollection:input_type -> lookalike.v1.DeleteCollectionRequest
-	17, // 19: lookalike.v1.Collections.PutReferences:input_type -> lookalike.v1.PutReferencesRequest
-	19, // 20: lookalike.v1.Collections.GetReference:input_type -> lookalike.v1.GetReferenceRequest
-	20, // 21: lookalike.v1.Collections.SetPayload:input_type -> lookalike.v1.SetPayloadRequest
-	22, // 22: lookalike.v1.Collections.DeleteReferences:input_type -> lookalike.v1.DeleteReferencesRequest
-	24, // 23: lookalike.v1.Collections.ExportReferences:input_type -> lookalike.v1.ExportReferencesRequest
-	5,  // 24: lookalike.v1.Scorer.Score:output_type -> lookalike.v1.ScoreResponse
-	5,  // 25: lookalike.v1.Scorer.ScoreStream:output_type -> lookalike.v1.ScoreResponse
-	9,  // 26: lookalike.v1.Scorer.ScoreBatches:output_type -> lookalike.v1.ScoreBatchesResponse
-	10, // 27: lookalike.v1.Collections.CreateCollection:output_type -> lookalike.v1.Collection
-	10, // 28: lookalike.v1.Collections.GetCollection:output_type -> lookalike.v1.Collection
-	10, // 29: lookalike.v1.Collections.UpdateCollection:output_type -> lookalike.v1.Collection
-	14, // 30: lookalike.v1.Collections.ListCollections:output_type -> lookalike.v1.ListCollectionsResponse
-	16, // 31: lookalike.v1.Collections.DeleteCollection:output_type -> lookalike.v1.DeleteCollectionResponse
-	18, // 32: lookalike.v1.Collections.PutReferences:output_type -> lookalike.v1.PutReferencesResponse
-	11, // 33: lookalike.v1.Collections.GetReference:output_type -> lookalike.v1.Reference
-	21, // 34: lookalike.v1.Collections.SetPayload:output_type -> lookalike.v1.SetPayloadResponse
-	23, // 35: lookalike.v1.Collections.DeleteReferences:output_type -> lookalike.v1.DeleteReferencesResponse
-	25, // 36: lookalike.v1.Collections.ExportReferences:output_type -> lookalike.v1.ExportReferencesResponse
-	24, // [24:37] is the sub-list for method output_type
-	11, // [11:24] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	1,  // 0: lookalike.v1.ScoreRequest.accept:type_name -> lookalike.v1.Grade
+	0,  // 1: lookalike.v1.ScoreResponse.verdict:type_name -> lookalike.v1.Verdict
+	7,  // 2: lookalike.v1.ScoreResponse.matches:type_name -> lookalike.v1.Match
+	8,  // 3: lookalike.v1.ScoreResponse.error:type_name -> lookalike.v1.Error
+	2,  // 4: lookalike.v1.Match.differences:type_name -> lookalike.v1.Difference
+	1,  // 5: lookalike.v1.Match.grade:type_name -> lookalike.v1.Grade
+	5,  // 6: lookalike.v1.ScoreBatchesRequest.requests:type_name -> lookalike.v1.ScoreRequest
+	6,  // 7: lookalike.v1.ScoreBatchesResponse.responses:type_name -> lookalike.v1.ScoreResponse
+	3,  // 8: lookalike.v1.Collection.algorithm:type_name -> lookalike.v1.Algorithm
+	4,  // 9: lookalike.v1.Collection.decoding:type_name -> lookalike.v1.Decoding
+	1,  // 10: lookalike.v1.Collection.accept:type_name -> lookalike.v1.Grade
+	11, // 11: lookalike.v1.ListCollectionsResponse.collections:type_name -> lookalike.v1.Collection
+	12, // 12: lookalike.v1.PutReferencesRequest.references:type_name -> lookalike.v1.Reference
+	12, // 13: lookalike.v1.ExportReferencesResponse.references:type_name -> lookalike.v1.Reference
+	5,  // 14: lookalike.v1.Scorer.Score:input_type -> lookalike.v1.ScoreRequest
+	5,  // 15: lookalike.v1.Scorer.ScoreStream:input_type -> lookalike.v1.ScoreRequest
+	9,  // 16: lookalike.v1.Scorer.ScoreBatches:input_type -> lookalike.v1.ScoreBatchesRequest
+	11, // 17: lookalike.v1.Collections.CreateCollection:input_type -> lookalike.v1.Collection
+	13, // 18: lookalike.v1.Collections.GetCollection:input_type -> lookalike.v1.GetCollectionRequest
+	11, // 19: lookalike.v1.Collections.UpdateCollection:input_type -> lookalike.v1.Collection
+	14, // 20: lookalike.v1.Collections.ListCollections:input_type -> lookalike.v1.ListCollectionsRequest
+	16, // 21: lookalike.v1.Collections.DeleteCollection:input_type -> lookalike.v1.DeleteCollectionRequest
+	18, // 22: lookalike.v1.Collections.PutReferences:input_type -> lookalike.v1.PutReferencesRequest
+	20, // 23: lookalike.v1.Collections.GetReference:input_type -> lookalike.v1.GetReferenceRequest
+	21, // 24: lookalike.v1.Collections.SetPayload:input_type -> lookalike.v1.SetPayloadRequest
+	23, // 25: lookalike.v1.Collections.DeleteReferences:input_type -> lookalike.v1.DeleteReferencesRequest
+	25, // 26: lookalike.v1.Collections.ExportReferences:input_type -> lookalike.v1.ExportReferencesRequest
+	6,  // 27: lookalike.v1.Scorer.Score:output_type -> lookalike.v1.ScoreResponse
+	6,  // 28: lookalike.v1.Scorer.ScoreStream:output_type -> lookalike.v1.ScoreResponse
+	10, // 29: lookalike.v1.Scorer.ScoreBatches:output_type -> lookalike.v1.ScoreBatchesResponse
+	11, // 30: lookalike.v1.Collections.CreateCollection:output_type -> lookalike.v1.Collection
+	11, // 31: lookalike.v1.Collections.GetCollection:output_type -> lookalike.v1.Collection
+	11, // 32: lookalike.v1.Collections.UpdateCollection:output_type -> lookalike.v1.Collection
+	15, // 33: lookalike.v1.Collections.ListCollections:output_type -> lookalike.v1.ListCollectionsResponse
+	17, // 34: lookalike.v1.Collections.DeleteCollection:output_type -> lookalike.v1.DeleteCollectionResponse
+	19, // 35: lookalike.v1.Collections.PutReferences:output_type -> lookalike.v1.PutReferencesResponse
+	12, // 36: lookalike.v1.Collections.GetReference:output_type -> lookalike.v1.Reference
+	22, // 37: lookalike.v1.Collections.SetPayload:output_type -> lookalike.v1.SetPayloadResponse
+	24, // 38: lookalike.v1.Collections.DeleteReferences:output_type -> lookalike.v1.DeleteReferencesResponse
+	26, // 39: lookalike.v1.Collections.ExportReferences:output_type -> lookalike.v1.ExportReferencesResponse
+	27, // [27:40] is the sub-list for method output_type
+	14, // [14:27] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_lookalike_v1_lookalike_proto_init() }
@@ -1969,7 +2139,7 @@ func file_lookalike_v1_lookalike_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lookalike_v1_lookalike_proto_rawDesc), len(file_lookalike_v1_lookalike_proto_rawDesc)),
-			NumEnums:      4,
+			NumEnums:      5,
 			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   2,

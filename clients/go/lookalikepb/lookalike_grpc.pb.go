@@ -233,7 +233,7 @@ type CollectionsClient interface {
 	// With other settings it is ALREADY_EXISTS.
 	CreateCollection(ctx context.Context, in *Collection, opts ...grpc.CallOption) (*Collection, error)
 	GetCollection(ctx context.Context, in *GetCollectionRequest, opts ...grpc.CallOption) (*Collection, error)
-	// Replaces the threshold and the limits. Algorithm and decoding cannot change.
+	// Replaces every setting but the algorithm and the decoding, which cannot change.
 	UpdateCollection(ctx context.Context, in *Collection, opts ...grpc.CallOption) (*Collection, error)
 	ListCollections(ctx context.Context, in *ListCollectionsRequest, opts ...grpc.CallOption) (*ListCollectionsResponse, error)
 	DeleteCollection(ctx context.Context, in *DeleteCollectionRequest, opts ...grpc.CallOption) (*DeleteCollectionResponse, error)
@@ -378,7 +378,7 @@ type CollectionsServer interface {
 	// With other settings it is ALREADY_EXISTS.
 	CreateCollection(context.Context, *Collection) (*Collection, error)
 	GetCollection(context.Context, *GetCollectionRequest) (*Collection, error)
-	// Replaces the threshold and the limits. Algorithm and decoding cannot change.
+	// Replaces every setting but the algorithm and the decoding, which cannot change.
 	UpdateCollection(context.Context, *Collection) (*Collection, error)
 	ListCollections(context.Context, *ListCollectionsRequest) (*ListCollectionsResponse, error)
 	DeleteCollection(context.Context, *DeleteCollectionRequest) (*DeleteCollectionResponse, error)

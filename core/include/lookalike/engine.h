@@ -41,6 +41,8 @@ typedef struct lk_engine_options {
     /* The time for TTLs and leases, from any thread. Default: lk_unix_ms. */
     uint64_t (*now_ms)(void *context);
     void *context;
+    /* For Lookalike's own dedupe. Others leave it NULL. */
+    const struct lk_picture_source *pictures;
 } lk_engine_options;
 
 /* The CPUs that this process may really use, by its affinity and its cgroup's quota. */

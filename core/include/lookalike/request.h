@@ -13,6 +13,7 @@ enum {
     LK_MAX_ID_BYTES = 4096,
     LK_MAX_NAME_BYTES = 128,
     LK_MAX_PAYLOAD_BYTES = 64 * 1024,
+    LK_MAX_SKETCH_BYTES = 3 * 1024 * 1024,
     LK_MAX_TOP_K = 1000,
     /* Of one LK_PUT_REFERENCES, and of one LK_DELETE_REFERENCES. */
     LK_MAX_PUT_REFERENCES = 65536,
@@ -21,7 +22,7 @@ enum {
     LK_MAX_ANSWER_BYTES = 4 * 1024 * 1024,
 };
 
-/* The numbers of these three enums are stored, and are those of the contract. */
+/* The numbers of these enums are stored, and are those of the contract. */
 typedef enum lk_algorithm_id {
     LK_ALGORITHM_PHASH = 1,
     LK_ALGORITHM_PDQ = 2,
@@ -36,12 +37,21 @@ typedef enum lk_verdict {
     LK_VERDICT_FEATURELESS = 3,
 } lk_verdict;
 
+typedef enum lk_grade {
+    LK_GRADE_SAME = 1,
+    LK_GRADE_EDITED = 2,
+    LK_GRADE_SIMILAR = 3,
+    LK_GRADE_UNVERIFIED = 4,
+} lk_grade;
+
 /* How a picture differs from a reference. The contract's Difference n is bit n - 1. */
 typedef enum lk_difference {
     LK_MIRRORED = 1,
     LK_TURNED = 2,
     LK_CROPPED = 4,
     LK_BORDERED = 8,
+    LK_RECOLOURED = 16,
+    LK_ALTERED = 32,
 } lk_difference;
 
 typedef enum lk_picture_form {
@@ -69,6 +79,9 @@ typedef struct lk_score_request {
     uint32_t lease_ms;
     lk_bytes payload;
     bool approximate;
+    /* An lk_grade. */
+    uint32_t accept;
+    lk_bytes sketch;
 } lk_score_request;
 
 typedef struct lk_reference {
@@ -77,6 +90,7 @@ typedef struct lk_reference {
     lk_bytes payload;
     lk_bytes sha256;
     uint64_t stored_at_ms;
+    lk_bytes sketch;
 } lk_reference;
 
 typedef struct lk_settings {
@@ -87,6 +101,9 @@ typedef struct lk_settings {
     bool has_threshold;
     uint64_t ttl_seconds;
     uint64_t max_references;
+    /* An lk_grade. It stays 0 unless it was set. */
+    uint32_t accept;
+    bool no_sketches;
 } lk_settings;
 
 /* Each names the member of lk_request that it reads, and the members of lk_result that it fills. */
@@ -109,6 +126,8 @@ typedef enum lk_operation {
 typedef struct lk_cursor {
     uint64_t collection;
     uint64_t position;
+    /* The caller sets it for the first page, and each page's cursor carries it on. */
+    bool with_sketches;
 } lk_cursor;
 
 /* Everything that a request points to must stay as it is until its job has been collected. */
@@ -152,6 +171,8 @@ typedef struct lk_match {
     uint32_t differences;
     bool identical;
     bool pending;
+    /* An lk_grade, or 0 beyond the threshold. */
+    uint32_t grade;
 } lk_match;
 
 typedef struct lk_score_result {
@@ -162,6 +183,7 @@ typedef struct lk_score_result {
     size_t match_count;
     bool remembered;
     bool replayed;
+    bool cut_short;
 } lk_score_result;
 
 typedef struct lk_collection_summary {

@@ -1,0 +1,92 @@
+/* The verifier, for the parts of the library that hold many pictures.
+ *
+ * A sketch is a coarse level of a few kilobytes, followed by fine levels. The coarse level alone
+ * ranks a crowd of candidates, turns most wrong ones away, and is all that a thumbnail has. */
+#ifndef LOOKALIKE_VERIFY_VERIFY_H
+#define LOOKALIKE_VERIFY_VERIFY_H
+
+#include "base/buffer.h"
+#include "image/image.h"
+
+#include <lookalike/verify.h>
+
+enum { LK_COARSE_SIDE = 64, LK_COARSE_CHROMA_SIDE = 16, LK_MAX_COARSE_BYTES = 4672 };
+
+/* ---- Sketches ---- */
+
+/* Checks the framing of a sketch that came from outside. Its fine levels are not decoded. */
+bool lk_sketch_check(lk_bytes sketch, lk_status *status);
+
+/* The coarse level: the start of a checked sketch, at most LK_MAX_COARSE_BYTES of it. */
+lk_bytes lk_sketch_coarse(lk_bytes sketch);
+
+/* ---- Subjects ---- */
+
+/* Fetches the fine levels, which are the rest of a sketch. They must outlast the subject. */
+typedef struct lk_fine_source {
+    bool (*fetch)(void *context, lk_bytes *fine, lk_status *status);
+    void *context;
+} lk_fine_source;
+
+/* A picture that is open for verification. It keeps what comparisons work out, so one thread at a
+ * time uses it, and a query is opened once for all its candidates. It may be moved. A zeroed one
+ * may be closed. Only core/verify reads the fields. */
+typedef struct lk_subject {
+    uint32_t width;
+    uint32_t height;
+    uint32_t frame_count;
+    uint32_t flags;
+    /* The coarse level. `chroma` is NULL for a grey picture, and `digest` where it is unknown. */
+    const uint8_t *luma;
+    const uint8_t *chroma;
+    const uint8_t *digest;
+    lk_bytes fine;
+    size_t fine_size;
+    lk_fine_source source;
+    struct lk_subject_memory *memory;
+} lk_subject;
+
+/* These three borrow what they are given until the subject is closed, and do not allocate. The
+ * sketch or its coarse level must have been checked. */
+void lk_subject_of_thumbnail(lk_subject *subject, const uint8_t *pixels);
+void lk_subject_of_sketch(lk_subject *subject, lk_bytes sketch);
+void lk_subject_of_coarse(lk_subject *subject, lk_bytes coarse, lk_fine_source source);
+
+/* These two decode, and borrow nothing. `digest` is the file's SHA-256, or NULL to have it worked
+ * out. The subject holds about two bytes for each pixel of a frame: 8 MB at most for a photograph,
+ * and 64 MB for a very large page. On failure there is nothing to close. */
+bool lk_subject_of_image(lk_subject *subject, lk_bytes file, const uint8_t *digest,
+                         const lk_image_limits *limits, lk_status *status);
+bool lk_subject_of_raster(lk_subject *subject, const lk_raster *raster, lk_status *status);
+
+/* Frees what it holds, and zeroes it. */
+void lk_subject_close(lk_subject *subject);
+
+/* Appends the subject's sketch, or only its coarse level for ranking. */
+bool lk_subject_sketch(lk_subject *subject, lk_buffer *sketch, lk_status *status);
+bool lk_subject_coarse(const lk_subject *subject, lk_buffer *coarse, lk_status *status);
+
+/* Whether it shows any colour, in whatever format it was stored. */
+bool lk_subject_has_colour(const lk_subject *subject);
+
+/* ---- Comparing ---- */
+
+typedef struct lk_coarse_match {
+    /* Ranks a crowd: the least is the likeliest copy. It means nothing on its own. */
+    uint32_t distance;
+    /* If false, lk_verify would not grade the two the same. */
+    bool may_be_same;
+} lk_coarse_match;
+
+/* Compares the coarse levels as they lie, in about 0.2 us once they are in the CPU's cache. */
+lk_coarse_match lk_compare_coarse(const lk_subject *first, const lk_subject *second);
+
+/* Whether the two are the same picture: all that lk_verify does but tell edited from similar, which
+ * is the expensive part. For two thumbnails it takes about a microsecond, and does not allocate. */
+bool lk_verify_same(lk_subject *first, lk_subject *second, bool *same, lk_status *status);
+
+/* Grades the two. A fine level that cannot be decoded counts as a difference, so these two fail
+ * only for lack of memory or when a fetch does. */
+bool lk_verify(lk_subject *first, lk_subject *second, lk_comparison *comparison, lk_status *status);
+
+#endif
