@@ -16,7 +16,7 @@ _NAMES_BY_MODULE = {
     "_values": ["Hashes", "ImageHash", "RobustHash", "hex_to_hash"],
     "client": ["AsyncClient", "Client"],
     "errors": ["LookalikeError"],
-    "results": ["Difference", "Match", "Verdict"],
+    "results": ["Area", "Comparison", "Difference", "Doubt", "Grade", "Match", "Verdict"],
     "spark": [],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
@@ -31,11 +31,15 @@ _ONLY_IN_IMAGEHASH = {
 }
 
 __all__ = [
+    "Area",
     "AsyncClient",
     "Client",
+    "Comparison",
     "Difference",
+    "Doubt",
     "Finding",
     "Findings",
+    "Grade",
     "Hashes",
     "ImageHash",
     "Index",
@@ -60,7 +64,7 @@ if TYPE_CHECKING:
     from lookalike._values import Hashes, ImageHash, RobustHash, hex_to_hash
     from lookalike.client import AsyncClient, Client
     from lookalike.errors import LookalikeError
-    from lookalike.results import Difference, Match, Verdict
+    from lookalike.results import Area, Comparison, Difference, Doubt, Grade, Match, Verdict
 
     __version__: str
 else:

@@ -6,10 +6,11 @@ from typing import Literal, NamedTuple, NoReturn, TypeAlias
 
 from lookalike import _core
 from lookalike.errors import _from_status
-from lookalike.results import Difference
+from lookalike.results import Difference, Grade
 
 Algorithm: TypeAlias = Literal["phash", "pdq", "robust"]
 Decoding: TypeAlias = Literal["displayed", "compatible"]
+Accept: TypeAlias = Literal["same", "edited", "similar"] | Grade
 
 PHASH, PDQ, ROBUST = 1, 2, 3
 DISPLAYED, COMPATIBLE = 1, 2
@@ -21,6 +22,8 @@ DIFFERENCES = [
     frozenset(difference for bit, difference in enumerate(Difference) if bits >> bit & 1)
     for bits in range(1 << len(Difference))
 ]
+# By the numbers of lk_grade, which are the contract's.
+GRADES: tuple[Grade | None, ...] = (None, *Grade)
 
 
 class Described(NamedTuple):
@@ -67,6 +70,13 @@ def decoding_of(name: str) -> int:
     if name not in _DECODINGS:
         raise ValueError(f"decoding is {name!r}; it must be 'displayed' or 'compatible'")
     return _DECODINGS[name]
+
+
+def accept_of(given: Accept | None) -> int:
+    """An lk_grade, or 0 for the default."""
+    if given not in (None, Grade.SAME, Grade.EDITED, Grade.SIMILAR):
+        raise ValueError(f"accept is {given!r}; it must be 'same', 'edited' or 'similar'")
+    return GRADES.index(given)
 
 
 def max_pixels_of(given: int | None) -> int:

@@ -1,9 +1,10 @@
-"""The values that searches return, in this process or from a server."""
+"""The values that searches and comparisons return, in this process or from a server."""
 
 import enum
 from dataclasses import dataclass
+from typing import NamedTuple
 
-__all__ = ["Difference", "Match", "Verdict"]
+__all__ = ["Area", "Comparison", "Difference", "Doubt", "Grade", "Match", "Verdict"]
 
 
 class Verdict(enum.StrEnum):
@@ -15,13 +16,29 @@ class Verdict(enum.StrEnum):
     """Too little detail for the hash to tell pictures apart, as in a blank page."""
 
 
+class Grade(enum.StrEnum):
+    """What verification found when it looked at two pictures."""
+
+    SAME = "same"
+    """The same picture in every frame and page: re-encoded, resized or in another format."""
+    EDITED = "edited"
+    """Made from the same picture: cropped, filtered, captioned or with a digit changed."""
+    SIMILAR = "similar"
+    """It looks alike, but is another picture."""
+    UNVERIFIED = "unverified"
+    """The two were not compared, as when one is only a hash."""
+
+
 class Difference(enum.StrEnum):
-    """How a picture differs from its match. Only the robust hash can tell."""
+    """How a picture differs from its match."""
 
     MIRRORED = "mirrored"
     TURNED = "turned"
     CROPPED = "cropped"
     BORDERED = "bordered"
+    RECOLOURED = "recoloured"
+    ALTERED = "altered"
+    """Some area, frame or page shows something else."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,3 +55,38 @@ class Match:
     """The reference was made from the very same bytes."""
     pending: bool = False
     """The reference's lease is running: someone is computing its payload."""
+    grade: Grade | None = None
+    """None beyond the threshold."""
+
+
+class Doubt(enum.StrEnum):
+    """Why two pictures in which nothing was seen to differ are still not graded the same."""
+
+    TOO_COARSE = "too_coarse"
+    """One is too small or too blurred to show the other's text or small marks."""
+    FRAMES_LEFT_OUT = "frames_left_out"
+    """There are more frames or pages than can be compared."""
+
+
+class Area(NamedTuple):
+    """A rectangle, in pixels of a picture as it is displayed."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Comparison:
+    """What compare returns."""
+
+    grade: Grade
+    """Same, edited or similar."""
+    differences: frozenset[Difference]
+    areas: tuple[Area, ...]
+    """With Difference.ALTERED: where in the first picture, the largest first, and at most 8."""
+    frame: int
+    """The first frame or page that differs, counted from 0. The areas lie in it."""
+    frame_counts: tuple[int, int]
+    doubt: Doubt | None
