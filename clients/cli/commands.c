@@ -11,8 +11,8 @@ const lk_command lk_commands[] = {
      "Prints a line a picture: its hash, its quality from 0 to 100, and its path. PATH is a\n"
      "file, a folder, or a tar or zip archive. The default algorithm is phash."},
     {"dedupe", lk_command_dedupe, "PATH...", 1, SIZE_MAX,
-     "algorithm compatible threshold approximate format against keep report print0 cache id-column "
-     "hash-column notation " SERVER_FLAGS " jobs max-pixels decode-memory",
+     "algorithm compatible threshold accept approximate format against exclude keep report print0 "
+     "cache id-column hash-column notation " SERVER_FLAGS " jobs max-pixels decode-memory",
      "find the duplicates among pictures",
      "Prints groups of duplicates, each under the picture that is kept. PATH is a file, a\n"
      "folder, or a tar or zip archive. It needs no server, and never changes or deletes a\n"

@@ -20,12 +20,13 @@ typedef enum kind {
     SECONDS,
     MILLISECONDS,
     BYTES,
+    /* The place, from 1, of one of the words of `value_name`. */
+    CHOICE,
     /* The flags with rules of their own. */
     AGAINST,
-    ALGORITHM,
     COMPATIBLE,
+    EXCLUDE,
     FORMAT,
-    KEEP,
     THRESHOLD,
 } kind;
 
@@ -45,16 +46,20 @@ typedef struct flag {
     .offset = offsetof(lk_cli_options, member), .size = sizeof((lk_cli_options *)NULL)->member
 
 static const flag FLAGS[] = {
-    {"algorithm", "phash|pdq|robust", "the hash to use", .kind = ALGORITHM},
+    {"algorithm", "phash|pdq|robust", "the hash to use", CHOICE, FIELD(settings.algorithm)},
     {"compatible", NULL, "decode as Pillow does, to get imagehash's hashes", .kind = COMPATIBLE},
-    {"threshold", "N", "the greatest distance that counts as a duplicate", THRESHOLD,
+    {"threshold", "N", "the greatest distance at which a picture is a candidate", THRESHOLD,
      FIELD(settings.threshold), 0, UINT32_MAX},
+    {"accept", "same|edited|similar", "the loosest grade that counts as a duplicate", CHOICE,
+     FIELD(settings.accept)},
     {"approximate", NULL, "search the robust hash faster, and miss a few copies", SWITCH,
      FIELD(approximate)},
     {"format", "text|jsonl|csv|tsv", "how results are written", .kind = FORMAT},
     {"against", "PATH", "compare only with these pictures or this hash list; repeatable",
      .kind = AGAINST},
-    {"keep", "first|largest", "which copy stays (default first)", .kind = KEEP},
+    {"exclude", "GLOB", "skip the files and folders that match; repeatable", .kind = EXCLUDE},
+    {"keep", "first|largest|best", "which copy stays (default first; best with --print0)", CHOICE,
+     FIELD(keep)},
     {"report", "FILE.html", "also write a page that shows the groups", TEXT, FIELD(report)},
     {"print0", NULL, "print only the plain files to drop, for xargs -0", SWITCH,
      FIELD(print_drops)},
@@ -218,8 +223,11 @@ static bool set(lk_cli_options *options, const flag *which, const char *value, l
     case AGAINST:
         ((const char **)options->against)[options->against_count++] = value;
         return true;
-    case ALGORITHM:
-        options->settings.algorithm = choice;
+    case EXCLUDE:
+        ((const char **)options->exclude)[options->exclude_count++] = value;
+        return true;
+    case CHOICE:
+        *(uint32_t *)field = choice;
         return true;
     case COMPATIBLE:
         options->settings.decoding = LK_DECODING_COMPATIBLE;
@@ -227,9 +235,6 @@ static bool set(lk_cli_options *options, const flag *which, const char *value, l
     case FORMAT:
         options->format = (lk_format)(choice - 1);
         options->has_format = true;
-        return true;
-    case KEEP:
-        options->keep_largest = choice == 2;
         return true;
     default:
         options->settings.has_threshold |= which->kind == THRESHOLD;
@@ -310,8 +315,9 @@ bool lk_cli_options_parse(lk_cli_options *options, const lk_command *command,
                           const char *const *words, size_t count, lk_status *status) {
     const char **arguments = calloc(count + 1, sizeof *arguments);
     *options = (lk_cli_options){.arguments = arguments,
-                                .against = calloc(count + 1, sizeof *options->against)};
-    if (arguments == NULL || options->against == NULL) {
+                                .against = calloc(count + 1, sizeof *options->against),
+                                .exclude = calloc(count + 1, sizeof *options->exclude)};
+    if (arguments == NULL || options->against == NULL || options->exclude == NULL) {
         return lk_fail_memory(status);
     }
     bool flags_ended = false;
@@ -330,4 +336,5 @@ bool lk_cli_options_parse(lk_cli_options *options, const lk_command *command,
 void lk_cli_options_release(lk_cli_options *options) {
     free((void *)options->arguments);
     free((void *)options->against);
+    free((void *)options->exclude);
 }

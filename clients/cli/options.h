@@ -8,13 +8,20 @@
 
 typedef enum lk_format { LK_FORMAT_TEXT, LK_FORMAT_JSONL, LK_FORMAT_CSV, LK_FORMAT_TSV } lk_format;
 
+typedef enum lk_keep_flag {
+    LK_CLI_KEEP_FIRST = 1,
+    LK_CLI_KEEP_LARGEST,
+    LK_CLI_KEEP_BEST
+} lk_keep_flag;
+
 /* A flag that was not given is 0 or NULL, and the command supplies the default. */
 typedef struct lk_cli_options {
     /* What is not a flag, after the command's name. */
     const char *const *arguments;
     size_t argument_count;
 
-    /* --algorithm, --compatible, --threshold, --ttl and --max-references. */
+    /* --algorithm, --compatible, --threshold, --accept, --no-sketches, --ttl and --max-references.
+     */
     lk_settings settings;
     bool has_ttl;
     bool has_max_references;
@@ -24,12 +31,15 @@ typedef struct lk_cli_options {
     size_t jobs;
     uint64_t max_pixels;
     size_t decode_bytes;
+    const char *const *exclude;
+    size_t exclude_count;
 
     const char *report;
     const char *const *against;
     size_t against_count;
     const char *cache;
-    bool keep_largest;
+    /* An lk_keep_flag. */
+    uint32_t keep;
     /* --print0: the plain files to drop. */
     bool print_drops;
 

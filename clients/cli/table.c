@@ -46,8 +46,15 @@ lk_field lk_field_boolean(bool value) {
     return (lk_field){.type = LK_FIELD_BOOLEAN, .number = value};
 }
 
+lk_field lk_field_grade(uint32_t grade) {
+    static const char *const NAMES[] = {NULL, "same", "edited", "similar", "unverified"};
+    const char *name = grade <= LK_GRADE_UNVERIFIED ? NAMES[grade] : NULL;
+    return name != NULL ? lk_field_text(lk_bytes_of(name)) : (lk_field){0};
+}
+
 lk_field lk_field_differences(uint32_t differences) {
-    static const char *const NAMES[] = {"mirrored", "turned", "cropped", "bordered", NULL};
+    static const char *const NAMES[] = {"mirrored",   "turned",  "cropped", "bordered",
+                                        "recoloured", "altered", NULL};
     return (lk_field){.type = LK_FIELD_WORDS, .words = {NAMES, differences}};
 }
 

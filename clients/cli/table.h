@@ -58,7 +58,9 @@ lk_field lk_field_hash(lk_bytes digits);
 lk_field lk_field_bytes(lk_bytes bytes);
 lk_field lk_field_number(uint64_t number);
 lk_field lk_field_boolean(bool value);
-/* The words for bits of lk_difference: mirrored, turned, cropped, bordered. */
+/* The word for an lk_grade. It is absent for 0. */
+lk_field lk_field_grade(uint32_t grade);
+/* The words for bits of lk_difference: mirrored, turned, cropped, bordered, recoloured, altered. */
 lk_field lk_field_differences(uint32_t differences);
 lk_field lk_field_rows(const char *const *columns, size_t column_count, const lk_field *fields,
                        size_t count);
