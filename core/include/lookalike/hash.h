@@ -53,6 +53,11 @@ typedef struct lk_hashed {
 bool lk_hash_picture(const lk_hash_options *options, lk_picture picture, lk_hashed *hashed,
                      lk_status *status);
 
+/* For an animation or a document that begins blank: hashes its first frame or page that is not
+ * featureless, as it is displayed. If there is none, the result is the first frame's. */
+bool lk_hash_first_detail(const lk_hash_options *options, lk_bytes file, lk_hashed *hashed,
+                          lk_status *status);
+
 /* Writes LK_SHA256_BYTES: what a reference holds in `sha256`. */
 void lk_digest(lk_bytes bytes, uint8_t *digest);
 
