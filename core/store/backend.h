@@ -10,8 +10,21 @@ static inline uint64_t lk_reference_number(uint32_t key, uint64_t position) {
     return key * LK_STORE_POSITION_LIMIT + position;
 }
 
-/* A backend leaves `begin`, and the entries for loading and collections, NULL if it has nothing
- * to do there. `rollback` may come when no transaction is open. */
+/* A read of one part of the sketches of many references in a collection. */
+typedef struct lk_sketch_query {
+    /* The number of position 0. */
+    uint64_t base;
+    const uint64_t *positions;
+    size_t count;
+    lk_sketch_part part;
+    /* Called for each sketch that is found. A part that was not asked for is empty. False when out
+     * of memory, which ends the read. */
+    bool (*visit)(void *context, size_t index, lk_bytes coarse, lk_bytes fine);
+    void *context;
+} lk_sketch_query;
+
+/* A backend leaves `begin`, and the entries for loading, collections and erasing, NULL if it has
+ * nothing to do there. `rollback` may come when no transaction is open. */
 typedef struct lk_backend {
     void (*close)(void *state);
     bool (*load_collections)(void *state, lk_collection_visitor *visit, void *context,
@@ -32,6 +45,9 @@ typedef struct lk_backend {
     /* `details` arrives zeroed. */
     bool (*read)(void *state, uint64_t number, lk_details *details, lk_buffer *payload,
                  lk_status *status);
+    bool (*read_sketches)(void *state, const lk_sketch_query *query, lk_status *status);
+    bool (*needs_erasing)(const void *state);
+    void (*erase)(void *state);
 } lk_backend;
 
 extern const lk_backend lk_memory_backend;

@@ -9,11 +9,11 @@
 
 /* Writes touch the two ends of a collection and loading reads each page once, so a larger cache
  * buys nothing. Zeroing freed pages, which some builds do, would copy every removed payload's
- * pages through the log. */
+ * pages through the log, so only the removal of sketches turns it on. */
 static const char settings[] = "PRAGMA synchronous = FULL;"
                                "PRAGMA fullfsync = ON;"
                                "PRAGMA cache_size = -512;"
-                               "PRAGMA secure_delete = OFF;"
+                               "PRAGMA secure_delete = FAST;"
                                "PRAGMA temp_store = MEMORY;";
 
 bool lk_disk_fail(lk_disk *disk, int result, const char *action, const char *path,
@@ -62,10 +62,15 @@ static bool create_if_missing(const lk_folder *folder, lk_status *status) {
 
 static bool connect_writer(lk_disk *disk, lk_status *status) {
     const char *path = lk_folder_file(&disk->folder, LK_DATABASE_NAME, &disk->path);
+    const char *action = "open";
     bool logged = false;
     int result = lk_database_open(path, true, &disk->connection);
     if (result == SQLITE_OK) {
         result = lk_database_execute(disk->connection, settings);
+    }
+    if (result == SQLITE_OK) {
+        result = lk_format_migrate(disk->connection);
+        action = result == SQLITE_OK ? action : "migrate";
     }
     if (result == SQLITE_OK) {
         result = lk_disk_prepare_writes(disk);
@@ -77,7 +82,7 @@ static bool connect_writer(lk_disk *disk, lk_status *status) {
         result = lk_log_attach(&disk->log, disk->connection);
     }
     if (result != SQLITE_OK) {
-        return lk_fail_sqlite(status, result, "open", path);
+        return lk_fail_sqlite(status, result, action, path);
     }
     return logged || lk_fail(status, LK_FAILED_PRECONDITION, "folder_unusable",
                              "cannot keep a write-ahead log for %s. Use a local file system",
@@ -108,6 +113,21 @@ static bool disk_read(void *state, uint64_t number, lk_details *details, lk_buff
     return lk_readers_read(disk->readers, number, details, payload, status);
 }
 
+static bool disk_read_sketches(void *state, const lk_sketch_query *query, lk_status *status) {
+    lk_disk *disk = state;
+    return lk_readers_read_sketches(disk->readers, query, status);
+}
+
+static bool disk_needs_erasing(const void *state) {
+    const lk_disk *disk = state;
+    return disk->log.holds_removed_sketch;
+}
+
+static void disk_erase(void *state) {
+    lk_disk *disk = state;
+    lk_log_erase(&disk->log);
+}
+
 const lk_backend lk_disk_backend = {
     .close = disk_close,
     .load_collections = lk_disk_load_collections,
@@ -121,4 +141,7 @@ const lk_backend lk_disk_backend = {
     .commit = lk_disk_commit,
     .rollback = lk_disk_rollback,
     .read = disk_read,
+    .read_sketches = disk_read_sketches,
+    .needs_erasing = disk_needs_erasing,
+    .erase = disk_erase,
 };

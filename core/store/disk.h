@@ -19,6 +19,9 @@ typedef enum lk_write_statement {
     LK_WRITE_END_LEASE,
     LK_WRITE_PUT_PAYLOAD,
     LK_WRITE_REMOVE_PAYLOADS,
+    LK_WRITE_INSERT_SKETCH,
+    LK_WRITE_FIND_SKETCH,
+    LK_WRITE_REMOVE_SKETCHES,
     LK_WRITE_STATEMENT_COUNT,
 } lk_write_statement;
 
@@ -32,6 +35,12 @@ typedef struct lk_disk {
     lk_readers *readers;
     /* The file is known to be usable, so closing may fold the log into it. */
     bool trusted;
+    /* What the open transaction has done to sketches. */
+    bool inserted_sketch;
+    bool removed_sketch;
+    /* False only while the table of sketches is known to be empty, which spares a removal of bare
+     * hashes the search. */
+    bool may_have_sketches;
 } lk_disk;
 
 /* lk_fail_sqlite for the writing connection, which also notes damage. */

@@ -2,6 +2,7 @@
 #include "store/disk.h"
 
 #include "store/failure.h"
+#include "store/format.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -34,7 +35,10 @@ static bool column_small_number(sqlite3_stmt *row, int column, uint32_t *number)
 }
 
 static bool parse_collection(sqlite3_stmt *row, lk_stored_collection *collection) {
-    return column_small_number(row, 0, &collection->key) &&
+    uint32_t no_sketches = 0;
+    bool flagged = column_small_number(row, 9, &no_sketches) && no_sketches <= 1;
+    collection->no_sketches = no_sketches;
+    return flagged && column_small_number(row, 0, &collection->key) &&
            lk_column_bytes(row, 1, &collection->name) &&
            column_small_number(row, 2, &collection->algorithm) &&
            column_small_number(row, 3, &collection->decoding) &&
@@ -42,7 +46,7 @@ static bool parse_collection(sqlite3_stmt *row, lk_stored_collection *collection
            column_small_number(row, 5, &collection->threshold) &&
            lk_column_number(row, 6, &collection->ttl_seconds) &&
            lk_column_number(row, 7, &collection->max_references) &&
-           lk_collection_is_sound(collection);
+           column_small_number(row, 8, &collection->accept) && lk_collection_is_sound(collection);
 }
 
 bool lk_disk_load_collections(void *state, lk_collection_visitor *visit, void *context,
@@ -51,7 +55,7 @@ bool lk_disk_load_collections(void *state, lk_collection_visitor *visit, void *c
     sqlite3_stmt *rows = NULL;
     int result = lk_database_prepare(disk->connection,
                                      "SELECT key, name, algorithm, decoding, algorithm_version,"
-                                     " threshold, ttl_seconds, max_references"
+                                     " threshold, ttl_seconds, max_references, accept, no_sketches"
                                      " FROM collection ORDER BY key",
                                      &rows);
     bool going = result == SQLITE_OK || fail_load(disk, result, status);
@@ -67,14 +71,17 @@ bool lk_disk_load_collections(void *state, lk_collection_visitor *visit, void *c
 /* `base` is the number of position 0, and `least` the lowest position that may come next. */
 static bool parse_reference(sqlite3_stmt *row, uint64_t base, uint64_t least,
                             lk_stored_reference *reference) {
-    uint32_t payload_size = 0;
+    lk_extras extras = {0};
     reference->position = (uint64_t)sqlite3_column_int64(row, 0) - base;
-    bool typed =
-        lk_column_bytes(row, 1, &reference->id) && lk_column_bytes(row, 2, &reference->signature) &&
-        lk_column_number(row, 3, &reference->stored_at_ms) &&
-        lk_column_number(row, 4, &reference->lease_until_ms) &&
-        lk_column_bytes(row, 5, &reference->digest) && column_small_number(row, 6, &payload_size);
-    reference->payload.size = payload_size;
+    bool typed = lk_column_bytes(row, 1, &reference->id) &&
+                 lk_column_bytes(row, 2, &reference->signature) &&
+                 lk_column_number(row, 3, &reference->stored_at_ms) &&
+                 lk_column_number(row, 4, &reference->lease_until_ms) &&
+                 lk_column_bytes(row, 5, &reference->digest) && lk_column_extras(row, 6, &extras);
+    reference->payload.size = extras.payload_size;
+    reference->sketch_size = extras.sketch_size;
+    reference->hashed_here = extras.hashed_here;
+    reference->quality = extras.quality;
     return typed && reference->position >= least && reference->position < LK_STORE_POSITION_LIMIT &&
            lk_reference_is_sound(reference);
 }
@@ -85,7 +92,7 @@ bool lk_disk_load_references(void *state, uint32_t key, lk_reference_visitor *vi
     sqlite3_stmt *rows = NULL;
     int result = lk_database_prepare(disk->connection,
                                      "SELECT number, id, signature, stored_at_ms, lease_until_ms,"
-                                     " digest, payload_size FROM reference"
+                                     " digest, extras FROM reference"
                                      " WHERE number BETWEEN ? AND ? ORDER BY number",
                                      &rows);
     if (result != SQLITE_OK) {

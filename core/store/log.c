@@ -26,14 +26,16 @@ static int note_commit(void *context, sqlite3 *connection, const char *name, int
 
 /* A process that was killed between writing a commit and syncing it leaves it readable, and callers
  * are about to be told that what it holds is stored. */
-static int sync_recovered_frames(sqlite3 *connection) {
+static int sync_recovered_frames(lk_log *log) {
     sqlite3_file *file = NULL;
     sqlite3_int64 size = 0;
-    int result = sqlite3_file_control(connection, "main", SQLITE_FCNTL_JOURNAL_POINTER, &file);
+    int result = sqlite3_file_control(log->connection, "main", SQLITE_FCNTL_JOURNAL_POINTER, &file);
     if (result == SQLITE_OK && file->pMethods != NULL) {
         result = file->pMethods->xFileSize(file, &size);
     }
     if (result == SQLITE_OK && size > 0) {
+        /* That process may also have removed a sketch, and not lived to erase it. */
+        log->holds_removed_sketch = true;
         result = file->pMethods->xSync(file, SQLITE_SYNC_FULL);
     }
     return result;
@@ -47,20 +49,19 @@ int lk_log_attach(lk_log *log, sqlite3 *connection) {
     int persist = 1;
     (void)sqlite3_file_control(connection, "main", SQLITE_FCNTL_PERSIST_WAL, &persist);
     int result = lk_database_execute(connection, size_limit);
-    return result == SQLITE_OK ? sync_recovered_frames(connection) : result;
+    return result == SQLITE_OK ? sync_recovered_frames(log) : result;
 }
 
 /* SQLite's own checkpoints never wait, so readers that always overlap would keep the log from
  * starting afresh. This one waits for those that began before it; later ones do not hinder it. */
-static bool checkpoint(sqlite3 *connection) {
+static bool checkpoint(sqlite3 *connection, int mode) {
     int result = SQLITE_BUSY;
     sqlite3_busy_timeout(connection, 0);
     for (int attempt = 0; attempt < CHECKPOINT_ATTEMPTS && result == SQLITE_BUSY; attempt++) {
         if (attempt > 0) {
             nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
         }
-        result =
-            sqlite3_wal_checkpoint_v2(connection, "main", SQLITE_CHECKPOINT_RESTART, NULL, NULL);
+        result = sqlite3_wal_checkpoint_v2(connection, "main", mode, NULL, NULL);
     }
     sqlite3_busy_timeout(connection, LK_DATABASE_PATIENCE_MS);
     return result == SQLITE_OK;
@@ -71,10 +72,17 @@ void lk_log_trim(lk_log *log) {
     if (log->frame_count - log->gave_up_at < CHECKPOINT_FRAMES) {
         return;
     }
-    if (checkpoint(log->connection)) {
+    if (checkpoint(log->connection, SQLITE_CHECKPOINT_RESTART)) {
         log->frame_count = 0;
     }
     log->gave_up_at = log->frame_count;
+}
+
+void lk_log_erase(lk_log *log) {
+    if (checkpoint(log->connection, SQLITE_CHECKPOINT_TRUNCATE)) {
+        log->frame_count = log->gave_up_at = 0;
+        log->holds_removed_sketch = false;
+    }
 }
 
 /* A commit that fails in its sync has written all its frames. No connection sees them, but

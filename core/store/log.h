@@ -1,4 +1,5 @@
-/* Looks after SQLite's write-ahead log: keeps it short, and clears failed commits out of it. */
+/* Looks after SQLite's write-ahead log: keeps it short, and clears failed commits and removed
+ * sketches out of it. */
 #ifndef LOOKALIKE_STORE_LOG_H
 #define LOOKALIKE_STORE_LOG_H
 
@@ -12,6 +13,8 @@ typedef struct lk_log {
     int gave_up_at;
     /* The frames of a commit that failed may lie past the end of the log. */
     bool holds_failed_commit;
+    /* Older frames, or pages that newer frames have yet to overwrite, may hold such a sketch. */
+    bool holds_removed_sketch;
 } lk_log;
 
 /* Takes over checkpoints for the writing connection. `log` must not move. Returns SQLite's code. */
@@ -22,6 +25,9 @@ int lk_log_attach(lk_log *log, sqlite3 *connection);
 
 /* Folds a long log into the database, so that the next transaction starts it afresh. */
 void lk_log_trim(lk_log *log);
+
+/* Folds the log into the database, and cuts it to nothing. */
+void lk_log_erase(lk_log *log);
 
 void lk_log_erase_failed_commit(lk_log *log);
 

@@ -9,7 +9,12 @@
 /* Room for an ordinary group commit is kept; a bulk load's is given back. */
 enum { KEPT_CHANGE_BYTES = 256 << 10 };
 
-typedef enum change_kind { CHANGE_INSERT, CHANGE_PAYLOAD, CHANGE_REMOVE } change_kind;
+typedef enum change_kind {
+    CHANGE_INSERT,
+    CHANGE_SKETCH,
+    CHANGE_PAYLOAD,
+    CHANGE_REMOVE
+} change_kind;
 
 typedef struct pending_change {
     change_kind kind;
@@ -21,6 +26,8 @@ typedef struct pending_change {
 
 typedef struct memory_store {
     lk_record_map *map;
+    /* Apart, so that setting a payload copies no sketch. */
+    lk_record_map *sketches;
     lk_buffer changes;
 } memory_store;
 
@@ -28,6 +35,7 @@ static void memory_close(void *state) {
     memory_store *memory = state;
     if (memory != NULL) {
         lk_record_map_destroy(memory->map);
+        lk_record_map_destroy(memory->sketches);
         lk_buffer_release(&memory->changes);
         free(memory);
     }
@@ -37,8 +45,9 @@ void *lk_memory_open(lk_status *status) {
     memory_store *memory = calloc(1, sizeof *memory);
     if (memory != NULL) {
         memory->map = lk_record_map_create();
+        memory->sketches = lk_record_map_create();
     }
-    if (memory == NULL || memory->map == NULL) {
+    if (memory == NULL || memory->map == NULL || memory->sketches == NULL) {
         memory_close(memory);
         lk_fail_memory(status);
         return NULL;
@@ -46,40 +55,38 @@ void *lk_memory_open(lk_status *status) {
     return memory;
 }
 
-/* Returns the record for the caller to complete, or NULL when out of memory. */
-static lk_record *queue_record(memory_store *memory, change_kind kind, uint64_t number,
-                               lk_bytes payload) {
-    lk_record *record = malloc(sizeof *record + payload.size);
+/* The record holds `first` and then `second`. */
+static bool queue_record(memory_store *memory, change_kind kind, uint64_t number,
+                         lk_details details, lk_bytes first, lk_bytes second) {
+    lk_record *record = malloc(sizeof *record + first.size + second.size);
     pending_change *change = record ? lk_buffer_extend(&memory->changes, sizeof *change) : NULL;
     if (change == NULL) {
         free(record);
-        return NULL;
+        return false;
     }
-    *record = (lk_record){
-        .number = number, .payload_size = (uint32_t)payload.size, .details = {.found = true}};
-    if (payload.size > 0) {
-        memcpy(record->payload, payload.data, payload.size);
+    *record = (lk_record){.number = number, .size = (uint32_t)first.size, .details = details};
+    if (first.size > 0) {
+        memcpy(record->bytes, first.data, first.size);
+    }
+    if (second.size > 0) {
+        memcpy(record->bytes + first.size, second.data, second.size);
     }
     *change = (pending_change){.kind = kind, .record = record};
-    return record;
+    return true;
 }
 
 static bool memory_insert(void *state, uint64_t number, const lk_stored_reference *reference,
                           lk_status *status) {
     if (reference->digest.size == 0 && reference->lease_until_ms == 0 &&
-        reference->payload.size == 0) {
+        reference->payload.size == 0 && reference->coarse.size == 0 && !reference->hashed_here) {
         return true;
     }
-    lk_record *record = queue_record(state, CHANGE_INSERT, number, reference->payload);
-    if (record == NULL) {
-        return lk_fail_memory(status);
-    }
-    record->details.leased = reference->lease_until_ms != 0;
-    record->details.has_digest = reference->digest.size != 0;
-    if (record->details.has_digest) {
-        memcpy(record->details.digest, reference->digest.data, LK_DIGEST_BYTES);
-    }
-    return true;
+    lk_details details = lk_details_of(reference);
+    bool queued =
+        queue_record(state, CHANGE_INSERT, number, details, reference->payload, (lk_bytes){0}) &&
+        (details.sketch_size == 0 ||
+         queue_record(state, CHANGE_SKETCH, number, details, reference->coarse, reference->fine));
+    return queued || lk_fail_memory(status);
 }
 
 static bool memory_remove(void *state, uint64_t first, uint64_t last, lk_status *status) {
@@ -89,21 +96,37 @@ static bool memory_remove(void *state, uint64_t first, uint64_t last, lk_status 
 }
 
 static bool memory_set_payload(void *state, uint64_t number, lk_bytes payload, lk_status *status) {
-    return queue_record(state, CHANGE_PAYLOAD, number, payload) != NULL || lk_fail_memory(status);
+    lk_details details = {.found = true};
+    return queue_record(state, CHANGE_PAYLOAD, number, details, payload, (lk_bytes){0}) ||
+           lk_fail_memory(status);
 }
 
-static void apply(lk_record_map *map, const pending_change *change) {
+/* Leaves `details` alone if there is no record. False when `payload` cannot grow. */
+static bool read_record(lk_record_map *map, uint64_t number, lk_details *details,
+                        lk_buffer *payload) {
+    bool copied = true;
+    const lk_record *record = lk_record_map_lock(map, number);
+    if (record != NULL) {
+        *details = record->details;
+        copied = payload == NULL || lk_buffer_append(payload, record->bytes, record->size);
+    }
+    lk_record_map_unlock(map, number);
+    return copied;
+}
+
+static void apply(memory_store *memory, const pending_change *change) {
     lk_record *record = change->record;
     if (change->kind == CHANGE_REMOVE) {
-        lk_record_map_remove(map, change->first, change->last);
+        lk_record_map_remove(memory->map, change->first, change->last);
+        lk_record_map_remove(memory->sketches, change->first, change->last);
         return;
     }
     if (change->kind == CHANGE_PAYLOAD) {
         /* The digest carries over, and may come from earlier in this very transaction. */
-        (void)lk_record_map_read(map, record->number, &record->details, NULL);
+        (void)read_record(memory->map, record->number, &record->details, NULL);
         record->details.leased = false;
     }
-    lk_record_map_put(map, record);
+    lk_record_map_put(change->kind == CHANGE_SKETCH ? memory->sketches : memory->map, record);
 }
 
 static void forget_changes(memory_store *memory) {
@@ -118,7 +141,7 @@ static bool memory_commit(void *state, lk_status *status) {
     memory_store *memory = state;
     const pending_change *changes = (const void *)memory->changes.data;
     for (size_t index = 0; index < memory->changes.size / sizeof *changes; index++) {
-        apply(memory->map, &changes[index]);
+        apply(memory, &changes[index]);
     }
     forget_changes(memory);
     return true;
@@ -136,7 +159,26 @@ static void memory_rollback(void *state) {
 static bool memory_read(void *state, uint64_t number, lk_details *details, lk_buffer *payload,
                         lk_status *status) {
     memory_store *memory = state;
-    return lk_record_map_read(memory->map, number, details, payload) || lk_fail_memory(status);
+    return read_record(memory->map, number, details, payload) || lk_fail_memory(status);
+}
+
+static bool visit_sketch(const lk_sketch_query *query, size_t index, const lk_record *record) {
+    lk_bytes coarse = {record->bytes, record->size};
+    lk_bytes fine = {record->bytes + record->size, record->details.sketch_size - record->size};
+    return query->visit(query->context, index, query->part == LK_FINE_PART ? (lk_bytes){0} : coarse,
+                        query->part == LK_COARSE_PART ? (lk_bytes){0} : fine);
+}
+
+static bool memory_read_sketches(void *state, const lk_sketch_query *query, lk_status *status) {
+    memory_store *memory = state;
+    bool going = true;
+    for (size_t index = 0; going && index < query->count; index++) {
+        uint64_t number = query->base + query->positions[index];
+        const lk_record *record = lk_record_map_lock(memory->sketches, number);
+        going = record == NULL || visit_sketch(query, index, record);
+        lk_record_map_unlock(memory->sketches, number);
+    }
+    return going || lk_fail_memory(status);
 }
 
 const lk_backend lk_memory_backend = {
@@ -147,4 +189,5 @@ const lk_backend lk_memory_backend = {
     .commit = memory_commit,
     .rollback = memory_rollback,
     .read = memory_read,
+    .read_sketches = memory_read_sketches,
 };

@@ -3,7 +3,7 @@
 #ifndef LOOKALIKE_STORE_READERS_H
 #define LOOKALIKE_STORE_READERS_H
 
-#include "store/store.h"
+#include "store/backend.h"
 
 typedef struct lk_readers lk_readers;
 
@@ -15,6 +15,8 @@ void lk_readers_destroy(lk_readers *readers);
 /* For any thread. With every connection busy, it waits for one other read to end. */
 bool lk_readers_read(lk_readers *readers, uint64_t number, lk_details *details, lk_buffer *payload,
                      lk_status *status);
+
+bool lk_readers_read_sketches(lk_readers *readers, const lk_sketch_query *query, lk_status *status);
 
 bool lk_readers_met_damage(lk_readers *readers);
 

@@ -182,6 +182,9 @@ void lk_record_map_remove(lk_record_map *map, uint64_t first, uint64_t last) {
     for (size_t index = 0; index < SHARD_COUNT; index++) {
         record_count += map->shards[index].record_count;
     }
+    if (record_count == 0) {
+        return;
+    }
     if (last - first > record_count) {
         for (size_t index = 0; index < SHARD_COUNT; index++) {
             sweep(&map->shards[index], first, last);
@@ -198,17 +201,12 @@ void lk_record_map_remove(lk_record_map *map, uint64_t first, uint64_t last) {
     }
 }
 
-bool lk_record_map_read(lk_record_map *map, uint64_t number, lk_details *details,
-                        lk_buffer *payload) {
+const lk_record *lk_record_map_lock(lk_record_map *map, uint64_t number) {
     map_shard *shard = shard_of(map, number);
-    bool copied = true;
     pthread_mutex_lock(&shard->mutex);
-    const lk_record *record = *link_to(shard, number);
-    if (record != NULL) {
-        *details = record->details;
-        copied =
-            payload == NULL || lk_buffer_append(payload, record->payload, record->payload_size);
-    }
-    pthread_mutex_unlock(&shard->mutex);
-    return copied;
+    return *link_to(shard, number);
+}
+
+void lk_record_map_unlock(lk_record_map *map, uint64_t number) {
+    pthread_mutex_unlock(&shard_of(map, number)->mutex);
 }

@@ -1,4 +1,4 @@
-/* A hash map from reference numbers to details and payloads. One thread changes it while any
+/* A hash map from reference numbers to records of any size. One thread changes it while any
  * number read. No change can fail, and none holds a reader up for more than a bucket's work. */
 #ifndef LOOKALIKE_STORE_RECORD_MAP_H
 #define LOOKALIKE_STORE_RECORD_MAP_H
@@ -11,9 +11,10 @@ typedef struct lk_record_map lk_record_map;
 typedef struct lk_record {
     struct lk_record *next;
     uint64_t number;
-    uint32_t payload_size;
+    /* Of `bytes`: a payload, or a sketch's coarse part. A sketch's fine part follows them. */
+    uint32_t size;
     lk_details details;
-    uint8_t payload[];
+    uint8_t bytes[];
 } lk_record;
 
 /* NULL when out of memory. */
@@ -27,8 +28,8 @@ void lk_record_map_put(lk_record_map *map, lk_record *record);
 /* `last` is included. Takes time for the range or for the whole map, whichever is smaller. */
 void lk_record_map_remove(lk_record_map *map, uint64_t first, uint64_t last);
 
-/* Leaves `details` alone if there is no record. False when `payload` cannot grow. */
-bool lk_record_map_read(lk_record_map *map, uint64_t number, lk_details *details,
-                        lk_buffer *payload);
+/* Gives the record, or NULL. Either way, nothing changes it until lk_record_map_unlock. */
+const lk_record *lk_record_map_lock(lk_record_map *map, uint64_t number);
+void lk_record_map_unlock(lk_record_map *map, uint64_t number);
 
 #endif

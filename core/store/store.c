@@ -61,8 +61,24 @@ static bool check_payload(lk_bytes payload, lk_status *status) {
                    LK_STORED_VALUE_BYTES);
 }
 
+static bool check_sketch(lk_bytes coarse, lk_bytes fine, lk_status *status) {
+    return (coarse.size + fine.size <= LK_STORED_SKETCH_BYTES &&
+            (coarse.size > 0 || fine.size == 0)) ||
+           lk_fail(status, LK_INVALID_ARGUMENT, "store_limit",
+                   "sketch has a coarse part of %zu bytes and a fine one of %zu; it needs a coarse "
+                   "part, and the store takes at most %d bytes",
+                   coarse.size, fine.size, LK_STORED_SKETCH_BYTES);
+}
+
+static bool check_quality(const lk_stored_reference *reference, lk_status *status) {
+    return !reference->hashed_here || reference->quality <= LK_BEST_QUALITY ||
+           lk_fail(status, LK_INVALID_ARGUMENT, "store_limit", "quality is %d; it must be 0 to %d",
+                   reference->quality, LK_BEST_QUALITY);
+}
+
 static bool check_reference(const lk_stored_reference *reference, lk_status *status) {
-    return check_payload(reference->payload, status) &&
+    return check_payload(reference->payload, status) && check_quality(reference, status) &&
+           check_sketch(reference->coarse, reference->fine, status) &&
            (lk_reference_is_sound(reference) ||
             lk_fail(status, LK_INVALID_ARGUMENT, "store_limit",
                     "id, signature and digest are %zu, %zu and %zu bytes; they must be 1 to %d, "
@@ -149,10 +165,78 @@ void lk_store_rollback(lk_store *store) {
     store->backend->rollback(store->state);
 }
 
+bool lk_store_needs_erasing(const lk_store *store) {
+    return store->backend->needs_erasing != NULL && store->backend->needs_erasing(store->state);
+}
+
+void lk_store_erase(lk_store *store) {
+    if (!store->writing && lk_store_needs_erasing(store)) {
+        store->backend->erase(store->state);
+    }
+}
+
 bool lk_store_read(lk_store *store, uint32_t key, uint64_t position, lk_details *details,
                    lk_buffer *payload, lk_status *status) {
     *details = (lk_details){0};
     return check_range(key, position, 1, status) &&
            store->backend->read(store->state, lk_reference_number(key, position), details, payload,
                                 status);
+}
+
+static bool read_sketches(lk_store *store, uint32_t key, lk_sketch_query query, lk_status *status) {
+    for (size_t index = 0; index < query.count; index++) {
+        if (!check_range(key, query.positions[index], 1, status)) {
+            return false;
+        }
+    }
+    query.base = lk_reference_number(key, 0);
+    return query.count == 0 || store->backend->read_sketches(store->state, &query, status);
+}
+
+typedef struct sketch_copy {
+    lk_buffer *bytes;
+    bool found;
+} sketch_copy;
+
+static bool copy_sketch(void *context, size_t index, lk_bytes coarse, lk_bytes fine) {
+    (void)index;
+    sketch_copy *copy = context;
+    copy->found = true;
+    return lk_buffer_append(copy->bytes, coarse.data, coarse.size) &&
+           lk_buffer_append(copy->bytes, fine.data, fine.size);
+}
+
+bool lk_store_read_sketch(lk_store *store, uint32_t key, uint64_t position, lk_sketch_part part,
+                          lk_buffer *bytes, bool *found, lk_status *status) {
+    size_t size = bytes->size;
+    sketch_copy copy = {.bytes = bytes};
+    lk_sketch_query query = {
+        .positions = &position, .count = 1, .part = part, .visit = copy_sketch, .context = &copy};
+    bool read = read_sketches(store, key, query, status);
+    bytes->size = read ? bytes->size : size;
+    *found = read && copy.found;
+    return read;
+}
+
+typedef struct coarse_visit {
+    lk_coarse_visitor *visit;
+    void *context;
+} coarse_visit;
+
+static bool visit_coarse(void *context, size_t index, lk_bytes coarse, lk_bytes fine) {
+    (void)fine;
+    const coarse_visit *caller = context;
+    caller->visit(caller->context, index, coarse);
+    return true;
+}
+
+bool lk_store_read_coarse(lk_store *store, uint32_t key, const uint64_t *positions, size_t count,
+                          lk_coarse_visitor *visit, void *context, lk_status *status) {
+    coarse_visit caller = {visit, context};
+    lk_sketch_query query = {.positions = positions,
+                             .count = count,
+                             .part = LK_COARSE_PART,
+                             .visit = visit_coarse,
+                             .context = &caller};
+    return read_sketches(store, key, query, status);
 }

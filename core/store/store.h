@@ -1,6 +1,7 @@
 /* What outlives the process, and what is too large to keep beside the index.
  *
- * One thread at a time loads and writes. Any thread may call lk_store_read meanwhile. */
+ * One thread at a time loads and writes. Any thread may call the lk_store_read functions meanwhile.
+ */
 #ifndef LOOKALIKE_STORE_STORE_H
 #define LOOKALIKE_STORE_STORE_H
 
@@ -8,11 +9,13 @@
 
 #include <lookalike/status.h>
 
+#include <string.h>
+
 /* A reference is named by its collection's key and its position, which share one 63-bit number. */
 #define LK_STORE_KEY_LIMIT (UINT32_C(1) << 20)
 #define LK_STORE_POSITION_LIMIT (UINT64_C(1) << 43)
 
-enum { LK_DIGEST_BYTES = 32 };
+enum { LK_DIGEST_BYTES = 32, LK_STORED_SKETCH_BYTES = 8 << 20, LK_BEST_QUALITY = 100 };
 
 typedef struct lk_store lk_store;
 
@@ -26,6 +29,9 @@ typedef struct lk_stored_collection {
     uint32_t threshold;
     uint64_t ttl_seconds;
     uint64_t max_references;
+    /* An lk_grade, or 0 if it was never set. */
+    uint32_t accept;
+    bool no_sketches;
 } lk_stored_collection;
 
 typedef struct lk_stored_reference {
@@ -39,6 +45,16 @@ typedef struct lk_stored_reference {
     lk_bytes digest;
     /* Loading gives the size alone, with NULL data. */
     lk_bytes payload;
+    /* The sketch's two parts, which together have at most LK_STORED_SKETCH_BYTES. There is no
+     * `fine` without `coarse`. Loading leaves both empty, and gives `sketch_size`. */
+    lk_bytes coarse;
+    lk_bytes fine;
+    /* Of both parts; 0 without a sketch. Loading sets it, and writing ignores it. */
+    uint32_t sketch_size;
+    /* The server itself made the signature from the bytes that `digest` names, and found this
+     * quality, from 0 to 100. Otherwise the quality is not kept, and reads back as 0. */
+    bool hashed_here;
+    uint8_t quality;
 } lk_stored_reference;
 
 typedef struct lk_details {
@@ -46,11 +62,31 @@ typedef struct lk_details {
     bool leased;
     bool has_digest;
     uint8_t digest[LK_DIGEST_BYTES];
+    /* As in lk_stored_reference. */
+    bool hashed_here;
+    uint8_t quality;
+    uint32_t sketch_size;
 } lk_details;
+
+/* What lk_store_read gives for a reference that is being inserted. */
+static inline lk_details lk_details_of(const lk_stored_reference *reference) {
+    lk_details details = {
+        .found = true,
+        .leased = reference->lease_until_ms != 0,
+        .has_digest = reference->digest.size != 0,
+        .hashed_here = reference->hashed_here,
+        .quality = reference->hashed_here ? reference->quality : 0,
+        .sketch_size = (uint32_t)(reference->coarse.size + reference->fine.size),
+    };
+    if (details.has_digest) {
+        memcpy(details.digest, reference->digest.data, LK_DIGEST_BYTES);
+    }
+    return details;
+}
 
 /* Opens the store in `folder`, making both if they are missing, and keeps other processes and
  * other handles out of it. With a NULL folder the store is in memory: it loads nothing, and holds
- * only what lk_store_read gives back. */
+ * only what the lk_store_read functions give back. An older format is migrated. */
 lk_store *lk_store_open(const char *folder, lk_status *status);
 
 void lk_store_close(lk_store *store);
@@ -89,10 +125,34 @@ bool lk_store_set_payload(lk_store *store, uint32_t key, uint64_t position, lk_b
 bool lk_store_commit(lk_store *store, lk_status *status);
 void lk_store_rollback(lk_store *store);
 
+/* Whether the files may still hold a sketch that was removed, or whose write was rolled back. */
+bool lk_store_needs_erasing(const lk_store *store);
+
+/* Erases such sketches from the files, at the cost of about two syncs. For the writing thread,
+ * between transactions. It does nothing unless lk_store_needs_erasing, which stays true if a
+ * backup or a disk fault prevents it: call it again later. Closing erases too. */
+void lk_store_erase(lk_store *store);
+
 /* Reads what is committed, and never waits for a sync. Appends the payload to `payload` unless
- * that is NULL. A reference that was given a digest, a lease or a payload, or whose payload was
- * ever set, is `found` until it is removed; any other may not be. */
+ * that is NULL. A reference that was given a digest, a lease, a payload or a sketch, or whose
+ * payload was ever set, is `found` until it is removed; any other may not be. */
 bool lk_store_read(lk_store *store, uint32_t key, uint64_t position, lk_details *details,
                    lk_buffer *payload, lk_status *status);
+
+typedef enum lk_sketch_part { LK_COARSE_PART = 1, LK_FINE_PART, LK_WHOLE_SKETCH } lk_sketch_part;
+
+/* Appends that part of a committed sketch to `bytes`. `found` is false if the reference has no
+ * sketch, or has been removed. */
+bool lk_store_read_sketch(lk_store *store, uint32_t key, uint64_t position, lk_sketch_part part,
+                          lk_buffer *bytes, bool *found, lk_status *status);
+
+/* `coarse` belongs to `positions[index]`, is not aligned, and lasts until the visitor returns. The
+ * visitor runs under a lock, so it must be brief and must not call the store. */
+typedef void lk_coarse_visitor(void *context, size_t index, lk_bytes coarse);
+
+/* Visits the coarse part of each of these references that has one, in the order given. Rising
+ * positions are read fastest. */
+bool lk_store_read_coarse(lk_store *store, uint32_t key, const uint64_t *positions, size_t count,
+                          lk_coarse_visitor *visit, void *context, lk_status *status);
 
 #endif

@@ -53,17 +53,17 @@ static void a_newer_format_is_refused_untouched(void **state) {
     (void)state;
     for (int leave_in_log = 0; leave_in_log < 2; leave_in_log++) {
         lk_fill_store(TRANSACTIONS);
-        lk_tamper("PRAGMA user_version = 2; DROP TABLE payload", leave_in_log);
+        lk_tamper("PRAGMA user_version = 3; DROP TABLE payload", leave_in_log);
         assert_int_equal(lk_file_size(LOG) > 0, leave_in_log);
         assert_refused(LK_FAILED_PRECONDITION, "store_too_new",
-                       "format 2; this build reads up to 1");
+                       "format 3; this build reads up to 2");
     }
 }
 
 static void an_upgrade_that_never_committed_does_not_count(void **state) {
     (void)state;
     lk_model model = lk_fill_store(TRANSACTIONS);
-    lk_tamper("BEGIN; PRAGMA user_version = 2; CREATE TABLE extra (value); COMMIT", true);
+    lk_tamper("BEGIN; PRAGMA user_version = 3; CREATE TABLE extra (value); COMMIT", true);
     lk_overwrite(LOG, lk_file_size(LOG) - 100, 100, 0x55);
     lk_assert_holds(DATA, &model);
 }
@@ -147,7 +147,7 @@ static void malformed_rows_are_found_in_loading(void **state) {
         "UPDATE reference SET stored_at_ms = 'noon'",
         "UPDATE reference SET lease_until_ms = 0.5",
         "UPDATE reference SET digest = zeroblob(31)",
-        "UPDATE reference SET payload_size = -1",
+        "UPDATE reference SET extras = -1",
         "UPDATE collection SET name = NULL",
         "UPDATE collection SET threshold = 1 << 32",
         "UPDATE collection SET key = key + (1 << 20)",
