@@ -96,7 +96,7 @@ static bool start_dedupe(run *self, lk_status *status) {
         .lists = {options->id_column, options->hash_column, options->notation, 0},
         .settings = options->settings,
         .limits = self->limits,
-        .keep_largest = options->keep == LK_CLI_KEEP_LARGEST,
+        .keep = options->keep,
         .list_drops = options->print_drops,
         .cache = options->cache,
         .jobs = options->jobs,

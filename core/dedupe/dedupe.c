@@ -166,7 +166,7 @@ static lk_file *next_held(lk_dedupe *dedupe) {
 
 static lk_file *next_file(lk_dedupe *dedupe) {
     if (dedupe->progress.stage == LK_DEDUPE_READING) {
-        if (!dedupe->options.keep_largest) {
+        if (dedupe->options.keep != LK_KEEP_LARGEST) {
             return next_scanned(dedupe);
         }
         hold_all(dedupe);

@@ -7,13 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct lk_drop {
-    struct lk_drop *next;
+typedef struct lk_drop_entry {
+    struct lk_drop_entry *next;
     const lk_kept *original;
     lk_file_stamp stamp;
     bool is_safe;
     char path[];
-} lk_drop;
+} lk_drop_entry;
 
 /* The device and the inode. */
 static lk_bytes identity_of(const lk_file_stamp *stamp) {
@@ -33,7 +33,7 @@ bool lk_drops_note(lk_drops *drops, const lk_case *judged, bool has_against) {
     if (judged->original->archive_size > 0 && !has_against) {
         return true;
     }
-    lk_drop *drop = calloc(1, sizeof *drop + file->path.size + 1);
+    lk_drop_entry *drop = calloc(1, sizeof *drop + file->path.size + 1);
     if (drop == NULL) {
         return false;
     }
@@ -54,7 +54,7 @@ static bool is_unchanged(const char *path, const lk_file_stamp *stamp) {
     return lk_stamp_equal(&now, stamp);
 }
 
-static bool is_safe(const lk_drops *drops, const lk_drop *drop) {
+static bool is_safe(const lk_drops *drops, const lk_drop_entry *drop) {
     const lk_kept *original = drop->original;
     char on_disk[PATH_MAX];
     (void)snprintf(on_disk, sizeof on_disk, "%.*s",
@@ -67,14 +67,14 @@ static bool is_safe(const lk_drops *drops, const lk_drop *drop) {
 const char *lk_drops_next(lk_drops *drops) {
     /* All at once, because deleting one name of a file changes the stamp of its others. */
     if (!drops->is_checked) {
-        for (lk_drop *drop = drops->first; drop != NULL; drop = drop->next) {
+        for (lk_drop_entry *drop = drops->first; drop != NULL; drop = drop->next) {
             drop->is_safe = is_safe(drops, drop);
         }
         drops->is_checked = true;
         drops->next = drops->first;
     }
     while (drops->next != NULL) {
-        const lk_drop *drop = drops->next;
+        const lk_drop_entry *drop = drops->next;
         drops->next = drop->next;
         if (drop->is_safe) {
             return drop->path;
@@ -85,7 +85,7 @@ const char *lk_drops_next(lk_drops *drops) {
 
 void lk_drops_release(lk_drops *drops) {
     lk_map_release(&drops->guarded);
-    for (lk_drop *next = NULL; drops->first != NULL; drops->first = next) {
+    for (lk_drop_entry *next = NULL; drops->first != NULL; drops->first = next) {
         next = drops->first->next;
         free(drops->first);
     }

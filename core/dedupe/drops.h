@@ -8,9 +8,9 @@
 typedef struct lk_drops {
     /* The files on disk that must stay, by any name. */
     lk_map guarded;
-    struct lk_drop *first;
-    struct lk_drop *last;
-    struct lk_drop *next;
+    struct lk_drop_entry *first;
+    struct lk_drop_entry *last;
+    struct lk_drop_entry *next;
     bool is_checked;
 } lk_drops;
 

@@ -196,7 +196,7 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     options.settings.has_threshold = threshold >= 0;
     options.settings.threshold = threshold >= 0 ? (uint32_t)threshold : 0;
     options.approximate = approximate;
-    options.keep_largest = keep_largest;
+    options.keep = keep_largest ? LK_KEEP_LARGEST : LK_KEEP_FIRST;
     options.list_drops = list_drops;
     options.cache = cache[0] != '\0' ? cache : NULL;
     options.jobs = jobs;

@@ -1,10 +1,11 @@
-/* Gives each picture of a scan its verdict. A picture that is near none of those kept so far is
- * kept, so a duplicate is always within the threshold of the picture that it names. */
+/* Gives each picture of a scan its verdict. A picture that matches none of those kept so far is
+ * kept, so a duplicate has always been compared with the very picture that it names. */
 #ifndef LOOKALIKE_DEDUPE_H
 #define LOOKALIKE_DEDUPE_H
 
 #include <lookalike/hash_list.h>
 #include <lookalike/scan.h>
+#include <lookalike/verify.h>
 
 enum { LK_DEDUPE_ALGORITHM = LK_ALGORITHM_ROBUST };
 
@@ -26,10 +27,72 @@ typedef struct lk_finding {
     lk_verdict verdict;
     /* For a duplicate: the path, or the id, of a picture that is kept. */
     lk_bytes duplicate_of;
+    /* For a new picture: the same of its nearest candidate, which was not accepted. Or empty. */
+    lk_bytes similar_to;
+    /* These describe whichever of the two is named. */
     uint32_t distance;
     /* Bits of lk_difference. */
     uint32_t differences;
+    /* An lk_grade. */
+    uint32_t grade;
+    /* What verification saw, with this picture as the first. NULL if it was not done here. */
+    const lk_comparison *comparison;
+    /* The picture is new only because it had too many candidates to verify. */
+    bool cut_short;
 } lk_finding;
+
+/* Which of a picture's copies is kept. All but the first must read every picture before they give
+ * a finding. */
+typedef enum lk_keep {
+    LK_KEEP_FIRST = 1,
+    /* By pixel count. */
+    LK_KEEP_LARGEST,
+    /* The one that holds the most: frames, then pixels, colour, quality and metadata. */
+    LK_KEEP_BEST,
+} lk_keep;
+
+/* Why a duplicate is not safe to drop. */
+typedef enum lk_stay_reason {
+    LK_STAYS_IN_ARCHIVE = 1 << 0,
+    LK_STAYS_KEPT_IN_ARCHIVE = 1 << 1,
+    LK_STAYS_KEPT_IN_TRASH = 1 << 2,
+    /* It is a link to a file that stays, or such a file is a link to it. */
+    LK_STAYS_SAME_FILE = 1 << 3,
+    /* It, or the kept copy, has changed or gone since it was read. */
+    LK_STAYS_CHANGED = 1 << 4,
+    /* The kept copy is known only from a hash list or a server. */
+    LK_STAYS_UNVERIFIED = 1 << 5,
+    LK_STAYS_NOT_SAME = 1 << 6,
+    /* It holds something that the kept copy lacks. */
+    LK_STAYS_PIXELS = 1 << 7,
+    LK_STAYS_FRAMES = 1 << 8,
+    LK_STAYS_COLOUR = 1 << 9,
+    LK_STAYS_ALPHA = 1 << 10,
+    LK_STAYS_QUALITY = 1 << 11,
+    LK_STAYS_EXIF = 1 << 12,
+    LK_STAYS_TEXT = 1 << 13,
+    LK_STAYS_EXTRAS = 1 << 14,
+} lk_stay_reason;
+
+enum { LK_STAY_REASON_COUNT = 15 };
+
+/* Static words for one bit of lk_stay_reason, which say it of the duplicate: "has more pixels". */
+const char *lk_stay_reason_text(uint32_t reason);
+
+/* Whether a duplicate can be deleted with nothing lost. */
+typedef struct lk_drop {
+    /* Which finding it was, counted from 0 among all of them, errors included. */
+    uint64_t finding;
+    const char *path;
+    /* Bits of lk_stay_reason. It is safe to drop if there are none. */
+    uint32_t reasons;
+    /* If it is safe: the copy that stands in for it. That is its kept picture, or else another
+     * duplicate of that picture which stays. */
+    const char *kept;
+    /* What deleting all the safe ones frees is the sum of these. A file with several hard links
+     * counts once, and only if all of them go. A symbolic link frees nothing. */
+    uint64_t freed_bytes;
+} lk_drop;
 
 /* Zero gives each field its default. What it points to must outlast the run. */
 typedef struct lk_dedupe_options {
@@ -38,15 +101,25 @@ typedef struct lk_dedupe_options {
     /* Files, folders, archives and hash lists. With any, pictures are compared only with those. */
     const char *const *against;
     size_t against_count;
+    /* As in a scan. They apply to `against` too. */
+    const char *const *exclude;
+    size_t exclude_count;
     lk_hash_list_options lists;
     /* The algorithm, the decoding and the threshold. The first two default to those of the hash
-     * lists, or else to LK_DEDUPE_ALGORITHM and displayed. With a judge, give its collection's. */
+     * lists, or else to LK_DEDUPE_ALGORITHM and displayed. With a judge, give its collection's,
+     * `accept` and `no_sketches` included. */
     lk_settings settings;
+    /* The loosest lk_grade that makes a duplicate, and that may be dropped. By default only the
+     * same may be dropped. A duplicate is then the same with `list_drops`, and otherwise as
+     * `settings` say, or edited. */
+    uint32_t accept;
     lk_image_limits limits;
-    /* Takes pictures in falling order of pixel count, so no finding comes until all are read. */
-    bool keep_largest;
-    /* Readies lk_dedupe_next_drop. It cannot go with hash lists. */
+    /* An lk_keep. Default: the best with `list_drops`, and otherwise the first. */
+    uint32_t keep;
+    /* Readies lk_dedupe_drops, for a caller that will act on them. It cannot go with hash lists. */
     bool list_drops;
+    /* Readies it for one that only shows them. This changes no default, and no finding. */
+    bool assess_drops;
     const char *cache;
     size_t jobs;
     /* NULL for a collection in memory. A judge stores kept pictures under their `location`. It
@@ -62,7 +135,7 @@ typedef struct lk_dedupe_options {
 typedef enum lk_dedupe_stage {
     LK_DEDUPE_READING_AGAINST,
     LK_DEDUPE_READING,
-    /* With `keep_largest`, all the comparing is done now; otherwise, the last of it. */
+    /* With LK_KEEP_FIRST, the last of the comparing is done now; otherwise, all of it. */
     LK_DEDUPE_COMPARING,
 } lk_dedupe_stage;
 
@@ -78,17 +151,19 @@ typedef struct lk_dedupe_progress {
 /* Fails if none of the paths exists, or if one of `against` does not. */
 lk_dedupe *lk_dedupe_start(const lk_dedupe_options *options, lk_status *status);
 
-/* With the defaults filled in. */
+/* With the defaults filled in. Its `accept` is the grade that makes a duplicate in this run. */
 lk_settings lk_dedupe_settings(const lk_dedupe *dedupe);
 
 /* Waits for the next finding, which lasts until the next call. NULL at the end, and also, with
  * `status` filled, when the run cannot go on. */
 const lk_finding *lk_dedupe_next(lk_dedupe *dedupe, lk_status *status);
 
-/* Once the findings have ended without a failure: the path of the next duplicate that is safe to
- * delete, which lasts as long as the run, or NULL. That is a plain file which no kept picture, and
- * nothing in `against`, is a link to, and whose kept copy was read in this run, and is a plain
- * file or in `against`. The first call checks that neither has changed since. */
+/* Once the findings have ended without a failure: an entry for each duplicate, in their order,
+ * which lasts as long as the run. The first call decides, and checks that no file has changed, so
+ * it may take a while and can be cancelled. Later calls only check the files again. */
+bool lk_dedupe_drops(lk_dedupe *dedupe, const lk_drop **drops, size_t *count, lk_status *status);
+
+/* The paths alone. */
 const char *lk_dedupe_next_drop(lk_dedupe *dedupe);
 
 /* A cache that fails does not stop the run. This tells of it, once the findings have ended. */

@@ -14,10 +14,19 @@ typedef enum lk_scan_work { LK_SCAN_HASH, LK_SCAN_READ, LK_SCAN_PREVIEW } lk_sca
 typedef struct lk_scan_options {
     const char *const *paths;
     size_t path_count;
+    /* Globs. One without a slash matches the name of a file or a folder, also in an archive. One
+     * with a slash matches the end of its path, or all of its location. */
+    const char *const *exclude;
+    size_t exclude_count;
+    /* Passes over trash folders and thumbnail caches, unless one of the paths leads into them. */
+    bool skip_trash;
     lk_scan_work work;
     lk_hash_options hashing;
     /* With LK_SCAN_HASH: work out every file's `sha256`, not only a featureless one's. */
     bool digest_all;
+    /* With LK_SCAN_HASH: make the `sketch` of each picture that is not featureless. The cache keeps
+     * none, so every file is read. */
+    bool with_sketches;
     /* With LK_SCAN_HASH: a file that keeps the hashes of unchanged files from one scan to the next.
      */
     const char *cache;
@@ -51,6 +60,10 @@ typedef struct lk_file {
     uint64_t size;
     /* Of the plain file, or of the archive. */
     lk_file_stamp stamp;
+    /* The plain file's path is a symbolic link. */
+    bool is_link;
+    /* With `skip_trash`: it lies in a trash folder or a thumbnail cache, or is a link into one. */
+    bool is_trash;
     /* Why it could not be read. The fields below mean something only if its code is LK_OK. */
     lk_status status;
     /* With LK_SCAN_HASH. */
@@ -59,6 +72,7 @@ typedef struct lk_file {
     lk_bytes sha256;
     uint32_t width;
     uint32_t height;
+    lk_bytes sketch;
     /* The file's bytes with LK_SCAN_READ, and a JPEG with LK_SCAN_PREVIEW. */
     lk_bytes content;
 } lk_file;
@@ -72,6 +86,9 @@ typedef struct lk_scan_progress {
     uint64_t skipped;
     uint64_t folder_links;
     uint64_t inner_archives;
+    /* Files and folders that `exclude` and `skip_trash` left out. A folder counts once. */
+    uint64_t excluded;
+    uint64_t trash;
     /* Bytes of plain files and of archives. The total grows until `total_is_final`. */
     uint64_t bytes_done;
     uint64_t bytes_total;
