@@ -44,6 +44,7 @@ target_link_libraries(lookalike_core
           m
   PUBLIC Threads::Threads)
 
+add_subdirectory(verify)
 add_subdirectory(dedupe)
 add_subdirectory(join)
 

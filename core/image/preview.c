@@ -1,23 +1,14 @@
-#include "image/orientation.h"
-
-#include "base/buffer.h"
+#include "image/encoder.h"
 
 #include <inttypes.h>
-#include <setjmp.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#ifdef LOOKALIKE_HAVE_JPEG
-#include <jpeglib.h>
-
-enum { QUALITY = 75, OUTPUT_STEP = 4096 };
 
 typedef struct preview {
     uint32_t side;
     /* Of `pixels`, which are not yet turned. */
     lk_frame frame;
-    /* Room for side x side in colour, and a row more. */
+    /* Room for side x side in colour. */
     uint8_t *pixels;
 } preview;
 
@@ -103,84 +94,6 @@ static void averager_finish(void *memory, void *result) {
     (void)result;
 }
 
-typedef struct encoder {
-    struct jpeg_compress_struct jpeg;
-    struct jpeg_error_mgr errors;
-    struct jpeg_destination_mgr destination;
-    jmp_buf escape;
-    lk_buffer output;
-} encoder;
-
-static void escape(j_common_ptr jpeg) {
-    longjmp(((encoder *)jpeg->client_data)->escape, 1);
-}
-
-static boolean grow_output(j_compress_ptr jpeg) {
-    encoder *self = jpeg->client_data;
-    self->destination.next_output_byte = lk_buffer_extend(&self->output, OUTPUT_STEP);
-    self->destination.free_in_buffer = OUTPUT_STEP;
-    if (!self->destination.next_output_byte) {
-        longjmp(self->escape, 1);
-    }
-    return TRUE;
-}
-
-static void start_output(j_compress_ptr jpeg) {
-    grow_output(jpeg);
-}
-
-static void end_output(j_compress_ptr jpeg) {
-    encoder *self = jpeg->client_data;
-    self->output.size -= self->destination.free_in_buffer;
-}
-
-static void compress_rows(encoder *self, const preview *picture) {
-    struct jpeg_compress_struct *jpeg = &self->jpeg;
-    lk_frame upright = lk_upright_frame(&picture->frame);
-    jpeg_create_compress(jpeg);
-    jpeg->dest = &self->destination;
-    jpeg->image_width = upright.width;
-    jpeg->image_height = upright.height;
-    jpeg->input_components = (int)upright.channels;
-    jpeg->in_color_space = upright.channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
-    jpeg_set_defaults(jpeg);
-    jpeg_set_quality(jpeg, QUALITY, TRUE);
-    jpeg->optimize_coding = TRUE;
-    jpeg_start_compress(jpeg, TRUE);
-    JSAMPROW row = picture->pixels + (size_t)picture->side * picture->side * 3;
-    for (uint32_t y = 0; y < upright.height; y++) {
-        lk_upright_row(&picture->frame, picture->pixels, y, row);
-        jpeg_write_scanlines(jpeg, &row, 1);
-    }
-    jpeg_finish_compress(jpeg);
-}
-
-static bool compress_or_escape(encoder *self, const preview *picture) {
-    if (setjmp(self->escape)) {
-        return false;
-    }
-    compress_rows(self, picture);
-    return true;
-}
-
-static bool encode(const preview *picture, uint8_t **jpeg, size_t *size, lk_status *status) {
-    encoder self = {.destination = {.init_destination = start_output,
-                                    .empty_output_buffer = grow_output,
-                                    .term_destination = end_output}};
-    self.jpeg.client_data = &self;
-    self.jpeg.err = jpeg_std_error(&self.errors);
-    self.errors.error_exit = escape;
-    bool done = compress_or_escape(&self, picture);
-    jpeg_destroy_compress(&self.jpeg);
-    if (!done) {
-        lk_buffer_release(&self.output);
-        return lk_fail_memory(status);
-    }
-    *jpeg = self.output.data;
-    *size = self.output.size;
-    return true;
-}
-
 bool lk_image_preview(lk_bytes file, const lk_image_limits *limits, uint32_t side, uint8_t **jpeg,
                       size_t *size, lk_status *status) {
     if (side == 0 || side > LK_MAX_PREVIEW_SIDE) {
@@ -188,7 +101,7 @@ bool lk_image_preview(lk_bytes file, const lk_image_limits *limits, uint32_t sid
                        "the side of a preview is %" PRIu32 "; it must be 1 to %d", side,
                        LK_MAX_PREVIEW_SIDE);
     }
-    preview picture = {.side = side, .pixels = malloc((size_t)side * (side + 1) * 3)};
+    preview picture = {.side = side, .pixels = malloc((size_t)side * side * 3)};
     if (!picture.pixels) {
         return lk_fail_memory(status);
     }
@@ -198,20 +111,16 @@ bool lk_image_preview(lk_bytes file, const lk_image_limits *limits, uint32_t sid
                                 .begin = averager_begin,
                                 .row = averager_row,
                                 .finish = averager_finish};
+    lk_buffer output = {0};
     bool done =
         lk_image_decode(file, LK_DECODING_DISPLAYED, limits, &reducer, &picture, NULL, status) &&
-        encode(&picture, jpeg, size, status);
+        lk_jpeg_encode(&picture.frame, picture.pixels, NULL, &output, status);
     free(picture.pixels);
-    return done;
+    if (!done) {
+        lk_buffer_release(&output);
+        return false;
+    }
+    *jpeg = output.data;
+    *size = output.size;
+    return true;
 }
-
-#else
-
-bool lk_image_preview(lk_bytes file, const lk_image_limits *limits, uint32_t side, uint8_t **jpeg,
-                      size_t *size, lk_status *status) {
-    (void)file, (void)limits, (void)side, (void)jpeg, (void)size;
-    return lk_fail(status, LK_INVALID_ARGUMENT, "image_codec_missing",
-                   "this program lacks JPEG support, which previews need");
-}
-
-#endif

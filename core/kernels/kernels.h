@@ -4,6 +4,7 @@
 #define LOOKALIKE_KERNELS_KERNELS_H
 
 #include "kernels/map.h"
+#include "kernels/pixels.h"
 #include "kernels/probe.h"
 #include "kernels/rows.h"
 #include "kernels/sheet.h"
@@ -114,6 +115,21 @@ typedef struct lk_kernels {
      * `bound` bits from `code`. Returns its number and sets `distance`; or returns `count`. */
     size_t (*scan_rows)(const uint64_t *rows, size_t stride, size_t count, const uint64_t *code,
                         size_t code_words, uint32_t bound, uint32_t *distance);
+
+    /* JPEG's luma and two chromas of `count` pixels of red, green and blue. */
+    void (*split_colours)(const uint8_t *pixels, size_t count, uint8_t *luma, uint8_t *blue,
+                          uint8_t *red);
+
+    /* The means of 2 x 2 pixels of two rows of `count`. An odd last column counts twice. */
+    void (*halve_rows)(const uint8_t *upper, const uint8_t *lower, size_t count, uint8_t *half);
+
+    /* Resamples rows of `width` pixels down the picture. */
+    void (*blend_rows)(const uint8_t *pixels, size_t width, const lk_taps *taps, uint8_t *blends);
+
+    void (*transpose_pixels)(const uint8_t *pixels, size_t width, size_t height, uint8_t *turned);
+
+    /* `count` is a multiple of 32, and at most 4,096. */
+    lk_cell_difference (*compare_cells)(const uint8_t *first, const uint8_t *second, size_t count);
 } lk_kernels;
 
 /* The pHash of 32 x 32 grey pixels. It runs once for a whole image file, so it has one form. */

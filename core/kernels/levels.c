@@ -66,6 +66,7 @@ static void use_level(lk_kernels *kernels, lk_level level) {
         lk_use_hash_avx2(kernels);
         lk_use_gate_avx2(kernels);
         lk_use_map_avx2(kernels);
+        lk_use_pixels_avx2(kernels);
         lk_use_probe_avx2(kernels);
         lk_use_rows_avx2(kernels);
         lk_use_search_avx2(kernels);
@@ -86,6 +87,7 @@ static void use_level(lk_kernels *kernels, lk_level level) {
         lk_use_hash_plain(kernels);
         lk_use_gate_plain(kernels);
         lk_use_map_plain(kernels);
+        lk_use_pixels_plain(kernels);
         lk_use_probe_plain(kernels);
         lk_use_rows_plain(kernels);
         lk_use_search_plain(kernels);

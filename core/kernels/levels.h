@@ -40,6 +40,8 @@ void lk_use_rows_neon(lk_kernels *kernels);
 void lk_use_rows_avx2(lk_kernels *kernels);
 void lk_use_map_plain(lk_kernels *kernels);
 void lk_use_map_avx2(lk_kernels *kernels);
+void lk_use_pixels_plain(lk_kernels *kernels);
+void lk_use_pixels_avx2(lk_kernels *kernels);
 void lk_use_probe_plain(lk_kernels *kernels);
 void lk_use_probe_avx2(lk_kernels *kernels);
 void lk_use_gate_plain(lk_kernels *kernels);

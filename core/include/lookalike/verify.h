@@ -25,6 +25,8 @@ typedef enum lk_doubt {
     LK_TOO_COARSE,
     /* A sketch had no room for all the frames or pages. */
     LK_FRAMES_LEFT_OUT,
+    /* One has been stretched to another shape. */
+    LK_STRETCHED,
 } lk_doubt;
 
 typedef struct lk_comparison {
@@ -40,6 +42,9 @@ typedef struct lk_comparison {
     /* With LK_ALTERED: where in that frame of the first picture, the largest area first. */
     lk_area areas[LK_MAX_AREAS];
     size_t area_count;
+    /* The part of the first picture, and of the second, that the other shows too. Zeroed for
+     * similar pictures. */
+    lk_area shared[2];
 } lk_comparison;
 
 /* Grades two thumbnails or image files. A hash is refused. `limits` may be NULL. */

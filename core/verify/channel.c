@@ -1,0 +1,140 @@
+#include "verify/channel.h"
+
+#include "kernels/kernels.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Rows are resampled across by transposing so many of them, which stay in the cache. */
+enum { BAND_ROWS = 64 };
+
+lk_channel lk_channel_shape(uint32_t width, uint32_t height, uint32_t halvings) {
+    float cell = (float)(1U << halvings);
+    return (lk_channel){.width = ((width - 1) >> halvings) + 1,
+                        .height = ((height - 1) >> halvings) + 1,
+                        .span = {(float)width / cell, (float)height / cell}};
+}
+
+bool lk_channel_allocate(lk_channel *channel, lk_status *status) {
+    channel->pixels = malloc(lk_channel_size(channel));
+    return channel->pixels != NULL || lk_fail_memory(status);
+}
+
+static float weight_at(lk_resampling filter, float offset) {
+    float t = fabsf(offset);
+    if (filter == LK_TRIANGLE) {
+        return t < 1 ? 1 - t : 0;
+    }
+    if (t < 1) {
+        return (1.5F * t - 2.5F) * t * t + 1;
+    }
+    return t < 2 ? ((2.5F - 0.5F * t) * t - 4) * t + 2 : 0;
+}
+
+/* Rounds the running total, so that the weights add up exactly however many there are. */
+static void fill_weights(lk_resampling filter, float first, float step, size_t count,
+                         int16_t *weights) {
+    float total = 0;
+    for (size_t i = 0; i < count; i++) {
+        total += weight_at(filter, first + (float)i * step);
+    }
+    float scale = total > 0 ? (1 << LK_TAP_BITS) / total : 0;
+    float sum = 0;
+    int32_t given = 0;
+    for (size_t i = 0; i < count; i++) {
+        sum += weight_at(filter, first + (float)i * step);
+        int32_t due = i + 1 < count ? (int32_t)(sum * scale + 0.5F) : 1 << LK_TAP_BITS;
+        weights[i] = (int16_t)(due - given);
+        given = due;
+    }
+}
+
+/* Returns the memory that the taps point into, or NULL. `ratio` is inputs to an output. */
+static void *make_taps(lk_resampling filter, size_t inputs, size_t outputs, double ratio,
+                       lk_taps *taps) {
+    double stretch = ratio > 1 ? ratio : 1;
+    double reach = stretch * (filter == LK_TRIANGLE ? 1 : 2);
+    size_t count = (size_t)ceil(2 * reach) < inputs ? (size_t)ceil(2 * reach) : inputs;
+    uint32_t *starts = malloc(outputs * (sizeof(uint32_t) + count * sizeof(int16_t)));
+    if (starts == NULL) {
+        return NULL;
+    }
+    int16_t *weights = (int16_t *)(starts + outputs);
+    for (size_t i = 0; i < outputs; i++) {
+        double centre = ((double)i + 0.5) * ratio - 0.5;
+        centre = centre < (double)(inputs - 1) ? centre : (double)(inputs - 1);
+        size_t start = centre < reach ? 0 : (size_t)(centre - reach) + 1;
+        starts[i] = (uint32_t)(start + count <= inputs ? start : inputs - count);
+        fill_weights(filter, (float)((starts[i] - centre) / stretch), (float)(1 / stretch), count,
+                     weights + i * count);
+    }
+    *taps = (lk_taps){outputs, count, starts, weights};
+    return starts;
+}
+
+static void resample_bands(const lk_channel *from, const lk_taps *across, const lk_taps *down,
+                           uint8_t *band, uint8_t *turned, const lk_channel *to) {
+    const lk_kernels *kernels = lk_kernels_brief();
+    for (size_t y = 0; y < to->height; y += BAND_ROWS) {
+        size_t rows = to->height - y < BAND_ROWS ? to->height - y : BAND_ROWS;
+        lk_taps part = {rows, down->tap_count, down->starts + y,
+                        down->weights + y * down->tap_count};
+        kernels->blend_rows(from->pixels, from->width, &part, band);
+        kernels->transpose_pixels(band, from->width, rows, turned);
+        kernels->blend_rows(turned, rows, across, band);
+        kernels->transpose_pixels(band, rows, to->width, to->pixels + y * to->width);
+    }
+}
+
+bool lk_channel_resample(const lk_channel *from, lk_resampling filter, const lk_channel *to,
+                         lk_status *status) {
+    lk_taps across;
+    lk_taps down;
+    void *across_memory =
+        make_taps(filter, from->width, to->width, (double)from->span[0] / to->span[0], &across);
+    void *down_memory =
+        make_taps(filter, from->height, to->height, (double)from->span[1] / to->span[1], &down);
+    size_t band_size = (size_t)BAND_ROWS * (from->width > to->width ? from->width : to->width);
+    uint8_t *bands = malloc(2 * band_size);
+    bool ready = across_memory != NULL && down_memory != NULL && bands != NULL;
+    if (ready) {
+        resample_bands(from, &across, &down, bands, bands + band_size, to);
+    }
+    free(bands);
+    free(down_memory);
+    free(across_memory);
+    return ready || lk_fail_memory(status);
+}
+
+static void reverse(uint8_t *pixels, size_t count) {
+    for (size_t i = 0; i < count / 2; i++) {
+        uint8_t kept = pixels[i];
+        pixels[i] = pixels[count - 1 - i];
+        pixels[count - 1 - i] = kept;
+    }
+}
+
+bool lk_channel_turn(lk_channel *channel, lk_orientation orientation, lk_status *status) {
+    if (orientation.mirror_top_bottom) {
+        reverse(channel->pixels, lk_channel_size(channel));
+    }
+    if (orientation.mirror_left_right != orientation.mirror_top_bottom) {
+        for (size_t y = 0; y < channel->height; y++) {
+            reverse(channel->pixels + y * channel->width, channel->width);
+        }
+    }
+    if (!orientation.transpose) {
+        return true;
+    }
+    lk_channel turned = {
+        NULL, channel->height, channel->width, {channel->span[1], channel->span[0]}};
+    if (!lk_channel_allocate(&turned, status)) {
+        return false;
+    }
+    lk_kernels_brief()->transpose_pixels(channel->pixels, channel->width, channel->height,
+                                         turned.pixels);
+    free(channel->pixels);
+    *channel = turned;
+    return true;
+}

@@ -1,0 +1,42 @@
+/* One channel of a picture, a byte a pixel, and changing its size. */
+#ifndef LOOKALIKE_VERIFY_CHANNEL_H
+#define LOOKALIKE_VERIFY_CHANNEL_H
+
+#include "image/image.h"
+
+enum { LK_LUMA, LK_BLUE, LK_RED, LK_CHANNELS };
+
+/* The chroma of grey. */
+enum { LK_NEUTRAL = 128 };
+
+typedef struct lk_channel {
+    uint8_t *pixels;
+    uint32_t width;
+    uint32_t height;
+    /* How many pixels the picture spans, across and down. Halving an odd side leaves a last pixel
+     * that it only partly covers. */
+    float span[2];
+} lk_channel;
+
+/* The shape of a picture that has been halved so many times. It has no pixels yet. */
+lk_channel lk_channel_shape(uint32_t width, uint32_t height, uint32_t halvings);
+
+static inline size_t lk_channel_size(const lk_channel *channel) {
+    return (size_t)channel->width * channel->height;
+}
+
+/* Gives it pixels, not initialised, which the caller frees. */
+bool lk_channel_allocate(lk_channel *channel, lk_status *status);
+
+/* A triangle filter keeps the least of what was done to the pixels before. A Catmull-Rom cubic
+ * keeps more detail, and is near what most programs resize with. */
+typedef enum lk_resampling { LK_TRIANGLE, LK_CUBIC } lk_resampling;
+
+/* Fills the pixels of `to`. */
+bool lk_channel_resample(const lk_channel *from, lk_resampling filter, const lk_channel *to,
+                         lk_status *status);
+
+/* Turns a channel that owns its pixels. */
+bool lk_channel_turn(lk_channel *channel, lk_orientation orientation, lk_status *status);
+
+#endif

@@ -1,0 +1,384 @@
+/* Decodes a picture for verification. */
+#include "verify/subject.h"
+
+#include "image/encoder.h"
+#include "kernels/kernels.h"
+
+#include <lookalike/hash.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    /* A photograph with more is halved until it fits. Its marks are rarely a pixel or two wide. */
+    PHOTOGRAPH_PIXELS = 4200000,
+    /* Enough for the longest side that a decoder admits, and for chroma. */
+    MOST_HALVINGS = 12,
+    /* Chroma this near neutral is rounding, and this far from it can be seen. */
+    GREY_CHROMA = 2,
+    VISIBLE_CHROMA = 10,
+};
+
+lk_fine_level lk_fine_level_shape(uint32_t width, uint32_t height, uint32_t halvings,
+                                  uint32_t channel_count) {
+    lk_fine_level level = {width, height, halvings, .channel_count = channel_count,
+                           .owns_pixels = true};
+    for (uint32_t i = 0; i < channel_count; i++) {
+        level.channels[i] = lk_channel_shape(width, height, halvings + (i != LK_LUMA));
+    }
+    return level;
+}
+
+void lk_fine_level_release(lk_fine_level *level) {
+    for (size_t i = 0; level->owns_pixels && i < LK_CHANNELS; i++) {
+        free(level->channels[i].pixels);
+    }
+    *level = (lk_fine_level){0};
+}
+
+/* ---- Rows to channels ---- */
+
+/* Halves rows as they come. Each stage holds an even row until the odd one follows. */
+typedef struct halver {
+    uint32_t stage_count;
+    struct {
+        size_t width;
+        uint8_t *held;
+        uint8_t *half;
+        bool is_holding;
+    } stages[MOST_HALVINGS];
+    size_t width;
+    uint8_t *next_row;
+} halver;
+
+static void halver_push(halver *self, uint32_t first_stage, const uint8_t *row) {
+    for (uint32_t i = first_stage; i < self->stage_count; i++) {
+        self->stages[i].is_holding = !self->stages[i].is_holding;
+        if (self->stages[i].is_holding) {
+            memmove(self->stages[i].held, row, self->stages[i].width);
+            return;
+        }
+        lk_kernels_brief()->halve_rows(self->stages[i].held, row, self->stages[i].width,
+                                       self->stages[i].half);
+        row = self->stages[i].half;
+    }
+    memcpy(self->next_row, row, self->width);
+    self->next_row += self->width;
+}
+
+static void halver_finish(halver *self) {
+    for (uint32_t i = 0; i < self->stage_count; i++) {
+        if (self->stages[i].is_holding) {
+            halver_push(self, i, self->stages[i].held);
+        }
+    }
+}
+
+static size_t halver_bytes(size_t width) {
+    return 3 * (width + MOST_HALVINGS);
+}
+
+static void halver_begin(halver *self, size_t width, uint32_t halvings, uint8_t *space,
+                         uint8_t *pixels) {
+    *self = (halver){.stage_count = halvings, .next_row = pixels};
+    for (uint32_t i = 0; i < halvings; i++) {
+        self->stages[i].width = width;
+        self->stages[i].held = space;
+        self->stages[i].half = space + width;
+        space += width + (width + 1) / 2;
+        width = (width + 1) / 2;
+    }
+    self->width = width;
+}
+
+/* One pass over a picture's frames. */
+typedef struct reading {
+    lk_subject_memory *memory;
+    uint64_t most_pixels;
+    lk_fine_level level;
+    uint32_t frame_count;
+    uint64_t pixel_count;
+    bool is_full;
+    lk_status status;
+} reading;
+
+typedef struct splitter {
+    lk_frame frame;
+    bool is_ready;
+    halver halvers[LK_CHANNELS];
+    /* A row of each channel, and then the halvers' rows. */
+    uint8_t space[];
+} splitter;
+
+static uint32_t halvings_for(uint32_t width, uint32_t height, uint64_t most_pixels) {
+    for (uint32_t halvings = 0;; halvings++) {
+        lk_channel shape = lk_channel_shape(width, height, halvings);
+        if (lk_channel_size(&shape) <= most_pixels && shape.width <= LK_MAX_JPEG_SIDE &&
+            shape.height <= LK_MAX_JPEG_SIDE) {
+            return halvings;
+        }
+    }
+}
+
+static size_t splitter_memory(const lk_frame *frame) {
+    return sizeof(splitter) + LK_CHANNELS * (frame->width + halver_bytes(frame->width));
+}
+
+static void splitter_begin(void *memory, const lk_frame *frame, void *result) {
+    splitter *self = memory;
+    reading *pass = result;
+    uint32_t halvings = halvings_for(frame->width, frame->height, pass->most_pixels);
+    lk_fine_level_release(&pass->level);
+    pass->level = lk_fine_level_shape(frame->width, frame->height, halvings, frame->channels);
+    *self = (splitter){.frame = *frame, .is_ready = true};
+    uint8_t *space = self->space + (size_t)LK_CHANNELS * frame->width;
+    for (uint32_t i = 0; self->is_ready && i < frame->channels; i++) {
+        lk_channel *channel = &pass->level.channels[i];
+        self->is_ready = lk_channel_allocate(channel, &pass->status);
+        halver_begin(&self->halvers[i], frame->width, halvings + (i != LK_LUMA),
+                     space + i * halver_bytes(frame->width), channel->pixels);
+    }
+}
+
+static void splitter_row(void *memory, const uint8_t *pixels) {
+    splitter *self = memory;
+    size_t width = self->frame.width;
+    if (!self->is_ready) {
+        return;
+    }
+    if (self->frame.channels == LK_CHANNELS) {
+        lk_kernels_brief()->split_colours(pixels, width, self->space, self->space + width,
+                                          self->space + 2 * width);
+        pixels = self->space;
+    }
+    for (size_t i = 0; i < self->frame.channels; i++) {
+        halver_push(&self->halvers[i], 0, pixels + i * width);
+    }
+}
+
+static uint32_t strongest_chroma(const lk_fine_level *level) {
+    uint8_t least = LK_NEUTRAL;
+    uint8_t most = LK_NEUTRAL;
+    for (size_t i = LK_BLUE; i < level->channel_count; i++) {
+        const uint8_t *pixels = level->channels[i].pixels;
+        size_t count = lk_channel_size(&level->channels[i]);
+        for (size_t at = 0; at < count; at++) {
+            least = pixels[at] < least ? pixels[at] : least;
+            most = pixels[at] > most ? pixels[at] : most;
+        }
+    }
+    return (uint32_t)(most - LK_NEUTRAL > LK_NEUTRAL - least ? most - LK_NEUTRAL
+                                                             : LK_NEUTRAL - least);
+}
+
+static bool finish_level(lk_fine_level *level, lk_orientation orientation, lk_status *status) {
+    if (strongest_chroma(level) <= GREY_CHROMA) {
+        for (; level->channel_count > 1; level->channel_count--) {
+            free(level->channels[level->channel_count - 1].pixels);
+            level->channels[level->channel_count - 1] = (lk_channel){0};
+        }
+    }
+    if (orientation.transpose) {
+        uint32_t width = level->height;
+        level->height = level->width;
+        level->width = width;
+    }
+    for (size_t i = 0; i < level->channel_count; i++) {
+        if (!lk_channel_turn(&level->channels[i], orientation, status)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Only the first frame stays as pixels, so that memory does not grow with an animation's length. */
+static void keep_level(reading *pass) {
+    pass->pixel_count += lk_channel_size(&pass->level.channels[LK_LUMA]);
+    if (pass->frame_count++ == 0) {
+        pass->memory->first = pass->level;
+        pass->level = (lk_fine_level){0};
+        return;
+    }
+    lk_buffer *later = &pass->memory->later_frames;
+    size_t size = later->size;
+    if (lk_fine_level_write(&pass->level, false, later, &pass->status) &&
+        (later->size > LK_MAX_FINE_BYTES || pass->pixel_count > LK_MAX_SKETCH_PIXELS)) {
+        later->size = size;
+        pass->is_full = true;
+    }
+}
+
+static void splitter_finish(void *memory, void *result) {
+    splitter *self = memory;
+    reading *pass = result;
+    for (size_t i = 0; self->is_ready && i < self->frame.channels; i++) {
+        halver_finish(&self->halvers[i]);
+    }
+    if (self->is_ready && finish_level(&pass->level, self->frame.orientation, &pass->status)) {
+        keep_level(pass);
+    }
+}
+
+static bool wants_more(void *result) {
+    const reading *pass = result;
+    return pass->status.code == LK_OK && !pass->is_full;
+}
+
+/* ---- Pictures to subjects ---- */
+
+/* A file, or else a raster. */
+typedef struct picture {
+    lk_bytes file;
+    const lk_image_limits *limits;
+    const lk_raster *raster;
+    lk_image_info info;
+} picture;
+
+static bool read_frames(const picture *from, uint64_t most_pixels, lk_subject *subject,
+                        lk_status *status) {
+    uint32_t width = from->info.width;
+    uint32_t height = from->info.height;
+    uint32_t halvings = halvings_for(width, height, most_pixels);
+    lk_reducer reducer = {.least_side = (width < height ? width : height) >> halvings,
+                          .wants_colour = true,
+                          .memory = splitter_memory,
+                          .begin = splitter_begin,
+                          .row = splitter_row,
+                          .finish = splitter_finish};
+    reducer.least_side += reducer.least_side == 0;
+    lk_fine_level *first = &subject->memory->first;
+    lk_fine_level_release(first);
+    subject->memory->later_frames.size = 0;
+    reading pass = {.memory = subject->memory, .most_pixels = most_pixels};
+    bool whole = true;
+    bool sound = from->raster != NULL ? lk_raster_reduce(from->raster, LK_DECODING_DISPLAYED,
+                                                         &reducer, &pass, status)
+                                      : lk_image_decode_frames(from->file, from->limits, &reducer,
+                                                               &pass, wants_more, &whole, status);
+    lk_fine_level_release(&pass.level);
+    if (!sound || pass.status.code != LK_OK) {
+        return sound ? lk_fail_memory(status) : false;
+    }
+    /* A JPEG decoder does some of the halving itself. */
+    lk_channel luma = lk_channel_shape(width, height, halvings);
+    if (luma.width == first->channels[LK_LUMA].width &&
+        luma.height == first->channels[LK_LUMA].height) {
+        lk_fine_level shape = lk_fine_level_shape(width, height, halvings, first->channel_count);
+        for (size_t i = 0; i < first->channel_count; i++) {
+            shape.channels[i].pixels = first->channels[i].pixels;
+        }
+        *first = shape;
+    }
+    subject->width = first->width;
+    subject->height = first->height;
+    subject->frame_count = pass.frame_count;
+    subject->flags = whole && !pass.is_full ? 0 : LK_PARTIAL;
+    return true;
+}
+
+/* A page or a screen is mostly blank, and has hard edges. */
+static bool is_page(const lk_channel *luma) {
+    enum { RUN = 16, ROW_STEP = 4, BLANK_RANGE = 6, HARD_STEP = 64 };
+    size_t runs = 0;
+    size_t blank = 0;
+    size_t hard = 0;
+    for (size_t y = 0; y < luma->height; y += ROW_STEP) {
+        for (size_t x = 0; x + RUN < luma->width; x += RUN, runs++) {
+            const uint8_t *run = luma->pixels + y * luma->width + x;
+            int range = 0;
+            int step = 0;
+            for (size_t i = 0; i < RUN; i++) {
+                range = abs(run[i] - run[0]) > range ? abs(run[i] - run[0]) : range;
+                step = abs(run[i + 1] - run[i]) > step ? abs(run[i + 1] - run[i]) : step;
+            }
+            blank += range <= BLANK_RANGE / 2;
+            hard += step >= HARD_STEP;
+        }
+    }
+    /* In a photograph, most of what is not blank is soft. */
+    return 2 * blank >= runs && 4 * hard >= runs - blank && hard > 0;
+}
+
+static bool fill_coarse_level(lk_subject *subject, lk_status *status) {
+    lk_subject_memory *memory = subject->memory;
+    const lk_fine_level *first = &memory->first;
+    for (size_t i = 0; i < first->channel_count; i++) {
+        uint32_t side = i == LK_LUMA ? LK_COARSE_SIDE : LK_COARSE_CHROMA_SIDE;
+        lk_channel coarse = lk_channel_shape(side, side, 0);
+        coarse.pixels =
+            i == LK_LUMA ? memory->luma : memory->chroma + (i - LK_BLUE) * LK_COARSE_CHROMA_CELLS;
+        if (!lk_channel_resample(&first->channels[i], LK_TRIANGLE, &coarse, status)) {
+            return false;
+        }
+    }
+    subject->luma = memory->luma;
+    if (first->channel_count == LK_CHANNELS) {
+        subject->chroma = memory->chroma;
+        subject->flags |= LK_HAS_CHROMA;
+        subject->flags |= strongest_chroma(first) >= VISIBLE_CHROMA ? LK_SHOWS_COLOUR : 0U;
+    }
+    return true;
+}
+
+static bool open_picture(lk_subject *subject, const picture *from, lk_status *status) {
+    *subject = (lk_subject){.memory = calloc(1, sizeof(lk_subject_memory))};
+    if (subject->memory == NULL) {
+        return lk_fail_memory(status);
+    }
+    subject->memory->from_picture = true;
+    const lk_fine_level *first = &subject->memory->first;
+    /* Screenshots are PNG files, and may hold a photograph beside their text. */
+    bool is_png = from->raster == NULL && strcmp(from->info.format, "PNG") == 0;
+    bool opened =
+        read_frames(from, is_png ? LK_MAX_LEVEL_PIXELS : PHOTOGRAPH_PIXELS, subject, status);
+    if (opened &&
+        first->halvings > halvings_for(first->width, first->height, LK_MAX_LEVEL_PIXELS) &&
+        is_page(&first->channels[LK_LUMA])) {
+        opened = read_frames(from, LK_MAX_LEVEL_PIXELS, subject, status);
+    }
+    if (!opened || !fill_coarse_level(subject, status)) {
+        lk_subject_close(subject);
+        return false;
+    }
+    return true;
+}
+
+bool lk_subject_of_image(lk_subject *subject, lk_bytes file, const uint8_t *digest,
+                         const lk_image_limits *limits, lk_status *status) {
+    picture from = {.file = file, .limits = limits};
+    *subject = (lk_subject){0};
+    if (!lk_image_probe(file, &from.info, status) || !open_picture(subject, &from, status)) {
+        return false;
+    }
+    if (digest != NULL) {
+        memcpy(subject->memory->digest, digest, LK_SHA256_BYTES);
+    } else {
+        lk_digest(file, subject->memory->digest);
+    }
+    subject->digest = subject->memory->digest;
+    subject->flags |= LK_HAS_DIGEST;
+    return true;
+}
+
+bool lk_subject_of_raster(lk_subject *subject, const lk_raster *raster, lk_status *status) {
+    picture from = {.raster = raster, .info = {.width = raster->width, .height = raster->height}};
+    return open_picture(subject, &from, status);
+}
+
+void lk_subject_of_thumbnail(lk_subject *subject, const uint8_t *pixels) {
+    *subject = (lk_subject){
+        .width = LK_COARSE_SIDE, .height = LK_COARSE_SIDE, .frame_count = 1, .luma = pixels};
+}
+
+void lk_subject_close(lk_subject *subject) {
+    if (subject->memory != NULL) {
+        lk_fine_level_release(&subject->memory->first);
+        lk_buffer_release(&subject->memory->later_frames);
+        free(subject->memory);
+    }
+    *subject = (lk_subject){0};
+}
+
+bool lk_subject_has_colour(const lk_subject *subject) {
+    return (subject->flags & LK_SHOWS_COLOUR) != 0;
+}
