@@ -133,7 +133,7 @@ static bool encode(pb_ostream_t *stream, const lk_outgoing *outgoing) {
     case LK_DELETE_REFERENCES:
         return ENCODE(DeleteReferencesRequest, name, writer(write_ids, request));
     case LK_EXPORT_REFERENCES:
-        return ENCODE(ExportReferencesRequest, name);
+        return ENCODE(ExportReferencesRequest, name, false);
     case LK_CREATE_COLLECTION:
     case LK_UPDATE_COLLECTION:
         return encode_collection(stream, request);

@@ -91,7 +91,7 @@ bool lk_summaries_add(lk_reader *reader, lk_answer *answer) {
     }
     summary->settings =
         (lk_settings){collection->algorithm->id, collection->decoding, rules->threshold, true,
-                      rules->ttl_seconds,        rules->max_references};
+                      rules->ttl_seconds,        rules->max_references, 0, false};
     summary->reference_count = lk_reader_count(reader);
     return lk_answer_write(answer, &summary->name, collection->name);
 }
