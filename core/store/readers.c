@@ -25,14 +25,19 @@ typedef enum read_statement {
     READ_STATEMENT_COUNT,
 } read_statement;
 
+/* Where a reference should have a sketch and has none, it gives NULLs, which are malformed. */
+#define OF_SKETCH                                                                                  \
+    " FROM sketch WHERE number = ?1 UNION ALL"                                                     \
+    " SELECT NULL, NULL FROM reference WHERE number = ?1 AND extras >> 32 & 0xffffff"
+
 static const char *const statement_text[READ_STATEMENT_COUNT] = {
     [READ_DETAILS] = "SELECT lease_until_ms, digest, extras FROM reference WHERE number = ?",
     [READ_PAYLOAD] = ("SELECT lease_until_ms, digest, extras, CASE extras << 32 WHEN 0 THEN x''"
                       " ELSE (SELECT bytes FROM payload WHERE number = ?1) END"
                       " FROM reference WHERE number = ?1"),
-    [READ_COARSE] = "SELECT coarse, x'' FROM sketch WHERE number = ?",
-    [READ_FINE] = "SELECT x'', fine FROM sketch WHERE number = ?",
-    [READ_SKETCH] = "SELECT coarse, fine FROM sketch WHERE number = ?",
+    [READ_COARSE] = ("SELECT coarse, x''" OF_SKETCH),
+    [READ_FINE] = ("SELECT x'', fine" OF_SKETCH),
+    [READ_SKETCH] = ("SELECT coarse, fine" OF_SKETCH),
     [READ_BEGIN] = "BEGIN",
     [READ_END] = "COMMIT",
 };
@@ -131,7 +136,7 @@ static bool take_sketch(sqlite3_stmt *row, const lk_sketch_query *query, size_t 
     if (!lk_column_bytes(row, 0, &coarse) || !lk_column_bytes(row, 1, &fine) ||
         (coarse.size == 0 && query->part != LK_FINE_PART) ||
         coarse.size + fine.size > LK_STORED_SKETCH_BYTES) {
-        return lk_fail_damaged(status, NULL, "a sketch is malformed");
+        return lk_fail_damaged(status, NULL, "a sketch is missing or malformed");
     }
     return query->visit(query->context, index, coarse, fine) || lk_fail_memory(status);
 }

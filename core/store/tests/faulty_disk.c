@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <signal.h>
 #include <time.h>
 
 enum { OPERATION_KINDS = 5 };
@@ -65,6 +66,9 @@ int lk_faulty_disk_enter(unsigned operation) {
         return 0;
     }
     plan.struck = true;
+    if (plan.fault.kind == LK_FAULT_KILL) {
+        (void)raise(SIGKILL);
+    }
     if (plan.fault.kind == LK_FAULT_POWER_CUT) {
         cut_power(plan.fault.seed);
         return LK_NO_POWER;

@@ -26,6 +26,8 @@ typedef enum lk_fault_kind {
     LK_FAULT_DISK_FULL,
     /* lk_faulty_disk_cut_power, just before the operation. */
     LK_FAULT_POWER_CUT,
+    /* SIGKILL for this process, just before the operation. */
+    LK_FAULT_KILL,
 } lk_fault_kind;
 
 typedef struct lk_fault {

@@ -42,7 +42,9 @@ static lk_stored_collection collection_of(const lk_model *model, size_t which) {
                                   .algorithm_version = seed + 2,
                                   .threshold = ~seed,
                                   .ttl_seconds = UINT64_MAX - seed,
-                                  .max_references = (uint64_t)seed << 20};
+                                  .max_references = (uint64_t)seed << 20,
+                                  .accept = model->format_1 ? 0 : seed % 4,
+                                  .no_sketches = !model->format_1 && seed % 3 == 0};
 }
 
 static lk_stored_reference reference_of(const lk_model *model, size_t which, size_t slot) {
@@ -57,6 +59,13 @@ static lk_stored_reference reference_of(const lk_model *model, size_t which, siz
     if (entry->has_digest) {
         reference.digest = some_bytes(&random, LK_DIGEST_BYTES, LK_DIGEST_BYTES);
     }
+    if (entry->has_sketch) {
+        reference.coarse = some_bytes(&random, 1, entry->seed % 2 == 0 ? 4672 : 100);
+        reference.fine = some_bytes(&random, 0, entry->seed % 3 == 0 ? MOST_PAYLOAD_BYTES : 0);
+        reference.sketch_size = (uint32_t)(reference.coarse.size + reference.fine.size);
+    }
+    reference.hashed_here = entry->hashed_here;
+    reference.quality = (uint8_t)(entry->hashed_here ? entry->seed % 3 * (LK_BEST_QUALITY / 2) : 0);
     return reference;
 }
 
@@ -78,7 +87,10 @@ static bool write_reference(lk_model *model, size_t which, lk_store *store, uint
     entry->seed = new_seed(random);
     entry->has_digest = lk_random_below(random, 2);
     entry->leased = lk_random_below(random, 3) == 0;
-    entry->promised = entry->has_digest || entry->leased || entry->payload_seed != 0;
+    entry->has_sketch = !model->format_1 && lk_random_below(random, 3) == 0;
+    entry->hashed_here = !model->format_1 && entry->has_digest && lk_random_below(random, 2);
+    entry->promised =
+        entry->has_sketch || entry->has_digest || entry->leased || entry->payload_seed != 0;
     lk_stored_reference reference = reference_of(model, which, slot);
     return !store || lk_store_insert(store, keys[which], &reference, status);
 }
@@ -138,9 +150,31 @@ static bool read_matches(const lk_model *model, size_t which, size_t slot, lk_st
     }
     lk_bytes digest = {details.digest, details.has_digest ? LK_DIGEST_BYTES : 0};
     bool same = (details.found ? entry->seed != 0 : !entry->promised) &&
-                details.leased == entry->leased && lk_bytes_equal(digest, expected.digest) &&
+                details.sketch_size == expected.sketch_size &&
+                details.hashed_here == expected.hashed_here &&
+                details.quality == expected.quality && details.leased == entry->leased &&
+                lk_bytes_equal(digest, expected.digest) &&
                 lk_bytes_equal((lk_bytes){payload->data, payload->size}, expected.payload);
     return same || differs(status, "a read", which, slot);
+}
+
+/* Asks for a different part at each slot. */
+static bool sketch_matches(const lk_model *model, size_t which, size_t slot, lk_store *store,
+                           lk_buffer *bytes, lk_status *status) {
+    lk_stored_reference expected = reference_of(model, which, slot);
+    lk_sketch_part part = (lk_sketch_part)(LK_COARSE_PART + slot % 3);
+    lk_bytes coarse = part == LK_FINE_PART ? (lk_bytes){0} : expected.coarse;
+    lk_bytes fine = part == LK_COARSE_PART ? (lk_bytes){0} : expected.fine;
+    bool found = false;
+    bytes->size = 0;
+    if (!lk_store_read_sketch(store, keys[which], expected.position, part, bytes, &found, status)) {
+        return false;
+    }
+    bool same = found == (expected.sketch_size > 0) && bytes->size == coarse.size + fine.size &&
+                (bytes->size == 0 ||
+                 (lk_bytes_equal((lk_bytes){bytes->data, coarse.size}, coarse) &&
+                  lk_bytes_equal((lk_bytes){bytes->data + coarse.size, fine.size}, fine)));
+    return same || differs(status, "a sketch", which, slot);
 }
 
 bool lk_model_matches_reads(const lk_model *model, lk_store *store, lk_status *status) {
@@ -148,7 +182,8 @@ bool lk_model_matches_reads(const lk_model *model, lk_store *store, lk_status *s
     bool same = true;
     for (size_t which = 0; same && which < LK_MODEL_COLLECTIONS; which++) {
         for (size_t slot = 0; same && slot < LK_MODEL_POSITIONS; slot++) {
-            same = read_matches(model, which, slot, store, &payload, status);
+            same = read_matches(model, which, slot, store, &payload, status) &&
+                   sketch_matches(model, which, slot, store, &payload, status);
         }
     }
     lk_buffer_release(&payload);
@@ -189,7 +224,9 @@ static bool visit_reference(void *context, const lk_stored_reference *found, lk_
                 found->stored_at_ms == expected.stored_at_ms &&
                 found->lease_until_ms == expected.lease_until_ms &&
                 lk_bytes_equal(found->digest, expected.digest) && found->payload.data == NULL &&
-                found->payload.size == expected.payload.size;
+                found->payload.size == expected.payload.size &&
+                found->sketch_size == expected.sketch_size &&
+                found->hashed_here == expected.hashed_here && found->quality == expected.quality;
     return same || differs(status, "a reference", at->which, at->slot - 1);
 }
 
@@ -198,7 +235,8 @@ static bool same_settings(const lk_stored_collection *left, const lk_stored_coll
            left->algorithm == right->algorithm && left->decoding == right->decoding &&
            left->algorithm_version == right->algorithm_version &&
            left->threshold == right->threshold && left->ttl_seconds == right->ttl_seconds &&
-           left->max_references == right->max_references;
+           left->max_references == right->max_references && left->accept == right->accept &&
+           left->no_sketches == right->no_sketches;
 }
 
 static bool visit_collection(void *context, const lk_stored_collection *found, lk_status *status) {

@@ -12,6 +12,8 @@ typedef struct lk_model_reference {
     uint32_t payload_seed;
     bool has_digest;
     bool leased;
+    bool has_sketch;
+    bool hashed_here;
     /* Whether lk_store_read promises to find it. */
     bool promised;
 } lk_model_reference;
@@ -23,6 +25,8 @@ typedef struct lk_model_collection {
 
 /* Zeroed, it is an empty store. */
 typedef struct lk_model {
+    /* Set before any write: nothing is then written that format 1 could not hold. */
+    bool format_1;
     lk_model_collection collections[LK_MODEL_COLLECTIONS];
 } lk_model;
 

@@ -150,7 +150,7 @@ static void a_map_that_cannot_grow_still_commits(void **state) {
 static void a_backup_is_whole_or_absent(void **state) {
     (void)state;
     lk_model model = lk_fill_store(2);
-    lk_tamper("PRAGMA user_version = 1", true);
+    lk_tamper("PRAGMA user_version = 2", true);
     bool struck = true;
     for (int64_t nth = 1; struck; nth += stride()) {
         lk_status status = {0};

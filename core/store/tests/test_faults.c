@@ -29,6 +29,9 @@ static bool script_commit(script_run *run, uint64_t seed) {
     run->attempted = run->acknowledged;
     if (lk_model_commit(&run->attempted, run->store, seed, &status)) {
         run->acknowledged = run->attempted;
+        if (seed % 2 == 1) {
+            lk_store_erase(run->store);
+        }
         return true;
     }
     assert_names_the_fault(run, &status);
@@ -143,14 +146,16 @@ static void a_commit_whose_sync_failed_is_not_recovered(void **state) {
 static void what_opening_recovers_is_durable(void **state) {
     (void)state;
     lk_status status = {0};
+    static const char emptying[] = "PRAGMA synchronous = NORMAL; DELETE FROM collection;"
+                                   "DELETE FROM reference; DELETE FROM sketch";
     lk_model model = lk_fill_store(3);
     lk_faulty_disk_install();
-    lk_tamper("PRAGMA synchronous = NORMAL; DELETE FROM collection; DELETE FROM reference", true);
+    lk_tamper(emptying, true);
     lk_faulty_disk_cut_power(0);
     lk_faulty_disk_heal();
     lk_assert_holds(DATA, &model);
 
-    lk_tamper("PRAGMA synchronous = NORMAL; DELETE FROM collection; DELETE FROM reference", true);
+    lk_tamper(emptying, true);
     script_run run = {.store = lk_open_or_fail(DATA)};
     ASSERT_DONE(lk_model_matches(&run.acknowledged, run.store, &status));
     assert_survives_power_cut(&run, 0);

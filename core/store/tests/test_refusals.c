@@ -148,11 +148,16 @@ static void malformed_rows_are_found_in_loading(void **state) {
         "UPDATE reference SET lease_until_ms = 0.5",
         "UPDATE reference SET digest = zeroblob(31)",
         "UPDATE reference SET extras = -1",
+        "UPDATE reference SET extras = 102 << 56",
+        "UPDATE reference SET extras = 0xffffff << 32",
+        "UPDATE collection SET accept = 'same'",
+        "UPDATE collection SET no_sketches = 2",
         "UPDATE collection SET name = NULL",
         "UPDATE collection SET threshold = 1 << 32",
         "UPDATE collection SET key = key + (1 << 20)",
         "ALTER TABLE reference RENAME COLUMN digest TO other",
         "DROP TABLE payload",
+        "DROP TABLE sketch",
     };
     for (size_t index = 0; index < sizeof changes / sizeof *changes; index++) {
         lk_model model = lk_fill_store(TRANSACTIONS);
@@ -161,14 +166,17 @@ static void malformed_rows_are_found_in_loading(void **state) {
     }
 }
 
-static void damaged_payloads_are_found_in_reading_alone(void **state) {
+static void damaged_payloads_and_sketches_are_found_in_reading_alone(void **state) {
     (void)state;
-    for (int corrupt_page = 0; corrupt_page < 2; corrupt_page++) {
+    static const char *const changes[] = {NULL, "DELETE FROM payload", "DELETE FROM sketch",
+                                          "UPDATE sketch SET coarse = x''",
+                                          "UPDATE sketch SET fine = NULL"};
+    for (size_t index = 0; index < sizeof changes / sizeof *changes; index++) {
         lk_model model = lk_fill_store(TRANSACTIONS);
-        if (corrupt_page) {
+        if (changes[index] == NULL) {
             lk_overwrite(DATABASE, 3 * PAGE_BYTES, PAGE_BYTES, 0x77);
         } else {
-            lk_tamper("DELETE FROM payload", false);
+            lk_tamper(changes[index], false);
         }
         lk_status status = {0};
         lk_store *store = lk_open_or_fail(DATA);
@@ -252,7 +260,7 @@ int main(void) {
         SCRATCH_TEST(a_missing_file_or_a_corrupt_log_is_refused),
         SCRATCH_TEST(corrupt_pages_are_found_in_loading),
         SCRATCH_TEST(malformed_rows_are_found_in_loading),
-        SCRATCH_TEST(damaged_payloads_are_found_in_reading_alone),
+        SCRATCH_TEST(damaged_payloads_and_sketches_are_found_in_reading_alone),
         SCRATCH_TEST(a_second_opener_is_refused_until_the_first_is_gone),
         SCRATCH_TEST(an_unusable_folder_names_the_cause),
         SCRATCH_TEST(an_unwritable_folder_names_the_cause),

@@ -1,0 +1,174 @@
+/* A format 1 store opens whole, whatever interrupts its migration. */
+#include <lookalike/backup.h>
+
+#include "store/tests/faulty_disk.h"
+#include "store/tests/scratch.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { TRANSACTIONS = 8 };
+
+/* As the last release wrote it, with the rows of a store in the folder "rows". */
+static const char format_1[] =
+    "PRAGMA synchronous = OFF; ATTACH 'rows/lookalike.db' AS rows;"
+    "CREATE TABLE collection (key INTEGER PRIMARY KEY, name BLOB, algorithm INTEGER,"
+    " decoding INTEGER, algorithm_version INTEGER, threshold INTEGER, ttl_seconds INTEGER,"
+    " max_references INTEGER);"
+    "CREATE TABLE reference (number INTEGER PRIMARY KEY, id BLOB, signature BLOB,"
+    " stored_at_ms INTEGER, lease_until_ms INTEGER, digest BLOB, payload_size INTEGER);"
+    "CREATE TABLE payload (number INTEGER PRIMARY KEY, bytes BLOB);"
+    "PRAGMA application_id = 0x4c4b4c4b; PRAGMA user_version = 1;"
+    "INSERT INTO collection SELECT key, name, algorithm, decoding, algorithm_version, threshold,"
+    " ttl_seconds, max_references FROM rows.collection;"
+    "INSERT INTO payload SELECT * FROM rows.payload;"
+    "PRAGMA main.journal_mode = WAL;"
+    "INSERT INTO reference SELECT number, id, signature, stored_at_ms, lease_until_ms, digest,"
+    " ifnull((SELECT length(bytes) FROM rows.payload WHERE number = old.number), 0)"
+    " FROM rows.reference AS old;";
+
+/* Takes the closed store in DATA back to format 1. A killed server leaves rows in the log. */
+static void rewrite_as_format_1(bool leave_in_log) {
+    assert_int_equal(rename(DATA, "rows"), 0);
+    assert_int_equal(mkdir(DATA, 0700), 0);
+    lk_tamper(format_1, leave_in_log);
+    lk_remove_tree("rows");
+}
+
+static lk_model make_format_1(bool leave_in_log) {
+    lk_status status = {0};
+    lk_model model = {.format_1 = true};
+    lk_store *store = lk_open_or_fail(DATA);
+    for (uint64_t seed = 0; seed < TRANSACTIONS; seed++) {
+        ASSERT_DONE(lk_model_commit(&model, store, seed, &status));
+    }
+    lk_store_close(store);
+    rewrite_as_format_1(leave_in_log);
+    return model;
+}
+
+/* It also takes a sketch, which shows that the migration went all the way. */
+static void assert_opens_whole(const char *folder, const lk_model *model) {
+    lk_status status = {0};
+    lk_store *store = lk_open_or_fail(folder);
+    ASSERT_DONE(lk_model_matches(model, store, &status));
+    lk_bytes bytes = lk_bytes_of("bytes");
+    lk_stored_reference reference = {.id = bytes, .signature = bytes, .coarse = bytes};
+    ASSERT_DONE(lk_store_begin(store, &status) && lk_store_insert(store, 2, &reference, &status) &&
+                lk_store_commit(store, &status));
+    lk_store_close(store);
+    lk_assert_holds(folder, model);
+    lk_remove_tree(folder);
+}
+
+static void sweep(lk_fault fault, bool leave_in_log) {
+    size_t refusal_count = 0;
+    for (bool struck = true; struck; fault.after += LK_SWEEP_STRIDE) {
+        lk_status status = {0};
+        lk_model model = make_format_1(leave_in_log);
+        fault.seed = fault.after % 2 * fault.after;
+        lk_faulty_disk_install();
+        lk_faulty_disk_fail(fault);
+        lk_store *store = lk_store_open(DATA, &status);
+        if (store == NULL) {
+            assert_string_equal(status.reason,
+                                fault.kind == LK_FAULT_DISK_FULL ? "disk_full" : "storage_failed");
+            refusal_count++;
+        }
+        /* Closing folds the migration into the database, and is swept too. */
+        lk_store_close(store);
+        struck = lk_faulty_disk_struck();
+        lk_faulty_disk_cut_power(fault.seed);
+        lk_faulty_disk_heal();
+        assert_opens_whole(DATA, &model);
+        lk_faulty_disk_uninstall();
+    }
+    assert_true(refusal_count > 0);
+}
+
+static void the_disk_fails_at_each_operation(void **state) {
+    (void)state;
+    const lk_fault faults[] = {
+        {.kind = LK_FAULT_POWER_CUT, .operations = LK_OPERATIONS_CHANGING},
+        {.kind = LK_FAULT_IO_ERROR, .operations = LK_OPERATIONS_ALL},
+        {.kind = LK_FAULT_DISK_FULL, .operations = LK_OPERATIONS_CHANGING, .lasting = true},
+    };
+    for (size_t index = 0; index < sizeof faults / sizeof *faults; index++) {
+        sweep(faults[index], false);
+        sweep(faults[index], true);
+    }
+}
+
+static bool open_and_be_killed(uint64_t after) {
+    pid_t child = fork();
+    assert_true(child >= 0);
+    if (child == 0) {
+        lk_faulty_disk_install();
+        lk_faulty_disk_fail(
+            (lk_fault){.kind = LK_FAULT_KILL, .operations = LK_OPERATIONS_ALL, .after = after});
+        lk_store *store = lk_store_open(DATA, &(lk_status){0});
+        lk_store_close(store);
+        _exit(store == NULL);
+    }
+    int outcome = 0;
+    assert_int_equal(waitpid(child, &outcome, 0), child);
+    assert_true(WIFSIGNALED(outcome) ? WTERMSIG(outcome) == SIGKILL : outcome == 0);
+    return WIFSIGNALED(outcome);
+}
+
+static void the_process_is_killed_at_each_operation(void **state) {
+    (void)state;
+    for (int leave_in_log = 0; leave_in_log < 2; leave_in_log++) {
+        uint64_t after = 0;
+        for (bool killed = true; killed; after += LK_SWEEP_STRIDE) {
+            lk_model model = make_format_1(leave_in_log);
+            killed = open_and_be_killed(after);
+            /* The next attempt may be killed as well. */
+            (void)open_and_be_killed(after);
+            assert_opens_whole(DATA, &model);
+        }
+        assert_true(after > 20);
+    }
+}
+
+static uint64_t operations_to_migrate(uint64_t reference_count) {
+    lk_status status = {0};
+    lk_store *store = lk_open_or_fail(DATA);
+    ASSERT_DONE(lk_commit_run(store, 0, reference_count, 0, &status));
+    lk_store_close(store);
+    rewrite_as_format_1(false);
+    lk_faulty_disk_install();
+    lk_store_close(lk_open_or_fail(DATA));
+    uint64_t count = lk_faulty_disk_count(LK_OPERATIONS_ALL);
+    lk_faulty_disk_uninstall();
+    lk_remove_tree(DATA);
+    return count;
+}
+
+static void the_work_does_not_grow_with_the_store(void **state) {
+    (void)state;
+    assert_int_equal(operations_to_migrate(20000), operations_to_migrate(1));
+}
+
+static void a_backup_of_format_1_restores(void **state) {
+    (void)state;
+    lk_status status = {0};
+    lk_model model = make_format_1(true);
+    ASSERT_DONE(lk_backup(DATA, "copy", &status));
+    assert_opens_whole("copy", &model);
+    /* This column is gone once a store has been migrated. */
+    lk_tamper("SELECT payload_size FROM reference", true);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SCRATCH_TEST(the_disk_fails_at_each_operation),
+        SCRATCH_TEST(the_process_is_killed_at_each_operation),
+        SCRATCH_TEST(the_work_does_not_grow_with_the_store),
+        SCRATCH_TEST(a_backup_of_format_1_restores),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
