@@ -20,6 +20,11 @@ groups:
         expr: increase(grpc_server_handled_total{job="lookalike",grpc_code=~"Internal|DataLoss"}[5m]) > 0
         annotations:
           summary: "{{ $labels.grpc_method }} fails with {{ $labels.grpc_code }}. Read the log."
+      - alert: LookalikeMissesCopies
+        expr: rate(lookalike_verifications_cut_short_total[15m]) > 0.01 * ignoring(verdict) rate(lookalike_verdicts_total{verdict="new"}[15m])
+        for: 15m
+        annotations:
+          summary: Over 1% of new pictures had too many lookalikes to verify. Split the collection.
       - alert: LookalikeShortOfDescriptors
         expr: process_open_fds{job="lookalike"} / process_max_fds{job="lookalike"} > 0.8
         for: 5m

@@ -186,8 +186,10 @@ static lk_right right_for(const lk_request *request) {
     switch (request->operation) {
     case LK_SCORE:
         return request->score.remember ? LK_RIGHT_WRITE : LK_RIGHT_READ;
-    case LK_GET_REFERENCE:
     case LK_EXPORT_REFERENCES:
+        /* A page can be read from its sketch. */
+        return request->page.with_sketches ? LK_RIGHT_ADMIN : LK_RIGHT_READ;
+    case LK_GET_REFERENCE:
     case LK_GET_COLLECTION:
     case LK_LIST_COLLECTIONS:
     case LK_CALL:
@@ -215,9 +217,10 @@ bool lk_grant_allows(const lk_grant *grant, const lk_request *request, lk_status
                        (const char *)name.data);
     }
     lk_right needed = right_for(request);
-    return grant->right >= needed ||
-           lk_fail(status, LK_PERMISSION_DENIED, "not_permitted",
-                   "%s needs the %s right, and this key has %s",
-                   request->operation == LK_SCORE ? "remember" : "this call", RIGHT_NAMES[needed],
-                   RIGHT_NAMES[grant->right]);
+    const char *what = request->operation == LK_SCORE               ? "remember"
+                       : request->operation == LK_EXPORT_REFERENCES ? "with_sketches"
+                                                                    : "this call";
+    return grant->right >= needed || lk_fail(status, LK_PERMISSION_DENIED, "not_permitted",
+                                             "%s needs the %s right, and this key has %s", what,
+                                             RIGHT_NAMES[needed], RIGHT_NAMES[grant->right]);
 }

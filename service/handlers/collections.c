@@ -12,6 +12,8 @@ static void convert(const Lookalike__V1__Collection *message, lk_request *reques
                          LOOKALIKE__V1__COLLECTION__DUPLICATE_THRESHOLD_THRESHOLD,
         .ttl_seconds = message->ttl_seconds,
         .max_references = message->max_references,
+        .accept = (uint32_t)message->accept,
+        .no_sketches = message->no_sketches,
     };
 }
 
@@ -24,6 +26,8 @@ static Lookalike__V1__Collection message_of(const lk_collection_summary *summary
     message.threshold = summary->settings.threshold;
     message.ttl_seconds = summary->settings.ttl_seconds;
     message.max_references = summary->settings.max_references;
+    message.accept = (Lookalike__V1__Grade)summary->settings.accept;
+    message.no_sketches = summary->settings.no_sketches;
     message.reference_count = summary->reference_count;
     return message;
 }

@@ -31,6 +31,7 @@ static Lookalike__V1__Reference message_of(const lk_reference *reference) {
     message.payload = lk_to_wire(reference->payload);
     message.sha256 = lk_to_wire(reference->sha256);
     message.stored_at_ms = reference->stored_at_ms;
+    message.sketch = lk_to_wire(reference->sketch);
     return message;
 }
 
@@ -49,9 +50,12 @@ static bool open_put(lk_exchange *exchange, lk_status *status) {
     lk_reference *references = exchange->converted;
     for (size_t i = 0; i < message->n_references; i++) {
         const Lookalike__V1__Reference *given = message->references[i];
-        references[i] =
-            (lk_reference){lk_from_wire(given->id), picture_of(given), lk_from_wire(given->payload),
-                           lk_from_wire(given->sha256), given->stored_at_ms};
+        references[i] = (lk_reference){.id = lk_from_wire(given->id),
+                                       .picture = picture_of(given),
+                                       .payload = lk_from_wire(given->payload),
+                                       .sha256 = lk_from_wire(given->sha256),
+                                       .stored_at_ms = given->stored_at_ms,
+                                       .sketch = lk_from_wire(given->sketch)};
     }
     return true;
 }
@@ -166,6 +170,7 @@ static void ask_page(const lk_exchange *exchange, size_t index, lk_request *requ
     request->operation = LK_EXPORT_REFERENCES;
     request->collection = lk_from_wire(message->collection);
     request->page = exchange->cursor;
+    request->page.with_sketches = message->with_sketches;
 }
 
 static void answer_page(lk_exchange *exchange, size_t index, const lk_result *result,

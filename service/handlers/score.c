@@ -36,6 +36,8 @@ static void convert(const Lookalike__V1__ScoreRequest *message, lk_request *requ
         .approximate = message->approximate,
         .lease_ms = message->lease_ms,
         .payload = lk_from_wire(message->payload),
+        .accept = (uint32_t)message->accept,
+        .sketch = lk_from_wire(message->sketch),
     };
 }
 

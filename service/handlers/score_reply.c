@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-enum { ID = 1, HASH, QUALITY, VERDICT, MATCHES, REMEMBERED, REPLAYED = 8 };
-enum { MATCH_ID = 1, DISTANCE, PAYLOAD, IDENTICAL, PENDING, DIFFERENCES };
+enum { ID = 1, HASH, QUALITY, VERDICT, MATCHES, REMEMBERED, REPLAYED = 8, CUT_SHORT };
+enum { MATCH_ID = 1, DISTANCE, PAYLOAD, IDENTICAL, PENDING, DIFFERENCES, GRADE };
 
 /* Zeros and empty fields are left out. */
 static size_t number_size(uint32_t value) {
@@ -40,7 +40,7 @@ static size_t match_size(const lk_match *match) {
     uint8_t list[32];
     return bytes_size(match->id.size) + number_size(match->distance) +
            bytes_size(match->payload.size) + number_size(match->identical) +
-           number_size(match->pending) +
+           number_size(match->pending) + number_size(match->grade) +
            bytes_size(list_differences(match->differences, list).size);
 }
 
@@ -52,13 +52,15 @@ static uint8_t *put_match(uint8_t *at, const lk_match *match) {
     at = put_bytes(at, PAYLOAD, match->payload);
     at = put_number(at, IDENTICAL, match->identical);
     at = put_number(at, PENDING, match->pending);
-    return put_bytes(at, DIFFERENCES, list_differences(match->differences, list));
+    at = put_bytes(at, DIFFERENCES, list_differences(match->differences, list));
+    return put_number(at, GRADE, match->grade);
 }
 
 size_t lk_score_reply_size(lk_bytes id, const lk_score_result *result) {
     size_t size = bytes_size(id.size) + bytes_size(result->hash.size) +
                   number_size(result->quality) + number_size(result->verdict) +
-                  number_size(result->remembered) + number_size(result->replayed);
+                  number_size(result->remembered) + number_size(result->replayed) +
+                  number_size(result->cut_short);
     for (size_t i = 0; i < result->match_count; i++) {
         size_t inner = match_size(&result->matches[i]);
         size += lk_wire_head_size(inner) + inner;
@@ -75,5 +77,6 @@ uint8_t *lk_score_reply_pack(lk_bytes id, const lk_score_result *result, uint8_t
         at = put_match(at, &result->matches[i]);
     }
     at = put_number(at, REMEMBERED, result->remembered);
-    return put_number(at, REPLAYED, result->replayed);
+    at = put_number(at, REPLAYED, result->replayed);
+    return put_number(at, CUT_SHORT, result->cut_short);
 }

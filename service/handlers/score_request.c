@@ -22,6 +22,8 @@ enum {
     EXACT = 11 << 3,
     LEASE_MS = 12 << 3,
     APPROXIMATE = 13 << 3,
+    ACCEPT = 14 << 3,
+    SKETCH = 15 << 3 | LK_WIRE_LENGTH,
     REQUESTS = 1 << 3 | LK_WIRE_LENGTH,
 };
 
@@ -64,6 +66,12 @@ static bool set_field(request *message, const lk_wire_field *field) {
         return true;
     case APPROXIMATE:
         message->approximate = field->value != 0;
+        return true;
+    case ACCEPT:
+        message->accept = (Lookalike__V1__Grade)field->value;
+        return true;
+    case SKETCH:
+        message->sketch = lk_to_wire(field->bytes);
         return true;
     default:
         return false;

@@ -52,7 +52,8 @@ static bool is_picture(const lk_field *field) {
 static bool is_binary(const lk_field *field) {
     return field->id == LOOKALIKE__V1__SCORE_REQUEST__PICTURE_THUMBNAIL ||
            field->id == LOOKALIKE__V1__SCORE_REQUEST__PICTURE_IMAGE ||
-           field->offset == offsetof(Lookalike__V1__ScoreRequest, payload);
+           field->offset == offsetof(Lookalike__V1__ScoreRequest, payload) ||
+           field->offset == offsetof(Lookalike__V1__ScoreRequest, sketch);
 }
 
 static const char *expectation(const lk_field *field) {
@@ -61,6 +62,8 @@ static const char *expectation(const lk_field *field) {
         return "a whole number from 0 to 4294967295";
     case PROTOBUF_C_TYPE_BOOL:
         return "true or false";
+    case PROTOBUF_C_TYPE_ENUM:
+        return "same, edited or similar";
     default:
         return is_binary(field) ? "a string of base64, with no spaces or line breaks" : "a string";
     }
@@ -138,16 +141,28 @@ static bool add_digits(lk_fields *fields, const lk_field *field, lk_bytes text, 
 }
 
 /* Python's libraries write True. */
-static bool is_either(lk_bytes text, const char *word, const char *digit) {
+static bool is_either(lk_bytes text, const char *word, const char *exactly) {
     bool is_word =
         text.size == strlen(word) && strncasecmp((const char *)text.data, word, text.size) == 0;
-    return is_word || lk_bytes_equal(text, lk_bytes_of(digit));
+    return is_word || lk_bytes_equal(text, lk_bytes_of(exactly));
 }
 
 static bool add_word(lk_fields *fields, const lk_field *field, lk_bytes text, lk_status *status) {
     bool truth = is_either(text, "true", "1");
     return truth || is_either(text, "false", "0") ? begin_field(fields, field, truth, status)
                                                   : lk_field_refuse(field, status);
+}
+
+/* By its name, as in GRADE_SAME, by the last word of that in any case, or by its number. */
+static bool add_enum(lk_fields *fields, const lk_field *field, lk_bytes text, lk_status *status) {
+    const ProtobufCEnumDescriptor *type = field->descriptor;
+    for (size_t i = 0; i < type->n_values; i++) {
+        const char *name = type->values[i].name;
+        if (is_either(text, strrchr(name, '_') + 1, name)) {
+            return begin_field(fields, field, (uint64_t)type->values[i].value, status);
+        }
+    }
+    return add_digits(fields, field, text, status);
 }
 
 static bool add_base64(lk_fields *fields, const lk_field *field, lk_bytes text, lk_status *status) {
@@ -173,6 +188,9 @@ bool lk_fields_add_text(lk_fields *fields, const lk_field *field, lk_bytes text,
     }
     if (field->type == PROTOBUF_C_TYPE_BOOL) {
         return add_word(fields, field, text, status);
+    }
+    if (field->type == PROTOBUF_C_TYPE_ENUM) {
+        return add_enum(fields, field, text, status);
     }
     if (is_binary(field)) {
         return add_base64(fields, field, text, status);

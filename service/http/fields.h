@@ -21,10 +21,11 @@ typedef struct lk_fields {
 /* Finds a field by its own name or that in lowerCamelCase. Fails if it has been named before. */
 const lk_field *lk_fields_name(lk_fields *fields, lk_bytes name, lk_status *status);
 
-/* For a field of any type: a number in digits, a bool in a word, bytes in base64. */
+/* For a field of any type: a number in digits, a bool or an enum in a word, bytes in
+ * base64. */
 bool lk_fields_add_text(lk_fields *fields, const lk_field *field, lk_bytes text, lk_status *status);
 
-/* For a number, or for a bool as 0 or 1. */
+/* For a number or an enum, or for a bool as 0 or 1. */
 bool lk_fields_add_number(lk_fields *fields, const lk_field *field, double number,
                           lk_status *status);
 

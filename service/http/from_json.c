@@ -135,7 +135,7 @@ static bool add_value(lk_fields *fields, const lk_field *field, const json_t *va
         lk_bytes text = {(const uint8_t *)json_string_value(value), json_string_length(value)};
         return lk_fields_add_text(fields, field, kept.size > 0 ? kept : text, status);
     }
-    return json_is_number(value) && field->type == PROTOBUF_C_TYPE_UINT32
+    return json_is_number(value) && field->type != PROTOBUF_C_TYPE_BYTES
                ? lk_fields_add_number(fields, field, json_number_value(value), status)
                : lk_field_refuse(field, status);
 }

@@ -114,7 +114,9 @@ static void put_match(writer *out, const Lookalike__V1__Match *match) {
         put(out, i > 0 ? "," : "");
         put_name(out, &lookalike__v1__difference__descriptor, (int)match->differences[i]);
     }
-    put(out, "]}");
+    put(out, "],\"grade\":");
+    put_name(out, &lookalike__v1__grade__descriptor, (int)match->grade);
+    put(out, "}");
 }
 
 static void put_response(writer *out, const Lookalike__V1__ScoreResponse *response) {
@@ -135,6 +137,8 @@ static void put_response(writer *out, const Lookalike__V1__ScoreResponse *respon
     put_truth(out, response->remembered);
     put(out, ",\"replayed\":");
     put_truth(out, response->replayed);
+    put(out, ",\"cut_short\":");
+    put_truth(out, response->cut_short);
     put(out, "}\n");
 }
 

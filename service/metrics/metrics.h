@@ -42,7 +42,7 @@ void lk_tally_call_ended(lk_tally *tally, size_t method, lk_code code, uint64_t 
 
 void lk_tally_http(lk_tally *tally, lk_route route, int http_status, uint64_t elapsed_ns);
 
-void lk_tally_verdict(lk_tally *tally, lk_verdict verdict);
+void lk_tally_score(lk_tally *tally, const lk_score_result *score);
 
 /* Given every failure, of a call or of one request in a stream. It counts those whose reason is a
  * refusal. */

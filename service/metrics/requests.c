@@ -130,6 +130,15 @@ static void write_outcomes(FILE *text, const lk_counts *counts) {
     for (size_t i = 0; i < LK_VERDICT_COUNT; i++) {
         lk_family_sample(family, counts->verdicts[i], "verdict=\"%s\"", verdicts[i]);
     }
+    static const char *const grades[LK_GRADE_COUNT] = {"same", "edited", "similar", "unverified"};
+    family = lk_family_begin(text, "lookalike_duplicates_total", "counter",
+                             "Duplicates, by the grade of their first match.");
+    for (size_t i = 0; i < LK_GRADE_COUNT; i++) {
+        lk_family_sample(family, counts->duplicates[i], "grade=\"%s\"", grades[i]);
+    }
+    lk_write_counter(text, "lookalike_verifications_cut_short_total",
+                     "Pictures called new with candidates left that might have been the same.",
+                     (double)counts->cut_short);
     family = lk_family_begin(text, "lookalike_refusals_total", "counter",
                              "Calls, and requests in streams, that were turned away, by reason.");
     for (size_t i = 0; i < LK_REFUSAL_COUNT; i++) {

@@ -65,10 +65,19 @@ void lk_tally_http(lk_tally *tally, lk_route route, int http_status, uint64_t el
     add_duration(&tally->counts.routes[route].durations, elapsed_ns);
 }
 
-void lk_tally_verdict(lk_tally *tally, lk_verdict verdict) {
-    size_t index = (size_t)verdict - LK_VERDICT_NEW;
-    if (index < LK_VERDICT_COUNT) {
-        add(&tally->counts.verdicts[index], 1);
+void lk_tally_score(lk_tally *tally, const lk_score_result *score) {
+    size_t verdict = (size_t)score->verdict - LK_VERDICT_NEW;
+    if (verdict < LK_VERDICT_COUNT) {
+        add(&tally->counts.verdicts[verdict], 1);
+    }
+    if (score->verdict == LK_VERDICT_DUPLICATE && score->match_count > 0) {
+        size_t grade = (size_t)score->matches[0].grade - LK_GRADE_SAME;
+        if (grade < LK_GRADE_COUNT) {
+            add(&tally->counts.duplicates[grade], 1);
+        }
+    }
+    if (score->cut_short) {
+        add(&tally->counts.cut_short, 1);
     }
 }
 

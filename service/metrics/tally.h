@@ -10,6 +10,7 @@
 enum {
     LK_CODE_COUNT = LK_INTERNAL + 1,
     LK_VERDICT_COUNT = LK_VERDICT_FEATURELESS,
+    LK_GRADE_COUNT = LK_GRADE_UNVERIFIED,
     LK_DURATION_BOUNDS = 17,
     LK_HTTP_STATUS_COUNT = 24,
     LK_REFUSAL_COUNT = 14,
@@ -54,6 +55,8 @@ typedef struct lk_counts {
     lk_method_counts methods[LK_METHOD_COUNT + 1];
     lk_route_counts routes[LK_ROUTE_COUNT];
     lk_count verdicts[LK_VERDICT_COUNT];
+    lk_count duplicates[LK_GRADE_COUNT];
+    lk_count cut_short;
     lk_count refusals[LK_REFUSAL_COUNT];
 } lk_counts;
 

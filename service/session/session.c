@@ -187,7 +187,7 @@ static void count_answer(lk_session *session, const lk_slot *slot, bool survives
     const lk_result *result = lk_job_result(slot->job);
     lk_tally *tally = session->workspace->tally;
     if (result->status.code == LK_OK && lk_job_request(slot->job)->operation == LK_SCORE) {
-        lk_tally_verdict(tally, result->score.verdict);
+        lk_tally_score(tally, &result->score);
     } else if (result->status.code != LK_OK && survives) {
         lk_tally_failure(tally, &result->status);
     }

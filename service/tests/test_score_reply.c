@@ -13,7 +13,7 @@
 
 enum {
     MOST_MATCHES = 6,
-    KINDS = LOOKALIKE__V1__DIFFERENCE__DIFFERENCE_BORDERED,
+    KINDS = LOOKALIKE__V1__DIFFERENCE__DIFFERENCE_ALTERED,
     TEXT_BYTES = 17000,
 };
 
@@ -46,6 +46,8 @@ static void make_match(source *from, lk_match *match, Lookalike__V1__Match *mess
     message->distance = match->distance = some_number(from);
     message->identical = match->identical = some_truth(from);
     message->pending = match->pending = some_truth(from);
+    match->grade = lk_random_below(&from->state, LK_GRADE_UNVERIFIED + 1);
+    message->grade = (Lookalike__V1__Grade)match->grade;
     message->differences = differences;
     match->differences = 0;
     for (unsigned kind = 1; kind <= KINDS; kind++) {
@@ -82,6 +84,7 @@ static void compare_one(source *from) {
     reply.verdict = (Lookalike__V1__Verdict)result.verdict;
     reply.remembered = result.remembered = some_truth(from);
     reply.replayed = result.replayed = some_truth(from);
+    reply.cut_short = result.cut_short = some_truth(from);
     reply.n_matches = result.match_count = lk_random_below(&from->state, MOST_MATCHES + 1);
     reply.matches = pointers;
     for (size_t i = 0; i < result.match_count; i++) {
@@ -105,8 +108,8 @@ static void replies_equal_those_of_protobuf_c(void **state) {
 /* A field that the contract gains must be added to the packer, and to the test above. */
 static void the_contract_has_no_other_fields(void **state) {
     (void)state;
-    assert_int_equal(lookalike__v1__score_response__descriptor.n_fields, 8);
-    assert_int_equal(lookalike__v1__match__descriptor.n_fields, 6);
+    assert_int_equal(lookalike__v1__score_response__descriptor.n_fields, 9);
+    assert_int_equal(lookalike__v1__match__descriptor.n_fields, 7);
 }
 
 int main(void) {

@@ -141,6 +141,7 @@ static void each_operation_needs_its_right(void **state) {
         {{.operation = LK_PUT_REFERENCES}, LK_RIGHT_WRITE},
         {{.operation = LK_SET_PAYLOAD}, LK_RIGHT_WRITE},
         {{.operation = LK_DELETE_REFERENCES}, LK_RIGHT_WRITE},
+        {{.operation = LK_EXPORT_REFERENCES, .page.with_sketches = true}, LK_RIGHT_ADMIN},
         {{.operation = LK_CREATE_COLLECTION}, LK_RIGHT_ADMIN},
         {{.operation = LK_UPDATE_COLLECTION}, LK_RIGHT_ADMIN},
         {{.operation = LK_DELETE_COLLECTION}, LK_RIGHT_ADMIN},
