@@ -8,7 +8,7 @@ get_filename_component(repository ${CMAKE_CURRENT_LIST_DIR} DIRECTORY)
 
 # The other headers in that folder serve this project's own programs, and may change.
 set(common_headers bytes clock public request status)
-set(core_headers ${common_headers} backup cpu engine hash image)
+set(core_headers ${common_headers} backup cpu engine hash image verify)
 list(TRANSFORM common_headers REPLACE ".+" "${repository}/core/include/lookalike/\\0.h")
 list(TRANSFORM core_headers REPLACE ".+" "${repository}/core/include/lookalike/\\0.h")
 

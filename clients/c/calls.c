@@ -173,8 +173,9 @@ static bool export_once(lk_client *client, grpc_slice request, lk_attempts *atte
 
 bool lk_client_export_references(lk_client *client, const lk_call_options *call,
                                  lk_reference_callback callback, void *context, lk_status *status) {
-    lk_outgoing message = {
-        .request = {.operation = LK_EXPORT_REFERENCES, .collection = lk_collection_of(call)}};
+    lk_outgoing message = {.request = {.operation = LK_EXPORT_REFERENCES,
+                                       .collection = lk_collection_of(call),
+                                       .page.with_sketches = call != NULL && call->with_sketches}};
     grpc_slice request;
     if (!lk_check_call(call, status) || !lk_encode_slice(&message, &request, status)) {
         return false;

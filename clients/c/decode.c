@@ -95,6 +95,7 @@ static bool take_match(list *items, lk_bytes item) {
     match->distance = fields.distance;
     match->identical = fields.identical;
     match->pending = fields.pending;
+    match->grade = (uint32_t)fields.grade;
     return decoded;
 }
 
@@ -118,6 +119,7 @@ bool lk_decode_response(lk_bytes message, lk_match *matches, lk_response *respon
     result->match_count = items.count;
     result->remembered = fields.remembered;
     result->replayed = fields.replayed;
+    result->cut_short = fields.cut_short;
     response->failed = fields.has_error;
     response->code = fields.error.code;
     /* Callers read the first match of a duplicate without looking at the count. */
@@ -152,6 +154,8 @@ bool lk_decode_collection(lk_bytes message, lk_collection_summary *summary) {
         .has_threshold = fields.which_duplicate_threshold != 0,
         .ttl_seconds = fields.ttl_seconds,
         .max_references = fields.max_references,
+        .accept = (uint32_t)fields.accept,
+        .no_sketches = fields.no_sketches,
     };
     summary->reference_count = fields.reference_count;
     return decoded;
@@ -174,7 +178,8 @@ bool lk_decode_reference(lk_bytes message, lk_reference *reference) {
     lookalike_v1_Reference fields = {.id = BYTES_FIELD(message, &reference->id),
                                      .hash = BYTES_FIELD(message, &reference->picture.bytes),
                                      .payload = BYTES_FIELD(message, &reference->payload),
-                                     .sha256 = BYTES_FIELD(message, &reference->sha256)};
+                                     .sha256 = BYTES_FIELD(message, &reference->sha256),
+                                     .sketch = BYTES_FIELD(message, &reference->sketch)};
     bool decoded = decode(message, lookalike_v1_Reference_fields, &fields);
     reference->stored_at_ms = fields.stored_at_ms;
     return decoded;

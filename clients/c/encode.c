@@ -41,6 +41,8 @@ static lookalike_v1_ScoreRequest score_message(const lk_bytes *collection,
         .exact = request->exact,
         .approximate = request->approximate,
         .lease_ms = request->lease_ms,
+        .accept = (lookalike_v1_Grade)request->accept,
+        .sketch = bytes_field(&request->sketch),
     };
 }
 
@@ -69,6 +71,7 @@ static bool write_references(pb_ostream_t *stream, const pb_field_t *field, void
             .payload = bytes_field(&reference->payload),
             .sha256 = bytes_field(&reference->sha256),
             .stored_at_ms = reference->stored_at_ms,
+            .sketch = bytes_field(&reference->sketch),
         };
         if (!pb_encode_tag_for_field(stream, field) ||
             !pb_encode_submessage(stream, lookalike_v1_Reference_fields, &message)) {
@@ -110,6 +113,8 @@ static bool encode_collection(pb_ostream_t *stream, const lk_request *request) {
         .duplicate_threshold.threshold = settings->threshold,
         .ttl_seconds = settings->ttl_seconds,
         .max_references = settings->max_references,
+        .accept = (lookalike_v1_Grade)settings->accept,
+        .no_sketches = settings->no_sketches,
     };
     return pb_encode(stream, lookalike_v1_Collection_fields, &message);
 }
@@ -133,7 +138,7 @@ static bool encode(pb_ostream_t *stream, const lk_outgoing *outgoing) {
     case LK_DELETE_REFERENCES:
         return ENCODE(DeleteReferencesRequest, name, writer(write_ids, request));
     case LK_EXPORT_REFERENCES:
-        return ENCODE(ExportReferencesRequest, name, false);
+        return ENCODE(ExportReferencesRequest, name, request->page.with_sketches);
     case LK_CREATE_COLLECTION:
     case LK_UPDATE_COLLECTION:
         return encode_collection(stream, request);

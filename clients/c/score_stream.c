@@ -199,7 +199,7 @@ static size_t count_for_batch(const lk_score_request *requests, size_t count, lk
     for (; taken < count && taken < MOST_BATCH_REQUESTS; taken++) {
         const lk_score_request *request = &requests[taken];
         bytes += request->id.size + request->picture.bytes.size + request->payload.size +
-                 collection.size + REQUEST_OVERHEAD_BYTES;
+                 request->sketch.size + collection.size + REQUEST_OVERHEAD_BYTES;
         if (bytes > MOST_BATCH_BYTES && taken > 0) {
             break;
         }

@@ -70,8 +70,9 @@ static void references(void **state) {
     lk_client *client = *state;
     lk_call_options call = create(client, "references");
     const char *digest = "thirty-two bytes, like a SHA-256";
-    lk_reference given[] = {{TEXT("one"), HASH("00000000000000FF"), TEXT("p"), TEXT(digest), 1234},
-                            {.id = TEXT("two"), .picture = HASH("bad")}};
+    lk_reference given[] = {
+        {TEXT("one"), HASH("00000000000000FF"), TEXT("p"), TEXT(digest), .stored_at_ms = 1234},
+        {.id = TEXT("two"), .picture = HASH("bad")}};
     uint64_t count = 0;
     lk_status status;
     assert_failed(lk_client_put_references(client, &call, given, 2, &count, &status), &status,
@@ -292,7 +293,7 @@ static void options_that_cannot_work_are_refused(void **state) {
                       "bad_option");
     }
     assert_failed(
-        lk_client_get_collection(*state, &(lk_call_options){.reserved[3] = 1}, NULL, &status),
+        lk_client_get_collection(*state, &(lk_call_options){.reserved[2] = 1}, NULL, &status),
         &status, LK_INVALID_ARGUMENT, "bad_option");
 }
 

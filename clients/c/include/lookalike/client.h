@@ -76,9 +76,11 @@ typedef struct lk_call_options {
     const char *collection;
     /* The deadline, from now, of the call or of the whole stream. The server is told of it. */
     uint64_t timeout_ms;
+    /* For lk_client_export_references: fill each reference's `sketch`. It needs the admin right. */
+    bool with_sketches;
 
     /* Must be zero. */
-    uint64_t reserved[4];
+    uint64_t reserved[3];
 } lk_call_options;
 
 /* Does not connect: the first call does. Each client has its own connection. `options` may be
@@ -165,7 +167,8 @@ bool lk_client_create_collection(lk_client *client, const lk_call_options *call,
 bool lk_client_get_collection(lk_client *client, const lk_call_options *call,
                               lk_collection_summary *summary, lk_status *status);
 
-/* Replaces the threshold and both limits, also those that `settings` leaves zero. */
+/* Replaces every setting but the algorithm and the decoding, also those that `settings` leaves
+ * zero. To change one, start from what lk_client_get_collection gives. */
 bool lk_client_update_collection(lk_client *client, const lk_call_options *call,
                                  const lk_settings *settings, lk_collection_summary *summary,
                                  lk_status *status);
