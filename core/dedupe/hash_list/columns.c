@@ -9,7 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SAMPLE_ROWS = 1000 };
+enum {
+    SAMPLE_ROWS = 1000,
+    /* Shorter than any sketch in base64. */
+    LONG_CELL_BYTES = 256,
+};
 
 typedef struct column {
     char name[64];
@@ -19,6 +23,7 @@ typedef struct column {
     size_t like_hash;
     size_t damaged;
     size_t numbers;
+    size_t long_cells;
     /* It counts the rows from 0, as pandas' index does. */
     bool counts_rows;
 } column;
@@ -63,6 +68,7 @@ static bool count_row(survey *seen, const lk_rows *rows) {
         counted->like_hash += likeness == LK_LIKE_HASH;
         counted->damaged += likeness == LK_LIKE_DAMAGED_HASH;
         counted->numbers += is_number;
+        counted->long_cells += text.size >= LONG_CELL_BYTES;
         counted->counts_rows =
             (seen->rows == 0 || counted->counts_rows) && is_number && number == seen->rows;
         has_hash |= likeness != LK_UNLIKE_HASH;
@@ -276,6 +282,22 @@ static bool find_id(const survey *seen, lk_rows *rows, lk_status *status) {
                         seen->line, chosen.names);
 }
 
+/* In a list of drawings, a column called "sketch" holds names or labels. */
+static bool disown_sketches(survey *seen) {
+    bool is_ours = false;
+    for (size_t i = 0; i < seen->count; i++) {
+        lk_role role = seen->columns[i].meaning.role;
+        is_ours |= role == LK_ROLE_STORED_AT || role == LK_ROLE_DECODING;
+    }
+    for (column *each = seen->columns; !is_ours && each < seen->columns + seen->count; each++) {
+        if (each->meaning.role == LK_ROLE_SKETCH && each->filled > 0 && each->long_cells == 0) {
+            each->meaning.role = LK_ROLE_UNKNOWN;
+            return true;
+        }
+    }
+    return false;
+}
+
 static void find_details(const survey *seen, lk_rows *rows) {
     size_t *columns = seen->layout->columns;
     for (size_t i = 0; i < seen->count; i++) {
@@ -314,6 +336,7 @@ static bool assign(survey *seen, lk_rows *rows, lk_status *status) {
         name_column(seen, 2, lk_bytes_of("path"));
         seen->count = layout->width = 3;
     }
+    bool has_other_sketches = disown_sketches(seen);
     if (!find_asked(seen, LK_ROLE_HASH, options->hash_column, status) ||
         !find_asked(seen, LK_ROLE_ID, options->id_column, status) ||
         !(options->hash_column || find_hash(seen, status)) ||
@@ -323,6 +346,9 @@ static bool assign(survey *seen, lk_rows *rows, lk_status *status) {
     memcpy(layout->hash_name, seen->columns[layout->columns[LK_ROLE_HASH]].name,
            sizeof layout->hash_name);
     find_details(seen, rows);
+    if (has_other_sketches) {
+        layout->columns[LK_ROLE_SKETCH] = LK_NO_COLUMN;
+    }
     return true;
 }
 

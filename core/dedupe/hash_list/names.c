@@ -30,8 +30,8 @@ static const struct {
 
 const char *lk_role_name(lk_role role) {
     static const char *const ROLES[LK_ROLES] = {"hash",         "id",        "payload",  "sha256",
-                                                "stored_at_ms", "algorithm", "decoding", "quality",
-                                                "verdict",      "error"};
+                                                "stored_at_ms", "algorithm", "decoding", "sketch",
+                                                "quality",      "verdict",   "error"};
     return ROLES[role];
 }
 

@@ -13,6 +13,7 @@ typedef enum lk_role {
     LK_ROLE_STORED_AT,
     LK_ROLE_ALGORITHM,
     LK_ROLE_DECODING,
+    LK_ROLE_SKETCH,
     LK_ROLE_QUALITY,
     LK_ROLE_VERDICT,
     LK_ROLE_ERROR,

@@ -5,11 +5,15 @@
 #include "dedupe/hash_list/cell.h"
 #include "dedupe/hash_list/layout.h"
 #include "dedupe/hash_list/notation.h"
+#include "verify/verify.h"
 
 #include <inttypes.h>
 #include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Excel drops the rest of a longer one. */
+enum { LONGEST_SPREADSHEET_CELL = 32767 };
 
 struct lk_hash_list {
     lk_rows rows;
@@ -22,6 +26,7 @@ struct lk_hash_list {
     lk_buffer id;
     lk_buffer base64;
     lk_buffer payload;
+    lk_buffer sketch;
     uint8_t sha256[LK_SHA256_BYTES];
     char hash[LK_MAX_HASH_DIGITS + 1];
 };
@@ -111,8 +116,10 @@ static bool check_not_total(const lk_hash_list *list, lk_status *fault) {
                         "this seems to be a total; remove the row, or write its hash in hex");
 }
 
-static bool read_payload(lk_hash_list *list, lk_status *fault) {
-    lk_bytes cell = text_for(list, LK_ROLE_PAYLOAD);
+/* `*bytes` points into `out`, and stays empty for an empty cell. */
+static bool read_base64(lk_hash_list *list, lk_role role, size_t limit, lk_buffer *out,
+                        lk_bytes *bytes, lk_status *fault) {
+    lk_bytes cell = text_for(list, role);
     if (cell.size == 0) {
         return true;
     }
@@ -121,24 +128,37 @@ static bool read_payload(lk_hash_list *list, lk_status *fault) {
     }
     const uint8_t *text = list->base64.data;
     size_t length = list->base64.size;
-    list->payload.size = 0;
-    if (lk_buffer_extend(&list->payload, length) == NULL) {
+    out->size = 0;
+    if (lk_buffer_extend(out, length) == NULL) {
         return lk_fail_memory(fault);
     }
     /* OpenSSL reads = as zero bits wherever it stands. */
     size_t padding = length < 4 || text[length - 1] != '=' ? 0 : text[length - 2] == '=' ? 2 : 1;
     if (length == 0 || length % 4 != 0 || memchr(text, '=', length - padding) != NULL ||
-        EVP_DecodeBlock(list->payload.data, text, (int)length) != (int)(length / 4 * 3)) {
-        return LK_FAIL_LIST(fault,
-                            "the payload \"%.*s\" is not base64; encode it, or rename the "
-                            "column to leave it out",
-                            LK_EXCERPT(cell));
+        EVP_DecodeBlock(out->data, text, (int)length) != (int)(length / 4 * 3)) {
+        return LK_FAIL_LIST(
+            fault, "the %s \"%.*s\" is not base64; %s, or rename the column to leave it out",
+            lk_role_name(role), LK_EXCERPT(cell),
+            cell.size == LONGEST_SPREADSHEET_CELL
+                ? "a spreadsheet has cut it short. Make the list again"
+                : "encode it");
     }
-    size_t size = length / 4 * 3 - padding;
-    list->entry.reference.payload = (lk_bytes){list->payload.data, size};
-    return size <= LK_MAX_PAYLOAD_BYTES ||
-           LK_FAIL_LIST(fault, "the payload is %zu bytes; the limit is %d", size,
-                        LK_MAX_PAYLOAD_BYTES);
+    *bytes = (lk_bytes){out->data, length / 4 * 3 - padding};
+    return bytes->size <= limit || LK_FAIL_LIST(fault, "the %s is %zu bytes; the limit is %zu",
+                                                lk_role_name(role), bytes->size, limit);
+}
+
+static bool read_payload(lk_hash_list *list, lk_status *fault) {
+    return read_base64(list, LK_ROLE_PAYLOAD, LK_MAX_PAYLOAD_BYTES, &list->payload,
+                       &list->entry.reference.payload, fault);
+}
+
+static bool read_sketch(lk_hash_list *list, lk_status *fault) {
+    lk_bytes *sketch = &list->entry.reference.sketch;
+    lk_status cause;
+    return read_base64(list, LK_ROLE_SKETCH, LK_MAX_SKETCH_BYTES, &list->sketch, sketch, fault) &&
+           (sketch->size == 0 || lk_sketch_check(*sketch, &cause) ||
+            LK_FAIL_LIST(fault, "%s; make the list again, or empty the cell", cause.message));
 }
 
 static bool read_sha256(lk_hash_list *list, lk_status *fault) {
@@ -223,7 +243,7 @@ static bool read_details(lk_hash_list *list) {
     *fault = (lk_status){0};
     return check_width(list, fault) && check_not_total(list, fault) && read_id(list, fault) &&
            read_payload(list, fault) && read_sha256(list, fault) && read_time(list, fault) &&
-           check_algorithm(list, fault) && read_decoding(list, fault);
+           check_algorithm(list, fault) && read_decoding(list, fault) && read_sketch(list, fault);
 }
 
 /* Lists that were joined repeat their header, and `lookalike` prints a row for a file that failed.
@@ -354,6 +374,7 @@ void lk_hash_list_destroy(lk_hash_list *list) {
         lk_buffer_release(&list->id);
         lk_buffer_release(&list->base64);
         lk_buffer_release(&list->payload);
+        lk_buffer_release(&list->sketch);
         free(list);
     }
 }

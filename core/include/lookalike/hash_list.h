@@ -5,7 +5,8 @@
 
 #include <lookalike/request.h>
 
-enum { LK_MAX_LIST_ROW_BYTES = 4 * 1024 * 1024, LK_MAX_LIST_COLUMNS = 1024 };
+/* A row has room for the base64 of the largest sketch, which is 4 MiB, beside the other cells. */
+enum { LK_MAX_LIST_ROW_BYTES = 8 * 1024 * 1024, LK_MAX_LIST_COLUMNS = 1024 };
 
 typedef struct lk_hash_list lk_hash_list;
 
@@ -42,7 +43,7 @@ typedef struct lk_listed_hash {
      * LK_OK. The rows after a bad one can still be read. */
     lk_status status;
     /* The picture is a hash in lower-case hex, which is also the id in a list without ids. The id
-     * is UTF-8. */
+     * is UTF-8. A sketch has been checked. */
     lk_reference reference;
     /* The list says so, by a quality or a verdict: such a hash should match nothing. */
     bool featureless;

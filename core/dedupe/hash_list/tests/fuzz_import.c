@@ -23,6 +23,7 @@ static void check_reference(const lk_reference *reference, uint32_t algorithm) {
     require(reference->id.size > 0 && reference->id.size <= LK_MAX_ID_BYTES);
     require(lk_bytes_are_text(reference->id));
     require(reference->payload.size <= LK_MAX_PAYLOAD_BYTES);
+    require(reference->sketch.size <= LK_MAX_SKETCH_BYTES);
 }
 
 static void read_list(const char *path, const lk_hash_list_options *options) {

@@ -341,7 +341,7 @@ static void states_its_limits(void **state) {
     expect(file, &(lk_hash_list_options){0}, "0*=" A "\n!line 2: the id is 4097 bytes*\n");
     file = hold("", 0);
     dprintf(file.descriptor, "a," A "\n%*s", LK_MAX_LIST_ROW_BYTES + 1, "b");
-    expect(file, &(lk_hash_list_options){0}, "refused: line 2 is longer than 4194304 bytes*");
+    expect(file, &(lk_hash_list_options){0}, "refused: line 2 is longer than 8388608 bytes*");
 }
 
 static bool is_list(const char *start, size_t size) {
