@@ -10,9 +10,9 @@ target_link_libraries(lookalike_cli PUBLIC lookalike_core lookalike_dedupe
 add_subdirectory(remote)
 add_subdirectory(report)
 
-add_executable(lookalike main.c commands.c dedupe.c hash.c listing.c)
+add_executable(lookalike main.c commands.c compare.c dedupe.c hash.c listing.c)
 target_compile_definitions(lookalike PRIVATE LOOKALIKE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(lookalike PRIVATE lookalike_cli lookalike_remote lookalike_report)
+target_link_libraries(lookalike PRIVATE lookalike_cli lookalike_private lookalike_remote lookalike_report)
 
 if(LOOKALIKE_TESTS)
   lookalike_test(table tests/test_table.c LIBRARIES lookalike_cli)

@@ -8,6 +8,7 @@ extern const lk_command lk_commands[];
 
 int lk_command_hash(const lk_cli_options *options);
 int lk_command_dedupe(const lk_cli_options *options);
+int lk_command_compare(const lk_cli_options *options);
 int lk_command_add(const lk_cli_options *options);
 int lk_command_score(const lk_cli_options *options);
 int lk_command_remove(const lk_cli_options *options);

@@ -132,8 +132,13 @@ static bool open_outputs(run *self, lk_status *status) {
         .path_count = options->argument_count,
         .against = options->against,
         .against_count = options->against_count,
-        .algorithm = settings.algorithm,
-        .threshold = settings.threshold,
+        .exclude = options->exclude,
+        .exclude_count = options->exclude_count,
+        .settings = settings,
+        .keep = options->keep != 0     ? options->keep
+                : options->print_drops ? LK_KEEP_BEST
+                                       : LK_KEEP_FIRST,
+        .accept_flag = options->settings.accept,
         .limits = self->limits,
         .jobs = options->jobs,
         .progress = note_preview,

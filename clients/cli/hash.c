@@ -6,12 +6,19 @@
 
 #include <inttypes.h>
 
-/* Text has only the first three, and no rows for errors. */
-enum { HASH, QUALITY, PATH, ARCHIVE, MEMBER, WIDTH, HEIGHT, DECODING, ERROR, COLUMN_COUNT };
+/* Text has only the first three, and no rows for errors. The last is there only on request. */
+enum { HASH, QUALITY, PATH, ARCHIVE, MEMBER, WIDTH, HEIGHT, DECODING, ERROR, SKETCH, COLUMN_COUNT };
 enum { TEXT_COLUMN_COUNT = 3 };
 
-static const char *const COLUMNS[COLUMN_COUNT] = {
-    "hash", "quality", "path", "archive", "member", "width", "height", "decoding", "error"};
+static const char *const COLUMNS[COLUMN_COUNT] = {"hash",   "quality", "path",   "archive",
+                                                  "member", "width",   "height", "decoding",
+                                                  "error",  "sketch"};
+
+/* Text has no room for a sketch. */
+static lk_format format_of(const lk_cli_options *options) {
+    return options->with_sketches && options->format == LK_FORMAT_TEXT ? LK_FORMAT_TSV
+                                                                       : options->format;
+}
 
 static bool write_row(lk_table *table, const lk_cli_options *options, const lk_file *file,
                       lk_status *status) {
@@ -22,7 +29,7 @@ static bool write_row(lk_table *table, const lk_cli_options *options, const lk_f
     }
     if (file->status.code != LK_OK) {
         fields[ERROR] = lk_field_text(lk_bytes_of(file->status.message));
-        return options->format == LK_FORMAT_TEXT || lk_table_write(table, fields, status);
+        return format_of(options) == LK_FORMAT_TEXT || lk_table_write(table, fields, status);
     }
     fields[HASH] = lk_field_hash(file->hash);
     fields[QUALITY] = lk_field_number(file->quality);
@@ -30,13 +37,19 @@ static bool write_row(lk_table *table, const lk_cli_options *options, const lk_f
     fields[HEIGHT] = lk_field_number(file->height);
     bool compatible = options->settings.decoding == LK_DECODING_COMPATIBLE;
     fields[DECODING] = lk_field_text(lk_bytes_of(compatible ? "compatible" : "displayed"));
+    if (file->sketch.size > 0) {
+        fields[SKETCH] = lk_field_bytes(file->sketch);
+    }
     return lk_table_write(table, fields, status);
 }
 
 static bool write_rows(lk_scan *scan, const lk_cli_options *options, uint64_t *errors,
                        lk_status *status) {
-    size_t column_count = options->format == LK_FORMAT_TEXT ? TEXT_COLUMN_COUNT : COLUMN_COUNT;
-    lk_table *table = lk_table_open(stdout, options->format, COLUMNS, column_count, status);
+    lk_format format = format_of(options);
+    size_t column_count = format == LK_FORMAT_TEXT ? TEXT_COLUMN_COUNT
+                          : options->with_sketches ? COLUMN_COUNT
+                                                   : SKETCH;
+    lk_table *table = lk_table_open(stdout, format, COLUMNS, column_count, status);
     lk_progress *progress = table != NULL ? lk_progress_of_scan(scan, status) : NULL;
     const lk_file *file = NULL;
     while (status->code == LK_OK && (file = lk_scan_next(scan, status)) != NULL) {
@@ -70,12 +83,10 @@ static void summarise(lk_scan *scan, uint64_t errors) {
 
 int lk_command_hash(const lk_cli_options *options) {
     lk_status status = {0};
-    lk_scan_options scanning = {.paths = options->arguments,
-                                .path_count = options->argument_count,
-                                .hashing = {.algorithm = options->settings.algorithm,
-                                            .decoding = options->settings.decoding},
-                                .cache = options->cache,
-                                .jobs = options->jobs};
+    lk_scan_options scanning = lk_cli_scan_options(options);
+    scanning.hashing.algorithm = options->settings.algorithm;
+    scanning.hashing.decoding = options->settings.decoding;
+    scanning.with_sketches = options->with_sketches;
     lk_scan *scan = lk_cli_limits(options, &scanning.hashing.limits, &status)
                         ? lk_scan_start(&scanning, &status)
                         : NULL;

@@ -8,12 +8,6 @@
 
 typedef enum lk_format { LK_FORMAT_TEXT, LK_FORMAT_JSONL, LK_FORMAT_CSV, LK_FORMAT_TSV } lk_format;
 
-typedef enum lk_keep_flag {
-    LK_CLI_KEEP_FIRST = 1,
-    LK_CLI_KEEP_LARGEST,
-    LK_CLI_KEEP_BEST
-} lk_keep_flag;
-
 /* A flag that was not given is 0 or NULL, and the command supplies the default. */
 typedef struct lk_cli_options {
     /* What is not a flag, after the command's name. */
@@ -25,6 +19,8 @@ typedef struct lk_cli_options {
     lk_settings settings;
     bool has_ttl;
     bool has_max_references;
+    bool unset_accept;
+    bool with_sketches;
     bool approximate;
     bool has_format;
     lk_format format;
@@ -38,7 +34,7 @@ typedef struct lk_cli_options {
     const char *const *against;
     size_t against_count;
     const char *cache;
-    /* An lk_keep_flag. */
+    /* An lk_keep. */
     uint32_t keep;
     /* --print0: the plain files to drop. */
     bool print_drops;

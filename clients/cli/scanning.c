@@ -10,6 +10,16 @@ bool lk_cli_limits(const lk_cli_options *options, lk_image_limits *limits, lk_st
     return limits->budget != NULL;
 }
 
+lk_scan_options lk_cli_scan_options(const lk_cli_options *options) {
+    return (lk_scan_options){.paths = options->arguments,
+                             .path_count = options->argument_count,
+                             .exclude = options->exclude,
+                             .exclude_count = options->exclude_count,
+                             .skip_trash = true,
+                             .cache = options->cache,
+                             .jobs = options->jobs};
+}
+
 lk_activity lk_activity_of_scan(const char *label, const lk_scan_progress *scan) {
     return (lk_activity){.label = label,
                          .count = scan->pictures,

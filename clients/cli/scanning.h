@@ -8,6 +8,10 @@
 /* Applies --max-pixels and --decode-memory. The caller destroys the budget. */
 bool lk_cli_limits(const lk_cli_options *options, lk_image_limits *limits, lk_status *status);
 
+/* Applies the paths, --exclude, --cache and --jobs, and skips trash folders and thumbnail caches.
+ */
+lk_scan_options lk_cli_scan_options(const lk_cli_options *options);
+
 /* Shows the scan's progress, and cancels it on Ctrl-C. Stop it before destroying the scan. */
 lk_progress *lk_progress_of_scan(lk_scan *scan, lk_status *status);
 

@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "dedupe/hash_list/cell.h"
 
+#include <lookalike/verify.h>
+
 #include <errno.h>
 #include <inttypes.h>
 #include <jansson.h>
@@ -47,8 +49,7 @@ lk_field lk_field_boolean(bool value) {
 }
 
 lk_field lk_field_grade(uint32_t grade) {
-    static const char *const NAMES[] = {NULL, "same", "edited", "similar", "unverified"};
-    const char *name = grade <= LK_GRADE_UNVERIFIED ? NAMES[grade] : NULL;
+    const char *name = lk_grade_name(grade);
     return name != NULL ? lk_field_text(lk_bytes_of(name)) : (lk_field){0};
 }
 
@@ -56,6 +57,25 @@ lk_field lk_field_differences(uint32_t differences) {
     static const char *const NAMES[] = {"mirrored",   "turned",  "cropped", "bordered",
                                         "recoloured", "altered", NULL};
     return (lk_field){.type = LK_FIELD_WORDS, .words = {NAMES, differences}};
+}
+
+static const struct {
+    const char *word;
+    const char *text;
+} DOUBTS[] = {
+    {"unknown", "they could not be shown to be the same"},
+    [LK_TOO_COARSE] = {"too_coarse",
+                       "one is too small or too blurred to show the other's text or small marks"},
+    [LK_FRAMES_LEFT_OUT] = {"frames_left_out", "not all of the frames or pages could be compared"},
+    [LK_STRETCHED] = {"stretched", "one is stretched to another shape"},
+};
+
+const char *lk_doubt_word(uint32_t doubt) {
+    return DOUBTS[doubt < sizeof DOUBTS / sizeof *DOUBTS ? doubt : 0].word;
+}
+
+const char *lk_doubt_text(uint32_t doubt) {
+    return DOUBTS[doubt < sizeof DOUBTS / sizeof *DOUBTS ? doubt : 0].text;
 }
 
 lk_field lk_field_rows(const char *const *columns, size_t column_count, const lk_field *fields,

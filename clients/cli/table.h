@@ -65,6 +65,10 @@ lk_field lk_field_differences(uint32_t differences);
 lk_field lk_field_rows(const char *const *columns, size_t column_count, const lk_field *fields,
                        size_t count);
 
+/* For an lk_doubt other than none: a word for programs, and a clause for people. */
+const char *lk_doubt_word(uint32_t doubt);
+const char *lk_doubt_text(uint32_t doubt);
+
 /* `columns` and `stream` must outlast the table. */
 lk_table *lk_table_open(FILE *stream, lk_format format, const char *const *columns,
                         size_t column_count, lk_status *status);

@@ -1,5 +1,5 @@
-/* Pictures are hashed here, which gives the references that the server would make, sends a few
- * bytes for each, and finds a bad file before it can spoil a batch. */
+/* Pictures are hashed and sketched here, which gives the references that the server would make,
+ * sends far less than the files, and finds a bad file before it can spoil a batch. */
 #include "../commands.h"
 #include "../message.h"
 #include "../scanning.h"
@@ -29,7 +29,8 @@ static bool add_file(adding *run, const lk_file *file, lk_status *status) {
     }
     lk_reference reference = {.id = {run->id.data, run->id.size},
                               .picture = {LK_PICTURE_HASH, file->hash},
-                              .sha256 = file->sha256};
+                              .sha256 = file->sha256,
+                              .sketch = file->sketch};
     return lk_upload_add(&run->upload, &reference, status);
 }
 
@@ -59,17 +60,15 @@ static bool add_all(adding *run, lk_status *status) {
 int lk_command_add(const lk_cli_options *options) {
     adding run = {0};
     lk_status status = {0};
-    lk_scan_options scanning = {.paths = options->arguments,
-                                .path_count = options->argument_count,
-                                .digest_all = true,
-                                .cache = options->cache,
-                                .jobs = options->jobs};
+    lk_scan_options scanning = lk_cli_scan_options(options);
+    scanning.digest_all = true;
     if (lk_remote_open(&run.remote, options, &status) &&
         lk_remote_join(&run.remote, &options->settings, &options->settings, &status) &&
         lk_upload_start(&run.upload, &run.remote, &status) &&
         lk_cli_limits(options, &run.limits, &status)) {
         scanning.hashing = (lk_hash_options){run.remote.settings.algorithm,
                                              run.remote.settings.decoding, run.limits};
+        scanning.with_sketches = !run.remote.settings.no_sketches;
         run.scan = lk_scan_start(&scanning, &status);
     }
     int exit_status;

@@ -6,9 +6,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const char *const COLUMNS[] = {"name",           "algorithm",   "decoding",
-                                      "threshold",      "ttl_seconds", "max_references",
-                                      "reference_count"};
+static const char *const COLUMNS[] = {
+    "name",           "algorithm",       "decoding", "threshold",  "ttl_seconds",
+    "max_references", "reference_count", "accept",   "no_sketches"};
 
 enum { NAME_WIDTH = 24 };
 
@@ -22,18 +22,20 @@ typedef struct managing {
 } managing;
 
 static void print_header(void) {
-    printf("%-*s %-9s  %-10s  %9s  %11s  %14s  %15s\n", NAME_WIDTH, COLUMNS[0], COLUMNS[1],
-           COLUMNS[2], COLUMNS[3], COLUMNS[4], COLUMNS[5], COLUMNS[6]);
+    printf("%-*s %-9s  %-10s  %9s  %11s  %14s  %15s  %-7s  %s\n", NAME_WIDTH, COLUMNS[0],
+           COLUMNS[1], COLUMNS[2], COLUMNS[3], COLUMNS[4], COLUMNS[5], COLUMNS[6], COLUMNS[7],
+           COLUMNS[8]);
 }
 
 static void print_row(const lk_collection_summary *summary) {
     const lk_settings *settings = &summary->settings;
     lk_print_name(stdout, summary->name);
-    printf("%*s %-9s  %-10s  %9" PRIu32 "  %11" PRIu64 "  %14" PRIu64 "  %15" PRIu64 "\n",
+    printf("%*s %-9s  %-10s  %9" PRIu32 "  %11" PRIu64 "  %14" PRIu64 "  %15" PRIu64 "  %-7s  %s\n",
            summary->name.size < NAME_WIDTH ? NAME_WIDTH - (int)summary->name.size : 0, "",
            lk_algorithm_word(settings->algorithm), lk_decoding_word(settings->decoding),
            settings->threshold, settings->ttl_seconds, settings->max_references,
-           summary->reference_count);
+           summary->reference_count, lk_accept_word(settings->accept),
+           settings->no_sketches ? "true" : "false");
 }
 
 /* Not before the server has answered, so that a failure prints nothing. */
@@ -67,7 +69,9 @@ static bool write_collection(void *context, const lk_collection_summary *summary
                          lk_field_number(settings->threshold),
                          lk_field_number(settings->ttl_seconds),
                          lk_field_number(settings->max_references),
-                         lk_field_number(summary->reference_count)};
+                         lk_field_number(summary->reference_count),
+                         lk_field_grade(settings->accept),
+                         settings->no_sketches ? lk_field_boolean(true) : (lk_field){0}};
     return lk_table_write(run->table, fields, &run->failure);
 }
 
@@ -89,7 +93,7 @@ static bool create(managing *run, lk_status *status) {
            write_collection(run, &summary);
 }
 
-/* The call replaces all three settings, so those without a flag are sent as they are. */
+/* The call replaces every setting, so those without a flag are sent as they are. */
 static bool update(managing *run, lk_status *status) {
     const lk_cli_options *options = run->options;
     lk_settings settings = options->settings;
@@ -106,6 +110,12 @@ static bool update(managing *run, lk_status *status) {
     }
     if (!options->has_max_references) {
         settings.max_references = summary.settings.max_references;
+    }
+    if (settings.accept == 0 && !options->unset_accept) {
+        settings.accept = summary.settings.accept;
+    }
+    if (!settings.no_sketches && !options->with_sketches) {
+        settings.no_sketches = summary.settings.no_sketches;
     }
     return lk_client_update_collection(run->remote.client, &run->remote.call, &settings, &summary,
                                        status) &&
@@ -148,14 +158,20 @@ static bool check_usage(const action *chosen, const lk_cli_options *options, lk_
     const lk_settings *settings = &options->settings;
     size_t names = (size_t)(options->argument_count == 2) + (options->collection != NULL);
     bool has_settings = settings->algorithm != 0 || settings->decoding != 0 ||
-                        settings->has_threshold || options->has_ttl || options->has_max_references;
+                        settings->has_threshold || options->has_ttl ||
+                        options->has_max_references || settings->accept != 0 ||
+                        options->unset_accept || settings->no_sketches || options->with_sketches;
     const char *fault = NULL;
     if (names != chosen->takes_name) {
         fault = chosen->takes_name ? "needs the name of one collection" : "takes no name";
     } else if (has_settings && !chosen->takes_settings) {
         fault = "takes no settings";
     } else if (!has_settings && chosen->run == update) {
-        fault = "needs --threshold, --ttl or --max-references";
+        fault = "needs --threshold, --ttl or --max-references, or a flag for accept or sketches";
+    } else if (settings->accept != 0 && options->unset_accept) {
+        fault = "takes --accept or --unset-accept, not both";
+    } else if (settings->no_sketches && options->with_sketches) {
+        fault = "takes --no-sketches or --with-sketches, not both";
     }
     return fault == NULL ||
            lk_fail(status, LK_INVALID_ARGUMENT, "usage", "collections %s %s", chosen->name, fault);

@@ -9,8 +9,8 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-static const char *const COLUMNS[] = {"id",           "hash",      "payload", "sha256",
-                                      "stored_at_ms", "algorithm", "decoding"};
+static const char *const COLUMNS[] = {"id",           "hash",      "payload",  "sha256",
+                                      "stored_at_ms", "algorithm", "decoding", "sketch"};
 
 typedef struct exporting {
     lk_remote remote;
@@ -18,6 +18,7 @@ typedef struct exporting {
     /* Why the table stopped the export. */
     lk_status failure;
     _Atomic uint64_t count;
+    uint64_t sketches;
 } exporting;
 
 static lk_activity measure(void *context) {
@@ -50,9 +51,21 @@ static bool write_reference(void *context, const lk_reference *reference) {
         lk_field_number(reference->stored_at_ms),
         lk_field_text(lk_bytes_of(lk_algorithm_word(run->remote.settings.algorithm))),
         lk_field_text(lk_bytes_of(lk_decoding_word(run->remote.settings.decoding))),
+        reference->sketch.size > 0 ? lk_field_bytes(reference->sketch) : (lk_field){0},
     };
+    run->sketches += reference->sketch.size > 0;
     atomic_fetch_add_explicit(&run->count, 1, memory_order_relaxed);
     return lk_interrupted() == 0 && lk_table_write(run->table, fields, &run->failure);
+}
+
+static void summarise(const exporting *run) {
+    uint64_t count = run->count;
+    const char *noun = lk_plural(count, "hash", "hashes");
+    if (run->remote.call.with_sketches) {
+        lk_say("exported %" PRIu64 " %s, %" PRIu64 " with a sketch", count, noun, run->sketches);
+    } else {
+        lk_say("exported %" PRIu64 " %s", count, noun);
+    }
 }
 
 static bool export_all(exporting *run, lk_status *status) {
@@ -71,8 +84,7 @@ static bool export_all(exporting *run, lk_status *status) {
         lk_fail(status, status->code, status->reason, "the export is incomplete: %s",
                 status->message);
     } else {
-        uint64_t count = run->count;
-        lk_say("exported %" PRIu64 " %s", count, lk_plural(count, "hash", "hashes"));
+        summarise(run);
     }
     return exported;
 }
@@ -84,8 +96,9 @@ int lk_command_export(const lk_cli_options *options) {
         lk_remote_join(&run.remote, &options->settings, NULL, &status)) {
         /* Without a header, the columns could not be read back. */
         lk_format format = options->format == LK_FORMAT_TEXT ? LK_FORMAT_TSV : options->format;
-        run.table =
-            lk_table_open(stdout, format, COLUMNS, sizeof COLUMNS / sizeof *COLUMNS, &status);
+        size_t column_count = sizeof COLUMNS / sizeof *COLUMNS - (options->with_sketches ? 0 : 1);
+        run.remote.call.with_sketches = options->with_sketches;
+        run.table = lk_table_open(stdout, format, COLUMNS, column_count, &status);
     }
     bool exported = run.table != NULL && export_all(&run, &status);
     int exit_status = exported ? LK_EXIT_OK : lk_give_up(&status);

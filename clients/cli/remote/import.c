@@ -18,6 +18,9 @@ typedef struct importing {
     lk_upload upload;
     uint64_t bad_rows;
     size_t bad_lists;
+    /* The rows that were sent without a sketch, and how many of those had one. */
+    uint64_t bare_hashes;
+    uint64_t sketches_left_out;
 
     /* The list in hand. */
     lk_bytes name;
@@ -75,6 +78,15 @@ static bool refuse_algorithm(importing *run, const char *owner, uint32_t algorit
     return refuse_list(run, why);
 }
 
+static bool import_reference(importing *run, lk_reference reference, lk_status *status) {
+    if (reference.sketch.size > 0 && run->remote.settings.no_sketches) {
+        reference.sketch = (lk_bytes){0};
+        run->sketches_left_out++;
+    }
+    run->bare_hashes += reference.sketch.size == 0;
+    return lk_upload_add(&run->upload, &reference, status);
+}
+
 static bool import_rows(importing *run, lk_hash_list *list, lk_status *status) {
     atomic_store(&run->rows_read, 0);
     lk_progress *progress = lk_progress_start(measure, NULL, run, status);
@@ -88,7 +100,7 @@ static bool import_rows(importing *run, lk_hash_list *list, lk_status *status) {
             lk_say_about(run->name, row->status.message);
             run->bad_rows++;
         } else {
-            going = lk_upload_add(&run->upload, &row->reference, status);
+            going = import_reference(run, row->reference, status);
         }
     }
     going = going && lk_upload_flush(&run->upload, status);
@@ -148,6 +160,22 @@ static bool look_for_collection(importing *run, lk_status *status) {
     return true;
 }
 
+static void warn_of_sketches(const importing *run) {
+    const lk_remote *remote = &run->remote;
+    if (run->sketches_left_out > 0) {
+        lk_say("left out %" PRIu64 " %s, since the collection %s stores none",
+               run->sketches_left_out, lk_plural(run->sketches_left_out, "sketch", "sketches"),
+               remote->call.collection);
+    }
+    uint32_t accept = remote->settings.accept;
+    if (run->bare_hashes > 0 && (accept == LK_GRADE_SAME || accept == LK_GRADE_EDITED)) {
+        lk_say("warning: %" PRIu64 " %s no sketch, and the collection %s has --accept %s, so only "
+               "a file with the same SHA-256 can be a duplicate of those",
+               run->bare_hashes, lk_plural(run->bare_hashes, "hash has", "hashes have"),
+               remote->call.collection, lk_accept_word(accept));
+    }
+}
+
 static int import_all(importing *run, lk_status *status) {
     bool going = true;
     for (size_t i = 0; going && i < run->options->argument_count; i++) {
@@ -157,6 +185,7 @@ static int import_all(importing *run, lk_status *status) {
     bool flawless = going && bad_rows + run->bad_lists == 0;
     if (flawless || run->upload.stored > 0) {
         lk_upload_summarise(&run->upload, "imported", "hash", "hashes");
+        warn_of_sketches(run);
     }
     if (bad_rows > 0) {
         lk_say("left out %" PRIu64 " bad %s; a corrected list can be imported again", bad_rows,

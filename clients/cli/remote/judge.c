@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { REQUESTS_AT_ONCE = 256 };
+enum { REQUESTS_AT_ONCE = 256, PROBED_MATCHES = 32 };
 
 struct lk_remote_judge {
     lk_remote remote;
@@ -14,12 +14,88 @@ struct lk_remote_judge {
     void (*answer)(void *asker, size_t index, const lk_result *result);
     void *asker;
     size_t answered;
+    /* Of the requests in hand. While probing, answers only fill `has_unverified`. */
+    bool is_probing;
+    size_t probed;
+    bool has_unverified[REQUESTS_AT_ONCE];
 };
 
-static void pass_on(void *context, const lk_score_answer *answer) {
+static bool is_new_but_for_unverified(const lk_score_result *result) {
+    for (size_t i = 0; result->verdict == LK_VERDICT_NEW && i < result->match_count; i++) {
+        if (result->matches[i].grade == LK_GRADE_UNVERIFIED) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void take_answer(void *context, const lk_score_answer *answer) {
     lk_remote_judge *judge = context;
+    if (judge->is_probing) {
+        judge->has_unverified[judge->probed++] = is_new_but_for_unverified(&answer->result);
+        return;
+    }
     lk_result result = {.score = answer->result, .status = answer->status};
     judge->answer(judge->asker, judge->answered++, &result);
+}
+
+/* Fills `has_unverified`, and stores nothing. */
+static bool probe(lk_remote_judge *judge, const lk_score_request *requests, size_t count,
+                  lk_status *status) {
+    lk_score_request probes[REQUESTS_AT_ONCE];
+    for (size_t i = 0; i < count; i++) {
+        probes[i] = requests[i];
+        probes[i].remember = false;
+        probes[i].top_k = PROBED_MATCHES;
+        probes[i].accept = LK_GRADE_EDITED;
+    }
+    if (!lk_score_stream_wait(judge->stream, 0, status)) {
+        return false;
+    }
+    judge->is_probing = true;
+    judge->probed = 0;
+    bool answered = lk_score_stream_send(judge->stream, probes, count, status) &&
+                    lk_score_stream_wait(judge->stream, 0, status);
+    judge->is_probing = false;
+    return answered;
+}
+
+static bool can_take_default(const lk_score_request *request) {
+    return request->accept == 0 && request->sketch.size > 0;
+}
+
+/* By default dedupe accepts edited copies and unverified matches, as a robust collection does. For
+ * any other, no one request says that: unset refuses the former, and "edited" the latter. So
+ * "edited" is asked for, unless a probe shows that the picture has only an unverified match. */
+static bool apply_default_accept(lk_remote_judge *judge, lk_score_request *requests, size_t count,
+                                 lk_status *status) {
+    const lk_settings *collection = &judge->remote.settings;
+    bool is_open = false;
+    for (size_t i = 0; i < count; i++) {
+        is_open |= can_take_default(&requests[i]);
+    }
+    if (!is_open || collection->accept != 0 || collection->no_sketches ||
+        collection->algorithm == LK_ALGORITHM_ROBUST) {
+        return true;
+    }
+    if (judge->remote.reference_count > 0 && !probe(judge, requests, count, status)) {
+        return false;
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (can_take_default(&requests[i]) && !judge->has_unverified[i]) {
+            requests[i].accept = LK_GRADE_EDITED;
+        }
+    }
+    return true;
+}
+
+static lk_score_request apply_flags(const lk_settings *flags, lk_score_request request) {
+    if (flags->has_threshold && !request.has_max_distance) {
+        request.has_max_distance = true;
+        request.max_distance = flags->threshold;
+    }
+    request.accept = request.accept != 0 ? request.accept : flags->accept;
+    return request;
 }
 
 static bool score(void *context, const lk_score_request *requests, size_t count,
@@ -32,14 +108,11 @@ static bool score(void *context, const lk_score_request *requests, size_t count,
     for (size_t at = 0; at < count;) {
         lk_score_request some[REQUESTS_AT_ONCE];
         size_t taken = 0;
-        for (; taken < REQUESTS_AT_ONCE && at < count; taken++) {
-            some[taken] = requests[at++];
-            if (judge->flags.has_threshold && !some[taken].has_max_distance) {
-                some[taken].has_max_distance = true;
-                some[taken].max_distance = judge->flags.threshold;
-            }
+        while (taken < REQUESTS_AT_ONCE && at < count) {
+            some[taken++] = apply_flags(&judge->flags, requests[at++]);
         }
-        if (!lk_score_stream_send(judge->stream, some, taken, status)) {
+        if (!apply_default_accept(judge, some, taken, status) ||
+            !lk_score_stream_send(judge->stream, some, taken, status)) {
             return false;
         }
     }
@@ -54,15 +127,16 @@ lk_remote_judge *lk_remote_judge_open(const lk_cli_options *options, uint32_t de
         return NULL;
     }
     self->flags = options->settings;
-    lk_settings required = options->settings;
-    required.has_threshold = false;
     lk_settings fresh = options->settings;
+    fresh.accept = 0;
+    lk_settings required = fresh;
+    required.has_threshold = false;
     fresh.algorithm = fresh.algorithm != 0 ? fresh.algorithm : default_algorithm;
     lk_remote *remote = &self->remote;
     if (lk_remote_open(remote, options, status) &&
         lk_remote_join(remote, &required, &fresh, status)) {
         self->stream =
-            lk_client_score_batches(remote->client, &remote->call, pass_on, self, status);
+            lk_client_score_batches(remote->client, &remote->call, take_answer, self, status);
     }
     if (self->stream == NULL) {
         /* The reason may be the client's, which is about to go. */

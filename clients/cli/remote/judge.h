@@ -9,8 +9,9 @@
 typedef struct lk_remote_judge lk_remote_judge;
 
 /* Connects to the collection that the flags name. One that is missing is created from the flags,
- * with `default_algorithm` if they give none. Flags that contradict an existing one are refused,
- * but for --threshold: it becomes the `max_distance` of each request that has none.
+ * less --accept, with `default_algorithm` if they give none. Flags that contradict an existing one
+ * are refused, but for --threshold and --accept, which go into each request that has none. Where
+ * neither they nor the collection set `accept`, edited copies and unverified matches are accepted.
  *
  * `settings` gets the collection's, with that threshold. `judge`, and the reason of any status that
  * it gives, last until the close. */

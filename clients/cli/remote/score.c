@@ -32,6 +32,7 @@ typedef struct scoring {
     size_t largest_taken;
     /* By lk_verdict; errors are at 0. */
     uint64_t counts[LK_VERDICT_FEATURELESS + 1];
+    uint64_t cut_short;
     /* What ends the run. */
     lk_status failure;
 } scoring;
@@ -40,6 +41,11 @@ static void report(scoring *run, const lk_file *file, const lk_score_result *res
                    const char *error) {
     if (error != NULL) {
         lk_say_about(file->path, error);
+    } else if (result->cut_short) {
+        lk_say_about(
+            file->path,
+            "taken for new, but it has too many lookalikes for all of them to be verified");
+        run->cut_short++;
     }
     run->counts[result != NULL && result->verdict <= LK_VERDICT_FEATURELESS ? result->verdict
                                                                             : 0]++;
@@ -135,7 +141,8 @@ static void score_file(scoring *run, const lk_file *file) {
                                 .has_max_distance = options->settings.has_threshold,
                                 .remember = options->remember,
                                 .with_details = lists_matches,
-                                .approximate = options->approximate};
+                                .approximate = options->approximate,
+                                .accept = options->settings.accept};
     send_file(run, file, &request);
 }
 
@@ -153,6 +160,10 @@ static void score_all(scoring *run) {
 static void summarise(const scoring *run) {
     lk_scan_progress scanned = lk_scan_measure(run->scan);
     lk_say_skipped(&scanned);
+    if (run->cut_short > 0) {
+        lk_say("verification was cut short for %" PRIu64 " %s", run->cut_short,
+               lk_plural(run->cut_short, "picture", "pictures"));
+    }
     const uint64_t *counts = run->counts;
     lk_say("%" PRIu64 " new, %" PRIu64 " %s, %" PRIu64 " featureless, %" PRIu64 " %s",
            counts[LK_VERDICT_NEW], counts[LK_VERDICT_DUPLICATE],
@@ -163,14 +174,14 @@ static void summarise(const scoring *run) {
 static bool start(scoring *run, lk_status *status) {
     const lk_cli_options *options = run->options;
     lk_remote *remote = &run->remote;
-    lk_settings required = options->settings;
+    lk_settings fresh = options->settings;
+    fresh.accept = 0;
+    lk_settings required = fresh;
     required.has_threshold = false;
-    lk_scan_options scanning = {.paths = options->arguments,
-                                .path_count = options->argument_count,
-                                .work = LK_SCAN_READ,
-                                .jobs = options->jobs};
+    lk_scan_options scanning = lk_cli_scan_options(options);
+    scanning.work = LK_SCAN_READ;
     if (!lk_remote_open(remote, options, status) ||
-        !lk_remote_join(remote, &required, options->remember ? &options->settings : NULL, status)) {
+        !lk_remote_join(remote, &required, options->remember ? &fresh : NULL, status)) {
         return false;
     }
     run->stream = lk_client_score_stream(remote->client, &remote->call, take_answer, run, status);
@@ -186,7 +197,7 @@ int lk_command_score(const lk_cli_options *options) {
         score_all(&run);
     }
     lk_progress_stop(run.progress);
-    int exit_status = run.counts[0] > 0 ? LK_EXIT_PARTIAL : LK_EXIT_OK;
+    int exit_status = run.counts[0] + run.cut_short > 0 ? LK_EXIT_PARTIAL : LK_EXIT_OK;
     if (run.failure.code == LK_OK) {
         summarise(&run);
     } else {

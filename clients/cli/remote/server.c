@@ -3,6 +3,8 @@
 #include "../message.h"
 #include "connect.h"
 
+#include <lookalike/verify.h>
+
 #include <inttypes.h>
 
 const char *lk_algorithm_word(uint32_t algorithm) {
@@ -13,6 +15,11 @@ const char *lk_algorithm_word(uint32_t algorithm) {
 const char *lk_decoding_word(uint32_t decoding) {
     static const char *const WORDS[] = {"unknown", "displayed", "compatible"};
     return WORDS[decoding < sizeof WORDS / sizeof *WORDS ? decoding : 0];
+}
+
+const char *lk_accept_word(uint32_t accept) {
+    const char *word = accept == 0 ? "default" : lk_grade_name(accept);
+    return word != NULL ? word : "unknown";
 }
 
 bool lk_remote_open(lk_remote *remote, const lk_cli_options *options, lk_status *status) {
@@ -35,12 +42,30 @@ static bool check_word(const lk_remote *remote, const char *setting, const char 
                    remote->call.collection, setting, has, wanted);
 }
 
+#define UPDATE_ADVICE "; leave the flag out, or use `lookalike collections update`"
+
 static bool check_number(const lk_remote *remote, const char *flag, uint64_t has, uint64_t wanted,
                          lk_status *status) {
-    return has == wanted || lk_fail(status, LK_FAILED_PRECONDITION, "other_settings",
-                                    "the collection %s has %s %" PRIu64 ", not %" PRIu64
-                                    "; leave the flag out, or use `lookalike collections update`",
-                                    remote->call.collection, flag, has, wanted);
+    return has == wanted ||
+           lk_fail(status, LK_FAILED_PRECONDITION, "other_settings",
+                   "the collection %s has %s %" PRIu64 ", not %" PRIu64 UPDATE_ADVICE,
+                   remote->call.collection, flag, has, wanted);
+}
+
+static bool check_verification(const lk_remote *remote, const lk_settings *flags,
+                               lk_status *status) {
+    const lk_settings *has = &remote->settings;
+    if (flags->accept != 0 && flags->accept != has->accept) {
+        return lk_fail(status, LK_FAILED_PRECONDITION, "other_settings",
+                       "the collection %s has --accept %s, not %s" UPDATE_ADVICE,
+                       remote->call.collection,
+                       has->accept == 0 ? "unset" : lk_accept_word(has->accept),
+                       lk_accept_word(flags->accept));
+    }
+    return !flags->no_sketches || has->no_sketches ||
+           lk_fail(status, LK_FAILED_PRECONDITION, "other_settings",
+                   "the collection %s stores sketches, against --no-sketches" UPDATE_ADVICE,
+                   remote->call.collection);
 }
 
 static bool check_flags(const lk_remote *remote, const lk_settings *flags, lk_status *status) {
@@ -56,16 +81,20 @@ static bool check_flags(const lk_remote *remote, const lk_settings *flags, lk_st
             check_number(remote, "--ttl", has->ttl_seconds, flags->ttl_seconds, status)) &&
            (flags->max_references == 0 ||
             check_number(remote, "--max-references", has->max_references, flags->max_references,
-                         status));
+                         status)) &&
+           check_verification(remote, flags, status);
 }
 
 static bool create(lk_remote *remote, const lk_settings *fresh, lk_collection_summary *summary,
                    lk_status *status) {
     lk_status failure;
     if (lk_client_create_collection(remote->client, &remote->call, fresh, summary, &failure)) {
-        lk_say("created the collection %s: %s, %s decoding, threshold %" PRIu32,
-               remote->call.collection, lk_algorithm_word(summary->settings.algorithm),
-               lk_decoding_word(summary->settings.decoding), summary->settings.threshold);
+        const lk_settings *has = &summary->settings;
+        lk_say("created the collection %s: %s, %s decoding, threshold %" PRIu32 "%s%s%s",
+               remote->call.collection, lk_algorithm_word(has->algorithm),
+               lk_decoding_word(has->decoding), has->threshold, has->accept ? ", accept " : "",
+               has->accept ? lk_accept_word(has->accept) : "",
+               has->no_sketches ? ", no sketches" : "");
         return true;
     }
     if (failure.code == LK_ALREADY_EXISTS) {

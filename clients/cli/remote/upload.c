@@ -88,7 +88,7 @@ static lk_bytes keep(lk_upload *upload, lk_bytes bytes) {
 
 bool lk_upload_add(lk_upload *upload, const lk_reference *reference, lk_status *status) {
     size_t size = reference->id.size + reference->picture.bytes.size + reference->payload.size +
-                  reference->sha256.size;
+                  reference->sha256.size + reference->sketch.size;
     if ((upload->count == upload->limit || size > MOST_BYTES - upload->size) &&
         !lk_upload_flush(upload, status)) {
         return false;
@@ -102,6 +102,7 @@ bool lk_upload_add(lk_upload *upload, const lk_reference *reference, lk_status *
     copy->picture.bytes = keep(upload, reference->picture.bytes);
     copy->payload = keep(upload, reference->payload);
     copy->sha256 = keep(upload, reference->sha256);
+    copy->sketch = keep(upload, reference->sketch);
     return lk_monotonic_ns() - upload->sent_at_ns < LONGEST_HOLD_NS ||
            lk_upload_flush(upload, status);
 }

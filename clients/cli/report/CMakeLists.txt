@@ -2,7 +2,7 @@ add_library(lookalike_report STATIC groups.c page.c previews.c report.c target.c
 target_include_directories(lookalike_report PUBLIC .. PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(lookalike_report
   PUBLIC lookalike_core
-  PRIVATE lookalike_private lookalike_hash_list PkgConfig::jansson ${LOOKALIKE_CRYPTO_LIBRARY})
+  PRIVATE lookalike_cli lookalike_private lookalike_hash_list PkgConfig::jansson ${LOOKALIKE_CRYPTO_LIBRARY})
 
 foreach(part page.css page.html page.js)
   add_custom_command(OUTPUT ${part}.inc

@@ -3,45 +3,76 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What the page spends on an entry besides its text. */
-enum { ENTRY_BYTES = 40 };
+/* What the page spends on an entry besides its text, on a comparison, and on each of its areas. */
+enum { ENTRY_BYTES = 48, COMPARISON_BYTES = 80, AREA_BYTES = 20 };
 
 #define ORDER(left, right) (((left) > (right)) - ((left) < (right)))
+
+static bool tells_more(const lk_comparison *comparison) {
+    return comparison != NULL &&
+           (comparison->area_count > 0 || comparison->doubt != LK_NO_DOUBT ||
+            comparison->frame_counts[0] > 1 || comparison->frame_counts[1] > 1);
+}
 
 bool lk_groups_add(lk_groups *groups, const lk_finding *finding) {
     const lk_file *file = finding->file;
     lk_bytes note = finding->verdict == LK_VERDICT_DUPLICATE ? finding->duplicate_of
                     : finding->verdict == 0                  ? lk_bytes_of(file->status.message)
-                                                             : (lk_bytes){0};
+                                                             : finding->similar_to;
     lk_entry entry = {.name.size = file->path.size,
                       .note.size = note.size,
                       .name_offset = groups->text.size,
                       .note_offset = groups->text.size + file->path.size,
                       .size = file->size,
-                      .device = file->stamp.device,
-                      .inode = file->stamp.inode,
                       .width = file->width,
                       .height = file->height,
+                      .verdict = finding->verdict,
                       .distance = finding->distance,
                       .differences = finding->differences,
-                      .verdict = finding->verdict,
-                      .in_archive = file->archive.size > 0};
+                      .grade = finding->grade <= LK_GRADE_UNVERIFIED ? finding->grade : 0,
+                      .in_archive = file->archive.size > 0,
+                      .cut_short = finding->cut_short};
+    if (tells_more(finding->comparison)) {
+        if (!lk_buffer_append(&groups->comparisons, finding->comparison, sizeof(lk_comparison))) {
+            return false;
+        }
+        entry.comparison = groups->comparisons.size / sizeof(lk_comparison);
+    }
     return lk_buffer_append(&groups->text, file->path.data, file->path.size) &&
            lk_buffer_append(&groups->text, note.data, note.size) &&
            lk_buffer_append(&groups->entries, &entry, sizeof entry);
+}
+
+static lk_entry_list all_entries(const lk_groups *groups) {
+    return (lk_entry_list){(lk_entry *)groups->entries.data,
+                           groups->entries.size / sizeof(lk_entry), 0};
+}
+
+void lk_groups_set_drops(lk_groups *groups, const lk_drop *drops, size_t count) {
+    lk_entry_list all = all_entries(groups);
+    for (size_t i = 0; i < count && drops[i].finding < all.count; i++) {
+        all.entries[drops[i].finding].drop = &drops[i];
+    }
+}
+
+bool lk_entry_is_safe(const lk_entry *entry) {
+    return entry->drop != NULL && entry->drop->reasons == 0;
+}
+
+const lk_comparison *lk_groups_comparison(const lk_groups *groups, const lk_entry *entry) {
+    const lk_comparison *all = (const lk_comparison *)groups->comparisons.data;
+    return entry->comparison != 0 ? &all[entry->comparison - 1] : NULL;
+}
+
+lk_bytes lk_entry_stand_in(const lk_entry *entry) {
+    lk_bytes kept = lk_entry_is_safe(entry) ? lk_bytes_of(entry->drop->kept) : entry->note;
+    return lk_bytes_equal(kept, entry->note) ? (lk_bytes){0} : kept;
 }
 
 static int order_bytes(lk_bytes left, lk_bytes right) {
     size_t shared = left.size < right.size ? left.size : right.size;
     int order = shared ? memcmp(left.data, right.data, shared) : 0;
     return order ? order : ORDER(left.size, right.size);
-}
-
-static int by_file(const void *one, const void *other) {
-    const lk_entry *left = one;
-    const lk_entry *right = other;
-    int order = ORDER(left->device, right->device);
-    return order ? order : ORDER(left->inode, right->inode);
 }
 
 static int by_name(const void *one, const void *other) {
@@ -52,35 +83,29 @@ static int by_name_of_pointer(const void *one, const void *other) {
     return by_name(*(lk_entry *const *)one, *(lk_entry *const *)other);
 }
 
-static int by_verdict_and_group(const void *one, const void *other) {
+static int by_group(const void *one, const void *other) {
+    const lk_entry *left = one;
+    const lk_entry *right = other;
+    int order = order_bytes(left->note, right->note);
+    order = order ? order : ORDER(right->grade, left->grade);
+    order = order ? order : ORDER(right->distance, left->distance);
+    return order ? order : by_name(left, right);
+}
+
+static int by_verdict(const void *one, const void *other) {
     const lk_entry *left = one;
     const lk_entry *right = other;
     int order = ORDER(left->verdict, right->verdict);
-    if (order == 0 && left->verdict == LK_VERDICT_DUPLICATE) {
-        order = order_bytes(left->note, right->note);
-        order = order ? order : ORDER(right->distance, left->distance);
-    }
-    return order ? order : by_name(left, right);
+    return order ? order
+                 : (left->verdict == LK_VERDICT_DUPLICATE ? by_group : by_name)(left, right);
 }
 
 static int by_importance(const void *one, const void *other) {
     const lk_group *left = one;
     const lk_group *right = other;
-    int order = ORDER(right->count, left->count);
+    int order = ORDER(right->members.count, left->members.count);
     order = order ? order : ORDER(right->freed_bytes, left->freed_bytes);
     return order ? order : by_name(&left->kept, &right->kept);
-}
-
-/* A file with several names is freed once, and only if all those that were seen are dropped. */
-static void mark_freed(lk_entry *entries, size_t count) {
-    qsort(entries, count, sizeof *entries, by_file);
-    for (size_t first = 0, end = 0; first < count; first = end) {
-        bool all_dropped = true;
-        for (; end < count && by_file(&entries[first], &entries[end]) == 0; end++) {
-            all_dropped &= entries[end].verdict == LK_VERDICT_DUPLICATE && !entries[end].in_archive;
-        }
-        entries[first].frees = all_dropped;
-    }
 }
 
 /* Takes from the front of `rest` those with this verdict. */
@@ -98,36 +123,72 @@ static const lk_entry *find(lk_entry_list list, const lk_entry *named) {
     return list.count ? bsearch(named, list.entries, list.count, sizeof *named, by_name) : NULL;
 }
 
-static bool starts_group(const lk_entry *copies, size_t i) {
-    return i == 0 || !lk_bytes_equal(copies[i].note, copies[i - 1].note);
+static bool has_note(const lk_entry *entry) {
+    return entry->note.size > 0;
 }
 
-static bool form_groups(lk_groups *groups, lk_entry_list new, bool against) {
-    lk_entry *copies = groups->copies.entries;
+static bool is_cut_short(const lk_entry *entry) {
+    return entry->cut_short;
+}
+
+static bool copy_those(lk_entry_list from, bool (*fits)(const lk_entry *), lk_entry_list *to) {
     size_t count = 0;
-    for (size_t i = 0; i < groups->copies.count; i++) {
-        count += starts_group(copies, i);
+    for (size_t i = 0; i < from.count; i++) {
+        count += fits(&from.entries[i]);
     }
-    groups->groups = calloc(count + 1, sizeof *groups->groups);
-    if (groups->groups == NULL) {
+    to->entries = calloc(count + 1, sizeof *to->entries);
+    for (size_t i = 0; to->entries != NULL && i < from.count; i++) {
+        if (fits(&from.entries[i])) {
+            to->entries[to->count++] = from.entries[i];
+        }
+    }
+    return to->entries != NULL;
+}
+
+static bool starts_group(const lk_entry *members, size_t i) {
+    return i == 0 || !lk_bytes_equal(members[i].note, members[i - 1].note);
+}
+
+/* `members` are in the order of by_group. What they name is sought in the two lists of `heads`. */
+static bool form_groups(lk_group_list *list, lk_entry_list members, const lk_entry_list *heads) {
+    size_t count = 0;
+    for (size_t i = 0; i < members.count; i++) {
+        count += starts_group(members.entries, i);
+    }
+    list->groups = calloc(count + 1, sizeof *list->groups);
+    if (list->groups == NULL) {
         return false;
     }
-    for (size_t i = 0; i < groups->copies.count; i++) {
-        if (starts_group(copies, i)) {
-            lk_entry named = {.name = copies[i].note, .elsewhere = true};
-            const lk_entry *kept = against ? NULL : find(new, &named);
-            kept = kept || against ? kept : find(groups->featureless, &named);
-            groups->groups[groups->group_count++] =
-                (lk_group){.kept = kept ? *kept : named, .copies = &copies[i]};
+    for (size_t i = 0; i < members.count; i++) {
+        lk_entry *member = &members.entries[i];
+        if (starts_group(members.entries, i)) {
+            lk_entry named = {.name = member->note, .elsewhere = true};
+            const lk_entry *kept = find(heads[0], &named);
+            kept = kept ? kept : find(heads[1], &named);
+            list->groups[list->count++] =
+                (lk_group){.kept = kept ? *kept : named, .members.entries = member};
         }
-        lk_group *group = &groups->groups[groups->group_count - 1];
-        group->count++;
-        group->freed_bytes += copies[i].frees ? copies[i].size : 0;
-        groups->freed_bytes += copies[i].frees ? copies[i].size : 0;
-        groups->archived_bytes += copies[i].in_archive ? copies[i].size : 0;
+        lk_group *group = &list->groups[list->count - 1];
+        group->members.count++;
+        if (lk_entry_is_safe(member)) {
+            group->safe_count++;
+            group->freed_bytes += member->drop->freed_bytes;
+        }
     }
-    qsort(groups->groups, count, sizeof *groups->groups, by_importance);
+    list->member_count = members.count;
+    qsort(list->groups, count, sizeof *list->groups, by_importance);
     return true;
+}
+
+static void add_up(lk_groups *groups, lk_entry_list copies) {
+    for (const lk_entry *copy = copies.entries; copy < copies.entries + copies.count; copy++) {
+        groups->grade_counts[copy->grade]++;
+        groups->archived_bytes += copy->in_archive ? copy->size : 0;
+    }
+    for (const lk_group *group = groups->duplicates.groups; group->members.count > 0; group++) {
+        groups->safe_count += group->safe_count;
+        groups->freed_bytes += group->freed_bytes;
+    }
 }
 
 static bool spend(size_t *room, size_t bytes) {
@@ -136,44 +197,54 @@ static bool spend(size_t *room, size_t bytes) {
     return fits;
 }
 
-static void want_preview(lk_groups *groups, lk_entry *entry) {
-    if (groups->previewed_count < LK_PAGE_PREVIEWS) {
+/* `*allowance` is how many more this part of the page may have. */
+static void want_preview(lk_groups *groups, lk_entry *entry, size_t *allowance) {
+    if (*allowance > 0 && groups->previewed_count < LK_PAGE_PREVIEWS) {
         groups->previewed[groups->previewed_count++] = entry;
+        --*allowance;
     }
 }
 
-static void list_others(lk_entry_list *list) {
+static void list_others(lk_groups *groups, lk_entry_list *list, size_t previews) {
     size_t room = LK_PAGE_OTHER_BYTES;
-    while (list->listed < list->count && spend(&room, list->entries[list->listed].name.size +
-                                                          list->entries[list->listed].note.size)) {
-        list->listed++;
+    for (; list->listed < list->count; list->listed++) {
+        lk_entry *entry = &list->entries[list->listed];
+        if (!spend(&room, entry->name.size + entry->note.size)) {
+            return;
+        }
+        want_preview(groups, entry, &previews);
     }
 }
 
-/* Deals out room and previews a copy to each group in turn, so that no group starves the rest. */
-static void list_groups(lk_groups *groups) {
-    size_t room = LK_PAGE_GROUP_BYTES;
-    for (size_t round = 0; round < groups->groups[0].count; round++) {
-        for (lk_group *group = groups->groups; group->count > round; group++) {
+static size_t bytes_of_member(const lk_groups *groups, const lk_entry *member) {
+    const lk_comparison *comparison = lk_groups_comparison(groups, member);
+    return member->name.size + lk_entry_stand_in(member).size +
+           (comparison != NULL ? COMPARISON_BYTES + AREA_BYTES * comparison->area_count : 0);
+}
+
+/* Deals out room and previews a member to each group in turn, so that no group starves the rest. */
+static void list_groups(lk_groups *groups, lk_group_list *list, size_t room, size_t previews) {
+    for (size_t round = 0; round < list->groups[0].members.count; round++) {
+        for (lk_group *group = list->groups; group->members.count > round; group++) {
+            lk_entry *member = &group->members.entries[round];
             size_t kept_bytes = round == 0 ? group->kept.name.size + ENTRY_BYTES : 0;
-            if (!spend(&room, kept_bytes + group->copies[round].name.size)) {
+            if (!spend(&room, kept_bytes + bytes_of_member(groups, member))) {
                 return;
             }
-            group->listed++;
+            group->members.listed++;
             if (round == 0) {
-                groups->groups_listed++;
-                want_preview(groups, &group->kept);
+                list->listed++;
+                want_preview(groups, &group->kept, &previews);
             }
             if (round < LK_PAGE_PREVIEWS_A_GROUP) {
-                want_preview(groups, &group->copies[round]);
+                want_preview(groups, member, &previews);
             }
         }
     }
 }
 
 bool lk_groups_arrange(lk_groups *groups, bool against) {
-    lk_entry_list rest = {(lk_entry *)groups->entries.data, groups->entries.size / sizeof(lk_entry),
-                          0};
+    lk_entry_list rest = all_entries(groups);
     if (rest.count == 0) {
         return true;
     }
@@ -182,22 +253,29 @@ bool lk_groups_arrange(lk_groups *groups, bool against) {
         rest.entries[i].name.data = groups->text.data + rest.entries[i].name_offset;
         rest.entries[i].note.data = groups->text.data + rest.entries[i].note_offset;
     }
-    mark_freed(rest.entries, rest.count);
-    qsort(rest.entries, rest.count, sizeof(lk_entry), by_verdict_and_group);
+    qsort(rest.entries, rest.count, sizeof(lk_entry), by_verdict);
     groups->errors = take(&rest, 0);
     lk_entry_list new = take(&rest, LK_VERDICT_NEW);
-    groups->copies = take(&rest, LK_VERDICT_DUPLICATE);
+    lk_entry_list copies = take(&rest, LK_VERDICT_DUPLICATE);
     groups->featureless = take(&rest, LK_VERDICT_FEATURELESS);
     groups->previewed = calloc(LK_PAGE_PREVIEWS, sizeof(lk_entry *));
-    if (groups->previewed == NULL || !form_groups(groups, new, against)) {
+    if (groups->previewed == NULL || !copy_those(new, is_cut_short, &groups->cut_short) ||
+        !copy_those(new, has_note, &groups->resembling)) {
         return false;
     }
-    list_others(&groups->errors);
-    list_others(&groups->featureless);
-    for (size_t i = 0; i < groups->featureless.listed && i < LK_PAGE_FEATURELESS_PREVIEWS; i++) {
-        want_preview(groups, &groups->featureless.entries[i]);
+    qsort(groups->resembling.entries, groups->resembling.count, sizeof(lk_entry), by_group);
+    lk_entry_list none = {0};
+    const lk_entry_list heads[] = {against ? none : new, against ? none : groups->featureless};
+    if (!form_groups(&groups->duplicates, copies, heads) ||
+        !form_groups(&groups->similar, groups->resembling, heads)) {
+        return false;
     }
-    list_groups(groups);
+    add_up(groups, copies);
+    list_others(groups, &groups->errors, 0);
+    list_others(groups, &groups->featureless, LK_PAGE_OTHER_PREVIEWS);
+    list_others(groups, &groups->cut_short, LK_PAGE_OTHER_PREVIEWS);
+    list_groups(groups, &groups->similar, LK_PAGE_SIMILAR_BYTES, LK_PAGE_SIMILAR_PREVIEWS);
+    list_groups(groups, &groups->duplicates, LK_PAGE_GROUP_BYTES, LK_PAGE_PREVIEWS);
     qsort(groups->previewed, groups->previewed_count, sizeof(lk_entry *), by_name_of_pointer);
     return true;
 }
@@ -218,6 +296,10 @@ size_t lk_groups_find_previewed(const lk_groups *groups, lk_bytes name) {
 void lk_groups_release(lk_groups *groups) {
     lk_buffer_release(&groups->entries);
     lk_buffer_release(&groups->text);
-    free(groups->groups);
+    lk_buffer_release(&groups->comparisons);
+    free(groups->duplicates.groups);
+    free(groups->similar.groups);
+    free(groups->resembling.entries);
+    free(groups->cut_short.entries);
     free(groups->previewed);
 }

@@ -9,45 +9,43 @@
 /* What a page may hold. A name costs its length and a little more. */
 enum {
     LK_PAGE_GROUP_BYTES = 24 * 1024 * 1024,
+    LK_PAGE_SIMILAR_BYTES = 8 * 1024 * 1024,
     LK_PAGE_OTHER_BYTES = 2 * 1024 * 1024,
     LK_PAGE_PREVIEWS = 30000,
+    LK_PAGE_SIMILAR_PREVIEWS = 3000,
     LK_PAGE_PREVIEWS_A_GROUP = 200,
-    LK_PAGE_FEATURELESS_PREVIEWS = 500,
+    LK_PAGE_OTHER_PREVIEWS = 500,
 };
 
 typedef struct lk_entry {
-    /* Set by lk_groups_arrange, from the offsets. A note is what a duplicate is a copy of, or the
-     * message of an error. */
+    /* Set by lk_groups_arrange, from the offsets. A note is what a duplicate is a copy of, what a
+     * new picture resembles, or the message of an error. */
     lk_bytes name;
     lk_bytes note;
     size_t name_offset;
     size_t note_offset;
 
     uint64_t size;
-    uint64_t device;
-    uint64_t inode;
     uint32_t width;
     uint32_t height;
-    uint32_t distance;
-    uint32_t differences;
     /* From 1; 0 if it has none. */
     uint32_t preview;
     lk_verdict verdict;
+
+    /* How it stands to the picture that the note names. */
+    uint32_t distance;
+    uint32_t differences;
+    uint32_t grade;
+    /* Its place among the `comparisons`, from 1; 0 if there is nothing more to tell. */
+    size_t comparison;
+    /* Of a duplicate. NULL if it is not known to be safe. */
+    const lk_drop *drop;
+
     bool in_archive;
+    bool cut_short;
     /* It is known only by name: it belongs to --against, or to a server. */
     bool elsewhere;
-    /* Dropping the duplicates gives back its bytes. */
-    bool frees;
 } lk_entry;
-
-typedef struct lk_group {
-    lk_entry kept;
-    /* The furthest first, for those are the ones to check. */
-    lk_entry *copies;
-    size_t count;
-    size_t listed;
-    uint64_t freed_bytes;
-} lk_group;
 
 typedef struct lk_entry_list {
     lk_entry *entries;
@@ -55,30 +53,60 @@ typedef struct lk_entry_list {
     size_t listed;
 } lk_entry_list;
 
+/* A picture, and those that are copies of it or resemble it. */
+typedef struct lk_group {
+    lk_entry kept;
+    /* The least alike first, for those are the ones to check. */
+    lk_entry_list members;
+    size_t safe_count;
+    uint64_t freed_bytes;
+} lk_group;
+
+typedef struct lk_group_list {
+    /* Those with most members come first. After the last is one with none. */
+    lk_group *groups;
+    size_t count;
+    size_t listed;
+    size_t member_count;
+} lk_group_list;
+
 /* It starts zeroed. */
 typedef struct lk_groups {
     lk_buffer entries;
     lk_buffer text;
+    lk_buffer comparisons;
 
-    /* What lk_groups_arrange sets. The groups with most copies come first. */
+    /* What lk_groups_arrange sets. */
     size_t pictures;
-    lk_entry_list errors;
+    lk_group_list duplicates;
+    lk_group_list similar;
+    lk_entry_list cut_short;
     lk_entry_list featureless;
-    lk_entry_list copies;
-    /* After the last is one with no copies. */
-    lk_group *groups;
-    size_t group_count;
-    size_t groups_listed;
+    lk_entry_list errors;
+    /* Of the duplicates. */
+    size_t safe_count;
+    size_t grade_counts[LK_GRADE_UNVERIFIED + 1];
     uint64_t freed_bytes;
     uint64_t archived_bytes;
     /* The entries that want a preview, in byte order of their names. */
     lk_entry **previewed;
     size_t previewed_count;
+    /* The members of `similar`, which are copied because a new picture may also head a group. */
+    lk_entry_list resembling;
 } lk_groups;
 
-/* These return false when out of memory. Nothing may be added once it is arranged. */
+/* Those that can fail return false when out of memory. Call them in this order. */
 bool lk_groups_add(lk_groups *groups, const lk_finding *finding);
+void lk_groups_set_drops(lk_groups *groups, const lk_drop *drops, size_t count);
 bool lk_groups_arrange(lk_groups *groups, bool against);
+
+bool lk_entry_is_safe(const lk_entry *entry);
+
+/* NULL if it has none. */
+const lk_comparison *lk_groups_comparison(const lk_groups *groups, const lk_entry *entry);
+
+/* The copy that stands in for a safe one, if that is not the group's kept picture. Or empty. */
+lk_bytes lk_entry_stand_in(const lk_entry *entry);
 
 /* The first of `previewed` whose name is not before this one. */
 size_t lk_groups_find_previewed(const lk_groups *groups, lk_bytes name);

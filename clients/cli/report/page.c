@@ -1,6 +1,7 @@
 #include "report/page.h"
 
 #include "dedupe/hash_list/cell.h"
+#include "table.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -46,6 +47,7 @@ void lk_page_end(FILE *page) {
 
 typedef struct writer {
     FILE *page;
+    const lk_groups *groups;
     lk_buffer text;
     bool out_of_memory;
 } writer;
@@ -84,63 +86,108 @@ static void write_paths(writer *out, const char *key, const char *const *paths, 
     fputs("]},\n", out->page);
 }
 
-/* In the order that pictureOf in page.js reads. */
-static void write_entry(writer *out, const lk_entry *entry, bool first) {
-    fputs(first ? "[" : ",[", out->page);
+/* These write what pictureOf, memberOf and comparisonOf in page.js read, in that order. */
+static void write_picture(writer *out, const lk_entry *entry) {
     write_string(out, entry->name);
-    if (entry->verdict == 0 && !entry->elsewhere) {
-        fputs(",", out->page);
-        write_string(out, entry->note);
-    } else {
-        fprintf(out->page,
-                ",%" PRIu64 ",%" PRIu32 ",%" PRIu32 ",%" PRIu32 ",%" PRIu32 ",%" PRIu32 ",%d",
-                entry->size, entry->width, entry->height, entry->preview, entry->distance,
-                entry->differences, entry->in_archive);
-    }
-    fputs("]", out->page);
+    fprintf(out->page, ",%" PRIu64 ",%" PRIu32 ",%" PRIu32 ",%" PRIu32 ",%d", entry->size,
+            entry->width, entry->height, entry->preview, entry->in_archive);
 }
 
-static void write_list(writer *out, const char *key, lk_entry_list list) {
-    fprintf(out->page, "\"%s\":{\"count\":%zu,\"listed\":[", key, list.count);
+static void write_comparison(writer *out, const lk_comparison *comparison) {
+    fputs(",", out->page);
+    write_string(
+        out, lk_bytes_of(comparison->doubt != LK_NO_DOUBT ? lk_doubt_text(comparison->doubt) : ""));
+    fprintf(out->page, ",%" PRIu32 ",%" PRIu32 ",%" PRIu32, comparison->frame_counts[0],
+            comparison->frame_counts[1], comparison->frame);
+    for (size_t i = 0; i < comparison->area_count; i++) {
+        const lk_area *area = &comparison->areas[i];
+        fprintf(out->page, ",[%" PRIu32 ",%" PRIu32 ",%" PRIu32 ",%" PRIu32 "]", area->left,
+                area->top, area->width, area->height);
+    }
+}
+
+static void write_member(writer *out, const lk_entry *member) {
+    write_picture(out, member);
+    fprintf(out->page, ",%" PRIu32 ",%" PRIu32 ",%" PRIu32 ",%d,%" PRIu32 ",", member->distance,
+            member->differences, member->grade, lk_entry_is_safe(member),
+            member->drop != NULL ? member->drop->reasons : 0);
+    write_string(out, lk_entry_stand_in(member));
+    const lk_comparison *comparison = lk_groups_comparison(out->groups, member);
+    if (comparison != NULL) {
+        write_comparison(out, comparison);
+    }
+}
+
+static void write_error(writer *out, const lk_entry *entry) {
+    write_string(out, entry->name);
+    fputs(",", out->page);
+    write_string(out, entry->note);
+}
+
+typedef void (*entry_writer)(writer *out, const lk_entry *entry);
+
+static void write_entries(writer *out, lk_entry_list list, entry_writer write) {
     for (size_t i = 0; i < list.listed; i++) {
-        write_entry(out, &list.entries[i], i == 0);
+        fputs(i ? ",[" : "[", out->page);
+        write(out, &list.entries[i]);
+        fputs("]", out->page);
+    }
+}
+
+static void write_list(writer *out, const char *key, lk_entry_list list, entry_writer write) {
+    fprintf(out->page, "\"%s\":{\"count\":%zu,\"listed\":[", key, list.count);
+    write_entries(out, list, write);
+    fputs("]},\n", out->page);
+}
+
+static void write_groups(writer *out, const char *key, const lk_group_list *list) {
+    fprintf(out->page, "\"%s\":{\"count\":%zu,\"listed\":[", key, list->count);
+    for (size_t i = 0; i < list->listed; i++) {
+        const lk_group *group = &list->groups[i];
+        fprintf(out->page, "%s\n[%zu,%" PRIu64 ",[", i ? "," : "", group->members.count,
+                group->freed_bytes);
+        write_picture(out, &group->kept);
+        fputs("],[", out->page);
+        write_entries(out, group->members, write_member);
+        fprintf(out->page, "],%zu]", group->safe_count);
     }
     fputs("]},\n", out->page);
 }
 
-static void write_groups(writer *out, const lk_groups *groups) {
-    fprintf(out->page, "\"groups\":{\"count\":%zu,\"listed\":[", groups->group_count);
-    for (size_t i = 0; i < groups->groups_listed; i++) {
-        const lk_group *group = &groups->groups[i];
-        fprintf(out->page, "%s\n[%zu,%" PRIu64 ",", i ? "," : "", group->count, group->freed_bytes);
-        write_entry(out, &group->kept, true);
-        fputs(",[", out->page);
-        for (size_t copy = 0; copy < group->listed; copy++) {
-            write_entry(out, &group->copies[copy], copy == 0);
-        }
-        fputs("]]", out->page);
-    }
-    fputs("]}", out->page);
+static void write_totals(const writer *out) {
+    const lk_groups *groups = out->groups;
+    const size_t *grades = groups->grade_counts;
+    fprintf(out->page,
+            "\"pictures\":%zu,\"copies\":%zu,\"safeCopies\":%zu,\"similarPictures\":%zu,"
+            "\"freedBytes\":%" PRIu64 ",\"archivedBytes\":%" PRIu64
+            ",\"grades\":[%zu,%zu,%zu,%zu,%zu],\n",
+            groups->pictures, groups->duplicates.member_count, groups->safe_count,
+            groups->similar.member_count, groups->freed_bytes, groups->archived_bytes, grades[0],
+            grades[1], grades[2], grades[3], grades[4]);
 }
 
 bool lk_page_write_findings(FILE *page, const lk_groups *groups, const lk_report_options *options,
                             lk_status *status) {
     lk_algorithm_info algorithm;
-    if (!lk_algorithm_describe(options->algorithm, &algorithm, status)) {
+    if (!lk_algorithm_describe(options->settings.algorithm, &algorithm, status)) {
         return false;
     }
-    writer out = {.page = page};
+    writer out = {.page = page, .groups = groups};
     fprintf(page,
             "<script type=\"application/json\" id=\"findings\">{\"algorithm\":\"%s\","
-            "\"threshold\":%" PRIu32 ",\"pictures\":%zu,\"copies\":%zu,\"freedBytes\":%" PRIu64
-            ",\"archivedBytes\":%" PRIu64 ",\n",
-            algorithm.name, options->threshold, groups->pictures, groups->copies.count,
-            groups->freed_bytes, groups->archived_bytes);
+            "\"threshold\":%" PRIu32 ",\"accept\":%" PRIu32 ",\"acceptFlag\":%" PRIu32
+            ",\"keep\":%" PRIu32 ",\n",
+            algorithm.name, options->settings.threshold, options->settings.accept,
+            options->accept_flag, options->keep);
+    write_totals(&out);
     write_paths(&out, "paths", options->paths, options->path_count);
     write_paths(&out, "against", options->against, options->against_count);
-    write_list(&out, "errors", groups->errors);
-    write_list(&out, "featureless", groups->featureless);
-    write_groups(&out, groups);
+    write_list(&out, "errors", groups->errors, write_error);
+    write_list(&out, "featureless", groups->featureless, write_picture);
+    write_list(&out, "cutShort", groups->cut_short, write_picture);
+    write_groups(&out, "groups", &groups->duplicates);
+    write_groups(&out, "similar", &groups->similar);
+    fputs("\"stayReasons\":[]", page);
     fputs("}</script>\n", page);
     lk_buffer_release(&out.text);
     return !out.out_of_memory || lk_fail_memory(status);

@@ -1,11 +1,21 @@
 "use strict";
 
 // Only one page of groups, and one strip of each group's copies, is ever in the document.
-const ITEMS_A_PAGE = { groups: 30, featureless: 60, errors: 100 };
+const ITEMS_A_PAGE = { groups: 30, similar: 30, cutShort: 60, featureless: 60, errors: 100 };
 const COPIES_A_STRIP = 11;
 // As previews.c writes them.
 const PREVIEWS_AN_ELEMENT = 64;
-const DIFFERENCES = ["mirrored", "turned", "cropped", "bordered"];
+// These three are in the order of lk_difference, lk_grade and lk_keep.
+const DIFFERENCES = ["mirrored", "turned", "cropped", "bordered", "recoloured", "altered"];
+const GRADES = ["", "same", "edited", "similar", "unverified"];
+const KEEPS = ["", "first", "largest", "best"];
+const ALTERED = 1 << DIFFERENCES.indexOf("altered");
+const MEANINGS = {
+  same: "One picture, in every frame and page. It may be re-encoded, resized or in another format.",
+  edited: "Made from the same picture: cropped, mirrored, filtered, captioned or with a detail changed.",
+  similar: "It looks alike, but is another picture, such as another receipt from one shop.",
+  unverified: "The hashes are near, but the pictures were not compared.",
+};
 
 const byId = (id) => document.getElementById(id);
 const findings = JSON.parse(byId("findings").textContent);
@@ -33,30 +43,49 @@ const visible = (name) =>
 // Some systems store an accent apart from its letter.
 const fold = (text) => text.normalize().toLowerCase();
 
-function pictureOf([name, size, width, height, preview, distance, differences, inArchive]) {
-  return { name, size, width, height, preview, distance, differences, inArchive };
+// These three read what page.c writes.
+function pictureOf([name, size, width, height, preview, inArchive]) {
+  return { name, size, width, height, preview, inArchive };
 }
 
-const items = {
-  groups: findings.groups.listed.map(([total, freed, kept, copies]) => ({
+function comparisonOf([doubt = "", frames = 1, otherFrames = 1, frame = 0, ...areas]) {
+  return { doubt, frames, otherFrames, frame, areas };
+}
+
+function memberOf(row) {
+  const [distance, differences, grade, safe, reasons, standIn, ...comparison] = row.slice(6);
+  const standing = { distance, differences, grade, safe, reasons, standIn };
+  return Object.assign(pictureOf(row), standing, comparisonOf(comparison));
+}
+
+const groupsOf = ({ listed }) =>
+  listed.map(([total, freed, kept, members, safe]) => ({
     total,
     freed,
+    safe,
     kept: pictureOf(kept),
-    copies: copies.map(pictureOf),
-  })),
+    members: members.map(memberOf),
+  }));
+
+const items = {
+  groups: groupsOf(findings.groups),
+  similar: groupsOf(findings.similar),
+  cutShort: findings.cutShort.listed.map(pictureOf),
   featureless: findings.featureless.listed.map(pictureOf),
   errors: findings.errors.listed.map(([name, message]) => ({ name, message })),
 };
 
 const names = new Intl.Collator("en", { numeric: true });
-const furthest = (group) => group.copies[0].distance;
+const closer = ({ members: [a] }, { members: [b] }) => a.grade - b.grade || a.distance - b.distance;
 const ORDERS = {
   freed: (a, b) => b.freed - a.freed || b.total - a.total,
   copies: (a, b) => b.total - a.total || b.freed - a.freed,
-  furthest: (a, b) => furthest(b) - furthest(a),
-  closest: (a, b) => furthest(a) - furthest(b),
+  furthest: (a, b) => closer(b, a),
+  closest: closer,
   name: (a, b) => names.compare(a.kept.name, b.kept.name),
 };
+
+const wordsOf = (words, bits) => words.filter((_, bit) => bits & (1 << bit));
 
 // Strings among the children become text, never markup.
 function make(tag, className, ...children) {
@@ -72,6 +101,27 @@ function nameOf(item) {
   return make("div", "name", make("span", "folder", name.slice(0, cut)), name.slice(cut));
 }
 
+// A preview shows only the first frame.
+const marksOf = (picture) => (picture.preview && picture.frame === 0 ? picture.areas : []);
+
+// A mark stands off from its area, so that it hides none of it, and a tiny one can be seen.
+function overlayOf(picture) {
+  const svg = (tag, attributes) => {
+    const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+    for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+    return element;
+  };
+  const gap = Math.max(picture.width, picture.height) / 60;
+  const overlay = svg("svg", { viewBox: `0 0 ${picture.width} ${picture.height}`, "aria-hidden": true });
+  for (const [left, top, width, height] of marksOf(picture)) {
+    const [x, y] = [Math.max(0, left - gap), Math.max(0, top - gap)];
+    const right = Math.min(picture.width, left + width + gap);
+    const bottom = Math.min(picture.height, top + height + gap);
+    overlay.append(svg("rect", { x, y, width: right - x, height: bottom - y }));
+  }
+  return overlay;
+}
+
 function frameOf(picture) {
   if (!picture.preview) return make("div", "frame", "No preview");
   const index = picture.preview - 1;
@@ -79,10 +129,13 @@ function frameOf(picture) {
   const image = make("img");
   image.alt = "";
   image.src = `data:image/jpeg;base64,${lines[index % PREVIEWS_AN_ELEMENT]}`;
-  return make("div", "frame", image);
+  return make("div", "frame", image, ...(marksOf(picture).length ? [overlayOf(picture)] : []));
 }
 
-function cardOf(picture, className, tags) {
+const tagOf = ([kind, text]) => make("span", `tag ${kind}`, text);
+const gradeTag = (grade) => [`grade ${GRADES[grade]}`, GRADES[grade]];
+
+function cardOf(picture, className, tags, ...remarks) {
   const facts = [
     picture.width && `${picture.width} × ${picture.height}`,
     picture.size && formatBytes(picture.size),
@@ -91,22 +144,62 @@ function cardOf(picture, className, tags) {
   const caption = make(
     "figcaption",
     "",
-    make("div", "tags", ...tags.map(([kind, text]) => make("span", `tag ${kind}`, text))),
+    make("div", "tags", ...tags.map(tagOf)),
     nameOf(picture),
     make("div", "facts", facts.filter(Boolean).join(" · ")),
+    ...remarks,
   );
   return make("figure", className, frameOf(picture), caption);
 }
 
-function copyCardOf(copy, kept) {
-  const tags = [["distance", `distance ${copy.distance}`]];
-  DIFFERENCES.forEach((word, bit) => {
-    if (copy.differences & (1 << bit)) tags.push(["difference", word]);
-  });
-  if (!isAgainst && kept.width && copy.width * copy.height > kept.width * kept.height) {
+function alterationOf(member) {
+  const { frames, otherFrames, frame } = member;
+  const marks = marksOf(member).length;
+  if (marks) return `It shows something else in the marked ${marks > 1 ? "areas" : "area"}.`;
+  if (frames !== otherFrames) {
+    return `It has ${count(frames, "frame or page", "frames or pages")}, and the other has ${otherFrames}.`;
+  }
+  return frames > 1 ? `Frame or page ${frame + 1} shows something else.` : "Part of it shows something else.";
+}
+
+function explain(member, kept) {
+  const grade = GRADES[member.grade];
+  if (grade === "similar") return "It looks alike, but is another picture.";
+  if (grade === "same") {
+    const resized = kept.width && (member.width !== kept.width || member.height !== kept.height);
+    return resized ? "The same picture, at another size." : "The same picture.";
+  }
+  if (grade !== "edited") return MEANINGS.unverified;
+  return [
+    member.doubt && !member.differences ? "" : "Made from the same picture.",
+    member.differences & ALTERED && alterationOf(member),
+    member.doubt && `Not known to be the same: ${member.doubt}.`,
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
+function dropRemarkOf(copy) {
+  if (copy.safe) {
+    const standIn = copy.standIn ? `: ${visible(copy.standIn)} stands in for it.` : "";
+    return make("p", "drop safe", make("b", "", "Safe to drop"), standIn);
+  }
+  const reasons = wordsOf(findings.stayReasons, copy.reasons).join("; ");
+  return make("p", "drop unsafe", make("b", "", "Not safe to drop"), reasons && `: ${reasons}.`);
+}
+
+function memberCardOf(member, kept, isCopy) {
+  const tags = [
+    ...(member.grade ? [gradeTag(member.grade)] : []),
+    ...wordsOf(DIFFERENCES, member.differences).map((word) => ["difference", word]),
+    ["distance", `distance ${member.distance}`],
+  ];
+  const why = make("p", "why", explain(member, kept));
+  if (!isCopy) return cardOf(member, "lookalike", tags, why);
+  if (!isAgainst && kept.width && member.width * member.height > kept.width * kept.height) {
     tags.push(["warning", "larger"]);
   }
-  return cardOf(copy, "copy", tags);
+  return cardOf(member, "copy", tags, why, dropRemarkOf(member));
 }
 
 // Unlike `disabled`, this lets a button keep the focus.
@@ -122,20 +215,25 @@ function stripButton(text, label, onClick) {
   return button;
 }
 
-function groupOf({ group, copies }) {
-  const { kept, total, freed } = group;
+function groupOf({ group, members }, areCopies) {
+  const { kept, total, freed, safe } = group;
+  const listed = group.members.length;
   const notes = [
-    freed && formatBytes(freed),
-    copies.length < group.copies.length && `${numbers.format(copies.length)} by this name`,
-    group.copies.length < total && `the ${numbers.format(group.copies.length)} least alike are listed`,
+    areCopies && (safe ? `${numbers.format(safe)} safe to drop` : "none safe to drop"),
+    freed && `frees ${formatBytes(freed)}`,
+    members.length < listed && `${numbers.format(members.length)} shown`,
+    listed < total && `the ${numbers.format(listed)} least alike are listed`,
   ];
   const heading = make(
     "div",
     "heading",
-    make("h2", "", count(total, "copy", "copies")),
+    make("h2", "", areCopies ? count(total, "copy", "copies") : count(total, "lookalike")),
     make("span", "", notes.filter(Boolean).join(" · ")),
   );
-  const keptCard = cardOf(kept, "kept", [["keep", isAgainst ? "Reference" : "Kept"]]);
+  const role = isAgainst ? "Reference" : "Kept";
+  const keptCard = areCopies
+    ? cardOf(kept, "kept", [["keep", role]])
+    : cardOf(kept, "resembled", [["", isAgainst ? role : "Compared with"]]);
   const pictures = make("div", "pictures");
   const place = make("span");
   const back = stripButton("‹", "Previous copies", () => show(first - COPIES_A_STRIP));
@@ -143,32 +241,47 @@ function groupOf({ group, copies }) {
   let first = 0;
 
   function show(from) {
-    if (from < 0 || from >= copies.length) return;
+    if (from < 0 || from >= members.length) return;
     first = from;
-    const strip = copies.slice(first, first + COPIES_A_STRIP);
+    const strip = members.slice(first, first + COPIES_A_STRIP);
     const end = first + strip.length;
-    pictures.replaceChildren(keptCard, ...strip.map((copy) => copyCardOf(copy, kept)));
+    pictures.replaceChildren(keptCard, ...strip.map((one) => memberCardOf(one, kept, areCopies)));
     place.textContent = `${numbers.format(first + 1)}–${numbers.format(end)}`;
     setEnabled(back, first > 0);
-    setEnabled(on, end < copies.length);
+    setEnabled(on, end < members.length);
   }
 
   show(0);
-  if (copies.length > COPIES_A_STRIP) heading.append(make("nav", "", back, place, on));
+  if (members.length > COPIES_A_STRIP) heading.append(make("nav", "", back, place, on));
   return make("section", "group", heading, pictures);
 }
+
+const panelOf = (shown) => [make("div", "panel pictures", ...shown.map((one) => cardOf(one, "", [])))];
 
 const VIEWS = {
   groups: {
     noun: "group",
     none: "No duplicates were found.",
-    draw: (shown) => shown.map(groupOf),
+    size: findings.copies,
+    draw: (shown) => shown.map((one) => groupOf(one, true)),
+  },
+  similar: {
+    noun: "group",
+    none: "No picture only resembled another.",
+    note: "These are not duplicates, and all of them stay. Their hashes are near, but their grade was not accepted.",
+    size: findings.similarPictures,
+    draw: (shown) => shown.map((one) => groupOf(one, false)),
+  },
+  cutShort: {
+    noun: "picture",
+    note: "They count as new, but had too many lookalikes for all of them to be verified.",
+    draw: panelOf,
   },
   featureless: {
     noun: "featureless picture",
     none: "No picture was featureless.",
     note: "They have too little detail to compare, so only identical files count as their copies.",
-    draw: (shown) => [make("div", "panel pictures", ...shown.map((one) => cardOf(one, "", [])))],
+    draw: panelOf,
   },
   errors: {
     noun: "error",
@@ -181,17 +294,20 @@ const VIEWS = {
 };
 
 const state = { view: "groups", page: 0, found: [] };
+const hasGroups = () => state.view === "groups" || state.view === "similar";
 
 function search() {
   const wanted = fold(byId("filter").value.trim());
   const matches = (item) => !wanted || (item.folded ??= fold(visible(item.name))).includes(wanted);
-  if (state.view !== "groups") return items[state.view].filter(matches);
-  return items.groups
+  if (!hasGroups()) return items[state.view].filter(matches);
+  const safety = state.view === "groups" ? byId("safety").value : "all";
+  const fits = (member) => safety === "all" || Boolean(member.safe) === (safety === "safe");
+  return items[state.view]
     .map((group) => ({
       group,
-      copies: matches(group.kept) ? group.copies : group.copies.filter(matches),
+      members: group.members.filter((one) => fits(one) && (matches(group.kept) || matches(one))),
     }))
-    .filter(({ copies }) => copies.length > 0);
+    .filter(({ members }) => members.length > 0);
 }
 
 function describe() {
@@ -235,7 +351,7 @@ function refresh() {
   for (const button of byId("views").children) {
     button.setAttribute("aria-pressed", String(button.value === state.view));
   }
-  byId("sort").hidden = state.view !== "groups";
+  byId("sort").hidden = byId("safety").hidden = state.view !== "groups";
   state.found = search();
   byId("status").textContent = describe();
   showPage(0);
@@ -246,6 +362,30 @@ function sort() {
   refresh();
 }
 
+function advise() {
+  const { copies, safeCopies, keep, acceptFlag } = findings;
+  if (copies === 0) return [];
+  const flags = `--print0 --keep ${KEEPS[keep]}${acceptFlag ? ` --accept ${GRADES[acceptFlag]}` : ""}`;
+  const words = safeCopies
+    ? ["With ", make("code", "", flags), ", the command lists the copies that are safe to drop."]
+    : ["No copy is safe to drop."];
+  const staysThoughSame = (copy) => !copy.safe && !copy.inArchive && GRADES[copy.grade] === "same";
+  if (KEEPS[keep] !== "best" && !isAgainst && items.groups.some(({ members }) => members.some(staysThoughSame))) {
+    words.push(" Where a copy holds more than the kept one, ", make("code", "", "--keep best"), " keeps it instead.");
+  }
+  return words;
+}
+
+function fillLegend() {
+  for (const [grade, word] of GRADES.entries()) {
+    if (!word) continue;
+    const copies = findings.grades[grade];
+    const tally = copies ? ` ${count(copies, "duplicate")}.` : "";
+    byId("legend").lastElementChild.append(make("dt", "", tagOf(gradeTag(grade))), make("dd", "", MEANINGS[word], tally));
+  }
+  byId("legend").hidden = false;
+}
+
 function summarise() {
   const list = ({ count: total, listed }) =>
     listed.map(visible).join(", ") +
@@ -253,16 +393,19 @@ function summarise() {
   const against = isAgainst ? `, against ${list(findings.against)}` : "";
   byId("run").textContent =
     `${list(findings.paths)}${against} · ${findings.algorithm}, ` +
-    `up to a distance of ${findings.threshold}`;
+    `up to a distance of ${findings.threshold} · accepts ` +
+    GRADES.slice(1, findings.accept + 1).join(", ");
   const figures = [
     ["pictures", numbers.format(findings.pictures)],
     ["duplicates", numbers.format(findings.copies)],
-    ["freed by dropping them", formatBytes(findings.freedBytes)],
+    ["safe to drop", numbers.format(findings.safeCopies)],
+    ["freed by dropping those", formatBytes(findings.freedBytes)],
   ];
   if (findings.archivedBytes) figures.push(["more in archives", formatBytes(findings.archivedBytes)]);
   for (const [label, figure] of figures) {
     byId("summary").append(make("div", "", make("dt", "", label), make("dd", "", figure)));
   }
+  byId("advice").append(...advise());
 }
 
 function onKey(event) {
@@ -277,13 +420,16 @@ function onKey(event) {
 }
 
 for (const button of byId("views").children) {
-  button.append(` ${numbers.format(findings[button.value].count)}`);
+  const size = VIEWS[button.value].size ?? findings[button.value].count;
+  button.append(` ${numbers.format(size)}`);
+  button.hidden = button.value === "cutShort" && size === 0;
   button.addEventListener("click", () => {
     state.view = button.value;
     refresh();
   });
 }
 byId("filter").addEventListener("input", refresh);
+byId("safety").addEventListener("change", refresh);
 byId("sort").addEventListener("change", sort);
 byId("page").addEventListener("change", (event) => showPage(Math.trunc(event.target.value) - 1));
 byId("previous").addEventListener("click", () => turn(-1));
@@ -295,5 +441,7 @@ byId("onward").addEventListener("click", () => {
 document.addEventListener("keydown", onKey);
 
 summarise();
+fillLegend();
+items.similar.sort(ORDERS.closest);
 sort();
 byId("controls").hidden = false;

@@ -113,6 +113,9 @@ static bool scan_set(previewer *maker, const char *const *paths, size_t count, l
     }
     lk_scan_options options = {.paths = paths,
                                .path_count = count,
+                               .exclude = maker->options->exclude,
+                               .exclude_count = maker->options->exclude_count,
+                               .skip_trash = true,
                                .work = LK_SCAN_PREVIEW,
                                .hashing.limits = maker->options->limits,
                                .preview_side = side_for(maker->groups->previewed_count),

@@ -30,6 +30,10 @@ bool lk_report_add(lk_report *report, const lk_finding *finding, lk_status *stat
     return lk_groups_add(&report->groups, finding) || lk_fail_memory(status);
 }
 
+void lk_report_set_drops(lk_report *report, const lk_drop *drops, size_t count) {
+    lk_groups_set_drops(&report->groups, drops, count);
+}
+
 static bool write_page(lk_report *report, FILE *page, lk_status *status) {
     lk_page_begin(page);
     if (!lk_page_write_previews(page, &report->groups, &report->options, status) ||

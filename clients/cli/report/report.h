@@ -15,9 +15,14 @@ typedef struct lk_report_options {
     /* Every --against. Hash lists among them are passed over. */
     const char *const *against;
     size_t against_count;
-    /* An lk_algorithm_id, and the threshold in force. */
-    uint32_t algorithm;
-    uint32_t threshold;
+    const char *const *exclude;
+    size_t exclude_count;
+    /* The algorithm, the threshold and the `accept` that are in force. */
+    lk_settings settings;
+    /* The lk_keep in force, and the lk_grade of --accept or 0. With these --print0 lists the drops.
+     */
+    uint32_t keep;
+    uint32_t accept_flag;
     /* For making the previews. */
     lk_image_limits limits;
     size_t jobs;
@@ -30,8 +35,12 @@ typedef struct lk_report_options {
 /* Fails if the file cannot be written, or exists and is not a page. Changes nothing on disk. */
 lk_report *lk_report_open(const lk_report_options *options, lk_status *status);
 
-/* Takes every finding, whatever its verdict, in any order. */
+/* Takes every finding, whatever its verdict, in the order that they come. */
 bool lk_report_add(lk_report *report, const lk_finding *finding, lk_status *status);
+
+/* Takes what lk_dedupe_drops gave, after the last finding. It must last until the page is written.
+ */
+void lk_report_set_drops(lk_report *report, const lk_drop *drops, size_t count);
 
 /* Makes the previews, and puts the whole page in place at once. Call it only once. */
 bool lk_report_write(lk_report *report, lk_status *status);
