@@ -7,6 +7,7 @@
 #include <Python.h>
 
 #include "hash/signature.h"
+#include "verify/verify.h"
 
 #include <stdlib.h>
 
@@ -15,6 +16,7 @@ bool lk_python_add_hashing(PyObject *module);
 bool lk_python_add_index(PyObject *module);
 bool lk_python_add_dedupe(PyObject *module);
 bool lk_python_add_join(PyObject *module);
+bool lk_python_add_verify(PyObject *module);
 
 /* Raises the package's exception for a failure, and returns NULL. */
 PyObject *lk_python_raise(const lk_status *status);
@@ -24,6 +26,19 @@ int lk_python_to_algorithm(PyObject *number, void *algorithm);
 
 /* Appends `item` and releases it. False if it is NULL, or cannot be appended. */
 bool lk_python_append(PyObject *list, PyObject *item);
+
+/* Borrows an array of bytes whose rows are along `axis`, and describes its first picture. */
+bool lk_python_borrow_pixels(PyObject *array, int axis, Py_buffer *view, lk_raster *raster);
+
+/* It must not be moved while it is open. */
+typedef struct lk_python_subject {
+    lk_subject subject;
+    uint8_t thumbnail[LK_COARSE_SIDE * LK_COARSE_SIDE];
+} lk_python_subject;
+
+/* Opens a file's bytes or an array of pixels, which is a thumbnail if it is 64 x 64 and grey. It
+ * releases the GIL meanwhile, and borrows nothing. False with an exception set. */
+bool lk_python_open_subject(PyObject *picture, uint64_t max_pixels, lk_python_subject *opened);
 
 static inline size_t lk_signature_bytes(const lk_algorithm *algorithm) {
     return algorithm->signature_words * sizeof(uint64_t);

@@ -8,8 +8,7 @@ static PyObject *pack(const lk_algorithm *algorithm, const uint64_t *signature, 
     return Py_BuildValue("y#I", bytes, (Py_ssize_t)lk_signature_bytes(algorithm), quality);
 }
 
-/* Borrows an array of bytes whose rows are along `axis`, and describes its first picture. */
-static bool borrow_pixels(PyObject *array, int axis, Py_buffer *view, lk_raster *raster) {
+bool lk_python_borrow_pixels(PyObject *array, int axis, Py_buffer *view, lk_raster *raster) {
     if (PyObject_GetBuffer(array, view, PyBUF_STRIDES) != 0) {
         return false;
     }
@@ -46,7 +45,7 @@ static PyObject *hash_pixels(PyObject *Py_UNUSED(module), PyObject *arguments) {
     lk_raster raster;
     if (!PyArg_ParseTuple(arguments, "OO&I", &array, lk_python_to_algorithm, &algorithm,
                           &decoding) ||
-        !borrow_pixels(array, 0, &view, &raster)) {
+        !lk_python_borrow_pixels(array, 0, &view, &raster)) {
         return NULL;
     }
     uint64_t signature[LK_MAX_SIGNATURE_WORDS];
@@ -86,7 +85,7 @@ static PyObject *hash_batch(PyObject *Py_UNUSED(module), PyObject *arguments) {
     lk_raster raster;
     if (!PyArg_ParseTuple(arguments, "OO&I", &array, lk_python_to_algorithm, &algorithm,
                           &decoding) ||
-        !borrow_pixels(array, 1, &view, &raster)) {
+        !lk_python_borrow_pixels(array, 1, &view, &raster)) {
         return NULL;
     }
     Py_ssize_t count = view.shape[0];

@@ -14,6 +14,7 @@ _NAMES_BY_MODULE = {
     "_index": ["Index"],
     "_progress": ["Progress"],
     "_values": ["Hashes", "ImageHash", "RobustHash", "hex_to_hash"],
+    "_verify": ["compare", "sketch"],
     "client": ["AsyncClient", "Client"],
     "errors": ["LookalikeError"],
     "results": ["Area", "Comparison", "Difference", "Doubt", "Grade", "Match", "Verdict"],
@@ -48,12 +49,14 @@ __all__ = [
     "Progress",
     "RobustHash",
     "Verdict",
+    "compare",
     "dedupe",
     "hash_many",
     "hex_to_hash",
     "pdq",
     "phash",
     "robust",
+    "sketch",
 ]
 
 if TYPE_CHECKING:
@@ -62,6 +65,7 @@ if TYPE_CHECKING:
     from lookalike._index import Index
     from lookalike._progress import Progress
     from lookalike._values import Hashes, ImageHash, RobustHash, hex_to_hash
+    from lookalike._verify import compare, sketch
     from lookalike.client import AsyncClient, Client
     from lookalike.errors import LookalikeError
     from lookalike.results import Area, Comparison, Difference, Doubt, Grade, Match, Verdict

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 _Index = NewType("_Index", object)
 _Dedupe = NewType("_Dedupe", object)
+_Subject = NewType("_Subject", object)
+_FileOrPixels: TypeAlias = bytes | memoryview | NDArray[np.uint8]
 
 VERSION: str
 MAX_BATCH: int
@@ -29,6 +31,15 @@ def hash_pixels(
 
 def hash_batch(pixels: NDArray[np.uint8], algorithm: int, decoding: int, /) -> tuple[bytes, bytes]:
     """The hashes, back to back, and a byte of quality for each."""
+
+def sketch(picture: _FileOrPixels, max_pixels: int, /) -> bytes: ...
+def open_subject(picture: _FileOrPixels, max_pixels: int, /) -> _Subject:
+    """One thread at a time may use it."""
+
+def compare_subjects(
+    first: _Subject, second: _Subject, /
+) -> tuple[int, int, list[tuple[int, int, int, int]], int, tuple[int, int], int]:
+    """The grade, the bits of differences, the areas, the frame, the frame counts and the doubt."""
 
 def robust_distance(query: bytes, reference: bytes, /) -> int: ...
 def index_create(algorithm: int, /) -> _Index: ...
