@@ -19,7 +19,7 @@ from lookalike.client._streams import AsyncStream
 from lookalike.errors import LookalikeError
 
 if TYPE_CHECKING:
-    from lookalike._native import Algorithm, Decoding
+    from lookalike._native import Accept, Algorithm, Decoding
 
 T = TypeVar("T")
 
@@ -116,11 +116,13 @@ class AsyncClient(BaseClient):
         threshold: int | None = None,
         ttl_seconds: int = 0,
         max_references: int = 0,
+        accept: Accept | None = None,
+        no_sketches: bool = False,
         timeout: float | None = None,
     ) -> Collection:
         """See Client.create_collection."""
         call = _calls.create_collection(
-            name, algorithm, decoding, threshold, ttl_seconds, max_references
+            name, algorithm, decoding, threshold, ttl_seconds, max_references, accept, no_sketches
         )
         return await self._make(call, timeout)
 
@@ -172,7 +174,8 @@ class AsyncClient(BaseClient):
         return await self._make(_calls.delete_references(ids, collection), timeout)
 
     def export_references(
-        self, *, collection: str = "", timeout: float | None = None
+        self, *, collection: str = "", with_sketches: bool = False, timeout: float | None = None
     ) -> AsyncStream[Reference]:
         """See Client.export_references."""
-        return AsyncStream(self._connection, ExportFlow(self._connection, collection, timeout))
+        flow = ExportFlow(self._connection, collection, with_sketches, timeout)
+        return AsyncStream(self._connection, flow)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from datetime import UTC
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+from lookalike._native import accept_of
 from lookalike.client._forms import form_of
 from lookalike.client._records import (
     ALGORITHMS,
@@ -31,7 +32,7 @@ from lookalike.client._wire import pb
 from lookalike.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
-    from lookalike._native import Algorithm, Decoding
+    from lookalike._native import Accept, Algorithm, Decoding
 
 T = TypeVar("T")
 
@@ -79,7 +80,11 @@ def create_collection(
     threshold: int | None,
     ttl_seconds: int,
     max_references: int,
+    accept: Accept | None,
+    no_sketches: bool,
 ) -> Call[Collection]:
+    with checked_values():
+        grade = accept_of(accept)
     request = serialised(
         pb.Collection,
         name=name,
@@ -88,13 +93,22 @@ def create_collection(
         threshold=threshold,
         ttl_seconds=ttl_seconds,
         max_references=max_references,
+        accept=grade,
+        no_sketches=no_sketches,
     )
     return Call("CreateCollection", request, _read_collection)
 
 
 def update_collection(to: Collection) -> Call[Collection]:
     call = create_collection(
-        to.name, to.algorithm, to.decoding, to.threshold, to.ttl_seconds, to.max_references
+        to.name,
+        to.algorithm,
+        to.decoding,
+        to.threshold,
+        to.ttl_seconds,
+        to.max_references,
+        to.accept,
+        to.no_sketches,
     )
     return call._replace(method="UpdateCollection")
 
@@ -129,6 +143,7 @@ def _add_reference(request: Any, item: Reference | tuple[str, Picture]) -> None:
             id=reference.id,
             payload=reference.payload,
             sha256=reference.sha256,
+            sketch=reference.sketch,
             stored_at_ms=(stored_at - EPOCH) // MILLISECOND,
             **{form: content},
         )

@@ -16,7 +16,7 @@ from lookalike.client._streams import Stream
 from lookalike.errors import LookalikeError
 
 if TYPE_CHECKING:
-    from lookalike._native import Algorithm, Decoding
+    from lookalike._native import Accept, Algorithm, Decoding
 
 T = TypeVar("T")
 
@@ -62,8 +62,8 @@ class Client(BaseClient):
         """Scores a file's bytes, a path, a Pillow image, an array of pixels or a hash.
 
         `id` names the reference that `remember` stores, and is random unless given. The options
-        are collection, top_k, max_distance, remember, payload, lease, with_details, exact and
-        approximate.
+        are collection, top_k, max_distance, remember, payload, lease, with_details, exact,
+        approximate, accept and sketch.
         """
         return self._make(_calls.score(picture, id, options), timeout)
 
@@ -94,11 +94,13 @@ class Client(BaseClient):
         threshold: int | None = None,
         ttl_seconds: int = 0,
         max_references: int = 0,
+        accept: Accept | None = None,
+        no_sketches: bool = False,
         timeout: float | None = None,
     ) -> Collection:
         """Succeeds if it exists with the same settings, and else raises AlreadyExistsError."""
         call = _calls.create_collection(
-            name, algorithm, decoding, threshold, ttl_seconds, max_references
+            name, algorithm, decoding, threshold, ttl_seconds, max_references, accept, no_sketches
         )
         return self._make(call, timeout)
 
@@ -109,7 +111,8 @@ class Client(BaseClient):
     def update_collection(
         self, collection: Collection, *, timeout: float | None = None
     ) -> Collection:
-        """Sets the threshold and both limits, as in `dataclasses.replace(old, threshold=4)`."""
+        """Replaces every setting that can change, so start from what get_collection gave, as in
+        `dataclasses.replace(old, threshold=4)`."""
         return self._make(_calls.update_collection(collection), timeout)
 
     def list_collections(self, *, timeout: float | None = None) -> list[Collection]:
@@ -149,7 +152,11 @@ class Client(BaseClient):
         return self._make(_calls.delete_references(ids, collection), timeout)
 
     def export_references(
-        self, *, collection: str = "", timeout: float | None = None
+        self, *, collection: str = "", with_sketches: bool = False, timeout: float | None = None
     ) -> Stream[Reference]:
-        """Gives every reference, oldest first. If it breaks once begun, it raises the error."""
-        return Stream(self._connection, ExportFlow(self._connection, collection, timeout))
+        """Gives every reference, oldest first. If it breaks once begun, it raises the error.
+
+        `with_sketches` needs the admin right.
+        """
+        flow = ExportFlow(self._connection, collection, with_sketches, timeout)
+        return Stream(self._connection, flow)

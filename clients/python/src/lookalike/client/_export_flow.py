@@ -9,9 +9,13 @@ from lookalike.errors import LookalikeError
 
 
 class ExportFlow(Flow[Reference]):
-    def __init__(self, connection: Connection, collection: str, timeout: float | None) -> None:
+    def __init__(
+        self, connection: Connection, collection: str, with_sketches: bool, timeout: float | None
+    ) -> None:
         super().__init__(connection, timeout)
-        self._request = serialised(pb.ExportReferencesRequest, collection=collection)
+        self._request = serialised(
+            pb.ExportReferencesRequest, collection=collection, with_sketches=with_sketches
+        )
 
     def _awaits_server(self) -> bool:
         return True

@@ -7,16 +7,14 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lookalike import _pictures
-from lookalike._native import method_of
+from lookalike._pictures import read_file
 from lookalike._values import ImageHash, RobustHash, has_bits
+from lookalike._verify import take_displayed
 
 Form: TypeAlias = Literal["thumbnail", "image", "hash"]
 
 _THUMBNAIL_SHAPE = (64, 64)
 _BYTE = np.dtype(np.uint8)
-# It keeps colour and transparency, so that the collection's own settings decide what they mean.
-_KEEP_ALL = method_of("pdq", "displayed", None)
 # Compressing is slow, and is done only where the request might not fit otherwise.
 _COMPRESS_FROM_BYTES = 48 << 20
 # By samples a pixel, less one.
@@ -31,7 +29,8 @@ def form_of(picture: Any) -> tuple[Form, bytes]:
         return "image", picture
     if isinstance(picture, ImageHash | RobustHash) or has_bits(picture):
         return "hash", str(picture).encode()
-    taken: Any = _pictures.take(picture, _KEEP_ALL)
+    # It keeps colour and transparency, so that the collection's settings decide what they mean.
+    taken: Any = take_displayed(picture, 0)
     if isinstance(taken, bytes):
         return "image", taken
     if isinstance(taken, memoryview | np.ndarray):
@@ -40,7 +39,7 @@ def form_of(picture: Any) -> tuple[Form, bytes]:
             return "thumbnail", pixels.tobytes()
         return "image", _png_of(pixels)
     with open(taken, "rb") as file:
-        return "image", _pictures.read_file(file, _KEEP_ALL.max_pixels)
+        return "image", read_file(file, 0)
 
 
 def is_ready(picture: object) -> bool:

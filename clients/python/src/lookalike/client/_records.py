@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, cast
 from lookalike._values import hex_to_hash
 from lookalike.client._wire import enum_names, pb
 from lookalike.errors import InternalError, LookalikeError
-from lookalike.results import Difference, Match, Verdict
+from lookalike.results import Difference, Grade, Match, Verdict
 
 if TYPE_CHECKING:
-    from lookalike._native import Algorithm, Decoding
+    from lookalike._native import Accept, Algorithm, Decoding
     from lookalike.client._requests import Picture
 
 ALGORITHMS = enum_names("Algorithm")
@@ -22,6 +22,7 @@ MILLISECOND = timedelta(milliseconds=1)
 
 _VERDICTS = {number: Verdict(name) for number, name in enum_names("Verdict").items()}
 _DIFFERENCES = {number: Difference(name) for number, name in enum_names("Difference").items()}
+_GRADES = {number: Grade(name) for number, name in enum_names("Grade").items()}
 _NO_DIFFERENCES: frozenset[Difference] = frozenset()
 
 
@@ -54,7 +55,8 @@ class Score:
 
     @property
     def matches(self) -> list[Match]:
-        """Nearest first. They may be far: go by the verdict, not by whether there are any."""
+        """The accepted ones first. The others may be far, or be other pictures that look alike:
+        go by the verdict, not by whether there are any."""
         return [_match_of(match) for match in self._response.matches[:]]
 
     @property
@@ -77,6 +79,11 @@ class Score:
         """An earlier try of this request had stored it already. There are then no matches."""
         return bool(self._response.replayed)
 
+    @property
+    def cut_short(self) -> bool:
+        """It is new, but verification reached its limit on work with likely copies unchecked."""
+        return bool(self._response.cut_short)
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Score):
             return NotImplemented
@@ -91,7 +98,7 @@ class Score:
         return score_of, (self._response.SerializeToString(),)
 
     def __repr__(self) -> str:
-        names = ("id", "verdict", "matches", "quality", "remembered", "replayed")
+        names = ("id", "verdict", "matches", "quality", "remembered", "replayed", "cut_short")
         return f"Score({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
@@ -129,7 +136,13 @@ def _match_of(match: Any) -> Match:
         # A newer server may know of more.
         differences = frozenset(_DIFFERENCES[n] for n in numbers if n in _DIFFERENCES)
     return Match(
-        match.id, match.distance, differences, match.payload, match.identical, match.pending
+        match.id,
+        match.distance,
+        differences,
+        match.payload,
+        match.identical,
+        match.pending,
+        _GRADES.get(match.grade),
     )
 
 
@@ -141,12 +154,16 @@ class Collection:
     algorithm: Algorithm
     decoding: Decoding
     threshold: int
-    """The greatest distance that counts as a duplicate."""
+    """The greatest distance of a candidate."""
     ttl_seconds: int
     """References expire this long after they were stored. 0 means never."""
     max_references: int
     """Past this many references, the oldest are dropped. 0 means no limit."""
     reference_count: int
+    accept: Accept | None = None
+    """The loosest grade that makes a duplicate. None is the algorithm's default."""
+    no_sketches: bool = False
+    """References are stored without sketches, and so match as unverified."""
 
 
 def collection_of(message: Any) -> Collection:
@@ -158,6 +175,8 @@ def collection_of(message: Any) -> Collection:
         message.ttl_seconds,
         message.max_references,
         message.reference_count,
+        _GRADES.get(message.accept),
+        message.no_sketches,
     )
 
 
@@ -167,12 +186,14 @@ class Reference:
 
     id: str
     picture: Picture
-    """Pictures are never kept: in a reference that is read back, this is the hash."""
+    """In a reference that is read back, this is the hash."""
     payload: bytes = b""
     sha256: bytes = field(default=b"", kw_only=True)
     """The digest of the bytes that it was made from, if known."""
     stored_at: datetime | None = field(default=None, kw_only=True)
     """The time from which its TTL runs. None means now."""
+    sketch: bytes = field(default=b"", kw_only=True, repr=False)
+    """Beside a hash: what lookalike.sketch, or an export with sketches, gave."""
 
 
 def reference_of(message: Any) -> Reference:
@@ -182,4 +203,5 @@ def reference_of(message: Any) -> Reference:
         message.payload,
         sha256=message.sha256,
         stored_at=EPOCH + message.stored_at_ms * MILLISECOND,
+        sketch=message.sketch,
     )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 import numpy as np
 
 from lookalike._hashing import check_several
+from lookalike._native import Accept, accept_of
 from lookalike._pictures import checked_array, holds_pixels
 from lookalike.client._forms import form_of
 from lookalike.client._wire import field_number, head, pb
@@ -48,6 +49,11 @@ class ScoreOptions(TypedDict, total=False):
     """Match only references made from the very same bytes."""
     approximate: bool
     """Search the robust hash by an index: quicker among many, but it misses a few copies."""
+    accept: Accept | None
+    """The loosest grade that makes a duplicate. Default: "same" with a lease, or else the
+    collection's."""
+    sketch: bytes
+    """Beside a hash: what lookalike.sketch gave for its picture, so that matches are verified."""
 
 
 class Request:
@@ -110,6 +116,8 @@ class Encoder:
         with checked_values():
             if lease is not None and not lease > 0:
                 raise ValueError(f"lease is {lease}; it must be above 0 seconds, or None")
+            if "accept" in fields:
+                fields["accept"] = accept_of(fields["accept"])
             message = pb.ScoreRequest(**fields, lease_ms=math.ceil(1000 * (lease or 0)))
         self._shared: bytes = message.SerializeToString()
 

@@ -36,6 +36,8 @@ class ScoreFlow(Flow[Score]):
         timeout: float | None,
     ) -> None:
         super().__init__(connection, timeout)
+        if options.get("sketch"):
+            raise TypeError("a sketch is of one picture; give each as Request(hash, sketch=...)")
         self._items: Any = items if isinstance(items, AsyncIterable) else iterate(items)
         self._encoder = Encoder(options)
         self._backlog = Backlog(may_resend=bool(connection.budget.retries))
