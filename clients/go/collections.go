@@ -16,7 +16,7 @@ type Collection struct {
 	Name      string
 	Algorithm Algorithm
 	Decoding  Decoding
-	// Threshold is the greatest distance that counts as a duplicate. See [Bits].
+	// Threshold is the greatest distance of a candidate. See [Bits].
 	Threshold *int
 	// TTL is how long references last, rounded up to seconds. 0 means for ever.
 	TTL time.Duration
@@ -24,6 +24,11 @@ type Collection struct {
 	MaxReferences uint64
 	// ReferenceCount is set by the server.
 	ReferenceCount uint64
+	// Accept is the loosest grade that makes a duplicate. 0 means edited for [Robust] and same for
+	// the others, and also accepts unverified matches.
+	Accept Grade
+	// NoSketches stores references without sketches, so that they match as unverified.
+	NoSketches bool
 }
 
 // An Algorithm is a perceptual hash.
@@ -58,7 +63,8 @@ func (c *Client) CreateCollection(ctx context.Context, collection Collection) (C
 	return c.sendCollection(ctx, c.collections.CreateCollection, collection)
 }
 
-// UpdateCollection replaces Threshold, TTL and MaxReferences, all three.
+// UpdateCollection replaces Threshold, TTL, MaxReferences, Accept and NoSketches, all five. So start
+// from what [Client.GetCollection] gives.
 func (c *Client) UpdateCollection(ctx context.Context, collection Collection) (Collection, error) {
 	return c.sendCollection(ctx, c.collections.UpdateCollection, collection)
 }
@@ -105,6 +111,8 @@ func (c *Client) sendCollection(ctx context.Context,
 		Decoding:      pb.Decoding(collection.Decoding),
 		TtlSeconds:    check.units(collection.TTL, time.Second, math.MaxUint64, "TTL"),
 		MaxReferences: collection.MaxReferences,
+		Accept:        pb.Grade(collection.Accept),
+		NoSketches:    collection.NoSketches,
 	}
 	if collection.Threshold != nil {
 		threshold := check.count(*collection.Threshold, "bad_threshold", "Threshold")
@@ -126,6 +134,8 @@ func collectionOf(message *pb.Collection) Collection {
 		TTL:            time.Duration(min(message.GetTtlSeconds(), mostSeconds)) * time.Second,
 		MaxReferences:  message.GetMaxReferences(),
 		ReferenceCount: message.GetReferenceCount(),
+		Accept:         Grade(message.GetAccept()),
+		NoSketches:     message.GetNoSketches(),
 	}
 	if message.GetDuplicateThreshold() != nil {
 		collection.Threshold = Bits(int(message.GetThreshold()))

@@ -12,16 +12,26 @@ import (
 // An error is the last thing that it gives. It is retried only before the first reference, since the
 // server cannot go on from the middle. Each loop over it makes a new export, and may be left early.
 func (c *Client) ExportReferences(ctx context.Context, collection string) iter.Seq2[Reference, error] {
+	return c.exportAll(ctx, collection, false)
+}
+
+// ExportWithSketches is [Client.ExportReferences] with each [Reference.Sketch], so that the references
+// are still verified wherever they are put. It needs the admin right.
+func (c *Client) ExportWithSketches(ctx context.Context, collection string) iter.Seq2[Reference, error] {
+	return c.exportAll(ctx, collection, true)
+}
+
+func (c *Client) exportAll(ctx context.Context, collection string, withSketches bool) iter.Seq2[Reference, error] {
 	return func(yield func(Reference, error) bool) {
-		if err := c.export(ctx, collection, yield); err != nil {
+		if err := c.export(ctx, collection, withSketches, yield); err != nil {
 			yield(Reference{}, err)
 		}
 	}
 }
 
-func (c *Client) export(ctx context.Context, collection string, yield func(Reference, error) bool) error {
+func (c *Client) export(ctx context.Context, collection string, withSketches bool, yield func(Reference, error) bool) error {
 	var check checker
-	request := &pb.ExportReferencesRequest{Collection: check.collection(collection)}
+	request := &pb.ExportReferencesRequest{Collection: check.collection(collection), WithSketches: withSketches}
 	if check.fault != nil {
 		return check.fault
 	}

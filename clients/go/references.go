@@ -11,13 +11,16 @@ import (
 type Reference struct {
 	// ID is 1 to 4,096 bytes of UTF-8.
 	ID string
-	// Picture is a hash in a reference that is read back: the server stores no pixels.
+	// Picture is a hash in a reference that is read back.
 	Picture Picture
 	Payload []byte
 	// SHA256 is the digest of the bytes that it was made from, if that is known.
 	SHA256 []byte
 	// StoredAt is when its TTL began. Zero means now.
 	StoredAt time.Time
+	// Sketch is what verification needs of the picture, and goes beside a hash. Only
+	// [Client.ExportWithSketches] reads it back. The text of a page can be read from it.
+	Sketch []byte
 }
 
 // PutReferences stores up to 65,536 references, all or none, without searching. It replaces those
@@ -74,7 +77,7 @@ func (c *Client) DeleteReferences(ctx context.Context, collection string, ids ..
 }
 
 func (r Reference) message(check *checker) *pb.Reference {
-	message := &pb.Reference{Id: check.id(r.ID), Payload: r.Payload, Sha256: r.SHA256}
+	message := &pb.Reference{Id: check.id(r.ID), Payload: r.Payload, Sha256: r.SHA256, Sketch: r.Sketch}
 	if !r.StoredAt.IsZero() {
 		if r.StoredAt.UnixMilli() <= 0 {
 			check.fail("bad_time", "StoredAt is %v; it must be after the Unix epoch", r.StoredAt)
@@ -99,5 +102,6 @@ func referenceOf(message *pb.Reference) Reference {
 		Payload:  message.Payload,
 		SHA256:   message.Sha256,
 		StoredAt: time.UnixMilli(int64(message.StoredAtMs)),
+		Sketch:   message.Sketch,
 	}
 }

@@ -33,13 +33,19 @@ type Request struct {
 	// Lease makes a remembered picture pending until [Client.SetPayload], and removes it if that
 	// does not come within this time.
 	Lease time.Duration
-	// WithDetails fills in Payload, Identical and Pending for the matches within the threshold.
+	// WithDetails fills in Identical for the matches within the threshold, and Payload and Pending
+	// for those that are accepted.
 	WithDetails bool
 	// Exact matches only references that were made from the very same bytes.
 	Exact bool
 	// Approximate searches a collection of the robust hash by an index: quicker when it is
 	// large, but it misses a few copies. It changes nothing for pHash and PDQ.
 	Approximate bool
+	// Accept is the loosest grade that makes a duplicate: same, edited or similar. 0 means same with
+	// a Lease, and otherwise the collection's.
+	Accept Grade
+	// Sketch goes beside a [Hash], so that its matches can be verified: at most 3 MiB.
+	Sketch []byte
 }
 
 // Bits returns a distance for [Request.MaxDistance] or [Collection.Threshold], where nil is unset.
@@ -49,7 +55,8 @@ func Bits(distance int) *int { return &distance }
 type Result struct {
 	ID      string
 	Verdict Verdict
-	// Matches are nearest first, and may be far. Go by the Verdict.
+	// Matches has the accepted ones first. The others may be far, or be other pictures that look
+	// alike. Go by the Verdict.
 	Matches []Match
 	// Hash is the picture's, in hex.
 	Hash string
@@ -61,28 +68,33 @@ type Result struct {
 	Replayed bool
 	// Err is set on streams only, for a request that failed. Only ID is then set beside it.
 	Err error
+	// CutShort says that the picture is new, but that verification reached its limit on work with
+	// likely copies unchecked.
+	CutShort bool
 }
 
 // A Match is a reference that is near the picture.
 type Match struct {
 	ID       string
 	Distance int
-	// Differences are known to the robust hash only.
+	// Differences are those that the hash or verification could tell.
 	Differences []Difference
 	Payload     []byte
 	// Identical says that the reference was made from the very same bytes.
 	Identical bool
 	// Pending says that the reference's lease is running: someone is computing its payload.
 	Pending bool
+	// Grade is 0 beyond the threshold.
+	Grade Grade
 }
 
 // A Verdict says whether a picture has been seen before. A failed request's is 0.
 type Verdict int32
 
 const (
-	// VerdictNew means that no reference is within the threshold.
+	// VerdictNew means that no reference within the threshold has a grade that is accepted.
 	VerdictNew = Verdict(pb.Verdict_VERDICT_NEW)
-	// VerdictDuplicate means that the first match is within the threshold.
+	// VerdictDuplicate means that the first match is within the threshold, and is accepted.
 	VerdictDuplicate = Verdict(pb.Verdict_VERDICT_DUPLICATE)
 	// VerdictFeatureless means that there is too little detail to tell. The picture is not remembered.
 	VerdictFeatureless = Verdict(pb.Verdict_VERDICT_FEATURELESS)
@@ -90,15 +102,35 @@ const (
 
 func (v Verdict) String() string { return nameOf(pb.Verdict_name, int32(v)) }
 
+// A Grade is what verification found when it looked at two pictures.
+type Grade int32
+
+const (
+	// GradeSame is the same picture in every frame and page: re-encoded, resized or in another format.
+	GradeSame = Grade(pb.Grade_GRADE_SAME)
+	// GradeEdited is made from the same picture: cropped, filtered, captioned or with a digit changed.
+	GradeEdited = Grade(pb.Grade_GRADE_EDITED)
+	// GradeSimilar looks alike, but is another picture.
+	GradeSimilar = Grade(pb.Grade_GRADE_SIMILAR)
+	// GradeUnverified means that the two were not compared, as when one is only a hash.
+	GradeUnverified = Grade(pb.Grade_GRADE_UNVERIFIED)
+)
+
+func (g Grade) String() string { return nameOf(pb.Grade_name, int32(g)) }
+
 // A Difference is a way in which a picture differs from a reference.
 type Difference int32
 
-// The differences that the robust hash can tell.
+// The differences.
 const (
 	Mirrored = Difference(pb.Difference_DIFFERENCE_MIRRORED)
 	Turned   = Difference(pb.Difference_DIFFERENCE_TURNED)
 	Cropped  = Difference(pb.Difference_DIFFERENCE_CROPPED)
 	Bordered = Difference(pb.Difference_DIFFERENCE_BORDERED)
+	// Recoloured is other colours, brightness or contrast.
+	Recoloured = Difference(pb.Difference_DIFFERENCE_RECOLOURED)
+	// Altered means that some area, frame or page shows something else.
+	Altered = Difference(pb.Difference_DIFFERENCE_ALTERED)
 )
 
 func (d Difference) String() string { return nameOf(pb.Difference_name, int32(d)) }
@@ -139,6 +171,8 @@ func (r Request) message() (*pb.ScoreRequest, *Error) {
 		WithDetails: r.WithDetails,
 		Exact:       r.Exact,
 		Approximate: r.Approximate,
+		Accept:      pb.Grade(r.Accept),
+		Sketch:      r.Sketch,
 	}
 	if r.MaxDistance != nil {
 		distance := check.count(*r.MaxDistance, "bad_threshold", "MaxDistance")
@@ -176,6 +210,7 @@ func resultOf(response *pb.ScoreResponse) Result {
 		Quality:    int(response.Quality),
 		Remembered: response.Remembered,
 		Replayed:   response.Replayed,
+		CutShort:   response.CutShort,
 	}
 }
 
@@ -187,6 +222,7 @@ func matchOf(match *pb.Match) Match {
 		Payload:     match.Payload,
 		Identical:   match.Identical,
 		Pending:     match.Pending,
+		Grade:       Grade(match.Grade),
 	}
 }
 
