@@ -66,6 +66,8 @@ class Doubt(enum.StrEnum):
     """One is too small or too blurred to show the other's text or small marks."""
     FRAMES_LEFT_OUT = "frames_left_out"
     """There are more frames or pages than can be compared."""
+    STRETCHED = "stretched"
+    """Their shapes differ."""
 
 
 class Area(NamedTuple):
