@@ -291,3 +291,22 @@ bool lk_read_bmp(lk_decoder *decoder) {
     bool runs = self.compression == RUNS_8 || self.compression == RUNS_4;
     return runs ? read_runs(&self) : read_plain(&self);
 }
+
+bool lk_describe_bmp(lk_survey *survey) {
+    lk_status status = {0};
+    lk_decoder decoder = {.file = survey->file, .status = &status, .info.format = "BMP"};
+    bitmap self = {.decoder = &decoder};
+    if (!read_header(&self) || !is_known_kind(&self) ||
+        !(self.bits <= 8 ? read_palette(&self) : read_masks(&self))) {
+        return false;
+    }
+    if (self.bits <= 8) {
+        size_t most = 1U << self.bits;
+        size_t count = self.colour_count && self.colour_count < most ? self.colour_count : most;
+        lk_survey_palette(survey, (lk_bytes){(const uint8_t *)&self.palette, 4 * count}, 4);
+    } else {
+        survey->facts->bits = (uint8_t)__builtin_popcount(self.masks[1]);
+        survey->facts->alpha = self.masks[3] != 0;
+    }
+    return true;
+}

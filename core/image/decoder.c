@@ -98,7 +98,7 @@ static bool reserve(lk_decoder *decoder, uint64_t own_bytes, uint64_t library_by
     return decoder->memory || lk_fail_memory(decoder->status);
 }
 
-bool lk_decoder_begin(lk_decoder *decoder, const lk_plan *plan) {
+bool lk_decoder_reserve(lk_decoder *decoder, const lk_plan *plan) {
     decoder->converter =
         lk_converter_of(&plan->layout, plan->width, decoder->displayed, decoder->ground);
     lk_frame *frame = &decoder->frame;
@@ -126,8 +126,16 @@ bool lk_decoder_begin(lk_decoder *decoder, const lk_plan *plan) {
     decoder->scratch = start + scratch_at;
     decoder->held = held_bytes ? start + held_at : NULL;
     decoder->workspace = start + workspace_at;
+    decoder->reduced = reduced;
+    return true;
+}
+
+bool lk_decoder_begin(lk_decoder *decoder, const lk_plan *plan) {
+    if (!lk_decoder_reserve(decoder, plan)) {
+        return false;
+    }
     decoder->rows_pushed = 0;
-    decoder->reducer->begin(start, &reduced, decoder->result);
+    decoder->reducer->begin(decoder->reducer_memory, &decoder->reduced, decoder->result);
     return true;
 }
 
@@ -164,7 +172,8 @@ static bool lost_on_white(const lk_coverage *coverage) {
            64 * clear >= coverage->whole;
 }
 
-static bool read_file(lk_decoder *decoder) {
+bool lk_decoder_read_file(void *context) {
+    lk_decoder *decoder = context;
     if (decoder->raster) {
         return lk_read_raster(decoder);
     }
@@ -184,12 +193,12 @@ static bool read_file(lk_decoder *decoder) {
     return format->read(decoder);
 }
 
-static bool decode(lk_decoder *decoder) {
+bool lk_decoder_reduce(lk_decoder *decoder, bool (*read)(void *context), void *context) {
     decoder->ground = WHITE;
-    bool sound = read_file(decoder);
+    bool sound = read(context);
     if (sound && lost_on_white(&decoder->converter.coverage)) {
         decoder->ground = MID_GREY;
-        sound = read_file(decoder);
+        sound = read(context);
     }
     if (sound) {
         if (decoder->held) {
@@ -197,10 +206,21 @@ static bool decode(lk_decoder *decoder) {
         }
         decoder->reducer->finish(decoder->reducer_memory, decoder->result);
     }
+    return sound;
+}
+
+void lk_decoder_release(lk_decoder *decoder) {
     free(decoder->memory);
     if (decoder->bytes_taken) {
         lk_budget_give_back(decoder->limits.budget, decoder->bytes_taken);
     }
+    decoder->memory = NULL;
+    decoder->bytes_taken = 0;
+}
+
+static bool decode(lk_decoder *decoder) {
+    bool sound = lk_decoder_reduce(decoder, lk_decoder_read_file, decoder);
+    lk_decoder_release(decoder);
     return sound;
 }
 
@@ -233,17 +253,9 @@ bool lk_raster_reduce(const lk_raster *raster, lk_decoding decoding, const lk_re
 
 bool lk_image_probe(lk_bytes file, lk_image_info *info, lk_status *status) {
     lk_decoder decoder = {.file = file, .displayed = true, .status = status};
-    read_file(&decoder);
+    lk_decoder_read_file(&decoder);
     if (decoder.admitted) {
         *info = decoder.info;
     }
     return decoder.admitted;
-}
-
-bool lk_image_decode_frames(lk_bytes file, const lk_image_limits *limits, const lk_reducer *reducer,
-                            void *result, bool (*more)(void *result), bool *whole,
-                            lk_status *status) {
-    (void)more;
-    *whole = true;
-    return lk_image_decode(file, LK_DECODING_DISPLAYED, limits, reducer, result, NULL, status);
 }

@@ -24,6 +24,8 @@ typedef struct lk_decoder {
     bool admitted;
     uint8_t ground;
     lk_frame frame;
+    /* The frame as the reducer gets it. */
+    lk_frame reduced;
     lk_converter converter;
     uint32_t rows_pushed;
     size_t bytes_taken;
@@ -33,6 +35,11 @@ typedef struct lk_decoder {
     uint8_t *scratch;
     /* The whole picture, if it must be turned before the reducer sees it. */
     uint8_t *held;
+    /* Only where every frame is wanted. */
+    bool (*more)(void *result);
+    uint32_t frame_count;
+    uint64_t pixels_left;
+    bool stopped;
 } lk_decoder;
 
 /* The rows that a reader will push, and what producing them costs. */
@@ -55,13 +62,23 @@ bool lk_read_raster(lk_decoder *decoder);
 bool lk_decoder_admit(lk_decoder *decoder, uint32_t width, uint32_t height,
                       lk_orientation orientation);
 
-/* Waits for the budget. */
+/* Waits for the budget, and sets `workspace`. lk_decoder_begin does it where a reader has not. */
+bool lk_decoder_reserve(lk_decoder *decoder, const lk_plan *plan);
+
 bool lk_decoder_begin(lk_decoder *decoder, const lk_plan *plan);
 
 void lk_decoder_push(lk_decoder *decoder, const uint8_t *row);
 
 /* Pushes every row of a picture that lies in memory. */
 void lk_decoder_push_all(lk_decoder *decoder, const uint8_t *rows, size_t stride);
+
+/* Takes one frame through the reducer. `read` is a reader, and is called again if the frame needs
+ * another ground. The memory is kept, for frames of the same plan, until lk_decoder_release. */
+bool lk_decoder_reduce(lk_decoder *decoder, bool (*read)(void *context), void *context);
+void lk_decoder_release(lk_decoder *decoder);
+
+/* Calls the reader of the file's format. `context` is the decoder. */
+bool lk_decoder_read_file(void *context);
 
 /* Each of these fills the status and returns false. */
 bool lk_decoder_cut_short(lk_decoder *decoder);

@@ -9,7 +9,7 @@
 typedef enum lk_holding {
     LK_HOLDS_PIXELS = 1 << 0,
     LK_HOLDS_FRAMES = 1 << 1,
-    /* Channels, bits in a sample, or colours that a palette has no room for. */
+    /* Channels, bits in a sample, colours that a palette has no room for, or a colour profile. */
     LK_HOLDS_COLOUR = 1 << 2,
     LK_HOLDS_ALPHA = 1 << 3,
     LK_HOLDS_QUALITY = 1 << 4,
@@ -43,7 +43,7 @@ typedef struct lk_image_facts {
     uint8_t channels;
     /* In a sample, or in a sample of the palette. */
     uint8_t bits;
-    /* In a pixel's index into its palette. 0 without one, or with one of greys. */
+    /* In a pixel's index into its palette. 0 without one. */
     uint8_t palette_bits;
     /* Whether it can be transparent. */
     uint8_t alpha;

@@ -2,24 +2,32 @@
 
 #include "image/fields.h"
 
-#ifndef LOOKALIKE_HAVE_JPEG
-#define lk_read_jpeg NULL
+#ifdef LOOKALIKE_HAVE_PNG
+#define PNG_READERS lk_read_png, lk_read_png_rest, lk_describe_png
+#else
+#define PNG_READERS NULL, NULL, NULL
 #endif
-#ifndef LOOKALIKE_HAVE_PNG
-#define lk_read_png NULL
+#ifdef LOOKALIKE_HAVE_WEBP
+#define WEBP_READERS lk_read_webp, lk_read_webp_rest, lk_describe_webp
+#else
+#define WEBP_READERS NULL, NULL, NULL
 #endif
-#ifndef LOOKALIKE_HAVE_WEBP
-#define lk_read_webp NULL
+#ifdef LOOKALIKE_HAVE_GIF
+#define GIF_READERS lk_read_gif, lk_read_gif_rest, lk_describe_gif
+#else
+#define GIF_READERS NULL, NULL, NULL
 #endif
-#ifndef LOOKALIKE_HAVE_GIF
-#define lk_read_gif NULL
+#ifdef LOOKALIKE_HAVE_TIFF
+#define TIFF_READERS lk_read_tiff, lk_read_tiff_rest, lk_describe_tiff
+#else
+#define TIFF_READERS NULL, NULL, NULL
 #endif
-#ifndef LOOKALIKE_HAVE_TIFF
-#define lk_read_tiff NULL
-#endif
-#ifndef LOOKALIKE_HAVE_HEIF
-#define lk_read_avif NULL
-#define lk_read_heic NULL
+#ifdef LOOKALIKE_HAVE_HEIF
+#define AVIF_READERS lk_read_avif, lk_read_avif_rest, lk_describe_heif
+#define HEIC_READERS lk_read_heic, lk_read_heic_rest, lk_describe_heif
+#else
+#define AVIF_READERS NULL, NULL, NULL
+#define HEIC_READERS NULL, NULL, NULL
 #endif
 
 /* Whether a file of the MP4 family claims one of `brands`, which are four letters each. */
@@ -72,20 +80,20 @@ static bool is_icon(lk_bytes start) {
 #define MAGIC(text) .magic = (text), .magic_size = sizeof(text) - 1
 
 static const lk_format formats[] = {
-    {"JPEG", lk_read_jpeg, "libjpeg-turbo", MAGIC("\xff\xd8\xff")},
-    {"PNG", lk_read_png, "libpng and libdeflate", MAGIC("\x89PNG")},
-    {"WebP", lk_read_webp, "libwebp", MAGIC("RIFF"), .test = is_webp},
-    {"GIF", lk_read_gif, "giflib", MAGIC("GIF87a")},
-    {"GIF", lk_read_gif, "giflib", MAGIC("GIF89a")},
+    {"JPEG", lk_read_jpeg, lk_read_jpeg_rest, lk_describe_jpeg, MAGIC("\xff\xd8\xff")},
+    {"PNG", PNG_READERS, "libpng and libdeflate", MAGIC("\x89PNG")},
+    {"WebP", WEBP_READERS, "libwebp", MAGIC("RIFF"), .test = is_webp},
+    {"GIF", GIF_READERS, "giflib", MAGIC("GIF87a")},
+    {"GIF", GIF_READERS, "giflib", MAGIC("GIF89a")},
     {"Canon raw", MAGIC("II*\0"), .test = is_canon_2},
-    {"TIFF", lk_read_tiff, "libtiff 4.5", MAGIC("II*\0")},
-    {"TIFF", lk_read_tiff, "libtiff 4.5", MAGIC("MM\0*")},
-    {"TIFF", lk_read_tiff, "libtiff 4.5", MAGIC("II+\0")},
-    {"TIFF", lk_read_tiff, "libtiff 4.5", MAGIC("MM\0+")},
-    {"BMP", lk_read_bmp, MAGIC("BM"), .test = lk_is_bmp},
-    {"PNM", lk_read_pnm, MAGIC("P"), .test = lk_is_pnm},
-    {"AVIF", lk_read_avif, "libheif 1.15", .test = is_avif},
-    {"HEIC", lk_read_heic, "libheif 1.15", .test = is_heic},
+    {"TIFF", TIFF_READERS, "libtiff 4.5", MAGIC("II*\0")},
+    {"TIFF", TIFF_READERS, "libtiff 4.5", MAGIC("MM\0*")},
+    {"TIFF", TIFF_READERS, "libtiff 4.5", MAGIC("II+\0")},
+    {"TIFF", TIFF_READERS, "libtiff 4.5", MAGIC("MM\0+")},
+    {"BMP", lk_read_bmp, NULL, lk_describe_bmp, MAGIC("BM"), .test = lk_is_bmp},
+    {"PNM", lk_read_pnm, lk_read_pnm_rest, lk_describe_pnm, MAGIC("P"), .test = lk_is_pnm},
+    {"AVIF", AVIF_READERS, "libheif 1.15", .test = is_avif},
+    {"HEIC", HEIC_READERS, "libheif 1.15", .test = is_heic},
     {"Canon raw", .test = is_canon_3},
     {"Fujifilm raw", MAGIC("FUJIFILMCCD-RAW")},
     {"Olympus raw", MAGIC("IIRO\x08\0")},

@@ -1,14 +1,20 @@
 /* HEIC and AVIF, which share a container. */
 #include "image/fields.h"
 #include "image/formats.h"
+#include "image/frames.h"
 #include "image/loader.h"
 
 #include <libheif/heif.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 #define FUNCTIONS(EACH)                                                                            \
     EACH(heif_context_alloc)                                                                       \
     EACH(heif_context_free)                                                                        \
+    EACH(heif_context_get_image_handle)                                                            \
+    EACH(heif_context_get_list_of_top_level_image_IDs)                                             \
+    EACH(heif_context_get_number_of_top_level_images)                                              \
+    EACH(heif_context_get_primary_image_ID)                                                        \
     EACH(heif_context_get_primary_image_handle)                                                    \
     EACH(heif_context_read_from_reader)                                                            \
     EACH(heif_context_set_max_decoding_threads)                                                    \
@@ -23,7 +29,15 @@
     EACH(heif_image_handle_get_height)                                                             \
     EACH(heif_image_handle_get_ispe_height)                                                        \
     EACH(heif_image_handle_get_ispe_width)                                                         \
+    EACH(heif_image_handle_get_list_of_metadata_block_IDs)                                         \
     EACH(heif_image_handle_get_luma_bits_per_pixel)                                                \
+    EACH(heif_image_handle_get_metadata)                                                           \
+    EACH(heif_image_handle_get_metadata_size)                                                      \
+    EACH(heif_image_handle_get_metadata_type)                                                      \
+    EACH(heif_image_handle_get_number_of_auxiliary_images)                                         \
+    EACH(heif_image_handle_get_number_of_depth_images)                                             \
+    EACH(heif_image_handle_get_raw_color_profile)                                                  \
+    EACH(heif_image_handle_get_raw_color_profile_size)                                             \
     EACH(heif_image_handle_get_width)                                                              \
     EACH(heif_image_handle_has_alpha_channel)                                                      \
     EACH(heif_image_handle_is_premultiplied_alpha)                                                 \
@@ -78,6 +92,8 @@ typedef struct reader {
     struct heif_image_handle *handle;
     struct heif_decoding_options *options;
     struct heif_image *image;
+    /* A picture other than the primary one. */
+    heif_item_id page;
 } reader;
 
 static int64_t tell(void *context) {
@@ -116,15 +132,17 @@ static const struct heif_reader source = {.reader_api_version = 1,
                                           .seek = seek,
                                           .wait_for_file_size = await_size};
 
+static uint64_t box_size(lk_bytes file, uint64_t at) {
+    uint64_t size = lk_big_32(file.data + at);
+    return size == 1 && lk_holds(file, at, 16) ? lk_field_64(file.data + at + 8, true) : size;
+}
+
 /* The codecs would conceal the loss. Bytes that trail a whole file do not look like these boxes. */
 static bool is_cut_short(lk_bytes file) {
     bool has_pixels = false;
     uint64_t at = 0;
     while (lk_holds(file, at, 8)) {
-        uint64_t size = lk_big_32(file.data + at);
-        if (size == 1 && lk_holds(file, at, 16)) {
-            size = lk_field_64(file.data + at + 8, true);
-        }
+        uint64_t size = box_size(file, at);
         bool pixels = lk_has_at(file, at + 4, "mdat", 4);
         if (!lk_holds(file, at, size)) {
             return !has_pixels || pixels || lk_has_at(file, at + 4, "meta", 4);
@@ -206,12 +224,6 @@ static bool read_pixels(reader *self, const lk_plan *plan) {
 
 static bool read_picture(reader *self) {
     lk_decoder *decoder = self->decoder;
-    /* The caller has the other cores busy with other files. */
-    library.heif_context_set_max_decoding_threads(self->context, 0);
-    if (!check(self, library.heif_context_read_from_reader(self->context, &source, self, NULL)) ||
-        !check(self, library.heif_context_get_primary_image_handle(self->context, &self->handle))) {
-        return false;
-    }
     lk_plan plan = {.width = (uint32_t)library.heif_image_handle_get_ispe_width(self->handle),
                     .height = (uint32_t)library.heif_image_handle_get_ispe_height(self->handle),
                     .layout = choose_layout(self)};
@@ -229,30 +241,50 @@ static bool read_picture(reader *self) {
            lk_decoder_begin(decoder, &plan) && read_pixels(self, &plan);
 }
 
-static bool read_container(lk_decoder *decoder, bool av1, bool transformed) {
+/* Either way, the caller closes it. */
+static bool open_container(reader *self) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_library);
     if (!library.loaded) {
-        return lk_decoder_lacks(decoder, LOOKALIKE_HEIF_FILE " to be installed");
+        return lk_decoder_lacks(self->decoder, LOOKALIKE_HEIF_FILE " to be installed");
     }
-    if (is_cut_short(decoder->file)) {
-        return lk_decoder_cut_short(decoder);
+    if (is_cut_short(self->decoder->file)) {
+        return lk_decoder_cut_short(self->decoder);
     }
-    reader self = {.decoder = decoder,
-                   .transformed = transformed,
-                   .av1 = av1,
-                   .context = library.heif_context_alloc(),
-                   .options = library.heif_decoding_options_alloc()};
-    bool sound =
-        self.context && self.options ? read_picture(&self) : lk_fail_memory(decoder->status);
-    if (self.image) {
-        library.heif_image_release(self.image);
+    self->context = library.heif_context_alloc();
+    self->options = library.heif_decoding_options_alloc();
+    if (!self->context || !self->options) {
+        return lk_fail_memory(self->decoder->status);
     }
-    if (self.handle) {
-        library.heif_image_handle_release(self.handle);
+    /* The caller has the other cores busy with other files. */
+    library.heif_context_set_max_decoding_threads(self->context, 0);
+    return check(self, library.heif_context_read_from_reader(self->context, &source, self, NULL)) &&
+           check(self, library.heif_context_get_primary_image_handle(self->context, &self->handle));
+}
+
+static void close_picture(reader *self) {
+    if (self->image) {
+        library.heif_image_release(self->image);
     }
-    library.heif_decoding_options_free(self.options);
-    library.heif_context_free(self.context);
+    if (self->handle) {
+        library.heif_image_handle_release(self->handle);
+    }
+    self->image = NULL;
+    self->handle = NULL;
+}
+
+static void close_container(reader *self) {
+    close_picture(self);
+    if (library.loaded) {
+        library.heif_decoding_options_free(self->options);
+        library.heif_context_free(self->context);
+    }
+}
+
+static bool read_container(lk_decoder *decoder, bool av1, bool transformed) {
+    reader self = {.decoder = decoder, .transformed = transformed, .av1 = av1};
+    bool sound = open_container(&self) && read_picture(&self);
+    close_container(&self);
     return sound;
 }
 
@@ -264,4 +296,150 @@ bool lk_read_avif(lk_decoder *decoder) {
 /* Pillow reads HEIC through pillow-heif, which turns it. */
 bool lk_read_heic(lk_decoder *decoder) {
     return read_container(decoder, false, true);
+}
+
+/* ---- Further pictures ---- */
+
+enum { MAX_PICTURES = 1024, MAX_METADATA_BLOCKS = 16 };
+
+/* The first top-level box of a type, or what the file has of it. */
+static lk_bytes find_box(lk_bytes file, const char *type) {
+    for (uint64_t at = 0; lk_holds(file, at, 8);) {
+        uint64_t size = box_size(file, at);
+        size = size >= 8 && lk_holds(file, at, size) ? size : file.size - at;
+        if (lk_has_at(file, at + 4, type, 4)) {
+            return (lk_bytes){file.data + at, size};
+        }
+        at += size;
+    }
+    return (lk_bytes){0};
+}
+
+/* The frames of a sequence are the samples of a video track, which libheif 1.15 does not read. The
+ * count is that of the longest table of sample sizes, and 2 if there is none. */
+static uint32_t count_samples(lk_bytes file) {
+    lk_bytes rest = find_box(file, "moov");
+    if (!rest.data) {
+        return 0;
+    }
+    uint32_t most = 0;
+    for (const uint8_t *table; (table = memmem(rest.data, rest.size, "stsz", 4));) {
+        rest = (lk_bytes){table + 4, rest.size - (size_t)(table + 4 - rest.data)};
+        uint32_t count = rest.size >= 12 ? lk_big_32(rest.data + 8) : 0;
+        most = count > most ? count : most;
+    }
+    return most ? most : 2;
+}
+
+static bool read_page(void *context) {
+    reader *self = context;
+    close_picture(self);
+    bool sound = check(self, library.heif_context_get_image_handle(self->context, self->page,
+                                                                   &self->handle)) &&
+                 read_picture(self);
+    close_picture(self);
+    return sound;
+}
+
+static bool read_pages(reader *self) {
+    heif_item_id ids[MAX_PICTURES];
+    heif_item_id primary = 0;
+    int count =
+        library.heif_context_get_list_of_top_level_image_IDs(self->context, ids, MAX_PICTURES);
+    bool whole = check(self, library.heif_context_get_primary_image_ID(self->context, &primary));
+    for (int index = 0; whole && index < count; index++) {
+        self->page = ids[index];
+        whole = self->page == primary || lk_frames_add_page(self->decoder, read_page, self);
+    }
+    return whole && count == library.heif_context_get_number_of_top_level_images(self->context);
+}
+
+static bool read_rest(lk_decoder *decoder, bool av1) {
+    reader self = {.decoder = decoder, .transformed = true, .av1 = av1};
+    bool whole = open_container(&self) && read_pages(&self) && count_samples(decoder->file) <= 1;
+    close_container(&self);
+    return whole;
+}
+
+bool lk_read_avif_rest(lk_decoder *decoder) {
+    return read_rest(decoder, true);
+}
+
+bool lk_read_heic_rest(lk_decoder *decoder) {
+    return read_rest(decoder, false);
+}
+
+/* ---- Facts ---- */
+
+static bool describe_block(lk_survey *survey, const reader *self, heif_item_id id) {
+    size_t size = library.heif_image_handle_get_metadata_size(self->handle, id);
+    const char *type = library.heif_image_handle_get_metadata_type(self->handle, id);
+    uint8_t *block = malloc(size + 1);
+    bool sound = block && type &&
+                 check(self, library.heif_image_handle_get_metadata(self->handle, id, block));
+    /* EXIF begins with the offset of its TIFF header. */
+    uint64_t start = sound && size >= 4 ? 4 + (uint64_t)lk_big_32(block) : UINT64_MAX;
+    if (sound && strcmp(type, "Exif") == 0 && start <= size) {
+        lk_survey_exif(survey, (lk_bytes){block + start, size - start});
+    } else if (sound) {
+        lk_survey_text(survey, (lk_bytes){block, size});
+    }
+    free(block);
+    return sound;
+}
+
+static bool describe_profile(lk_survey *survey, const reader *self) {
+    size_t size = library.heif_image_handle_get_raw_color_profile_size(self->handle);
+    if (size == 0) {
+        return true;
+    }
+    uint8_t *profile = malloc(size);
+    bool sound =
+        profile &&
+        check(self, library.heif_image_handle_get_raw_color_profile(self->handle, profile));
+    if (sound) {
+        lk_survey_profile(survey, (lk_bytes){profile, size});
+    }
+    free(profile);
+    return sound;
+}
+
+/* Depth maps, gain maps and mattes, and the video of a motion photo. */
+static bool has_extras(lk_bytes file, const reader *self) {
+    lk_bytes items = find_box(file, "meta");
+    return library.heif_image_handle_get_number_of_depth_images(self->handle) > 0 ||
+           library.heif_image_handle_get_number_of_auxiliary_images(
+               self->handle, LIBHEIF_AUX_IMAGE_FILTER_OMIT_ALPHA) > 0 ||
+           (items.data && memmem(items.data, items.size, "tmap", 4)) ||
+           find_box(file, "mpvd").data || find_box(file, "sefd").data;
+}
+
+static bool describe_container(lk_survey *survey, const reader *self) {
+    lk_image_facts *facts = survey->facts;
+    int bits = library.heif_image_handle_get_luma_bits_per_pixel(self->handle);
+    uint32_t pictures =
+        (uint32_t)library.heif_context_get_number_of_top_level_images(self->context);
+    uint32_t samples = count_samples(survey->file);
+    facts->bits = bits > 8 ? (uint8_t)bits : 8;
+    facts->alpha = library.heif_image_handle_has_alpha_channel(self->handle) != 0;
+    facts->frame_count = samples > pictures ? samples : pictures;
+    heif_item_id ids[MAX_METADATA_BLOCKS];
+    int count = library.heif_image_handle_get_list_of_metadata_block_IDs(self->handle, NULL, ids,
+                                                                         MAX_METADATA_BLOCKS);
+    bool complete = count < MAX_METADATA_BLOCKS && describe_profile(survey, self);
+    for (int index = 0; index < count; index++) {
+        complete &= describe_block(survey, self, ids[index]);
+    }
+    /* The sizes and tags of further pictures are not read. */
+    return complete && facts->frame_count == 1 && !has_extras(survey->file, self);
+}
+
+bool lk_describe_heif(lk_survey *survey) {
+    lk_status status = {0};
+    lk_decoder decoder = {.file = survey->file, .status = &status, .info.format = "HEIF"};
+    reader self = {.decoder = &decoder};
+    survey->facts->coding = LK_LOSSY_OTHER;
+    bool complete = open_container(&self) && describe_container(survey, &self);
+    close_container(&self);
+    return complete;
 }

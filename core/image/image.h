@@ -8,6 +8,9 @@
 /* Tables of resizing weights grow with a side, so a side has a limit of its own. */
 enum { LK_MAX_IMAGE_SIDE = 1000000 };
 
+/* Of one file, at most this many frames are decoded, with this many times `max_pixels` in all. */
+enum { LK_MAX_FRAMES = 10000, LK_FRAME_PIXELS_FACTOR = 4 };
+
 /* What turns the rows, as they come, into the picture that is displayed: first the mirrorings, then
  * the exchange of rows for columns. */
 typedef struct lk_orientation {
@@ -53,7 +56,9 @@ bool lk_image_decode(lk_bytes file, lk_decoding decoding, const lk_image_limits 
 /* Decodes each frame of an animation, as it is shown on its canvas, or each page, in displayed
  * decoding. The reducer goes through `begin`, `row` and `finish` for each, and pages may differ in
  * size. After each, `more` says whether to go on. `*whole` is false if frames were left: because
- * `more` said so, a limit was reached, or one after the first could not be decoded. */
+ * `more` said so, a limit was reached, or one after the first could not be decoded. Such a frame
+ * may be begun, but is not finished. `more` may be called while the decode holds its share of the
+ * budget, so it must not wait for that. */
 bool lk_image_decode_frames(lk_bytes file, const lk_image_limits *limits, const lk_reducer *reducer,
                             void *result, bool (*more)(void *result), bool *whole,
                             lk_status *status);

@@ -1,8 +1,8 @@
 #include "image/orientation.h"
 
-#include "image/fields.h"
+#include "image/directory.h"
 
-enum { ORIENTATION_TAG = 0x112, TYPE_SHORT = 3, TYPE_LONG = 4, ENTRY_BYTES = 12 };
+enum { ORIENTATION_TAG = 0x112 };
 
 lk_orientation lk_orientation_of_tag(uint32_t value) {
     return (lk_orientation){
@@ -12,41 +12,13 @@ lk_orientation lk_orientation_of_tag(uint32_t value) {
     };
 }
 
-static uint32_t entry_value(const uint8_t *entry, bool big_endian) {
-    uint32_t type = lk_field_16(entry + 2, big_endian);
-    if (lk_field_32(entry + 4, big_endian) != 1) {
-        return 0;
-    }
-    if (type == TYPE_SHORT) {
-        return lk_field_16(entry + 8, big_endian);
-    }
-    return type == TYPE_LONG ? lk_field_32(entry + 8, big_endian) : 0;
-}
-
 /* Only the first directory counts: the second describes the thumbnail. */
-static uint32_t find_tag(lk_bytes tiff) {
-    bool big_endian = lk_has_at(tiff, 0, "MM\0*", 4);
-    if (tiff.size < 8 || !(big_endian || lk_has_at(tiff, 0, "II*\0", 4))) {
-        return 0;
-    }
-    uint64_t at = lk_field_32(tiff.data + 4, big_endian);
-    if (!lk_holds(tiff, at, 2)) {
-        return 0;
-    }
-    uint32_t entries = lk_field_16(tiff.data + at, big_endian);
-    for (at += 2; entries > 0 && lk_holds(tiff, at, ENTRY_BYTES); entries--, at += ENTRY_BYTES) {
-        if (lk_field_16(tiff.data + at, big_endian) == ORIENTATION_TAG) {
-            return entry_value(tiff.data + at, big_endian);
-        }
-    }
-    return 0;
-}
-
 lk_orientation lk_orientation_of_exif(lk_bytes exif) {
-    while (lk_has_at(exif, 0, "Exif\0\0", 6)) {
-        exif = (lk_bytes){exif.data + 6, exif.size - 6};
-    }
-    return lk_orientation_of_tag(find_tag(exif));
+    lk_directory first = lk_directory_of_exif(exif);
+    lk_tag tag = lk_directory_find(&first, ORIENTATION_TAG);
+    bool is_one_number =
+        (tag.type == LK_TAG_SHORT || tag.type == LK_TAG_LONG) && tag.value.size == tag.number_bytes;
+    return lk_orientation_of_tag(is_one_number ? (uint32_t)lk_tag_number(tag, 0) : 0);
 }
 
 lk_frame lk_upright_frame(const lk_frame *frame) {

@@ -1,10 +1,9 @@
 #include "image/fields.h"
 #include "image/formats.h"
+#include "image/png_chunks.h"
 #include "image/png_whole.h"
 
 #include <png.h>
-
-enum { SIGNATURE_BYTES = 8, CHUNK_OVERHEAD = 12 };
 
 typedef struct reader {
     lk_decoder *decoder;
@@ -39,23 +38,8 @@ static void supply(png_structp png, png_bytep into, size_t size) {
     self->at += size;
 }
 
-/* The contents of the first chunk of a type. libpng would not see one that follows the pixels until
- * too late. */
-static lk_bytes find_chunk(lk_bytes file, const char *type) {
-    size_t at = SIGNATURE_BYTES;
-    for (bool ended = false; !ended && lk_holds(file, at, CHUNK_OVERHEAD);) {
-        size_t size = lk_big_32(file.data + at);
-        if (lk_has_at(file, at + 4, type, 4) && lk_holds(file, at + CHUNK_OVERHEAD, size)) {
-            return (lk_bytes){file.data + at + 8, size};
-        }
-        ended = lk_has_at(file, at + 4, "IEND", 4);
-        at += CHUNK_OVERHEAD + size;
-    }
-    return (lk_bytes){0};
-}
-
 static bool later_frames_are_whole(lk_bytes file) {
-    return !find_chunk(file, "acTL").data || find_chunk(file, "IEND").data;
+    return !lk_png_find(file, "acTL").data || lk_png_find(file, "IEND").data;
 }
 
 static void read_palette(reader *self) {
@@ -140,7 +124,7 @@ static bool read_picture(reader *self) {
     lk_plan plan = {.width = png_get_image_width(self->png, self->info),
                     .height = png_get_image_height(self->png, self->info)};
     if (!lk_decoder_admit(self->decoder, plan.width, plan.height,
-                          lk_orientation_of_exif(find_chunk(self->decoder->file, "eXIf")))) {
+                          lk_orientation_of_exif(lk_png_find(self->decoder->file, "eXIf")))) {
         return false;
     }
     plan.layout = choose_layout(self);

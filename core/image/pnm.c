@@ -1,6 +1,7 @@
 /* PBM, PGM and PPM, as text (P1 to P3) and binary (P4 to P6), and PFM (Pf and PF). */
 #include "image/fields.h"
 #include "image/formats.h"
+#include "image/frames.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -236,4 +237,67 @@ bool lk_read_pnm(lk_decoder *decoder) {
     }
     bool in_place = !is_text(&self) && (is_bitmap(&self) || is_float(&self) || self.most == 255);
     return in_place ? read_in_place(decoder, &self) : read_levels(decoder, &self);
+}
+
+/* ---- Further pictures, which follow with only white space between ---- */
+
+static uint64_t stored_bytes(const parser *self) {
+    uint64_t row = (uint64_t)self->width * samples_of(self);
+    row = is_bitmap(self) ? (row + 7) / 8 : row * (is_float(self) ? 4 : self->most > 255 ? 2 : 1);
+    uint64_t bytes = 0;
+    return __builtin_mul_overflow(row, self->height, &bytes) ? UINT64_MAX : bytes;
+}
+
+/* Goes on from the end of a header, and makes what follows its picture the parser's file. */
+static void skip_pixels(parser *self) {
+    if (is_text(self)) {
+        for (skip_blanks(self); is_digit(peek(self)); skip_blanks(self)) {
+            self->at++;
+        }
+    } else {
+        bool present = lk_holds(self->file, self->at, stored_bytes(self));
+        self->at = present ? self->at + stored_bytes(self) : self->file.size;
+        skip_blanks(self);
+    }
+    size_t end = at_end(self) ? self->file.size : self->at;
+    *self = (parser){.file = {self->file.data + end, self->file.size - end}};
+}
+
+static bool at_picture(const parser *self) {
+    return self->file.size > 1 && self->file.data[0] == 'P' && self->file.data[1] &&
+           strchr("1234567fF", self->file.data[1]);
+}
+
+bool lk_read_pnm_rest(lk_decoder *decoder) {
+    parser self = {.file = decoder->file};
+    while (read_header(&self)) {
+        /* This spares a single picture in text a second parse. */
+        if (is_text(&self) && !memchr(self.file.data + 1, 'P', self.file.size - 1)) {
+            return true;
+        }
+        skip_pixels(&self);
+        if (!at_picture(&self)) {
+            return true;
+        }
+        if (!lk_frames_add_file(decoder, self.file)) {
+            return false;
+        }
+    }
+    return false;
+}
+
+bool lk_describe_pnm(lk_survey *survey) {
+    lk_image_facts *facts = survey->facts;
+    parser self = {.file = survey->file};
+    *facts = (lk_image_facts){.channels = 1, .bits = 1, .subsampling = 1};
+    while (at_picture(&self) && read_header(&self)) {
+        uint8_t bits = is_float(&self) ? 32 : (uint8_t)(32 - __builtin_clz(self.most | 1));
+        facts->frame_count++;
+        facts->pixels += (uint64_t)self.width * self.height;
+        facts->channels = samples_of(&self) == 3 ? 3 : facts->channels;
+        facts->bits = bits > facts->bits ? bits : facts->bits;
+        skip_pixels(&self);
+    }
+    lk_survey_trailer(survey, survey->file.size - self.file.size);
+    return true;
 }

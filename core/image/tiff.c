@@ -1,6 +1,8 @@
 #include "image/fields.h"
 #include "image/formats.h"
+#include "image/frames.h"
 #include "image/loader.h"
+#include "image/tiff_pages.h"
 
 #include <endian.h>
 #include <inttypes.h>
@@ -67,6 +69,8 @@ typedef struct reader {
     uint32_t block_height;
     /* More than 1 if each sample of a pixel lies in a block of its own. */
     uint32_t planes;
+    /* Where the directory lies of a page after the first. */
+    uint64_t page_at;
 } reader;
 
 static tmsize_t supply(thandle_t handle, void *into, tmsize_t size) {
@@ -451,23 +455,17 @@ static bool read_picture(reader *self) {
 /* Follows the links from the directory at `at` to the last one, without the cost of having libtiff
  * read each. Returns 0 if one lies past the end of the file. */
 static uint64_t find_last_page(lk_bytes file, uint64_t at) {
-    bool big_endian = file.data[0] == 'M';
-    bool wide = lk_field_16(file.data + 2, big_endian) == TIFF_VERSION_BIG;
-    for (size_t page = 0; lk_holds(file, at, 8); page++) {
-        uint64_t entries = wide ? lk_field_64(file.data + at, big_endian)
-                                : lk_field_16(file.data + at, big_endian);
-        uint64_t link = at + (wide ? 8 + 20 * entries : 2 + 12 * entries);
-        if (!lk_holds(file, link, wide ? 8 : 4)) {
-            break;
+    lk_directory first = lk_directory_first(file);
+    for (size_t page = 0;; page++) {
+        lk_directory directory = lk_directory_at(&first, at);
+        if (!directory.whole || !lk_holds(file, at, 8)) {
+            return 0;
         }
-        uint64_t next = wide ? lk_field_64(file.data + link, big_endian)
-                             : lk_field_32(file.data + link, big_endian);
-        if (next == 0 || page == MAX_CHECKED_PAGES) {
+        if (directory.next == 0 || page == MAX_CHECKED_PAGES) {
             return at;
         }
-        at = next;
+        at = directory.next;
     }
-    return 0;
 }
 
 static bool later_pages_are_whole(reader *self) {
@@ -483,28 +481,55 @@ static bool later_pages_are_whole(reader *self) {
     return !is_read || blocks_are_present(self, &(uint64_t){0});
 }
 
-bool lk_read_tiff(lk_decoder *decoder) {
+static bool open_file(reader *self) {
+    lk_decoder *decoder = self->decoder;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_library);
     if (!library.loaded) {
         return lk_decoder_lacks(decoder, LOOKALIKE_TIFF_FILE " to be installed");
     }
-    reader self = {.decoder = decoder};
     TIFFOpenOptions *options = library.TIFFOpenOptionsAlloc();
     if (!options) {
         return lk_fail_memory(decoder->status);
     }
-    library.TIFFOpenOptionsSetErrorHandlerExtR(options, note_error, &self);
-    library.TIFFOpenOptionsSetWarningHandlerExtR(options, note_warning, &self);
-    self.tiff = library.TIFFClientOpenExt("TIFF", "rm", &self, supply, refuse_write, seek,
-                                          close_file, file_size, NULL, NULL, options);
+    library.TIFFOpenOptionsSetErrorHandlerExtR(options, note_error, self);
+    library.TIFFOpenOptionsSetWarningHandlerExtR(options, note_warning, self);
+    self->tiff = library.TIFFClientOpenExt("TIFF", "rm", self, supply, refuse_write, seek,
+                                           close_file, file_size, NULL, NULL, options);
     library.TIFFOpenOptionsFree(options);
-    if (!self.tiff) {
-        return check(&self, false);
+    return self->tiff || check(self, false);
+}
+
+bool lk_read_tiff(lk_decoder *decoder) {
+    reader self = {.decoder = decoder};
+    if (!open_file(&self)) {
+        return false;
     }
     /* libtiff goes on without a tag that lies past the end, even if that is the palette. */
     bool sound = self.ran_out ? lk_decoder_cut_short(decoder)
                               : read_picture(&self) && later_pages_are_whole(&self);
     library.TIFFClose(self.tiff);
     return sound;
+}
+
+static bool read_page(void *context) {
+    reader *self = context;
+    self->in_pixels = false;
+    self->plan = (lk_plan){0};
+    return library.TIFFSetSubDirectory(self->tiff, self->page_at) && !self->ran_out &&
+           read_picture(self);
+}
+
+bool lk_read_tiff_rest(lk_decoder *decoder) {
+    lk_tiff_pages pages = lk_tiff_first_page(decoder->file);
+    reader self = {.decoder = decoder};
+    bool whole = true;
+    while (whole && lk_tiff_next_page(&pages)) {
+        self.page_at = pages.page.at;
+        whole = (self.tiff || open_file(&self)) && lk_frames_add_page(decoder, read_page, &self);
+    }
+    if (self.tiff) {
+        library.TIFFClose(self.tiff);
+    }
+    return whole && !pages.left_out;
 }

@@ -1,19 +1,21 @@
 #include "image/fields.h"
 #include "image/formats.h"
+#include "image/frames.h"
+#include "image/vp8.h"
 
 #include <webp/decode.h>
 #include <webp/demux.h>
 
 enum { LOSSLESS = 2, MAX_SPARE_BYTES = 256 };
 
-static lk_orientation read_orientation(const WebPDemuxer *container) {
-    WebPChunkIterator exif;
-    lk_orientation orientation = {0};
-    if (WebPDemuxGetChunk(container, "EXIF", 1, &exif)) {
-        orientation = lk_orientation_of_exif((lk_bytes){exif.chunk.bytes, exif.chunk.size});
-        WebPDemuxReleaseChunkIterator(&exif);
+static lk_bytes find_chunk(const WebPDemuxer *container, const char *type) {
+    WebPChunkIterator found;
+    lk_bytes body = {0};
+    if (WebPDemuxGetChunk(container, type, 1, &found)) {
+        body = (lk_bytes){found.chunk.bytes, found.chunk.size};
+        WebPDemuxReleaseChunkIterator(&found);
     }
-    return orientation;
+    return body;
 }
 
 /* Lossless pixels, and the alpha of lossy ones, are unpacked whole to four bytes each. The rest is
@@ -89,7 +91,8 @@ static bool read_frame(lk_decoder *decoder, const WebPIterator *frame, lk_plan *
 static bool read_first_frame(lk_decoder *decoder, const WebPDemuxer *container) {
     lk_plan plan = {.width = WebPDemuxGetI(container, WEBP_FF_CANVAS_WIDTH),
                     .height = WebPDemuxGetI(container, WEBP_FF_CANVAS_HEIGHT)};
-    if (!lk_decoder_admit(decoder, plan.width, plan.height, read_orientation(container))) {
+    if (!lk_decoder_admit(decoder, plan.width, plan.height,
+                          lk_orientation_of_exif(find_chunk(container, "EXIF")))) {
         return false;
     }
     WebPIterator frame;
@@ -113,4 +116,105 @@ bool lk_read_webp(lk_decoder *decoder) {
     bool sound = read_first_frame(decoder, container);
     WebPDemuxDelete(container);
     return sound;
+}
+
+/* ---- Animations ---- */
+
+static bool add_frame(lk_decoder *decoder, const WebPIterator *frame, lk_animation *animation) {
+    lk_patch patch = {.left = (uint32_t)frame->x_offset,
+                      .top = (uint32_t)frame->y_offset,
+                      .width = (uint32_t)frame->width,
+                      .height = (uint32_t)frame->height,
+                      .blends = frame->blend_method == WEBP_MUX_BLEND,
+                      .disposal = frame->dispose_method == WEBP_MUX_DISPOSE_BACKGROUND
+                                      ? LK_DISPOSE_CLEAR
+                                      : LK_DISPOSE_KEEP};
+    WebPDecoderConfig config;
+    if (!WebPInitDecoderConfig(&config) || !lk_animation_fits(animation, &patch)) {
+        return false;
+    }
+    config.output.colorspace = MODE_RGBA;
+    config.output.is_external_memory = 1;
+    config.output.u.RGBA = (WebPRGBABuffer){.rgba = animation->pixels,
+                                            .stride = 4 * frame->width,
+                                            .size = 4 * (size_t)patch.width * patch.height};
+    return read_pixels(decoder, frame->fragment, &config) && lk_animation_add(animation, &patch);
+}
+
+static bool add_frames(lk_decoder *decoder, const WebPDemuxer *container) {
+    if (WebPDemuxGetI(container, WEBP_FF_FRAME_COUNT) == 1) {
+        return true;
+    }
+    lk_animation animation = {.width = WebPDemuxGetI(container, WEBP_FF_CANVAS_WIDTH),
+                              .height = WebPDemuxGetI(container, WEBP_FF_CANVAS_HEIGHT),
+                              .repeats_first = true};
+    animation.library_bytes = library_bytes(&(WebPBitstreamFeatures){
+        .width = (int)animation.width, .height = (int)animation.height, .has_alpha = true});
+    WebPIterator frame;
+    if (!lk_animation_begin(&animation, decoder) || !WebPDemuxGetFrame(container, 1, &frame)) {
+        return false;
+    }
+    bool whole = add_frame(decoder, &frame, &animation);
+    while (whole && WebPDemuxNextFrame(&frame)) {
+        whole = add_frame(decoder, &frame, &animation);
+    }
+    WebPDemuxReleaseIterator(&frame);
+    return whole;
+}
+
+bool lk_read_webp_rest(lk_decoder *decoder) {
+    WebPDemuxer *container = WebPDemux(&(WebPData){decoder->file.data, decoder->file.size});
+    bool whole = container && add_frames(decoder, container);
+    WebPDemuxDelete(container);
+    return whole;
+}
+
+/* ---- Facts ---- */
+
+/* 0 for a lossless frame. A lossy one may begin with a chunk of alpha. */
+static double step_of_frame(WebPData frame) {
+    lk_bytes chunks = {frame.bytes, frame.size};
+    for (uint64_t at = 0; lk_holds(chunks, at, 8);) {
+        if (lk_has_at(chunks, at, "VP8 ", 4)) {
+            return lk_vp8_step((lk_bytes){chunks.data + at + 8, chunks.size - at - 8});
+        }
+        at += 8 + ((uint64_t)lk_little_32(chunks.data + at + 4) + 1) / 2 * 2;
+    }
+    return 0;
+}
+
+/* The mean over the lossy frames, of those that are decoded. */
+static void describe_quality(lk_survey *survey, const WebPDemuxer *container) {
+    double sum = 0;
+    uint32_t count = 0;
+    WebPIterator frame;
+    for (int number = 1; number <= LK_MAX_FRAMES && WebPDemuxGetFrame(container, number, &frame);
+         number++) {
+        double step = step_of_frame(frame.fragment);
+        sum += step;
+        count += step > 0;
+        survey->facts->alpha |= number == 1 && frame.has_alpha;
+        WebPDemuxReleaseIterator(&frame);
+    }
+    if (count > 0) {
+        survey->facts->coding = LK_LOSSY_WEBP;
+        survey->facts->subsampling = 4;
+        lk_survey_step(survey, 0, sum / count);
+        lk_survey_step(survey, 1, sum / count);
+    }
+}
+
+bool lk_describe_webp(lk_survey *survey) {
+    WebPDemuxer *container = WebPDemux(&(WebPData){survey->file.data, survey->file.size});
+    if (!container) {
+        return false;
+    }
+    survey->facts->frame_count = WebPDemuxGetI(container, WEBP_FF_FRAME_COUNT);
+    describe_quality(survey, container);
+    lk_survey_exif(survey, find_chunk(container, "EXIF"));
+    lk_survey_text(survey, find_chunk(container, "XMP "));
+    lk_survey_profile(survey, find_chunk(container, "ICCP"));
+    lk_survey_trailer(survey, 8 + (uint64_t)lk_little_32(survey->file.data + 4));
+    WebPDemuxDelete(container);
+    return true;
 }

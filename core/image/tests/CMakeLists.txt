@@ -2,7 +2,7 @@ add_library(image_canvas STATIC canvas.c)
 target_link_libraries(image_canvas PUBLIC lookalike_image lookalike_base lookalike_private)
 
 lookalike_test(image_budget test_budget.c LIBRARIES image_canvas)
-foreach(parser bmp exif pnm)
+foreach(parser bmp exif frames pnm)
   lookalike_fuzzer(${parser} fuzz_${parser}.c LIBRARIES image_canvas)
 endforeach()
 
@@ -15,3 +15,7 @@ target_link_libraries(image_writers PUBLIC image_canvas)
 lookalike_test(image_decodings test_decodings.c LIBRARIES image_writers)
 lookalike_test(image_formats test_formats.c LIBRARIES image_writers)
 target_compile_definitions(test_image_formats PRIVATE TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
+
+add_executable(inspect_image inspect.c)
+target_link_libraries(inspect_image PRIVATE image_writers lookalike_core)
+set_target_properties(inspect_image PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
