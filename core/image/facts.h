@@ -29,6 +29,9 @@ typedef enum lk_coding {
     LK_LOSSY_OTHER,
 } lk_coding;
 
+/* Raised when the facts of some file change, since caches store them. */
+enum { LK_FACTS_VERSION = 1 };
+
 /* Beyond this, the remaining items share one digest. */
 enum { LK_MAX_FACT_ITEMS = 192 };
 
