@@ -1,10 +1,13 @@
-"""Paints a few landscapes, and edited copies of them, to try Lookalike on.
+"""Sample pictures to try Lookalike on: copies that are the same, edited ones, and mere lookalikes.
 
-`samples.py FOLDER` writes FOLDER/originals and FOLDER/uploads. The pictures are the same each time.
+`samples.py FOLDER` paints FOLDER/originals and FOLDER/uploads, the same each time. Where the test
+data is at hand, it also copies some real pictures to FOLDER/real/originals and FOLDER/real/uploads.
 """
 
 import argparse
+import itertools
 import math
+import os
 import random
 import struct
 import zlib
@@ -12,6 +15,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 WIDTH, HEIGHT = 360, 240
+TEST_DATA = Path(
+    os.environ.get("LOOKALIKE_TEST_DATA", Path(__file__).resolve().parents[3] / "shared/data")
+)
+REAL_PICTURES = {
+    "originals/photo.png": "awkward/plain.png",
+    "originals/receipt.jpg": "distinct/receipts/103.jpg",
+    "originals/screen.png": "pairs/one-character/screen-00-a.png",
+    "uploads/photo-as-jpeg.jpg": "awkward/same-progressive.jpg",
+    "uploads/receipt-another-day.jpg": "distinct/receipts/121.jpg",
+    "uploads/screen-one-character.jpg": "pairs/one-character/screen-00-b.jpg",
+}
 
 Colour = tuple[int, int, int]
 Picture = list[list[Colour]]
@@ -119,34 +133,98 @@ def crop(picture: Picture) -> Picture:
     return [row[WIDTH // 10 : -WIDTH // 10] for row in picture[HEIGHT // 10 : -HEIGHT // 10]]
 
 
-def save(picture: Picture, path: Path) -> None:
+# Each octal digit is a row of three dots.
+FONT = dict(
+    zip(
+        "0123456789.-ABCDEHIKLMNOPRSTUY ",
+        """75557 26227 71747 71717 55711 74717 74757 71111 75757 75717 00002 00700 25755 65656 34443
+        65556 74647 55755 72227 55655 44447 57755 65555 25552 65644 65655 34216 72222 55557 55222
+        00000""".split(),
+        strict=True,
+    )
+)
+DOT = 3
+PAPER, INK = (250, 248, 240), (30, 30, 36)
+
+
+def receipt(day: str, prices: dict[str, str], total: str) -> Picture:
+    rule = "-" * 32
+    lines = [
+        "CORNER BAKERY".center(32),
+        "12 MILL STREET".center(32),
+        "",
+        f"TILL 2{day:>26}",
+        rule,
+        *(f"1 {item:<24}{price:>6}" for item, price in prices.items()),
+        rule,
+        f"TOTAL{total:>27}",
+        "PAID BY CARD",
+        "",
+        "THANK YOU. SEE YOU SOON".center(32),
+        "OPEN 7 TO 18. CLOSED ON SUNDAYS".center(32),
+    ]
+    banner = 20 * DOT
+    picture = [
+        [INK if y < banner else PAPER] * (136 * DOT) for y in range((8 * len(lines) + 8) * DOT)
+    ]
+    for number, line in enumerate(lines):
+        top = (8 * number + 4) * DOT
+        for place, letter in enumerate(line):
+            for y, x in itertools.product(range(5 * DOT), range(3 * DOT)):
+                if int(FONT[letter][y // DOT]) & 4 >> x // DOT:
+                    picture[top + y][(4 * place + 4) * DOT + x] = PAPER if top < banner else INK
+    return picture
+
+
+def encode(picture: Picture) -> bytes:
     def chunk(body: bytes) -> bytes:
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
     rows = b"".join(b"\0" + b"".join(map(bytes, row)) for row in picture)
     header = struct.pack(">IIBBBBB", len(picture[0]), len(picture), 8, 2, 0, 0, 0)
     chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks))
+
+
+def painted() -> dict[str, bytes]:
+    """Image files, by their paths under originals/ and uploads/."""
+    scenes = {name: paint(scene) for name, scene in SCENES.items()}
+    monday = {"BREAD": "3.20", "MILK": "1.15", "TEA": "2.40", "SCONE": "1.90"}
+    friday = {"ROLLS": "1.75", "SOUP": "4.30", "PIE": "2.85", "DONUT": "0.96"}
+    originals = scenes | {"receipt": receipt("2026-03-02 08.14", monday, "8.65")}
+    uploads = {
+        "dawn-resized": halve(scenes["dawn"]),
+        "desert-brightened": brighten(scenes["desert"]),
+        "forest-mirrored": mirror(scenes["forest"]),
+        "glacier-cropped": crop(scenes["glacier"]),
+        "new": paint(STRANGER),
+        "receipt-another-day": receipt("2026-08-28 09.53", friday, "9.86"),
+        "receipt-one-digit": receipt("2026-03-02 08.14", monday, "3.65"),
+    }
+    return {
+        f"{part}/{name}.png": encode(picture)
+        for part, pictures in (("originals", originals), ("uploads", uploads))
+        for name, picture in pictures.items()
+    }
+
+
+def real() -> dict[str, bytes]:
+    """The same, from the test data. Without that there are none."""
+    sources = {name: TEST_DATA / source for name, source in REAL_PICTURES.items()}
+    if not all(source.is_file() for source in sources.values()):
+        return {}
+    return {name: source.read_bytes() for name, source in sources.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-
-    originals = {name: paint(scene) for name, scene in SCENES.items()}
-    uploads = {
-        "dawn-resized": halve(originals["dawn"]),
-        "desert-brightened": brighten(originals["desert"]),
-        "forest-mirrored": mirror(originals["forest"]),
-        "glacier-cropped": crop(originals["glacier"]),
-        "new": paint(STRANGER),
-    }
     try:
-        for part, pictures in (("originals", originals), ("uploads", uploads)):
-            for name, picture in pictures.items():
-                save(picture, folder / part / f"{name}.png")
+        for place, files in ((folder, painted()), (folder / "real", real())):
+            for name, content in files.items():
+                (place / name).parent.mkdir(parents=True, exist_ok=True)
+                (place / name).write_bytes(content)
     except OSError as error:
         parser.exit(2, f"cannot write {error.filename}: {error.strerror}\n")
 

@@ -1,55 +1,53 @@
-"""Stores a few pictures, then asks about an edited copy and about a stranger, with stock grpcio.
+"""Stores a few pictures, then asks about copies of them and about lookalikes, with stock grpcio.
 
-`scripts/try [ADDRESS]` generates the stubs and runs this. It works in a collection of its own,
-which it deletes.
+`scripts/try --python [ADDRESS]` generates the stubs and runs this. It works in collections of its
+own, which it deletes.
 """
 
-import random
 import sys
 import uuid
 
 import grpc
 
+import samples
 from lookalike.v1 import lookalike_pb2 as pb
 from lookalike.v1 import lookalike_pb2_grpc as services
 
 TIMEOUT_SECONDS = 10
 
 
-def draw(seed: int) -> bytes:
-    """A patchwork of greys. From Pillow: image.convert("L").resize((64, 64)).tobytes()."""
-    patches = random.Random(seed).randbytes(64)
-    return bytes(patches[y // 8 * 8 + x // 8] for y in range(64) for x in range(64))
+def describe(response: pb.ScoreResponse) -> str:
+    verdict = pb.Verdict.Name(response.verdict)
+    # Only a match within the threshold has a grade.
+    if not response.matches or not response.matches[0].grade:
+        return verdict
+    match = response.matches[0]
+    findings = [pb.Grade.Name(match.grade), *map(pb.Difference.Name, match.differences)]
+    return f"{verdict}; against {match.id}: {', '.join(findings)}"
 
 
-def edit(thumbnail: bytes) -> bytes:
-    """Brightens a thumbnail and adds grain."""
-    grain = random.Random(0)
-    return bytes(min(255, pixel + grain.randrange(10, 40)) for pixel in thumbnail)
-
-
-def demonstrate(channel: grpc.Channel) -> None:
+def demonstrate(channel: grpc.Channel, kind: str, files: dict[str, bytes]) -> None:
     collections = services.CollectionsStub(channel)
     scorer = services.ScorerStub(channel)
     name = f"example-{uuid.uuid4().hex}"
-    collections.CreateCollection(pb.Collection(name=name), timeout=TIMEOUT_SECONDS)
+    collections.CreateCollection(
+        pb.Collection(name=name, algorithm=pb.ALGORITHM_ROBUST), timeout=TIMEOUT_SECONDS
+    )
     try:
-        references = [pb.Reference(id=f"picture-{n}", thumbnail=draw(n)) for n in range(5)]
+        references = [
+            pb.Reference(id=path, image=image)
+            for path, image in files.items()
+            if path.startswith("originals/")
+        ]
         stored = collections.PutReferences(
             pb.PutReferencesRequest(collection=name, references=references), timeout=TIMEOUT_SECONDS
         )
-        print(f"Stored {stored.reference_count} pictures.")
+        print(f"Stored {stored.reference_count} {kind} pictures.")
 
-        queries = {"An edited copy of picture-3": edit(draw(3)), "Another picture": draw(99)}
-        for label, thumbnail in queries.items():
-            response = scorer.Score(
-                pb.ScoreRequest(collection=name, thumbnail=thumbnail), timeout=TIMEOUT_SECONDS
-            )
-            nearest = response.matches[0]
-            print(
-                f"{label}: {pb.Verdict.Name(response.verdict)}. Its hash, {response.hash}, "
-                f"is {nearest.distance} bits from {nearest.id}."
-            )
+        for path, image in files.items():
+            if path.startswith("uploads/"):
+                request = pb.ScoreRequest(collection=name, image=image)
+                print(f"  {path}: {describe(scorer.Score(request, timeout=TIMEOUT_SECONDS))}")
     finally:
         collections.DeleteCollection(pb.DeleteCollectionRequest(name=name), timeout=TIMEOUT_SECONDS)
 
@@ -61,7 +59,9 @@ def main() -> None:
             grpc.channel_ready_future(channel).result(timeout=TIMEOUT_SECONDS)
         except grpc.FutureTimeoutError:
             sys.exit(f"No server answers at {address}. Start one with scripts/run.")
-        demonstrate(channel)
+        demonstrate(channel, "painted", samples.painted())
+        if real := samples.real():
+            demonstrate(channel, "real", real)
 
 
 if __name__ == "__main__":

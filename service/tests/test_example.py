@@ -1,38 +1,68 @@
 """What scripts/try runs."""
 
 import os
+import re
 import subprocess
 import sys
+
+import pytest
 
 from support import ROOT
 from support.wire import PATIENCE
 
 
-def try_it(address, folder):
-    return subprocess.run(
+def try_it(address, folder, data):
+    result = subprocess.run(
         [ROOT / "scripts/try", address],
-        env=os.environ | {"LOOKALIKE_SAMPLES": str(folder / "samples")},
+        env=os.environ
+        | {"LOOKALIKE_SAMPLES": str(folder / "samples"), "LOOKALIKE_TEST_DATA": str(data)},
         capture_output=True,
         text=True,
         timeout=PATIENCE,
         check=False,
     )
-
-
-def test_try_shows_a_match_and_leaves_nothing_behind(server, tmp_path):
-    result = try_it(server.address, tmp_path)
     assert result.returncode == 0, result.stderr
-    rows = [line.split("\t")[:3] for line in result.stdout.splitlines()]
-    matches = {row[0]: os.path.basename(row[2]) for row in rows if row[1:2] == ["duplicate"]}
-    assert matches["uploads/dawn-resized.png"] == "dawn.png"
-    assert matches["uploads/desert-brightened.png"] == "desert.png"
-    assert matches["uploads/forest-mirrored.png"] == "forest.png"
-    assert ["uploads/new.png", "new"] in [row[:2] for row in rows]
+    return result.stdout
+
+
+def scores(output):
+    """By upload: the verdict, the name of what it duplicates or resembles, and the grade."""
+    rows = [line.split("\t") for line in output.splitlines() if "\t" in line]
+    return {row[0]: (row[1], os.path.basename(row[2] or row[6]), row[5]) for row in rows}
+
+
+def compared(output):
+    return re.findall(r"^grade +(\w+)", output, re.MULTILINE)
+
+
+def test_try_shows_each_grade_and_leaves_nothing_behind(server, tmp_path):
+    output = try_it(server.address, tmp_path, tmp_path / "no-data")
+    assert scores(output) == {
+        "uploads/dawn-resized.png": ("duplicate", "dawn.png", "same"),
+        "uploads/desert-brightened.png": ("duplicate", "desert.png", "edited"),
+        "uploads/forest-mirrored.png": ("duplicate", "forest.png", "edited"),
+        "uploads/glacier-cropped.png": ("duplicate", "glacier.png", "edited"),
+        "uploads/new.png": ("new", "", ""),
+        "uploads/receipt-another-day.png": ("new", "receipt.png", ""),
+        "uploads/receipt-one-digit.png": ("duplicate", "receipt.png", "edited"),
+    }
+    assert compared(output) == ["edited", "similar"]
     collections = server.client.list_collections()
     assert [(one.name, one.reference_count) for one in collections] == [("default", 0)]
 
 
-def test_the_python_example_finds_the_copy_and_leaves_nothing_behind(server, tmp_path):
+@pytest.mark.plain_only
+def test_try_shows_each_grade_on_real_pictures(server, tmp_path, test_data):
+    _, output = try_it(server.address, tmp_path, test_data).split("Now with a real")
+    assert scores(output) == {
+        "real/uploads/photo-as-jpeg.jpg": ("duplicate", "photo.png", "same"),
+        "real/uploads/receipt-another-day.jpg": ("new", "receipt.jpg", ""),
+        "real/uploads/screen-one-character.jpg": ("duplicate", "screen.png", "edited"),
+    }
+    assert compared(output) == ["same", "edited", "similar"]
+
+
+def test_the_python_example_shows_each_grade_and_leaves_nothing_behind(server, tmp_path):
     def python(*arguments):
         return subprocess.check_output(
             [sys.executable, *arguments],
@@ -44,8 +74,9 @@ def test_the_python_example_finds_the_copy_and_leaves_nothing_behind(server, tmp
 
     outputs = ["--python_out=.", "--grpc_python_out=."]
     python("-m", "grpc_tools.protoc", f"-I{ROOT}/proto", *outputs, "lookalike/v1/lookalike.proto")
-    _, copy, stranger = python(ROOT / "clients/examples/score.py", server.address).splitlines()
-    assert "VERDICT_DUPLICATE" in copy
-    assert copy.endswith("from picture-3.")
-    assert "VERDICT_NEW" in stranger
+    output = python(ROOT / "clients/examples/score.py", server.address)
+    assert "dawn-resized.png: VERDICT_DUPLICATE; against originals/dawn.png: GRADE_SAME" in output
+    assert "digit.png: VERDICT_DUPLICATE; against originals/receipt.png: GRADE_EDITED" in output
+    assert "day.png: VERDICT_NEW; against originals/receipt.png: GRADE_SIMILAR" in output
+    assert "new.png: VERDICT_NEW\n" in output
     assert [collection.name for collection in server.client.list_collections()] == ["default"]
