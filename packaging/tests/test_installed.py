@@ -100,6 +100,27 @@ def test_a_program_builds_with_pkg_config(libraries, check_example, tmp_path, na
     check_example(program, "client" in name, is_static)
 
 
+@pytest.mark.parametrize("library", ["-llookalike", "-l:liblookalike.a"])
+def test_a_program_compares_pictures(libraries, tmp_path, library):
+    source = tmp_path / "compare.c"
+    source.write_text("""
+        #include <lookalike/verify.h>
+        #include <stdio.h>
+        int main(void) {
+            static uint8_t pixels[4096];
+            lk_picture picture = {LK_PICTURE_THUMBNAIL, {pixels, sizeof pixels}};
+            lk_comparison seen;
+            lk_status status;
+            return !lk_compare_pictures(picture, picture, NULL, &seen, &status) ||
+                   puts(lk_grade_name(seen.grade)) < 0;
+        }""")
+    env = {"PKG_CONFIG_PATH": str(libraries / "pkgconfig"), "LD_LIBRARY_PATH": str(libraries)}
+    flags = run("pkg-config", "--cflags", "--libs", "--static", "lookalike", env=env).split()
+    flags[flags.index("-llookalike")] = library
+    run(setting("CMAKE_C_COMPILER"), source, *flags, "-o", tmp_path / "compare")
+    assert run(tmp_path / "compare", env=env) == "same\n"
+
+
 def test_programs_build_with_find_package(prefix, check_example, tmp_path):
     folder = tmp_path / "build"
     source = ROOT / "packaging/tests/user_project"

@@ -278,6 +278,77 @@ static void an_export_spans_messages_and_can_be_stopped(void **state) {
                   &status, LK_NOT_FOUND, "no_collection");
 }
 
+typedef struct exported {
+    uint8_t hash[16];
+    uint8_t sketch[16384];
+    size_t sketch_size;
+} exported;
+
+static bool keep_export(void *context, const lk_reference *reference) {
+    exported *kept = context;
+    assert_in_range(reference->sketch.size, 0, sizeof kept->sketch);
+    memcpy(kept->hash, reference->picture.bytes.data, sizeof kept->hash);
+    kept->sketch_size = reference->sketch.size;
+    if (kept->sketch_size > 0) {
+        memcpy(kept->sketch, reference->sketch.data, kept->sketch_size);
+    }
+    return true;
+}
+
+static void an_exported_sketch_verifies_its_hash(void **state) {
+    lk_client *client = *state;
+    lk_call_options call = create(client, "sketches");
+    uint8_t pixels[4096];
+    for (size_t i = 0; i < sizeof pixels; i++) {
+        pixels[i] = (uint8_t)(i * i / 7);
+    }
+    lk_reference stored = {TEXT("one"), .picture = {LK_PICTURE_THUMBNAIL, {pixels, sizeof pixels}}};
+    lk_status status;
+    exported kept;
+    assert_true(lk_client_put_references(client, &call, &stored, 1, NULL, &status));
+    assert_true(lk_client_export_references(client, &call, keep_export, &kept, &status));
+    assert_int_equal(kept.sketch_size, 0);
+    call.with_sketches = true;
+    assert_true(lk_client_export_references(client, &call, keep_export, &kept, &status));
+
+    lk_score_request request = {.picture = {LK_PICTURE_HASH, {kept.hash, sizeof kept.hash}}};
+    lk_score_result result;
+    assert_true(lk_client_score(client, &call, &request, &result, &status));
+    assert_true(result.verdict == LK_VERDICT_DUPLICATE &&
+                result.matches[0].grade == LK_GRADE_UNVERIFIED);
+    request.accept = LK_GRADE_SAME;
+    assert_true(lk_client_score(client, &call, &request, &result, &status));
+    assert_int_equal(result.verdict, LK_VERDICT_NEW);
+    request.sketch = (lk_bytes){kept.sketch, kept.sketch_size};
+    assert_true(lk_client_score(client, &call, &request, &result, &status));
+    assert_true(result.verdict == LK_VERDICT_DUPLICATE && result.matches[0].grade == LK_GRADE_SAME);
+}
+
+static void count_bad_sketch(void *refused, const lk_score_answer *answer) {
+    *(size_t *)refused += answer->status.code == LK_INVALID_ARGUMENT &&
+                          strstr(answer->status.message, "sketch") != NULL;
+}
+
+/* In one message they would be over the server's limit, and none would be looked at. */
+static void sketches_count_towards_the_size_of_a_batch(void **state) {
+    enum { COUNT = 24, SIZE = LK_MAX_SKETCH_BYTES + 1 };
+    uint8_t *sketch = test_calloc(1, SIZE);
+    lk_score_request requests[COUNT];
+    for (size_t i = 0; i < COUNT; i++) {
+        requests[i] =
+            (lk_score_request){.picture = HASH("0123456789abcdef"), .sketch = {sketch, SIZE}};
+    }
+    size_t refused = 0;
+    lk_status status;
+    lk_score_stream *stream =
+        lk_client_score_batches(*state, NULL, count_bad_sketch, &refused, &status);
+    assert_true(lk_score_stream_send(stream, requests, COUNT, &status));
+    assert_true(lk_score_stream_wait(stream, 0, &status));
+    assert_int_equal(refused, COUNT);
+    lk_score_stream_close(stream);
+    test_free(sketch);
+}
+
 static void options_that_cannot_work_are_refused(void **state) {
     const lk_client_options BAD[] = {
         {.retries = (lk_retries)3}, {.address = ""},
@@ -314,6 +385,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test_prestate(a_stream_takes_more_than_a_message_holds_and_can_be_abandoned,
                                   client),
         cmocka_unit_test_prestate(an_export_spans_messages_and_can_be_stopped, client),
+        cmocka_unit_test_prestate(an_exported_sketch_verifies_its_hash, client),
+        cmocka_unit_test_prestate(sketches_count_towards_the_size_of_a_batch, client),
         cmocka_unit_test_prestate(options_that_cannot_work_are_refused, client),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -136,6 +136,39 @@ static void a_response_keeps_every_field(void **state) {
     assert_int_equal(matches[1].differences, LK_TURNED | LK_BORDERED);
 }
 
+static void grades_and_sketches_cross_the_wire(void **state) {
+    (void)state;
+    lk_reference reference = {.sketch = BYTES("s")};
+    const struct {
+        lk_request request;
+        lk_bytes expected;
+    } SENT[] = {
+        {{LK_SCORE, .score = {.accept = LK_GRADE_EDITED, .sketch = BYTES("s")}},
+         BYTES("\x70\x02\x7a\x01s")},
+        {{LK_PUT_REFERENCES, .put = {&reference, 1}}, BYTES("\x12\x03\x42\x01s")},
+        {{LK_EXPORT_REFERENCES, .page.with_sketches = true}, BYTES("\x10\x01")},
+        {{LK_UPDATE_COLLECTION, .settings = {.accept = LK_GRADE_SIMILAR, .no_sketches = true}},
+         BYTES("\x40\x03\x48\x01")},
+    };
+    for (size_t i = 0; i < sizeof SENT / sizeof *SENT; i++) {
+        uint8_t bytes[16];
+        size_t size = encode(&(lk_outgoing){.request = SENT[i].request}, bytes, sizeof bytes);
+        assert_true(lk_bytes_equal((lk_bytes){bytes, size}, SENT[i].expected));
+    }
+
+    lk_match matches[LK_MAX_TOP_K];
+    lk_response response;
+    assert_true(
+        lk_decode_response(BYTES("\x2a\x06\x32\x02\x05\x06\x38\x02\x48\x01"), matches, &response));
+    assert_true(response.result.cut_short && matches[0].grade == LK_GRADE_EDITED);
+    assert_int_equal(matches[0].differences, LK_RECOLOURED | LK_ALTERED);
+    lk_collection_summary summary;
+    assert_true(lk_decode_collection(BYTES("\x40\x01\x48\x01"), &summary));
+    assert_true(summary.settings.accept == LK_GRADE_SAME && summary.settings.no_sketches);
+    assert_true(lk_decode_reference(BYTES("\x42\x01t"), &reference));
+    assert_true(lk_bytes_equal(reference.sketch, BYTES("t")));
+}
+
 static void malformed_responses_are_refused(void **state) {
     (void)state;
     lk_match matches[LK_MAX_TOP_K];
@@ -189,6 +222,7 @@ int main(void) {
         cmocka_unit_test(no_message_needs_the_heap),
         cmocka_unit_test(a_oneof_is_sent_even_when_it_is_zero),
         cmocka_unit_test(a_response_keeps_every_field),
+        cmocka_unit_test(grades_and_sketches_cross_the_wire),
         cmocka_unit_test(malformed_responses_are_refused),
         cmocka_unit_test(a_damaged_response_points_only_into_itself),
     };

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from support import ROOT
 from support.server import SANITIZER_OPTIONS, check_for_reports
@@ -94,6 +94,16 @@ def encode(image: Image.Image, kind: str = "JPEG") -> bytes:
 def picture(seed: int, side: int = 96, kind: str = "JPEG") -> bytes:
     """Pictures with one seed look alike, and no others do."""
     return encode(scene(seed, side), kind)
+
+
+STAMP = (130, 90, 154, 110)
+
+
+def stamped(seed: int, side: int = 192) -> bytes:
+    """A PNG of the scene, but for a white box with a black rim at STAMP."""
+    image = scene(seed, side)
+    ImageDraw.Draw(image).rectangle(STAMP, fill=255, outline=0, width=3)
+    return encode(image, "PNG")
 
 
 def blank(shade: int) -> bytes:

@@ -212,9 +212,9 @@ def test_collections(remote, server):
     expected |= {"ttl_seconds": 0, "threshold": 0}
     assert run("update a --threshold 0") == run("show --collection a") == [expected]
     assert [line.split() for line in remote("collections").output.decode().splitlines()] == [
-        list(expected),
-        [str(value) for value in expected.values()],
-        ["default", "phash", "displayed", "6", "0", "0", "0"],
+        [*expected, "accept", "no_sketches"],
+        [*map(str, expected.values()), "default", "false"],
+        ["default", "phash", "displayed", "6", "0", "0", "0", "default", "false"],
     ]
 
     server.client.put(pictures.hash_references(1))
@@ -223,3 +223,18 @@ def test_collections(remote, server):
     remote("collections", "delete", "", status=2)
     remote("collections", "delete", "a")
     assert [(each["name"], each["reference_count"]) for each in run("list")] == [("default", 1)]
+
+
+def test_an_update_keeps_accept_and_sketches_unless_it_names_them(remote):
+    def run(line):
+        [row] = remote("collections", *line.split(), "--format", "jsonl").objects()
+        return row.get("accept"), row.get("no_sketches", False), row["ttl_seconds"]
+
+    assert run("create a --accept edited --no-sketches") == ("edited", True, 0)
+    assert run("update a --ttl 9") == ("edited", True, 9)
+    assert run("update a --accept same") == ("same", True, 9)
+    assert run("update a --with-sketches") == ("same", False, 9)
+    assert run("update a --unset-accept") == (None, False, 9)
+    assert run("update a --no-sketches") == run("show a") == (None, True, 9)
+    for flags in ("--accept=same", "--unset-accept"), ("--no-sketches", "--with-sketches"):
+        assert "not both" in remote("collections", "update", "a", *flags, status=2).messages

@@ -67,11 +67,11 @@ def test_score_in_every_format(remote, server, tmp_path):
 
     text = remote("score", "new", "missing.png", status=1)
     assert text.rows() == [
-        ["new/1.png", "duplicate", old, "0", ""],
-        ["new/2.png", "error", "", "", ""],
-        ["new/3.png", "new", "", "", ""],
-        ["new/4.png", "featureless", "", "", ""],
-        ["missing.png", "error", "", "", ""],
+        ["new/1.png", "duplicate", old, "0", "", "same", ""],
+        ["new/2.png", "error", "", "", "", "", ""],
+        ["new/3.png", "new", "", "", "", "", ""],
+        ["new/4.png", "featureless", "", "", "", "", ""],
+        ["missing.png", "error", "", "", "", "", ""],
     ]
     assert "1 new, 1 duplicate, 1 featureless, 2 errors" in text.messages
 
@@ -84,6 +84,7 @@ def test_score_in_every_format(remote, server, tmp_path):
         "distance": 0,
         "identical": True,
         "payload": payload,
+        "grade": "same",
     }
     assert set(error) == {"path", "verdict", "error"}
     assert "duplicate_of" not in new
@@ -94,7 +95,9 @@ def test_score_in_every_format(remote, server, tmp_path):
     assert [(row[2], int(row[3])) for row in rows] == [
         (match["id"], match["distance"]) for match in new["matches"]
     ]
-    assert remote("score", "new/3.png", "--threshold", "64").rows()[0][1] == "duplicate"
+    widest = ["score", "new/3.png", "--threshold", "64"]
+    assert remote(*widest).rows()[0][1] == "new"
+    assert remote(*widest, "--accept", "similar").rows()[0][1] == "duplicate"
     assert server.client.count() == 2
 
 
@@ -178,6 +181,8 @@ def test_remove_takes_the_paths_that_add_was_given_even_once_they_are_gone(
     [
         ("add --algorithm pdq", "algorithm phash, not pdq"),
         ("add --threshold 9", "--threshold 6, not 9"),
+        ("add --accept same", "--accept unset, not same"),
+        ("add --no-sketches", "stores sketches"),
         ("score --compatible", "decoding displayed, not compatible"),
         ("score --collection missing", "missing"),
     ],

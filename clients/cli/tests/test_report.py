@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 import chromium
-from command import lookalike
+from command import STAMP, drops, lookalike, picture, stamped
 
 HOSTILE = "<img src=x onerror=alert(1)> \"'&amp; <!--<script> 🙂"
 
@@ -127,15 +127,84 @@ def test_an_old_page_is_replaced_whole_or_not_at_all(album: Path) -> None:
     assert page.stat().st_mode & 0o777 == 0o600
 
 
-def test_only_space_that_dropping_frees_is_counted(tmp_path: Path) -> None:
-    kept = save(tmp_path / "a.png", 0, (64, 64))
-    os.link(kept, tmp_path / "b.png")
-    shutil.copy(kept, tmp_path / "c.png")
-    os.link(tmp_path / "c.png", tmp_path / "d.png")
-    pack(tmp_path / "e.tar", [(name, kept.read_bytes()) for name in ("1.png", "2.png")])
-    found = findings(report(tmp_path, "."))
-    assert found["freedBytes"] == kept.stat().st_size
-    assert found["archivedBytes"] == 2 * kept.stat().st_size
+@pytest.mark.parametrize("keep", ["first", "best"])
+def test_the_space_that_it_shows_is_what_dropping_frees(tmp_path: Path, keep: str) -> None:
+    def space() -> int:
+        files = {each.lstat() for each in folder.iterdir() if not each.is_symlink()}
+        return sum({each.st_ino: each.st_size for each in files}.values())
+
+    folder = tmp_path / "in"
+    kept = save(folder / "a.png", 0, (64, 64))
+    size = kept.stat().st_size
+    os.link(kept, folder / "b-linked-to-kept.png")
+    os.link(shutil.copy(kept, folder / "c.png"), folder / "d-linked-to-copy.png")
+    pack(folder / "e.tar", [(name, kept.read_bytes()) for name in ("1.png", "2.png")])
+    (folder / "f-symbolic.png").symlink_to(shutil.copy(kept, tmp_path / "outside.png"))
+    (folder / "g.png").write_bytes(picture(1, 96, "PNG"))
+    (folder / "h-larger.png").write_bytes(picture(1, 192, "PNG"))
+    (folder / "i-edited.png").write_bytes(stamped(1))
+
+    found = findings(report(tmp_path, "in", "--keep", keep))
+    dropped = drops("in", "--algorithm=phash", "--keep", keep, cwd=tmp_path)
+    before = space()
+    for path in dropped:
+        (tmp_path / path).unlink()
+    assert found["freedBytes"] == before - space() >= size
+    assert found["safeCopies"] == len(dropped) < found["copies"]
+    assert found["archivedBytes"] == 2 * size
+
+
+@pytest.fixture
+def graded(tmp_path: Path) -> Path:
+    """A picture, a copy of it, and one with a stamp."""
+    (tmp_path / "a.png").write_bytes(picture(1, 192, "PNG"))
+    (tmp_path / "b.png").write_bytes(picture(1, 192, "PNG"))
+    (tmp_path / "c.png").write_bytes(stamped(1))
+    return tmp_path
+
+
+@pytest.mark.plain_only
+def test_each_copy_has_its_grade_its_marks_and_whether_it_can_go(
+    graded: Path, browser: chromium.Browser
+) -> None:
+    browser.open(report(graded, ".", "--threshold=16"))
+    assert browser.texts(".copy .name") == ["./c.png", "./b.png"]
+    assert browser.texts(".copy .grade") == ["edited", "same"]
+    assert browser.texts(".why") == [
+        "Made from the same picture. It shows something else in the marked area.",
+        "The same picture.",
+    ]
+    unsafe, safe = browser.texts(".drop")
+    assert re.fullmatch(r"Not safe to drop: \w.+", unsafe)
+    assert safe == "Safe to drop"
+    assert browser.texts("#advice code") == ["--print0 --keep first"]
+
+    left, top, right, bottom = browser.evaluate("""(() => {
+        const frame = document.querySelector(".copy .frame").getBoundingClientRect();
+        const mark = document.querySelector(".copy rect").getBoundingClientRect();
+        return [mark.left - frame.left, mark.top - frame.top, mark.right - frame.left,
+                mark.bottom - frame.top].map(place => place * 192 / frame.width);
+    })()""")
+    assert (left, top, right, bottom) == pytest.approx(STAMP, abs=24)
+    assert left < STAMP[0] < STAMP[2] < right
+
+    browser.click("#safety [value=safe]")
+    assert browser.texts(".copy .name") == ["./b.png"]
+    browser.click("#safety [value=unsafe]")
+    assert browser.texts(".copy .name") == ["./c.png"]
+
+
+@pytest.mark.plain_only
+def test_what_is_not_accepted_is_listed_apart(graded: Path, browser: chromium.Browser) -> None:
+    (graded / "d.png").write_bytes(picture(2, 192, "PNG"))
+    browser.open(report(graded, ".", "--threshold=64", "--accept=same"))
+    assert browser.texts(".name") == ["./a.png", "./b.png"]
+    assert browser.texts("#views button:not([hidden])")[:2] == ["Duplicates 1", "Similar 2"]
+    browser.click("[value=similar]")
+    grades = zip(browser.texts(".lookalike .name"), browser.texts(".lookalike .grade"), strict=True)
+    assert dict(grades) == {"./c.png": "edited", "./d.png": "similar"}
+    assert browser.texts(".drop") == []
+    assert len(preview_colours(browser)) == len(browser.texts("figure"))
 
 
 @pytest.mark.plain_only
@@ -173,9 +242,15 @@ def test_the_page_shows_each_group_and_names_stay_text(
 @pytest.mark.plain_only
 def test_each_difference_has_its_word(album: Path, browser: chromium.Browser) -> None:
     page = report(album, "in/a-red.png", "in/z<")
-    text = page.read_text()
-    for bits, words in ((5, ["mirrored", "cropped"]), (10, ["turned", "bordered"])):
-        page.write_text(text.replace(",0,0]]]", f",{bits},0]]]"))
+    text, found = page.read_text(), findings(page)
+    for bits, words in (
+        (21, ["mirrored", "cropped", "recoloured"]),
+        (42, ["turned", "bordered", "altered"]),
+    ):
+        found["groups"]["listed"][0][3][0][7] = bits
+        changed = json.dumps(found).replace("<", r"\u003c")
+        start = text.index('id="findings">') + len('id="findings">')
+        page.write_text(text[:start] + changed + text[text.index("</script>", start) :])
         browser.open(page)
         assert browser.texts(".tag.difference") == words
 
@@ -213,8 +288,8 @@ def test_ten_thousand_groups_and_a_huge_one(tmp_path: Path, browser: chromium.Br
     # Paths this long overflow the page with few files.
     same = Path(*["x" * 200] * 18, "same.tar")
     (tmp_path / same).parent.mkdir(parents=True)
-    picture = noise(10**6)
-    pack(tmp_path / same, ((f"{n:04}.pgm", picture) for n in range(7001)))
+    repeated = noise(10**6)
+    pack(tmp_path / same, ((f"{n:04}.pgm", repeated) for n in range(7001)))
     # With --print0, members of archives are not printed.
     page = report(tmp_path, "pairs.tar", str(same), "--threshold", "0", "--print0")
     assert page.stat().st_size < 50e6
@@ -222,7 +297,7 @@ def test_ten_thousand_groups_and_a_huge_one(tmp_path: Path, browser: chromium.Br
     browser.open(page)
     assert browser.texts("#status") == ["10,001 groups."]
     assert browser.texts(".group h2")[0] == "7,000 copies"
-    assert re.fullmatch(r"the 6,\d+ least alike are listed", browser.texts(".heading > span")[0])
+    assert re.search(r"the 6,\d+ least alike are listed$", browser.texts(".heading > span")[0])
     assert browser.evaluate("document.querySelectorAll('*').length") < 2000
     browser.click("[aria-label='Next copies']")
     assert browser.texts(".copy .name")[0].endswith("/0012.pgm")

@@ -309,6 +309,26 @@ static void reads_all_that_an_export_holds(void **state) {
     close(file.descriptor);
 }
 
+static void tells_sketches_from_a_column_of_that_name(void **state) {
+    (void)state;
+    static const example EXAMPLES[] = {
+        {"id,hash,sketch\na," A ",cat.png", "a=" A "\n", {0}},
+        {"sketch,hash\ncat.png," A, "cat.png=" A "\n", {0}},
+        {"{\"id\":\"a\",\"hash\":\"" A "\",\"sketch\":true}", "a=" A "\n", {0}},
+        {"id,hash,decoding,sketch\na," A ",displayed,AAAA\nb," B ",displayed,",
+         "!line 2: *sketch*\nb=" B "\n",
+         {0}},
+    };
+    check(EXAMPLES, COUNT(EXAMPLES));
+
+    enum { MOST_LETTERS = LK_MAX_SKETCH_BYTES / 3 * 4 };
+    held_file file = hold("", 0);
+    dprintf(file.descriptor, "id,hash,sketch\na," A ",%0*d\nb," A ",%0*d\nc," B ",", 32767, 0,
+            MOST_LETTERS + 4, 0);
+    expect(file, &(lk_hash_list_options){0},
+           "!line 2: *spreadsheet*\n!line 3: the sketch is 3145731 bytes*\nc=" B "\n");
+}
+
 static void reads_utf16_and_pipes(void **state) {
     (void)state;
     /* The pairs of surrogates fall on both sides of every edge between reads. */
@@ -371,6 +391,7 @@ int main(void) {
         cmocka_unit_test(asks_which_column),
         cmocka_unit_test(no_bad_row_is_lost_in_silence),
         cmocka_unit_test(reads_all_that_an_export_holds),
+        cmocka_unit_test(tells_sketches_from_a_column_of_that_name),
         cmocka_unit_test(reads_utf16_and_pipes),
         cmocka_unit_test(states_its_limits),
         cmocka_unit_test(tells_a_list_from_other_files),
