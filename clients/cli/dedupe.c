@@ -29,12 +29,16 @@ enum {
     ARCHIVE,
     MEMBER,
     ERROR,
+    GRADE,
+    SIMILAR_TO,
+    CUT_SHORT,
     COLUMN_COUNT
 };
 
 static const char *const COLUMNS[COLUMN_COUNT] = {
-    "path",  "verdict", "duplicate_of", "distance", "differences", "hash", "quality",
-    "width", "height",  "size",         "archive",  "member",      "error"};
+    "path",    "verdict", "duplicate_of", "distance", "differences", "hash",
+    "quality", "width",   "height",       "size",     "archive",     "member",
+    "error",   "grade",   "similar_to",   "cut_short"};
 
 static const char *const VERDICTS[] = {"error", "new", "duplicate", "featureless"};
 
@@ -52,7 +56,9 @@ typedef struct run {
     /* By lk_verdict, with errors at 0. */
     uint64_t counts[4];
     uint64_t against_errors;
-    uint64_t drops;
+    uint64_t cut_short;
+    const lk_drop *drops;
+    size_t drop_count;
     uint64_t findings;
     bool has_advised;
     _Atomic uint64_t previews_done;
@@ -93,11 +99,15 @@ static bool start_dedupe(run *self, lk_status *status) {
         .path_count = options->argument_count,
         .against = options->against,
         .against_count = options->against_count,
+        .exclude = options->exclude,
+        .exclude_count = options->exclude_count,
+        .accept = options->settings.accept,
         .lists = {options->id_column, options->hash_column, options->notation, 0},
         .settings = options->settings,
         .limits = self->limits,
         .keep = options->keep,
         .list_drops = options->print_drops,
+        .assess_drops = options->report != NULL,
         .cache = options->cache,
         .jobs = options->jobs,
         .unreadable = note_unreadable,
@@ -176,6 +186,13 @@ static bool write_row(lk_table *table, const lk_finding *finding, lk_status *sta
         fields[DUPLICATE_OF] = lk_field_path(finding->duplicate_of);
         fields[DISTANCE] = lk_field_number(finding->distance);
         fields[DIFFERENCES] = lk_field_differences(finding->differences);
+        fields[GRADE] = lk_field_grade(finding->grade);
+    }
+    if (finding->similar_to.size > 0) {
+        fields[SIMILAR_TO] = lk_field_path(finding->similar_to);
+    }
+    if (finding->cut_short) {
+        fields[CUT_SHORT] = lk_field_boolean(true);
     }
     return lk_table_write(table, fields, status);
 }
@@ -205,12 +222,22 @@ static void advise_of_long_scan(run *self) {
     }
 }
 
+static void say_cut_short(const lk_finding *finding) {
+    char message[sizeof finding->file->status.message + 80];
+    (void)snprintf(message, sizeof message, "verification was cut short, so it counts as new: %s",
+                   finding->fault != NULL ? finding->fault : "too many pictures look like it");
+    lk_say_about(finding->file->path, message);
+}
+
 static bool take_finding(run *self, lk_progress *progress, const lk_finding *finding,
                          lk_status *status) {
     self->counts[finding->verdict]++;
     advise_of_long_scan(self);
     if (finding->verdict == 0) {
         lk_say_about(finding->file->path, finding->file->status.message);
+    } else if (finding->cut_short) {
+        self->cut_short++;
+        say_cut_short(finding);
     }
     if (self->report != NULL && !lk_report_add(self->report, finding, status)) {
         return false;
@@ -261,10 +288,22 @@ static lk_activity measure_previews(void *context) {
     return (lk_activity){"previews", done, done, self->previews_total};
 }
 
+static bool find_drops(run *self, lk_status *status) {
+    lk_progress *progress = lk_progress_start(measure_dedupe, cancel_dedupe, self->dedupe, status);
+    bool found =
+        progress != NULL && lk_dedupe_drops(self->dedupe, &self->drops, &self->drop_count, status);
+    lk_progress_stop(progress);
+    return found && lk_interrupted() == 0;
+}
+
 static bool write_report(run *self, lk_status *status) {
     if (self->report == NULL) {
         return true;
     }
+    if (!find_drops(self, status)) {
+        return false;
+    }
+    lk_report_set_drops(self->report, self->drops, self->drop_count);
     lk_progress *progress = lk_progress_start(measure_previews, NULL, self, status);
     bool written = progress != NULL && lk_report_write(self->report, status);
     lk_progress_stop(progress);
@@ -274,8 +313,18 @@ static bool write_report(run *self, lk_status *status) {
 /* A pipe takes a write of up to PIPE_BUF whole or not at all. So whenever this program ends, xargs
  * never gets the start of a path, which might name another file. */
 static bool write_drops(run *self, lk_status *status) {
+    if (!self->options->print_drops) {
+        return true;
+    }
+    if (!find_drops(self, status)) {
+        return false;
+    }
     size_t waiting = 0;
-    for (const char *path; (path = lk_dedupe_next_drop(self->dedupe)) != NULL; self->drops++) {
+    for (const lk_drop *drop = self->drops; drop < self->drops + self->drop_count; drop++) {
+        if (drop->reasons != 0) {
+            continue;
+        }
+        const char *path = drop->path;
         const char *prefix = path[0] == '-' ? "./" : "";
         size_t size = strlen(prefix) + strlen(path) + 1;
         if (waiting + size > PIPE_BUF) {
@@ -307,6 +356,27 @@ static void say_totals(const run *self, const lk_scan_progress *pictures) {
            counts[LK_VERDICT_FEATURELESS], counts[0], lk_plural(counts[0], "error", "errors"));
 }
 
+/* A duplicate may stay for several reasons, and counts under each. */
+static void say_what_stays(const run *self) {
+    uint64_t staying = 0;
+    uint64_t counts[LK_STAY_REASON_COUNT] = {0};
+    for (size_t i = 0; i < self->drop_count; i++) {
+        staying += self->drops[i].reasons != 0;
+        for (uint32_t bit = 0; bit < LK_STAY_REASON_COUNT; bit++) {
+            counts[bit] += self->drops[i].reasons >> bit & 1;
+        }
+    }
+    if (staying > 0) {
+        lk_say("%" PRIu64 " %s not safe to drop", staying,
+               lk_plural(staying, "duplicate is", "duplicates are"));
+    }
+    for (uint32_t bit = 0; bit < LK_STAY_REASON_COUNT; bit++) {
+        if (counts[bit] > 0) {
+            lk_say("  %" PRIu64 " where the file %s", counts[bit], lk_stay_reason_text(1U << bit));
+        }
+    }
+}
+
 static void summarise(const run *self) {
     lk_dedupe_progress totals = lk_dedupe_measure(self->dedupe);
     lk_status status = {0};
@@ -316,7 +386,9 @@ static void summarise(const run *self) {
     lk_say_skipped(&(lk_scan_progress){
         .skipped = totals.pictures.skipped + totals.against.skipped,
         .folder_links = totals.pictures.folder_links + totals.against.folder_links,
-        .inner_archives = totals.pictures.inner_archives + totals.against.inner_archives});
+        .inner_archives = totals.pictures.inner_archives + totals.against.inner_archives,
+        .excluded = totals.pictures.excluded + totals.against.excluded,
+        .trash = totals.pictures.trash + totals.against.trash});
     if (self->options->against_count > 0) {
         lk_settings settings = lk_dedupe_settings(self->dedupe);
         lk_algorithm_info info = {.name = ""};
@@ -325,12 +397,12 @@ static void summarise(const run *self) {
                lk_plural(totals.references, "picture", "pictures"), info.name,
                settings.decoding == LK_DECODING_COMPATIBLE ? " with compatible decoding" : "");
     }
-    uint64_t unlisted = self->counts[LK_VERDICT_DUPLICATE] - self->drops;
-    if (self->options->print_drops && unlisted > 0) {
-        lk_say("%" PRIu64
-               " %s not safe to drop: in an archive, kept only in one, the same file as one "
-               "that stays, or with no kept copy that is known to be intact",
-               unlisted, lk_plural(unlisted, "duplicate is", "duplicates are"));
+    if (self->options->print_drops) {
+        say_what_stays(self);
+    }
+    if (self->cut_short > 0) {
+        lk_say("verification was cut short for %" PRIu64 " %s", self->cut_short,
+               lk_plural(self->cut_short, "picture", "pictures"));
     }
     if (self->report != NULL) {
         lk_say("wrote %s", self->options->report);
@@ -346,7 +418,8 @@ int lk_command_dedupe(const lk_cli_options *options) {
                     lk_cli_limits(options, &self.limits, &status) && start_dedupe(&self, &status) &&
                     open_outputs(&self, &status) && write_findings(&self, &status) &&
                     write_report(&self, &status) && write_drops(&self, &status);
-    int exit_status = self.counts[0] + self.against_errors > 0 ? LK_EXIT_PARTIAL : LK_EXIT_OK;
+    int exit_status =
+        self.counts[0] + self.against_errors + self.cut_short > 0 ? LK_EXIT_PARTIAL : LK_EXIT_OK;
     if (finished) {
         summarise(&self);
     } else {

@@ -11,6 +11,7 @@ typedef struct lk_grouped {
     size_t arrival;
     uint32_t distance;
     uint32_t differences;
+    uint32_t grade;
     const char *path;
     char original[];
 } lk_grouped;
@@ -41,6 +42,7 @@ bool lk_listing_add(lk_listing *listing, const lk_finding *finding, lk_status *s
     }
     added->arrival = listing->count;
     added->distance = finding->distance;
+    added->grade = finding->grade;
     added->differences = finding->differences;
     memcpy(added->original, original.data, original.size);
     added->path = memcpy(added->original + original.size + 1, path.data, path.size);
@@ -59,6 +61,9 @@ static void print_duplicate(const lk_grouped *duplicate, FILE *file) {
     (void)fputs("  ", file);
     lk_print_name(file, lk_bytes_of(duplicate->path));
     (void)fprintf(file, "  (distance %" PRIu32, duplicate->distance);
+    if (duplicate->grade != LK_GRADE_SAME && lk_grade_name(duplicate->grade) != NULL) {
+        (void)fprintf(file, ", %s", lk_grade_name(duplicate->grade));
+    }
     const char *const *names = lk_field_differences(duplicate->differences).words.names;
     for (uint32_t bit = 0; duplicate->differences != 0 && names[bit] != NULL; bit++) {
         if (duplicate->differences >> bit & 1) {

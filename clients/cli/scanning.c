@@ -46,6 +46,15 @@ void lk_say_skipped(const lk_scan_progress *scan) {
         lk_say("skipped %" PRIu64 " %s", others,
                lk_plural(others, "file that is not a picture", "files that are not pictures"));
     }
+    if (scan->trash > 0) {
+        lk_say("skipped %" PRIu64 " %s; name one on the command line to read it", scan->trash,
+               lk_plural(scan->trash, "trash folder or thumbnail cache",
+                         "trash folders and thumbnail caches"));
+    }
+    if (scan->excluded > 0) {
+        lk_say("skipped %" PRIu64 " excluded %s", scan->excluded,
+               lk_plural(scan->excluded, "file or folder", "files and folders"));
+    }
     if (scan->folder_links > 0) {
         lk_say("skipped %" PRIu64 " %s; name a link on the command line to follow it",
                scan->folder_links,

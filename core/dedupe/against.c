@@ -101,7 +101,8 @@ const lk_file *lk_against_next_row(lk_against *against, lk_status *status) {
             against->row = (lk_file){.path = row->reference.id,
                                      .hash = row->reference.picture.bytes,
                                      .quality = row->featureless ? 0 : LK_LEAST_QUALITY,
-                                     .sha256 = row->reference.sha256};
+                                     .sha256 = row->reference.sha256,
+                                     .sketch = row->reference.sketch};
             return &against->row;
         }
         if (failure.code != LK_OK) {

@@ -1,6 +1,8 @@
 #include "dedupe/cache.h"
 
 #include "dedupe/file.h"
+#include "image/facts.h"
+#include "verify/verify.h"
 
 #include <lookalike/clock.h>
 
@@ -14,11 +16,12 @@
 
 /* The application id is "LkHc". Both numbers are in the file's header, at these offsets. */
 #define APPLICATION_ID "1282099299"
-#define FORMAT "1"
+#define FORMAT "2"
 enum { FORMAT_OFFSET = 60, APPLICATION_OFFSET = 68, HEADER_BYTES = 100 };
 
 enum { WAIT_NS = 500000000, BUSY_MS = 10000, BUSY_STEP_MS = 10 };
 
+/* Format 1 lacked only the notes, so this migrates it too. */
 static const char CREATE[] =
     "BEGIN IMMEDIATE;"
     "PRAGMA application_id = " APPLICATION_ID ";"
@@ -29,6 +32,9 @@ static const char CREATE[] =
     "  inode INTEGER, file_size INTEGER, modified_ns INTEGER, changed_ns INTEGER,"
     "  hash TEXT, quality INTEGER, width INTEGER, height INTEGER, size INTEGER, sha256 BLOB,"
     "  UNIQUE (location, member, algorithm, version, decoding));"
+    "CREATE TABLE IF NOT EXISTS notes ("
+    "  topic INTEGER NOT NULL, version INTEGER NOT NULL, ids BLOB NOT NULL, note BLOB NOT NULL,"
+    "  UNIQUE (ids, topic, version));"
     "COMMIT;"
     /* Only now, so that the header is never in the log alone. */
     "PRAGMA journal_mode = WAL;"
@@ -42,11 +48,26 @@ static const char FIND[] =
 static const char PUT[] =
     "INSERT OR REPLACE INTO hashes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
+static const char FIND_NOTE[] =
+    "SELECT note FROM notes WHERE topic = ? AND version = ? AND ids = ?";
+
+static const char PUT_NOTE[] = "INSERT OR REPLACE INTO notes VALUES (?, ?, ?, ?)";
+
 typedef struct row {
     struct row *next;
-    lk_cache_key key;
-    lk_cache_value value;
-    char location[];
+    /* 0 for a hash. */
+    lk_topic topic;
+    union {
+        struct {
+            lk_cache_key key;
+            lk_cache_value value;
+        };
+        struct {
+            lk_bytes ids;
+            lk_bytes note;
+        };
+    };
+    char bytes[];
 } row;
 
 struct lk_cache {
@@ -60,6 +81,8 @@ struct lk_cache {
     sqlite3 *database;
     sqlite3_stmt *find;
     sqlite3_stmt *put;
+    sqlite3_stmt *find_note;
+    sqlite3_stmt *put_note;
     /* Rows wait here, not in an open transaction, which would lock other processes out. */
     row *first;
     row **end;
@@ -80,9 +103,10 @@ static uint32_t number_at(const uint8_t *header, size_t offset) {
     return (uint32_t)bytes[0] << 24 | (uint32_t)bytes[1] << 16 | (uint32_t)bytes[2] << 8 | bytes[3];
 }
 
-/* Reads the header itself, because SQLite may write to a database merely by opening it. */
+/* Reads the header itself, because SQLite may write to a database merely by opening it. A new file
+ * is private, since coarse levels are small pictures. */
 static bool check_file(const char *path, lk_status *status) {
-    int file = open(path, O_RDWR | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0666);
+    int file = open(path, O_RDWR | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0600);
     if (file < 0) {
         return lk_fail(status, LK_UNAVAILABLE, "cache_failed", "cannot open the cache (%s): %s",
                        strerror(errno), path);
@@ -101,14 +125,14 @@ static bool check_file(const char *path, lk_status *status) {
                        "the cache must be a new file or an earlier cache, and this is neither: %s",
                        path);
     }
-    return number_at(header, FORMAT_OFFSET) == strtoul(FORMAT, NULL, 10) ||
+    return number_at(header, FORMAT_OFFSET) <= strtoul(FORMAT, NULL, 10) ||
            lk_fail(status, LK_FAILED_PRECONDITION, "cache_too_new",
-                   "the cache has format %u, and this version reads format " FORMAT ": %s",
+                   "the cache has format %u, and this version reads up to " FORMAT ": %s",
                    number_at(header, FORMAT_OFFSET), path);
 }
 
 /* A change of journal mode does not wait for another process, as all else does. */
-static bool create_table(lk_cache *cache) {
+static bool create_tables(lk_cache *cache) {
     int code = SQLITE_BUSY;
     uint64_t deadline = lk_monotonic_ns() + BUSY_MS * UINT64_C(1000000);
     while ((code = sqlite3_exec(cache->database, CREATE, NULL, NULL, NULL)) == SQLITE_BUSY &&
@@ -116,6 +140,10 @@ static bool create_table(lk_cache *cache) {
         sqlite3_sleep(BUSY_STEP_MS);
     }
     return code == SQLITE_OK;
+}
+
+static bool prepare(lk_cache *cache, const char *text, sqlite3_stmt **statement) {
+    return sqlite3_prepare_v2(cache->database, text, -1, statement, NULL) == SQLITE_OK;
 }
 
 static bool connect_to(lk_cache *cache, const char *path) {
@@ -128,9 +156,10 @@ static bool connect_to(lk_cache *cache, const char *path) {
     cache->stamp = lk_stamp_of(&state);
     int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
     return (sqlite3_open_v2(cache->location, &cache->database, flags, NULL) == SQLITE_OK &&
-            sqlite3_busy_timeout(cache->database, BUSY_MS) == SQLITE_OK && create_table(cache) &&
-            sqlite3_prepare_v2(cache->database, FIND, -1, &cache->find, NULL) == SQLITE_OK &&
-            sqlite3_prepare_v2(cache->database, PUT, -1, &cache->put, NULL) == SQLITE_OK) ||
+            sqlite3_busy_timeout(cache->database, BUSY_MS) == SQLITE_OK && create_tables(cache) &&
+            prepare(cache, FIND, &cache->find) && prepare(cache, PUT, &cache->put) &&
+            prepare(cache, FIND_NOTE, &cache->find_note) &&
+            prepare(cache, PUT_NOTE, &cache->put_note)) ||
            fail(cache);
 }
 
@@ -224,21 +253,64 @@ bool lk_cache_find(lk_cache *cache, const lk_cache_key *key, lk_cache_value *val
 
 /* A file can change twice within one tick of its file system's clock, and keep its stamp. A time
  * with no milliseconds hints at a clock as slow as FAT's. */
-static bool has_settled(const lk_file_stamp *stamp, uint64_t opened_ms) {
+bool lk_has_settled(const lk_file_stamp *stamp, uint64_t opened_ms) {
     uint64_t tick_ms = stamp->changed_ns % 1000000 == 0 ? 2000 : 12;
     uint64_t changed_ms = stamp->changed_ns / 1000000;
     return changed_ms + tick_ms < opened_ms || changed_ms > lk_unix_ms() + tick_ms;
 }
 
-void lk_cache_put(lk_cache *cache, const lk_cache_key *key, const lk_cache_value *value,
-                  uint64_t opened_ms) {
-    size_t size = strlen(key->location) + 1;
-    row *added = has_settled(&key->stamp, opened_ms) ? malloc(sizeof *added + size) : NULL;
-    if (added == NULL) {
-        return;
+void lk_cache_identify(const lk_cache_key *key, uint8_t *id) {
+    struct {
+        uint8_t location[LK_SHA256_BYTES];
+        uint64_t numbers[5];
+    } named = {.numbers = {key->member, key->stamp.inode, key->stamp.size, key->stamp.modified_ns,
+                           key->stamp.changed_ns}};
+    lk_digest(lk_bytes_of(key->location), named.location);
+    uint8_t digest[LK_SHA256_BYTES];
+    lk_digest((lk_bytes){(const uint8_t *)&named, sizeof named}, digest);
+    memcpy(id, digest, LK_CACHE_ID_BYTES);
+}
+
+/* Of the code that made a note. */
+static uint64_t version_of(const lk_cache *cache, lk_topic topic) {
+    switch (topic) {
+    case LK_NOTE_FACTS:
+        return LK_FACTS_VERSION;
+    case LK_NOTE_DETAIL_HASH:
+        return (uint64_t)cache->algorithm << 40 | (uint64_t)cache->decoding << 32 |
+               cache->info.version;
+    default:
+        return LK_VERIFIER_VERSION;
     }
-    *added = (row){.key = *key, .value = *value};
-    added->key.location = memcpy(added->location, key->location, size);
+}
+
+static void bind_topic(const lk_cache *cache, sqlite3_stmt *statement, lk_topic topic,
+                       lk_bytes ids) {
+    int at = bind_numbers(statement, 1, (const uint64_t[]){topic, version_of(cache, topic)}, 2);
+    sqlite3_bind_blob64(statement, at, ids.data, ids.size, SQLITE_STATIC);
+}
+
+static bool read_note(sqlite3_stmt *found, lk_buffer *note) {
+    const void *bytes = sqlite3_column_blob(found, 0);
+    note->size = 0;
+    return bytes == NULL || lk_buffer_append(note, bytes, (size_t)sqlite3_column_bytes(found, 0));
+}
+
+bool lk_cache_find_note(lk_cache *cache, lk_topic topic, lk_bytes ids, lk_buffer *note) {
+    bool found = false;
+    pthread_mutex_lock(&cache->lock);
+    if (cache->failure.code == LK_OK) {
+        bind_topic(cache, cache->find_note, topic, ids);
+        int code = sqlite3_step(cache->find_note);
+        found = code == SQLITE_ROW ? read_note(cache->find_note, note)
+                                   : code != SQLITE_DONE && fail(cache);
+        sqlite3_reset(cache->find_note);
+    }
+    pthread_mutex_unlock(&cache->lock);
+    return found;
+}
+
+static void add_row(lk_cache *cache, row *added) {
     pthread_mutex_lock(&cache->lock);
     if (cache->first == NULL) {
         cache->due_ns = lk_monotonic_ns() + WAIT_NS;
@@ -248,7 +320,33 @@ void lk_cache_put(lk_cache *cache, const lk_cache_key *key, const lk_cache_value
     pthread_mutex_unlock(&cache->lock);
 }
 
-static bool write_row(lk_cache *cache, const row *written) {
+void lk_cache_put(lk_cache *cache, const lk_cache_key *key, const lk_cache_value *value) {
+    size_t size = strlen(key->location) + 1;
+    row *added = malloc(sizeof *added + size);
+    if (added != NULL) {
+        *added = (row){.key = *key, .value = *value};
+        added->key.location = memcpy(added->bytes, key->location, size);
+        add_row(cache, added);
+    }
+}
+
+void lk_cache_put_note(lk_cache *cache, lk_topic topic, lk_bytes ids, lk_bytes note) {
+    row *added = malloc(sizeof *added + ids.size + note.size);
+    if (added != NULL) {
+        *added = (row){.topic = topic};
+        added->ids = (lk_bytes){memcpy(added->bytes, ids.data, ids.size), ids.size};
+        added->note = (lk_bytes){memcpy(added->bytes + ids.size, note.data, note.size), note.size};
+        add_row(cache, added);
+    }
+}
+
+static sqlite3_stmt *bind_row(lk_cache *cache, const row *written) {
+    if (written->topic != 0) {
+        bind_topic(cache, cache->put_note, written->topic, written->ids);
+        sqlite3_bind_blob64(cache->put_note, 4, written->note.data, written->note.size,
+                            SQLITE_STATIC);
+        return cache->put_note;
+    }
     const lk_cache_value *value = &written->value;
     int at = bind_key(cache, cache->put, &written->key);
     sqlite3_bind_text(cache->put, at, value->hashed.hash, -1, SQLITE_STATIC);
@@ -257,8 +355,13 @@ static bool write_row(lk_cache *cache, const row *written) {
     at = bind_numbers(cache->put, at + 1, numbers, sizeof numbers / sizeof numbers[0]);
     sqlite3_bind_blob(cache->put, at, value->has_sha256 ? value->sha256 : NULL, LK_SHA256_BYTES,
                       SQLITE_STATIC);
-    bool done = sqlite3_step(cache->put) == SQLITE_DONE || fail(cache);
-    sqlite3_reset(cache->put);
+    return cache->put;
+}
+
+static bool write_row(lk_cache *cache, const row *written) {
+    sqlite3_stmt *put = bind_row(cache, written);
+    bool done = sqlite3_step(put) == SQLITE_DONE || fail(cache);
+    sqlite3_reset(put);
     return done;
 }
 
@@ -309,6 +412,8 @@ void lk_cache_close(lk_cache *cache) {
         write_rows(cache);
         sqlite3_finalize(cache->find);
         sqlite3_finalize(cache->put);
+        sqlite3_finalize(cache->find_note);
+        sqlite3_finalize(cache->put_note);
         sqlite3_close(cache->database);
         pthread_mutex_destroy(&cache->lock);
         free(cache->location);

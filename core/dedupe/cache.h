@@ -1,7 +1,10 @@
-/* Keeps the hashes of unchanged files in an SQLite file. Any thread may use it, and several
- * processes may share the file. After a failure it knows nothing and keeps nothing. */
+/* Keeps the hashes of unchanged files, and what else is costly to learn of them, in an SQLite file.
+ * Any thread may use it, and several processes may share the file. After a failure it knows nothing
+ * and keeps nothing. */
 #ifndef LOOKALIKE_DEDUPE_CACHE_H
 #define LOOKALIKE_DEDUPE_CACHE_H
+
+#include "base/buffer.h"
 
 #include <lookalike/scan.h>
 
@@ -11,7 +14,7 @@ typedef struct lk_cache_key {
     /* Of the plain file, or of the archive. */
     const char *location;
     lk_file_stamp stamp;
-    /* A member's place in its archive, from 1, since names can repeat. 0 for a plain file. */
+    /* As in lk_place. */
     uint64_t member;
 } lk_cache_key;
 
@@ -22,7 +25,19 @@ typedef struct lk_cache_value {
     bool has_sha256;
 } lk_cache_value;
 
-/* Creates the file if it is missing or empty, and refuses one that is not a cache. */
+/* What a note is about. The numbers are stored. */
+typedef enum lk_topic {
+    LK_NOTE_FACTS = 1,
+    LK_NOTE_DETAIL_HASH = 2,
+    LK_NOTE_COARSE_LEVEL = 3,
+    /* Of two files. */
+    LK_NOTE_COMPARISON = 4,
+} lk_topic;
+
+enum { LK_CACHE_ID_BYTES = 16 };
+
+/* Creates the file if it is missing or empty, migrates one of an earlier format, and refuses one
+ * that is not a cache. A process must not have one file open twice. */
 lk_cache *lk_cache_open(const char *path, const lk_hash_options *hashing, lk_status *status);
 
 /* Whether a file is the cache or one of its journals. Nothing else in the process may open those:
@@ -31,9 +46,19 @@ bool lk_cache_owns(const lk_cache *cache, const char *location, const lk_file_st
 
 bool lk_cache_find(lk_cache *cache, const lk_cache_key *key, lk_cache_value *value);
 
-/* `opened_ms` is lk_unix_ms from before the file was opened. */
-void lk_cache_put(lk_cache *cache, const lk_cache_key *key, const lk_cache_value *value,
-                  uint64_t opened_ms);
+void lk_cache_put(lk_cache *cache, const lk_cache_key *key, const lk_cache_value *value);
+
+/* Whether what was read from a file may be cached: any later change will show in its stamp.
+ * `opened_ms` is lk_unix_ms from before the file was opened. */
+bool lk_has_settled(const lk_file_stamp *stamp, uint64_t opened_ms);
+
+/* Writes the LK_CACHE_ID_BYTES that stand for the key in notes. */
+void lk_cache_identify(const lk_cache_key *key, uint8_t *id);
+
+/* `ids` is one id, or two back to back. What is found replaces what `note` holds. It may be
+ * anything, so check it. */
+bool lk_cache_find_note(lk_cache *cache, lk_topic topic, lk_bytes ids, lk_buffer *note);
+void lk_cache_put_note(lk_cache *cache, lk_topic topic, lk_bytes ids, lk_bytes note);
 
 /* Writes what has waited half a second. Call it often. */
 void lk_cache_tend(lk_cache *cache);

@@ -2,10 +2,10 @@
  * the scan runs ahead, so neither hashing nor searching leaves a core idle. */
 #include <lookalike/dedupe.h>
 
-#include "base/buffer.h"
 #include "dedupe/against.h"
 #include "dedupe/drops.h"
 #include "dedupe/file.h"
+#include "dedupe/order.h"
 
 #include <lookalike/engine.h>
 
@@ -15,20 +15,16 @@
 
 enum { LEAST_ROUND = 256, ROUND_PER_JOB = 16 };
 
-typedef struct held_file {
-    lk_file *file;
-    uint64_t pixels;
-    size_t arrival;
-} held_file;
-
 struct lk_dedupe {
     lk_dedupe_options options;
     lk_against against;
     lk_ledger ledger;
     lk_drops drops;
-    /* Of held_file, with `keep_largest`. */
-    lk_buffer held;
-    size_t held_taken;
+    lk_order order;
+    uint64_t arrivals;
+    lk_budget *own_budget;
+    lk_cache *cache;
+    lk_catalog *catalog;
 
     lk_case *round;
     size_t round_limit;
@@ -63,11 +59,19 @@ static lk_dedupe_progress progress_of(const lk_dedupe *dedupe) {
     return progress;
 }
 
+static bool wants_drops(const lk_dedupe *dedupe) {
+    return dedupe->options.list_drops || dedupe->options.assess_drops;
+}
+
+static void save_cache(lk_dedupe *dedupe) {
+    if (dedupe->cache != NULL) {
+        (void)lk_cache_save(dedupe->cache, &dedupe->cache_failure);
+    }
+}
+
 static void end_scan(lk_dedupe *dedupe) {
     lk_scan *scan = dedupe->scan;
-    if (scan != NULL) {
-        (void)lk_scan_save(scan, &dedupe->cache_failure);
-    }
+    save_cache(dedupe);
     pthread_mutex_lock(&dedupe->lock);
     dedupe->progress = progress_of(dedupe);
     dedupe->scan = NULL;
@@ -75,16 +79,29 @@ static void end_scan(lk_dedupe *dedupe) {
     lk_scan_destroy(scan);
 }
 
+static lk_hash_options hashing_of(const lk_dedupe_options *options) {
+    return (lk_hash_options){options->settings.algorithm, options->settings.decoding,
+                             options->limits};
+}
+
 static lk_scan *start_scan(lk_dedupe *dedupe, bool of_against) {
     const lk_dedupe_options *options = &dedupe->options;
     lk_scan_options scanning = {
         .paths = of_against ? dedupe->against.paths : options->paths,
         .path_count = of_against ? dedupe->against.path_count : options->path_count,
-        .hashing = {options->settings.algorithm, options->settings.decoding, options->limits},
-        .cache = dedupe->cache_failure.code == LK_OK ? options->cache : NULL,
+        .exclude = options->exclude,
+        .exclude_count = options->exclude_count,
+        .skip_trash = true,
+        .hashing = hashing_of(options),
         .jobs = options->jobs,
     };
-    return lk_scan_start(&scanning, &dedupe->failure);
+    bool verifies = options->judge != NULL || options->settings.accept != LK_GRADE_SIMILAR;
+    lk_scan_extras extras = {
+        .cache = dedupe->cache,
+        .spill = verifies || wants_drops(dedupe) ? lk_catalog_spill(dedupe->catalog) : NULL,
+        .with_facts = wants_drops(dedupe) || (options->keep == LK_KEEP_BEST && !of_against),
+        .with_detail_hashes = true};
+    return lk_scan_start_with(&scanning, &extras, &dedupe->failure);
 }
 
 static bool enter(lk_dedupe *dedupe, lk_dedupe_stage stage) {
@@ -107,7 +124,7 @@ static bool read_against(lk_dedupe *dedupe) {
     const lk_dedupe_options *options = &dedupe->options;
     uint64_t references = 0;
     for (const lk_file *file; goes_on(dedupe) && (file = next_reference(dedupe)) != NULL;) {
-        if (options->list_drops && !lk_drops_guard(&dedupe->drops, file)) {
+        if (wants_drops(dedupe) && !lk_drops_guard(&dedupe->drops, file)) {
             lk_fail_memory(&dedupe->failure);
         } else if (file->status.code == LK_OK) {
             references += lk_ledger_add_reference(&dedupe->ledger, file, &dedupe->failure);
@@ -134,44 +151,20 @@ static lk_file *next_scanned(lk_dedupe *dedupe) {
     return copy;
 }
 
-static int compare_held(const void *left_held, const void *right_held) {
-    const held_file *left = left_held;
-    const held_file *right = right_held;
-    if (left->pixels != right->pixels) {
-        return left->pixels > right->pixels ? -1 : 1;
-    }
-    return (left->arrival > right->arrival) - (left->arrival < right->arrival);
-}
-
-static void hold_all(lk_dedupe *dedupe) {
-    size_t count = 0;
-    for (lk_file *file; (file = next_scanned(dedupe)) != NULL; count++) {
-        held_file held = {file, (uint64_t)file->width * file->height, count};
-        if (!lk_buffer_append(&dedupe->held, &held, sizeof held)) {
-            free(file);
+static lk_file *next_file(lk_dedupe *dedupe, uint64_t *arrival) {
+    lk_keep keep = dedupe->options.keep;
+    while (dedupe->progress.stage == LK_DEDUPE_READING && goes_on(dedupe)) {
+        lk_file *file = next_scanned(dedupe);
+        *arrival = dedupe->arrivals++;
+        if (file == NULL) {
+            lk_order_sort(&dedupe->order, keep);
+        } else if (keep == LK_KEEP_FIRST && !file->is_trash) {
+            return file;
+        } else if (!lk_order_hold(&dedupe->order, file, *arrival)) {
             lk_fail_memory(&dedupe->failure);
-            return;
         }
     }
-    if (count > 0) {
-        qsort(dedupe->held.data, count, sizeof(held_file), compare_held);
-    }
-}
-
-static lk_file *next_held(lk_dedupe *dedupe) {
-    return dedupe->held_taken < dedupe->held.size / sizeof(held_file)
-               ? ((held_file *)dedupe->held.data)[dedupe->held_taken++].file
-               : NULL;
-}
-
-static lk_file *next_file(lk_dedupe *dedupe) {
-    if (dedupe->progress.stage == LK_DEDUPE_READING) {
-        if (dedupe->options.keep != LK_KEEP_LARGEST) {
-            return next_scanned(dedupe);
-        }
-        hold_all(dedupe);
-    }
-    return next_held(dedupe);
+    return lk_order_next(&dedupe->order, arrival);
 }
 
 /* ---- Rounds ---- */
@@ -188,16 +181,18 @@ static void judge_round(lk_dedupe *dedupe) {
     if (dedupe->progress.stage == LK_DEDUPE_READING_AGAINST && !read_against(dedupe)) {
         return;
     }
-    for (lk_file *file; dedupe->round_count < dedupe->round_limit && goes_on(dedupe) &&
-                        (file = next_file(dedupe)) != NULL;) {
-        dedupe->round[dedupe->round_count++].file = file;
+    for (lk_case *next = dedupe->round;
+         dedupe->round_count < dedupe->round_limit && goes_on(dedupe) &&
+         (next->file = next_file(dedupe, &next->arrival)) != NULL;
+         next++) {
+        dedupe->round_count++;
     }
     if (!goes_on(dedupe) ||
         !lk_ledger_judge(&dedupe->ledger, dedupe->round, dedupe->round_count, &dedupe->failure)) {
         return;
     }
-    for (size_t i = 0; dedupe->options.list_drops && i < dedupe->round_count; i++) {
-        if (!lk_drops_note(&dedupe->drops, &dedupe->round[i], dedupe->options.against_count > 0)) {
+    for (size_t i = 0; wants_drops(dedupe) && i < dedupe->round_count; i++) {
+        if (!lk_drops_note(&dedupe->drops, &dedupe->round[i], dedupe->progress.compared + i)) {
             lk_fail_memory(&dedupe->failure);
         }
     }
@@ -205,6 +200,10 @@ static void judge_round(lk_dedupe *dedupe) {
     dedupe->progress.compared += dedupe->round_count;
     pthread_mutex_unlock(&dedupe->lock);
     dedupe->has_ended = dedupe->round_count == 0;
+    if (dedupe->progress.stage == LK_DEDUPE_COMPARING &&
+        dedupe->round_count < dedupe->round_limit) {
+        save_cache(dedupe);
+    }
 }
 
 const lk_finding *lk_dedupe_next(lk_dedupe *dedupe, lk_status *status) {
@@ -219,6 +218,17 @@ const lk_finding *lk_dedupe_next(lk_dedupe *dedupe, lk_status *status) {
 }
 
 /* ---- The rest of the interface ---- */
+
+/* A shared collection is filled alike with and without drops, which verify their own pairs. */
+static uint32_t accept_of(const lk_dedupe_options *options) {
+    if (options->accept != 0) {
+        return options->accept;
+    }
+    if (options->judge == NULL) {
+        return options->list_drops ? LK_GRADE_SAME : LK_GRADE_EDITED;
+    }
+    return options->settings.accept != 0 ? options->settings.accept : LK_GRADE_EDITED;
+}
 
 static bool settle_options(lk_dedupe *dedupe, lk_status *status) {
     lk_dedupe_options *options = &dedupe->options;
@@ -240,7 +250,12 @@ static bool settle_options(lk_dedupe *dedupe, lk_status *status) {
         (lk_settings){.algorithm = algorithm,
                       .decoding = given.decoding != 0 ? given.decoding : LK_DECODING_DISPLAYED,
                       .threshold = given.has_threshold ? given.threshold : info.default_threshold,
-                      .has_threshold = true};
+                      .has_threshold = true,
+                      .accept = accept_of(options),
+                      .no_sketches = options->judge != NULL && given.no_sketches};
+    if (options->keep == 0) {
+        options->keep = options->list_drops ? LK_KEEP_BEST : LK_KEEP_FIRST;
+    }
     options->jobs = options->jobs != 0 ? options->jobs : lk_usable_cpus();
     options->jobs = options->jobs < LK_MAX_WORKERS ? options->jobs : LK_MAX_WORKERS;
     /* With a shared collection, where rounds end can change which copy is kept. */
@@ -248,6 +263,25 @@ static bool settle_options(lk_dedupe *dedupe, lk_status *status) {
     dedupe->round_limit = grows ? options->jobs * ROUND_PER_JOB : LEAST_ROUND;
     dedupe->round = calloc(dedupe->round_limit, sizeof *dedupe->round);
     return dedupe->round != NULL || lk_fail_memory(status);
+}
+
+static bool open_parts(lk_dedupe *dedupe, lk_status *status) {
+    lk_dedupe_options *options = &dedupe->options;
+    if (options->limits.budget == NULL &&
+        (options->limits.budget = dedupe->own_budget = lk_budget_create(0, status)) == NULL) {
+        return false;
+    }
+    lk_hash_options hashing = hashing_of(options);
+    if (options->cache != NULL &&
+        (dedupe->cache = lk_cache_open(options->cache, &hashing, status)) == NULL) {
+        return false;
+    }
+    dedupe->catalog = lk_catalog_create(dedupe->cache, &options->limits, options->jobs, status);
+    dedupe->ledger.catalog = dedupe->catalog;
+    dedupe->drops = (lk_drops){.catalog = dedupe->catalog,
+                               .accept = options->accept != 0 ? options->accept : LK_GRADE_SAME,
+                               .has_against = options->against_count > 0};
+    return dedupe->catalog != NULL && lk_ledger_open(&dedupe->ledger, options, status);
 }
 
 lk_dedupe *lk_dedupe_start(const lk_dedupe_options *options, lk_status *status) {
@@ -258,8 +292,7 @@ lk_dedupe *lk_dedupe_start(const lk_dedupe_options *options, lk_status *status) 
     }
     dedupe->options = *options;
     pthread_mutex_init(&dedupe->lock, NULL);
-    if (!settle_options(dedupe, &dedupe->failure) ||
-        !lk_ledger_open(&dedupe->ledger, &dedupe->options, &dedupe->failure) ||
+    if (!settle_options(dedupe, &dedupe->failure) || !open_parts(dedupe, &dedupe->failure) ||
         !enter(dedupe,
                options->against_count > 0 ? LK_DEDUPE_READING_AGAINST : LK_DEDUPE_READING)) {
         *status = dedupe->failure;
@@ -273,9 +306,22 @@ lk_settings lk_dedupe_settings(const lk_dedupe *dedupe) {
     return dedupe->options.settings;
 }
 
-const char *lk_dedupe_next_drop(lk_dedupe *dedupe) {
-    return dedupe->has_ended && dedupe->failure.code == LK_OK ? lk_drops_next(&dedupe->drops)
-                                                              : NULL;
+bool lk_dedupe_drops(lk_dedupe *dedupe, const lk_drop **drops, size_t *count, lk_status *status) {
+    if (!goes_on(dedupe)) {
+        *status = dedupe->failure;
+        return false;
+    }
+    if (!dedupe->has_ended || !wants_drops(dedupe)) {
+        return lk_fail(status, LK_FAILED_PRECONDITION, "usage",
+                       "drops must be asked for at the start, and are known only at the end");
+    }
+    if (!lk_drops_decide(&dedupe->drops, status)) {
+        return false;
+    }
+    save_cache(dedupe);
+    *drops = dedupe->drops.decided;
+    *count = dedupe->drops.count;
+    return true;
 }
 
 bool lk_dedupe_check_cache(const lk_dedupe *dedupe, lk_status *status) {
@@ -296,6 +342,7 @@ lk_dedupe_progress lk_dedupe_measure(const lk_dedupe *dedupe) {
 void lk_dedupe_cancel(lk_dedupe *dedupe) {
     pthread_mutex_lock(&dedupe->lock);
     atomic_store(&dedupe->cancelled, true);
+    lk_catalog_cancel(dedupe->catalog);
     if (dedupe->scan != NULL) {
         lk_scan_cancel(dedupe->scan);
     }
@@ -308,12 +355,12 @@ void lk_dedupe_destroy(lk_dedupe *dedupe) {
     }
     lk_scan_destroy(dedupe->scan);
     clear_round(dedupe);
-    for (lk_file *file; (file = next_held(dedupe)) != NULL;) {
-        free(file);
-    }
-    lk_buffer_release(&dedupe->held);
+    lk_order_release(&dedupe->order);
     lk_drops_release(&dedupe->drops);
     lk_ledger_release(&dedupe->ledger);
+    lk_catalog_destroy(dedupe->catalog);
+    lk_cache_close(dedupe->cache);
+    lk_budget_destroy(dedupe->own_budget);
     lk_against_release(&dedupe->against);
     pthread_mutex_destroy(&dedupe->lock);
     free(dedupe->round);

@@ -1,19 +1,33 @@
+/* A duplicate may go only for a stand-in: a copy that stays, that it was verified against, and that
+ * holds all that it does. That is its kept picture, or else a duplicate of it which has to stay. */
 #include "dedupe/drops.h"
 
 #include "dedupe/file.h"
+#include "dedupe/order.h"
+#include "dedupe/reread.h"
 
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct lk_drop_entry {
-    struct lk_drop_entry *next;
-    const lk_kept *original;
-    lk_file_stamp stamp;
-    bool is_safe;
-    char path[];
-} lk_drop_entry;
+/* How many of the duplicates that stay, the best first, are verified as another's stand-in. */
+enum { MOST_STAND_INS = 16 };
+
+typedef struct duplicate {
+    lk_item *item;
+    /* NULL if it is known only from a hash list or a server. */
+    lk_item *kept;
+    /* Of those two, if the engine has verified them. */
+    lk_pairing pairing;
+    uint64_t finding;
+    uint64_t arrival;
+    uint32_t reasons;
+    const lk_item *stand_in;
+    struct duplicate *next_staying;
+} duplicate;
+
+static duplicate *duplicates_of(const lk_drops *drops) {
+    return (duplicate *)drops->duplicates.data;
+}
 
 /* The device and the inode. */
 static lk_bytes identity_of(const lk_file_stamp *stamp) {
@@ -24,69 +38,304 @@ bool lk_drops_guard(lk_drops *drops, const lk_file *file) {
     return lk_map_include(&drops->guarded, identity_of(&file->stamp));
 }
 
-bool lk_drops_note(lk_drops *drops, const lk_case *judged, bool has_against) {
-    const lk_file *file = judged->file;
-    if (judged->original == NULL || file->archive.size > 0) {
-        return lk_drops_guard(drops, file);
+bool lk_drops_note(lk_drops *drops, const lk_case *judged, uint64_t number) {
+    if (judged->finding.verdict != LK_VERDICT_DUPLICATE) {
+        return lk_drops_guard(drops, judged->file);
     }
+    duplicate noted = {.item = judged->item, .finding = number, .arrival = judged->arrival};
+    noted.kept = judged->original != NULL ? judged->original->item : NULL;
+    const lk_pairing *pairing = noted.kept != NULL ? lk_item_pairing(noted.item, noted.kept) : NULL;
+    if (pairing != NULL) {
+        noted.pairing = *pairing;
+    }
+    lk_item_retain(noted.item);
+    drops->count++;
+    return lk_buffer_append(&drops->duplicates, &noted, sizeof noted);
+}
+
+/* ---- What dropping would lose ---- */
+
+const char *lk_stay_reason_text(uint32_t reason) {
+    static const char *const TEXTS[LK_STAY_REASON_COUNT] = {
+        "is in an archive",
+        "has its kept copy in an archive",
+        "has its kept copy in a trash folder or a thumbnail cache",
+        "is the same file as one that stays",
+        "has changed since it was read, or its kept copy has",
+        "could not be verified against its kept copy",
+        "is not quite the same picture",
+        "has more pixels",
+        "has frames or pages that the kept copy may lack",
+        "has more colour",
+        "has transparency",
+        "may be of higher quality",
+        "has EXIF data that the kept copy lacks",
+        "has XMP, IPTC or comments that the kept copy lacks",
+        "holds more than the picture, such as a video or a depth map",
+        "is the original of a cropped or bordered kept copy"};
+    size_t bit = reason != 0 ? (size_t)__builtin_ctz(reason) : LK_STAY_REASON_COUNT;
+    return bit < LK_STAY_REASON_COUNT ? TEXTS[bit] : NULL;
+}
+
+/* Without a pairing, it says only what would be lost whatever the pictures show. */
+static uint32_t lost_holdings(const lk_item *item, const lk_item *stand_in,
+                              const lk_pairing *pairing) {
+    lk_image_facts facts[2];
+    lk_facts_of(item->facts, &facts[0]);
+    lk_facts_of(stand_in->facts, &facts[1]);
+    if (pairing == NULL || !pairing->has_colour[0]) {
+        facts[0].channels = 1;
+    } else if (!pairing->has_colour[1]) {
+        facts[1].channels = 1;
+    }
+    /* Beyond the first difference, no frame has been compared. */
+    bool may_differ_later =
+        pairing != NULL && pairing->comparison.grade != LK_GRADE_SAME && facts[0].frame_count > 1;
+    uint32_t lacked = lk_image_lacks(&facts[1], &facts[0]);
+    return (lacked & LK_HOLDS_PIXELS ? LK_STAYS_PIXELS : 0U) |
+           (lacked & LK_HOLDS_FRAMES || may_differ_later ? LK_STAYS_FRAMES : 0U) |
+           (lacked & LK_HOLDS_COLOUR ? LK_STAYS_COLOUR : 0U) |
+           (lacked & LK_HOLDS_ALPHA ? LK_STAYS_ALPHA : 0U) |
+           (lacked & LK_HOLDS_QUALITY ? LK_STAYS_QUALITY : 0U) |
+           (lacked & LK_HOLDS_EXIF ? LK_STAYS_EXIF : 0U) |
+           (lacked & LK_HOLDS_TEXT ? LK_STAYS_TEXT : 0U) |
+           (lacked & LK_HOLDS_EXTRAS ? LK_STAYS_EXTRAS : 0U);
+}
+
+/* The areas are estimates. */
+static bool has_as_many_pixels(lk_area area, uint32_t width, uint32_t height) {
+    return (double)area.width * area.height >= 0.97 * width * height;
+}
+
+/* A copy that was cropped and enlarged, or given a border, may have more pixels than its original.
+ */
+static uint32_t lost_framing(const lk_item *item, const lk_item *stand_in,
+                             const lk_comparison *comparison) {
+    uint32_t framing = comparison->differences & (LK_CROPPED | LK_BORDERED);
+    if (framing == 0) {
+        return 0;
+    }
+    const lk_area *shared = comparison->shared;
+    bool is_copy = framing == LK_CROPPED
+                       ? has_as_many_pixels(shared[0], item->width, item->height) &&
+                             !has_as_many_pixels(shared[1], stand_in->width, stand_in->height)
+                       : framing == LK_BORDERED &&
+                             has_as_many_pixels(shared[1], stand_in->width, stand_in->height);
+    if (!is_copy) {
+        return LK_STAYS_ORIGINAL;
+    }
+    return has_as_many_pixels(shared[1], shared[0].width, shared[0].height) ? 0 : LK_STAYS_PIXELS;
+}
+
+static uint32_t losses(const lk_drops *drops, const lk_item *item, const lk_item *stand_in,
+                       const lk_pairing *pairing) {
+    if (pairing->is_identical) {
+        return 0;
+    }
+    if (pairing->comparison.grade > drops->accept) {
+        return LK_STAYS_NOT_SAME;
+    }
+    return lost_holdings(item, stand_in, pairing) |
+           lost_framing(item, stand_in, &pairing->comparison);
+}
+
+/* ---- Choosing stand-ins ---- */
+
+static uint32_t faults_of_stand_in(const lk_drops *drops, const lk_item *item,
+                                   const lk_item *stand_in) {
     /* Photos.zip comes before Photos/, which must not be emptied for that. */
-    if (judged->original->archive_size > 0 && !has_against) {
-        return true;
-    }
-    lk_drop_entry *drop = calloc(1, sizeof *drop + file->path.size + 1);
-    if (drop == NULL) {
-        return false;
-    }
-    drop->original = judged->original;
-    drop->stamp = file->stamp;
-    memcpy(drop->path, file->path.data, file->path.size);
-    *(drops->last != NULL ? &drops->last->next : &drops->first) = drop;
-    drops->last = drop;
-    return true;
+    return (stand_in->archive_size > 0 && !drops->has_against ? LK_STAYS_KEPT_IN_ARCHIVE : 0U) |
+           (stand_in->is_trash && !item->is_trash ? LK_STAYS_KEPT_IN_TRASH : 0U);
 }
 
-static bool is_unchanged(const char *path, const lk_file_stamp *stamp) {
-    struct stat state;
-    if (stat(path, &state) != 0) {
-        return false;
+static uint32_t reasons_against_kept(const lk_drops *drops, duplicate *copy) {
+    if (copy->kept == NULL || copy->kept->is_listed) {
+        return LK_STAYS_UNVERIFIED;
     }
-    lk_file_stamp now = lk_stamp_of(&state);
-    return lk_stamp_equal(&now, stamp);
+    uint32_t faults = faults_of_stand_in(drops, copy->item, copy->kept);
+    lk_status status = {0};
+    if (faults == 0 && copy->pairing.comparison.grade == 0 &&
+        !lk_items_compare(copy->item, copy->kept, &copy->pairing, &status)) {
+        return LK_STAYS_UNVERIFIED;
+    }
+    return faults != 0 ? faults : losses(drops, copy->item, copy->kept, &copy->pairing);
 }
 
-static bool is_safe(const lk_drops *drops, const lk_drop_entry *drop) {
-    const lk_kept *original = drop->original;
-    char on_disk[PATH_MAX];
-    (void)snprintf(on_disk, sizeof on_disk, "%.*s",
-                   original->archive_size > 0 ? (int)original->archive_size : PATH_MAX - 1,
-                   original->path);
-    return lk_map_find(&drops->guarded, identity_of(&drop->stamp)) == NULL &&
-           is_unchanged(drop->path, &drop->stamp) && is_unchanged(on_disk, &original->stamp);
+static bool can_stand_in(const lk_drops *drops, lk_item *item, lk_item *stand_in) {
+    lk_pairing pairing;
+    lk_status ignored;
+    return lk_items_compare(item, stand_in, &pairing, &ignored) &&
+           losses(drops, item, stand_in, &pairing) == 0;
 }
 
-const char *lk_drops_next(lk_drops *drops) {
-    /* All at once, because deleting one name of a file changes the stamp of its others. */
-    if (!drops->is_checked) {
-        for (lk_drop_entry *drop = drops->first; drop != NULL; drop = drop->next) {
-            drop->is_safe = is_safe(drops, drop);
+/* Equal bytes are looked for among all, since that takes no decode. */
+static const lk_item *find_stand_in(const lk_drops *drops, lk_item *item,
+                                    const duplicate *staying) {
+    for (const duplicate *other = staying; other != NULL; other = other->next_staying) {
+        bool identical = false;
+        lk_status ignored;
+        if (faults_of_stand_in(drops, item, other->item) == 0 &&
+            lk_items_are_identical(item, other->item, &identical, &ignored) && identical) {
+            return other->item;
         }
-        drops->is_checked = true;
-        drops->next = drops->first;
     }
-    while (drops->next != NULL) {
-        const lk_drop_entry *drop = drops->next;
-        drops->next = drop->next;
-        if (drop->is_safe) {
-            return drop->path;
+    size_t tries = 0;
+    for (const duplicate *other = staying; other != NULL && tries < MOST_STAND_INS;
+         other = other->next_staying) {
+        if (faults_of_stand_in(drops, item, other->item) == 0 &&
+            lost_holdings(item, other->item, NULL) == 0) {
+            if (can_stand_in(drops, item, other->item)) {
+                return other->item;
+            }
+            tries++;
         }
     }
     return NULL;
 }
 
+static void try_kept(void *context, size_t index) {
+    const lk_drops *drops = context;
+    duplicate *copy = &duplicates_of(drops)[index];
+    if (copy->item->archive_size > 0) {
+        copy->reasons = LK_STAYS_IN_ARCHIVE;
+    } else if (lk_map_find(&drops->guarded, identity_of(&copy->item->stamp)) != NULL) {
+        copy->reasons = LK_STAYS_SAME_FILE;
+    } else {
+        copy->reasons = reasons_against_kept(drops, copy);
+        copy->stand_in = copy->kept;
+    }
+}
+
+/* It acts only at the start of a group. */
+static void try_each_other(void *context, size_t index) {
+    const lk_drops *drops = context;
+    duplicate *first = duplicates_of(drops) + index;
+    if (first->kept == NULL || (index > 0 && first[-1].kept == first->kept)) {
+        return;
+    }
+    duplicate *staying = NULL;
+    duplicate **end = &staying;
+    for (duplicate *copy = first;
+         copy < duplicates_of(drops) + drops->count && copy->kept == first->kept; copy++) {
+        if (copy->reasons == 0 || copy->reasons == LK_STAYS_IN_ARCHIVE) {
+            continue;
+        }
+        if (copy->reasons != LK_STAYS_SAME_FILE &&
+            (copy->stand_in = find_stand_in(drops, copy->item, staying)) != NULL) {
+            copy->reasons = 0;
+        } else {
+            *end = copy;
+            end = &copy->next_staying;
+        }
+    }
+}
+
+static int compare_numbers(uint64_t left, uint64_t right) {
+    return (left > right) - (left < right);
+}
+
+static int by_arrival(const void *left, const void *right) {
+    return compare_numbers(((const duplicate *)left)->arrival, ((const duplicate *)right)->arrival);
+}
+
+static int by_group_and_merit(const void *left_duplicate, const void *right_duplicate) {
+    const duplicate *left = left_duplicate;
+    const duplicate *right = right_duplicate;
+    const lk_item *one = left->item;
+    const lk_item *other = right->item;
+    int order = compare_numbers(left->kept != NULL ? left->kept->number : 0,
+                                right->kept != NULL ? right->kept->number : 0);
+    order = order != 0 ? order : one->is_trash - other->is_trash;
+    order =
+        order != 0 ? order : lk_compare_holdings(one->facts, one->size, other->facts, other->size);
+    order = order != 0 ? order : one->is_link - other->is_link;
+    return order != 0 ? order : by_arrival(left, right);
+}
+
+/* With `against`, pictures are not compared with each other. */
+static bool choose_stand_ins(lk_drops *drops, lk_status *status) {
+    if (drops->count == 0) {
+        return true;
+    }
+    qsort(duplicates_of(drops), drops->count, sizeof(duplicate), by_group_and_merit);
+    bool chosen = lk_catalog_for_each(drops->catalog, drops->count, try_kept, drops, status) &&
+                  (drops->has_against || lk_catalog_for_each(drops->catalog, drops->count,
+                                                             try_each_other, drops, status));
+    qsort(duplicates_of(drops), drops->count, sizeof(duplicate), by_arrival);
+    return chosen;
+}
+
+/* ---- The files as they are now ---- */
+
+/* All at once, because deleting one name of a file changes the stamp of its others. */
+static bool guard_what_stays(lk_drops *drops) {
+    for (size_t i = 0; i < drops->count; i++) {
+        duplicate *copy = &duplicates_of(drops)[i];
+        if (copy->reasons == 0 &&
+            !(lk_item_is_unchanged(copy->item) && lk_item_is_unchanged(copy->stand_in))) {
+            copy->reasons = LK_STAYS_CHANGED;
+        }
+        if (copy->reasons != 0 &&
+            !lk_map_include(&drops->guarded, identity_of(&copy->item->stamp))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* `names_left` has the hard links of each file that have not been dropped. */
+static bool count_freed(lk_map *names_left, const lk_item *item, uint64_t *freed) {
+    struct stat state;
+    if (lstat(item->path, &state) != 0 || !S_ISREG(state.st_mode)) {
+        return true;
+    }
+    uint64_t alone = 1;
+    uint64_t *left =
+        state.st_nlink > 1 ? lk_map_find(names_left, identity_of(&item->stamp)) : &alone;
+    if (left == NULL) {
+        left = lk_map_add(names_left, identity_of(&item->stamp), sizeof *left);
+        if (left == NULL) {
+            return false;
+        }
+        *left = state.st_nlink;
+    }
+    *freed = --*left == 0 ? item->size : 0;
+    return true;
+}
+
+static bool list(lk_drops *drops) {
+    lk_map names_left = {0};
+    bool listed = guard_what_stays(drops);
+    for (size_t i = 0; listed && i < drops->count; i++) {
+        duplicate *copy = &duplicates_of(drops)[i];
+        if (copy->reasons == 0 &&
+            lk_map_find(&drops->guarded, identity_of(&copy->item->stamp)) != NULL) {
+            copy->reasons = LK_STAYS_SAME_FILE;
+        }
+        lk_drop *drop = &drops->decided[i];
+        *drop =
+            (lk_drop){.finding = copy->finding, .path = copy->item->path, .reasons = copy->reasons};
+        if (copy->reasons == 0) {
+            drop->kept = copy->stand_in->path;
+            listed = count_freed(&names_left, copy->item, &drop->freed_bytes);
+        }
+    }
+    lk_map_release(&names_left);
+    return listed;
+}
+
+bool lk_drops_decide(lk_drops *drops, lk_status *status) {
+    if (drops->decided == NULL) {
+        if (!choose_stand_ins(drops, status)) {
+            return false;
+        }
+        drops->decided = calloc(drops->count + 1, sizeof *drops->decided);
+    }
+    return (drops->decided != NULL && list(drops)) || lk_fail_memory(status);
+}
+
 void lk_drops_release(lk_drops *drops) {
     lk_map_release(&drops->guarded);
-    for (lk_drop_entry *next = NULL; drops->first != NULL; drops->first = next) {
-        next = drops->first->next;
-        free(drops->first);
-    }
+    lk_buffer_release(&drops->duplicates);
+    free(drops->decided);
 }

@@ -1,14 +1,18 @@
 #include "dedupe/file.h"
 
+#include "image/budget.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 lk_file *lk_file_copy(const lk_file *file) {
     lk_file moved = *file;
-    lk_bytes *parts[] = {&moved.path, &moved.archive, &moved.member, &moved.location,
-                         &moved.hash, &moved.sha256,  &moved.content};
+    lk_bytes *parts[] = {&moved.path,  &moved.archive,     &moved.member,  &moved.location,
+                         &moved.hash,  &moved.sha256,      &moved.sketch,  &moved.content,
+                         &moved.facts, &moved.detail_hash, &moved.cache_id};
     size_t count = sizeof parts / sizeof parts[0];
     size_t size = sizeof moved;
     for (size_t i = 0; i < count; i++) {
@@ -45,6 +49,26 @@ lk_file_stamp lk_stamp_of(const struct stat *state) {
 
 bool lk_stamp_equal(const lk_file_stamp *left, const lk_file_stamp *right) {
     return memcmp(left, right, sizeof *left) == 0;
+}
+
+size_t lk_wait_for_room(lk_budget *large_files, uint64_t size) {
+    if (size <= LK_SMALL_FILE_BYTES) {
+        return 0;
+    }
+    size_t share = size < lk_budget_size(large_files) ? size : lk_budget_size(large_files);
+    lk_budget_take(large_files, share);
+    return share;
+}
+
+int lk_read_at(int file, uint64_t offset, uint8_t *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(file, bytes + done, size - done, (off_t)(offset + done));
+        if (count == 0 || (count < 0 && errno != EINTR)) {
+            return count == 0 ? ENODATA : errno;
+        }
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return 0;
 }
 
 char *lk_locate(const char *path) {

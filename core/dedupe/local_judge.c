@@ -18,8 +18,8 @@ struct lk_local_judge {
     sem_t ready;
     /* Of pointers to jobs. There is always one. */
     lk_buffer jobs;
-    /* References that wait to be put. Their ids and hashes lie back to back in `text`, which moves,
-     * so until then they have only their sizes. */
+    /* References that wait to be put. Their ids, hashes and keys lie back to back in `text`, which
+     * moves, so until then they have only their sizes. */
     lk_reference waiting[PUTS_AT_ONCE];
     size_t waiting_count;
     lk_buffer text;
@@ -63,20 +63,22 @@ static bool put_waiting(lk_local_judge *local, lk_status *status) {
         lk_reference *reference = &local->waiting[i];
         reference->id.data = next;
         reference->picture.bytes.data = next + reference->id.size;
-        next += reference->id.size + reference->picture.bytes.size;
+        reference->sketch.data = reference->picture.bytes.data + reference->picture.bytes.size;
+        next = reference->sketch.data + reference->sketch.size;
     }
     local->waiting_count = local->text.size = 0;
     lk_request request = {.operation = LK_PUT_REFERENCES, .put = {local->waiting, count}};
     return count == 0 || run(local, request, status);
 }
 
-bool lk_local_judge_put(lk_local_judge *local, lk_bytes id, lk_bytes hash, lk_status *status) {
-    if (!lk_buffer_append(&local->text, id.data, id.size) ||
-        !lk_buffer_append(&local->text, hash.data, hash.size)) {
-        return lk_fail_memory(status);
+bool lk_local_judge_put(lk_local_judge *local, const lk_reference *reference, lk_status *status) {
+    const lk_bytes parts[] = {reference->id, reference->picture.bytes, reference->sketch};
+    for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++) {
+        if (!lk_buffer_append(&local->text, parts[i].data, parts[i].size)) {
+            return lk_fail_memory(status);
+        }
     }
-    local->waiting[local->waiting_count++] =
-        (lk_reference){.id.size = id.size, .picture = {LK_PICTURE_HASH, {NULL, hash.size}}};
+    local->waiting[local->waiting_count++] = *reference;
     return local->waiting_count < PUTS_AT_ONCE || put_waiting(local, status);
 }
 
@@ -111,15 +113,16 @@ static bool score(void *context, const lk_score_request *requests, size_t count,
     return true;
 }
 
-lk_local_judge *lk_local_judge_open(const lk_settings *settings, size_t workers, lk_judge *judge,
-                                    lk_status *status) {
+lk_local_judge *lk_local_judge_open(const lk_settings *settings, const lk_picture_source *pictures,
+                                    size_t workers, lk_judge *judge, lk_status *status) {
     lk_local_judge *local = calloc(1, sizeof *local);
     if (local == NULL) {
         lk_fail_memory(status);
         return NULL;
     }
     sem_init(&local->ready, 0, 0);
-    lk_engine_options options = {.no_default_collection = true, .workers = workers};
+    lk_engine_options options = {
+        .no_default_collection = true, .workers = workers, .pictures = pictures};
     local->engine = lk_engine_open(&options, status);
     local->stream = local->engine != NULL ? lk_stream_create(local->engine, status) : NULL;
     lk_request creation = {.operation = LK_CREATE_COLLECTION, .settings = *settings};

@@ -1,11 +1,15 @@
 #include "dedupe/reader.h"
 
+#include "dedupe/exclude.h"
 #include "dedupe/file.h"
 #include "dedupe/names.h"
 #include "image/budget.h"
+#include "image/facts.h"
 
 #include <lookalike/clock.h>
+#include <lookalike/verify.h>
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -13,7 +17,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { START_BYTES = 512, SMALL_BYTES = 16 << 20 };
+enum { START_BYTES = 512 };
 
 /* A plain file, or else a member. */
 typedef struct input {
@@ -40,13 +44,9 @@ static bool fail_too_large(lk_file_reader *reader) {
                    most_bytes(reader->shared) >> 20);
 }
 
-/* A file that is larger than the budget has it to itself. A reader never waits while it holds a
- * share, so this cannot deadlock. */
 static void wait_for_room(lk_file_reader *reader, uint64_t size) {
-    lk_budget *budget = reader->shared->large_files;
-    if (size > SMALL_BYTES && reader->large_bytes == 0) {
-        reader->large_bytes = size < lk_budget_size(budget) ? size : lk_budget_size(budget);
-        lk_budget_take(budget, reader->large_bytes);
+    if (reader->large_bytes == 0) {
+        reader->large_bytes = lk_wait_for_room(reader->shared->large_files, size);
     }
 }
 
@@ -104,7 +104,7 @@ static bool read_member(lk_file_reader *reader, input from, uint64_t stated_size
     }
     for (uint64_t size = stated_size != LK_UNKNOWN_SIZE ? limit : 1 << 18;; size *= 2) {
         size = size < limit ? size : limit;
-        wait_for_room(reader, size > SMALL_BYTES ? limit : 0);
+        wait_for_room(reader, size > LK_SMALL_FILE_BYTES ? limit : 0);
         if (!read_up_to(reader, from, size + 1)) {
             return false;
         }
@@ -144,18 +144,70 @@ static bool is_wanted(const lk_file_reader *reader) {
     return options->wanted == NULL || options->wanted(options->context, reader->file.path);
 }
 
-static bool needs_digest(const lk_file_reader *reader) {
-    return reader->shared->options.digest_all || reader->value.hashed.quality < LK_LEAST_QUALITY;
+static bool is_featureless(const lk_file_reader *reader) {
+    return reader->value.hashed.quality < LK_LEAST_QUALITY;
 }
 
-/* A picture that is over today's limit is read again, to fail as it would without a cache. */
+static bool needs_digest(const lk_file_reader *reader) {
+    return reader->shared->options.digest_all || is_featureless(reader);
+}
+
+static bool lacks_facts(const lk_file_reader *reader) {
+    return reader->shared->extras.with_facts && !reader->has_facts;
+}
+
+static bool lacks_detail_hash(const lk_file_reader *reader) {
+    return reader->shared->extras.with_detail_hashes && is_featureless(reader) &&
+           !reader->has_detail_hash;
+}
+
+static void identify(lk_file_reader *reader) {
+    lk_cache_identify(&reader->key, reader->cache_id);
+    reader->file.cache_id = (lk_bytes){reader->cache_id, sizeof reader->cache_id};
+}
+
+static bool are_facts(const lk_buffer *note) {
+    return note->size >= offsetof(lk_image_facts, items) && note->size <= sizeof(lk_image_facts) &&
+           note->size == lk_image_facts_size((const lk_image_facts *)note->data);
+}
+
+/* It is empty for a picture that has no frame with detail. */
+static bool is_detail_hash(const lk_file_reader *reader, const lk_buffer *note) {
+    for (size_t i = 0; i < note->size; i++) {
+        if (!isxdigit(note->data[i])) {
+            return false;
+        }
+    }
+    return note->size == 0 || note->size == strlen(reader->value.hashed.hash);
+}
+
+/* Whether the cache knows all that is wanted, so that the file need not be read. A picture that is
+ * over today's limit is read again, to fail as it would without a cache. */
 static bool is_cached(lk_file_reader *reader) {
+    lk_cache *cache = reader->shared->extras.cache;
     const lk_image_info *image = &reader->value.hashed.image;
-    reader->was_cached = reader->shared->cache != NULL &&
-                         lk_cache_find(reader->shared->cache, &reader->key, &reader->value) &&
+    reader->was_cached = cache != NULL && lk_cache_find(cache, &reader->key, &reader->value) &&
                          (reader->value.has_sha256 || !needs_digest(reader)) &&
                          (uint64_t)image->width * image->height <= most_pixels(reader->shared);
-    return reader->was_cached;
+    if (!reader->was_cached) {
+        return false;
+    }
+    identify(reader);
+    lk_bytes id = reader->file.cache_id;
+    reader->has_facts = lacks_facts(reader) &&
+                        lk_cache_find_note(cache, LK_NOTE_FACTS, id, &reader->facts) &&
+                        are_facts(&reader->facts);
+    reader->has_detail_hash =
+        lacks_detail_hash(reader) &&
+        lk_cache_find_note(cache, LK_NOTE_DETAIL_HASH, id, &reader->detail_hash) &&
+        is_detail_hash(reader, &reader->detail_hash);
+    return !lacks_facts(reader) && !lacks_detail_hash(reader) &&
+           !reader->shared->options.with_sketches;
+}
+
+static void forget_cached(lk_file_reader *reader) {
+    reader->was_cached = reader->has_facts = reader->has_detail_hash = false;
+    reader->file.cache_id = (lk_bytes){0};
 }
 
 /* For a file whose start is not a picture's. */
@@ -171,12 +223,14 @@ static lk_outcome pass_over(lk_file_reader *reader, lk_name_kind named) {
     return LK_READ_PICTURE;
 }
 
+/* The path and the location each get a terminator. */
 static bool name_member(lk_file_reader *reader, lk_bytes member) {
     lk_file *file = &reader->file;
     lk_buffer *names = &reader->names;
     names->size = 0;
-    const lk_bytes parts[] = {file->path,     lk_bytes_of("/"), member,
-                              file->location, lk_bytes_of("/"), member};
+    const lk_bytes slash = lk_bytes_of("/");
+    const lk_bytes end = {(const uint8_t *)"", 1};
+    const lk_bytes parts[] = {file->path, slash, member, end, file->location, slash, member, end};
     for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++) {
         if (!lk_buffer_append(names, parts[i].data, parts[i].size)) {
             return lk_fail_memory(&file->status);
@@ -185,8 +239,15 @@ static bool name_member(lk_file_reader *reader, lk_bytes member) {
     file->archive = file->path;
     file->member = (lk_bytes){names->data + file->archive.size + 1, member.size};
     file->path = (lk_bytes){names->data, file->archive.size + 1 + member.size};
-    file->location = (lk_bytes){names->data + file->path.size, names->size - file->path.size};
+    file->location =
+        (lk_bytes){names->data + file->path.size + 1, names->size - file->path.size - 2};
     return true;
+}
+
+static lk_exclusion exclusion_of_member(lk_file_reader *reader) {
+    char *path = (char *)reader->names.data;
+    return lk_exclusion_below(&reader->shared->options, path, path + reader->file.path.size + 1,
+                              reader->file.member.size, false);
 }
 
 static lk_outcome read_from_archive(lk_file_reader *reader, lk_source *source) {
@@ -199,10 +260,15 @@ static lk_outcome read_from_archive(lk_file_reader *reader, lk_source *source) {
         return LK_READ_PICTURE;
     }
     lk_name_kind named = lk_name_kind_of(member.name);
-    reader->file.size = member.size != LK_UNKNOWN_SIZE ? member.size : 0;
-    reader->key.member = member.number;
+    reader->file.size = member.place.size != LK_UNKNOWN_SIZE ? member.place.size : 0;
+    reader->file.place = member.place;
+    reader->key.member = member.place.member;
     if (!is_wanted(reader)) {
         return LK_READ_NOTHING;
+    }
+    lk_exclusion exclusion = exclusion_of_member(reader);
+    if (exclusion != LK_INCLUDED) {
+        return exclusion == LK_EXCLUDED ? LK_READ_EXCLUDED : LK_READ_TRASH;
     }
     if (!member.is_file || named == LK_NAMED_DISGUISED) {
         return LK_READ_OTHER_FILE;
@@ -219,7 +285,7 @@ static lk_outcome read_from_archive(lk_file_reader *reader, lk_source *source) {
     if (lk_image_format(content_of(reader)) == NULL) {
         return pass_over(reader, named);
     }
-    if (reader->content.size < START_BYTES || read_member(reader, from, member.size)) {
+    if (reader->content.size < START_BYTES || read_member(reader, from, member.place.size)) {
         reader->file.size = reader->content.size;
     }
     return LK_READ_PICTURE;
@@ -257,7 +323,11 @@ static int open_file(lk_file_reader *reader, lk_source *source) {
     } else if (!S_ISREG(state.st_mode)) {
         fail_special(&reader->file.status);
     } else {
-        source->listed.stamp = reader->file.stamp = reader->key.stamp = lk_stamp_of(&state);
+        lk_file_stamp stamp = lk_stamp_of(&state);
+        if (!lk_stamp_equal(&stamp, &reader->key.stamp)) {
+            forget_cached(reader);
+        }
+        source->listed.stamp = reader->file.stamp = reader->key.stamp = stamp;
         reader->file.size = reader->file.stamp.size;
         return file;
     }
@@ -308,6 +378,10 @@ static lk_outcome read_listed(lk_file_reader *reader, lk_source *source) {
                    : read_plain_file(reader, source, named);
     case LK_LISTED_FOLDER_LINK:
         return LK_READ_FOLDER_LINK;
+    case LK_LISTED_EXCLUDED:
+        return LK_READ_EXCLUDED;
+    case LK_LISTED_TRASH:
+        return LK_READ_TRASH;
     case LK_LISTED_SPECIAL:
         fail_special(&reader->file.status);
         return is_expected(listed, named) ? LK_READ_PICTURE : LK_READ_OTHER_FILE;
@@ -324,11 +398,14 @@ lk_outcome lk_file_reader_read(lk_file_reader *reader, lk_source *source) {
     reader->file = (lk_file){.path = lk_bytes_of(listed->path),
                              .location = lk_bytes_of(listed->location),
                              .size = listed->stamp.size,
-                             .stamp = listed->stamp};
+                             .stamp = listed->stamp,
+                             .is_link = listed->is_link,
+                             .is_trash = listed->is_trash,
+                             .place.storage = LK_STORED_PLAINLY};
     reader->key = (lk_cache_key){.location = listed->location, .stamp = listed->stamp};
     reader->content.size = 0;
     reader->opened_ms = source->opened_ms;
-    reader->was_cached = false;
+    forget_cached(reader);
     source->has_ended = source->unpacker == NULL;
     lk_outcome outcome =
         source->has_ended ? read_listed(reader, source) : read_from_archive(reader, source);
@@ -355,23 +432,71 @@ static bool hash_content(lk_file_reader *reader) {
     if (value->has_sha256) {
         lk_digest(picture.bytes, value->sha256);
     }
-    if (reader->shared->cache != NULL) {
-        lk_cache_put(reader->shared->cache, &reader->key, value, reader->opened_ms);
+    lk_cache *cache = reader->shared->extras.cache;
+    if (cache != NULL && lk_has_settled(&reader->key.stamp, reader->opened_ms)) {
+        identify(reader);
+        lk_cache_put(cache, &reader->key, value);
     }
     return true;
 }
 
-static void add_hash(lk_file_reader *reader) {
+static bool keep_note(lk_file_reader *reader, lk_topic topic, lk_bytes note, lk_buffer *copy) {
+    if (reader->file.cache_id.size > 0) {
+        lk_cache_put_note(reader->shared->extras.cache, topic, reader->file.cache_id, note);
+    }
+    copy->size = 0;
+    return lk_buffer_append(copy, note.data, note.size) || lk_fail_memory(&reader->file.status);
+}
+
+static bool read_facts(lk_file_reader *reader) {
+    lk_image_facts facts;
+    reader->has_facts =
+        lk_image_read_facts(content_of(reader), &facts, &reader->file.status) &&
+        keep_note(reader, LK_NOTE_FACTS,
+                  (lk_bytes){(const uint8_t *)&facts, lk_image_facts_size(&facts)}, &reader->facts);
+    return reader->has_facts;
+}
+
+static bool hash_detail(lk_file_reader *reader) {
+    lk_hashed hashed;
+    reader->has_detail_hash =
+        lk_hash_first_detail(&reader->shared->options.hashing, content_of(reader), &hashed,
+                             &reader->file.status) &&
+        keep_note(reader, LK_NOTE_DETAIL_HASH,
+                  lk_bytes_of(hashed.quality >= LK_LEAST_QUALITY ? hashed.hash : ""),
+                  &reader->detail_hash);
+    return reader->has_detail_hash;
+}
+
+static lk_bytes bytes_if(bool is_filled, const lk_buffer *buffer) {
+    return is_filled ? (lk_bytes){buffer->data, buffer->size} : (lk_bytes){0};
+}
+
+/* Returns the sketch, for the caller to free. */
+static uint8_t *add_hash(lk_file_reader *reader) {
     lk_file *file = &reader->file;
     const lk_cache_value *value = &reader->value;
-    if (reader->was_cached || hash_content(reader)) {
-        file->size = value->size;
-        file->hash = lk_bytes_of(value->hashed.hash);
-        file->quality = value->hashed.quality;
-        file->sha256 = (lk_bytes){value->sha256, needs_digest(reader) ? LK_SHA256_BYTES : 0};
-        file->width = value->hashed.image.width;
-        file->height = value->hashed.image.height;
+    uint8_t *sketch = NULL;
+    size_t sketch_size = 0;
+    if ((!reader->was_cached && !hash_content(reader)) ||
+        (lacks_facts(reader) && !read_facts(reader)) ||
+        (lacks_detail_hash(reader) && !hash_detail(reader)) ||
+        (reader->shared->options.with_sketches &&
+         !lk_sketch_picture((lk_picture){LK_PICTURE_IMAGE, content_of(reader)},
+                            &reader->shared->options.hashing.limits, &sketch, &sketch_size,
+                            &file->status))) {
+        return NULL;
     }
+    file->size = value->size;
+    file->hash = lk_bytes_of(value->hashed.hash);
+    file->quality = value->hashed.quality;
+    file->sha256 = (lk_bytes){value->sha256, needs_digest(reader) ? LK_SHA256_BYTES : 0};
+    file->width = value->hashed.image.width;
+    file->height = value->hashed.image.height;
+    file->sketch = (lk_bytes){sketch, sketch_size};
+    file->facts = bytes_if(reader->has_facts, &reader->facts);
+    file->detail_hash = bytes_if(reader->has_detail_hash, &reader->detail_hash);
+    return sketch;
 }
 
 /* Returns the JPEG, for the caller to free. */
@@ -392,23 +517,47 @@ static uint8_t *add_preview(lk_file_reader *reader) {
     return jpeg;
 }
 
-lk_file *lk_file_reader_finish(lk_file_reader *reader) {
-    uint8_t *preview = NULL;
+/* A featureless picture is never verified, and one that the cache knew has not been read. */
+static bool spill(lk_file_reader *reader, lk_status *status) {
+    const lk_reading *shared = reader->shared;
+    lk_file *file = &reader->file;
+    bool is_blank = file->hash.size > 0 && is_featureless(reader) && file->detail_hash.size == 0;
+    if (shared->extras.spill == NULL || file->status.code != LK_OK ||
+        file->place.storage != LK_STORED_IN_STREAM || reader->content.size == 0 || is_blank) {
+        return true;
+    }
+    if (!lk_spill_picture(shared->extras.spill, content_of(reader), &shared->options.hashing.limits,
+                          &file->place, status)) {
+        return false;
+    }
+    if (file->place.storage == LK_SPILLED_SKETCH) {
+        lk_digest(content_of(reader), reader->value.sha256);
+        file->sha256 = (lk_bytes){reader->value.sha256, LK_SHA256_BYTES};
+    }
+    return true;
+}
+
+lk_file *lk_file_reader_finish(lk_file_reader *reader, lk_status *status) {
+    uint8_t *made = NULL;
     if (reader->file.status.code == LK_OK) {
         switch (reader->shared->options.work) {
         case LK_SCAN_HASH:
-            add_hash(reader);
+            made = add_hash(reader);
             break;
         case LK_SCAN_READ:
             reader->file.content = content_of(reader);
             break;
         case LK_SCAN_PREVIEW:
-            preview = add_preview(reader);
+            made = add_preview(reader);
             break;
         }
     }
-    lk_file *copy = lk_file_copy(&reader->file);
-    free(preview);
+    reader->file.place.size = reader->file.size;
+    lk_file *copy = NULL;
+    if (spill(reader, status) && (copy = lk_file_copy(&reader->file)) == NULL) {
+        lk_fail_memory(status);
+    }
+    free(made);
     give_room_back(reader);
     return copy;
 }
@@ -416,5 +565,7 @@ lk_file *lk_file_reader_finish(lk_file_reader *reader) {
 void lk_file_reader_release(lk_file_reader *reader) {
     give_room_back(reader);
     lk_buffer_release(&reader->names);
+    lk_buffer_release(&reader->facts);
+    lk_buffer_release(&reader->detail_hash);
     lk_buffer_release(&reader->content);
 }

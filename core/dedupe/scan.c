@@ -1,7 +1,7 @@
 /* One thread walks the paths and queues an entry for each file. Workers take entries in order. An
  * archive stays open, and workers take turns to read one member from it, each decoding what it read
  * while the next one reads. The caller takes the results from the first entry as they finish. */
-#include <lookalike/scan.h>
+#include "dedupe/scan.h"
 
 #include "dedupe/file.h"
 #include "dedupe/reader.h"
@@ -25,7 +25,6 @@ enum {
     BUNCH = 64,
     LOOK_NS = 20000000,
     TEND_NS = 200000000,
-    LARGE_FILE_BYTES = 512 << 20,
     DEFAULT_PREVIEW_SIDE = 256,
 };
 
@@ -60,6 +59,7 @@ typedef struct entry {
 struct lk_scan {
     lk_reading shared;
     lk_budget *own_budget;
+    lk_cache *own_cache;
     pthread_t *threads;
     size_t thread_count;
     lk_file *current;
@@ -95,11 +95,17 @@ static bool has_stopped(const lk_scan *scan) {
     return scan->failure.code != LK_OK;
 }
 
-static void run_out_of_memory(lk_scan *scan) {
+static void give_up(lk_scan *scan, const lk_status *cause) {
     if (!has_stopped(scan)) {
-        lk_fail_memory(&scan->failure);
+        scan->failure = *cause;
         stop(scan);
     }
+}
+
+static void run_out_of_memory(lk_scan *scan) {
+    lk_status cause;
+    lk_fail_memory(&cause);
+    give_up(scan, &cause);
 }
 
 static bool has_room(const load *held) {
@@ -182,7 +188,10 @@ static void put_down(lk_scan *scan, entry *held, lk_outcome outcome) {
     done = done < held->size ? done : held->size;
     scan->progress.bytes_done += done - held->bytes_done;
     held->bytes_done = done;
-    scan->progress.skipped += outcome != LK_READ_NOTHING && outcome != LK_READ_PICTURE;
+    scan->progress.skipped += outcome == LK_READ_OTHER_FILE || outcome == LK_READ_FOLDER_LINK ||
+                              outcome == LK_READ_INNER_ARCHIVE;
+    scan->progress.excluded += outcome == LK_READ_EXCLUDED;
+    scan->progress.trash += outcome == LK_READ_TRASH;
     scan->progress.folder_links += outcome == LK_READ_FOLDER_LINK;
     scan->progress.inner_archives += outcome == LK_READ_INNER_ARCHIVE;
 }
@@ -201,14 +210,10 @@ static item *add_item(lk_scan *scan, entry *owner) {
 }
 
 static size_t bytes_of(const lk_file *file) {
-    return file->content.size + 3 * file->path.size;
+    return file->content.size + file->sketch.size + 3 * file->path.size;
 }
 
 static void finish_item(lk_scan *scan, entry *owner, item *finished, lk_file *file) {
-    if (file == NULL) {
-        run_out_of_memory(scan);
-        return;
-    }
     finished->file = file;
     owner->held.bytes += bytes_of(file);
     scan->held.bytes += bytes_of(file);
@@ -258,13 +263,18 @@ static void *work(void *argument) {
         if (place != NULL) {
             offer_work(scan);
             pthread_mutex_unlock(&scan->lock);
-            lk_file *file = lk_file_reader_finish(&reader);
-            if (scan->shared.cache != NULL) {
-                lk_cache_tend(scan->shared.cache);
+            lk_status failure;
+            lk_file *file = lk_file_reader_finish(&reader, &failure);
+            if (scan->shared.extras.cache != NULL) {
+                lk_cache_tend(scan->shared.extras.cache);
             }
             pthread_mutex_lock(&scan->lock);
             scan->progress.cached += reader.was_cached;
-            finish_item(scan, taken, place, file);
+            if (file != NULL) {
+                finish_item(scan, taken, place, file);
+            } else {
+                give_up(scan, &failure);
+            }
         }
     }
     pthread_mutex_unlock(&scan->lock);
@@ -288,7 +298,7 @@ static entry *create_entry(const lk_listed *listed) {
 
 static bool queue_entry(void *context, const lk_listed *listed) {
     lk_scan *scan = context;
-    lk_cache *cache = scan->shared.cache;
+    lk_cache *cache = scan->shared.extras.cache;
     if (cache != NULL && lk_cache_owns(cache, listed->location, &listed->stamp)) {
         return true;
     }
@@ -314,8 +324,7 @@ static bool queue_entry(void *context, const lk_listed *listed) {
 
 static void *walk(void *argument) {
     lk_scan *scan = argument;
-    const lk_scan_options *options = &scan->shared.options;
-    bool complete = lk_walk(options->paths, options->path_count, queue_entry, scan);
+    bool complete = lk_walk(&scan->shared.options, queue_entry, scan);
     pthread_mutex_lock(&scan->lock);
     if (!complete) {
         run_out_of_memory(scan);
@@ -323,10 +332,10 @@ static void *walk(void *argument) {
     scan->progress.total_is_final = true;
     pthread_cond_signal(&scan->has_results);
     /* The workers tend the cache too, but they may all be idle, or deep in a decode. */
-    while (scan->shared.cache != NULL && !has_stopped(scan)) {
+    while (scan->shared.extras.cache != NULL && !has_stopped(scan)) {
         wait_at_most(scan, &scan->has_room, TEND_NS);
         pthread_mutex_unlock(&scan->lock);
-        lk_cache_tend(scan->shared.cache);
+        lk_cache_tend(scan->shared.extras.cache);
         pthread_mutex_lock(&scan->lock);
     }
     pthread_mutex_unlock(&scan->lock);
@@ -345,7 +354,7 @@ static bool settle_options(lk_scan *scan, lk_status *status) {
     options->jobs = options->jobs != 0 ? options->jobs : lk_usable_cpus();
     options->jobs = options->jobs < LK_MAX_WORKERS ? options->jobs : LK_MAX_WORKERS;
     options->preview_side = options->preview_side ? options->preview_side : DEFAULT_PREVIEW_SIDE;
-    scan->shared.large_files = lk_budget_create(LARGE_FILE_BYTES, status);
+    scan->shared.large_files = lk_budget_create(LK_LARGE_FILES_BYTES, status);
     if (scan->shared.large_files == NULL) {
         return false;
     }
@@ -356,8 +365,9 @@ static bool settle_options(lk_scan *scan, lk_status *status) {
         }
     }
     if (options->cache != NULL && options->work == LK_SCAN_HASH) {
-        scan->shared.cache = lk_cache_open(options->cache, &options->hashing, status);
-        return scan->shared.cache != NULL;
+        scan->shared.extras.cache = scan->own_cache =
+            lk_cache_open(options->cache, &options->hashing, status);
+        return scan->own_cache != NULL;
     }
     return true;
 }
@@ -379,12 +389,18 @@ static bool start_threads(lk_scan *scan, lk_status *status) {
 }
 
 lk_scan *lk_scan_start(const lk_scan_options *options, lk_status *status) {
+    return lk_scan_start_with(options, &(lk_scan_extras){0}, status);
+}
+
+lk_scan *lk_scan_start_with(const lk_scan_options *options, const lk_scan_extras *extras,
+                            lk_status *status) {
     lk_scan *scan = calloc(1, sizeof *scan);
     if (scan == NULL) {
         lk_fail_memory(status);
         return NULL;
     }
     scan->shared.options = *options;
+    scan->shared.extras = *extras;
     scan->end = &scan->first;
     pthread_mutex_init(&scan->lock, NULL);
     lk_condition_init(&scan->has_room);
@@ -430,7 +446,7 @@ void lk_scan_cancel(lk_scan *scan) {
 }
 
 bool lk_scan_save(lk_scan *scan, lk_status *status) {
-    return scan->shared.cache == NULL || lk_cache_save(scan->shared.cache, status);
+    return scan->shared.extras.cache == NULL || lk_cache_save(scan->shared.extras.cache, status);
 }
 
 static void destroy_entry(entry *spent) {
@@ -458,7 +474,7 @@ void lk_scan_destroy(lk_scan *scan) {
         next = scan->first->next;
         destroy_entry(scan->first);
     }
-    lk_cache_close(scan->shared.cache);
+    lk_cache_close(scan->own_cache);
     lk_budget_destroy(scan->own_budget);
     lk_budget_destroy(scan->shared.large_files);
     pthread_cond_destroy(&scan->has_results);

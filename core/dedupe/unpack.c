@@ -1,14 +1,18 @@
 #include "dedupe/unpack.h"
 
+#include "dedupe/file.h"
+
 #include <archive.h>
 #include <archive_entry.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <zlib.h>
 
 /* An archive may unpack to FREE_BYTES plus MOST_RATIO times its size. Deflate cannot pass 1,032
  * to 1, so no honest zip or gzip does more. */
@@ -186,6 +190,20 @@ static bool would_overflow(const lk_unpacker *unpacker, struct archive_entry *en
                unpacker->allowance;
 }
 
+/* libarchive tells a zip member's method only in words. */
+static lk_storage storage_of(const lk_unpacker *unpacker, struct archive_entry *entry) {
+    struct archive *archive = unpacker->archive;
+    if (archive_filter_count(archive) > 1 || archive_entry_sparse_count(entry) > 0) {
+        return LK_STORED_IN_STREAM;
+    }
+    const char *format = archive_format_name(archive);
+    if ((archive_format(archive) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_TAR ||
+        strstr(format, "(uncompressed)") != NULL) {
+        return LK_STORED_PLAINLY;
+    }
+    return strstr(format, "(deflation)") != NULL ? LK_STORED_DEFLATED : LK_STORED_IN_STREAM;
+}
+
 static void describe(lk_unpacker *unpacker, struct archive_entry *entry, const char *name,
                      lk_member *member) {
     unpacker->members++;
@@ -194,16 +212,18 @@ static void describe(lk_unpacker *unpacker, struct archive_entry *entry, const c
                        unpacker->members);
         name = unpacker->substitute_name;
     }
+    /* Only here is the offset among the members: a zip is first read at its end. */
+    uint64_t passed = (uint64_t)archive_filter_bytes(unpacker->archive, -1);
     *member = (lk_member){
         .name = lk_bytes_of(name),
-        .size = archive_entry_size_is_set(entry) ? (uint64_t)archive_entry_size(entry)
-                                                 : LK_UNKNOWN_SIZE,
-        .number = unpacker->members,
+        .place = {.member = unpacker->members,
+                  .offset = passed,
+                  .size = archive_entry_size_is_set(entry) ? (uint64_t)archive_entry_size(entry)
+                                                           : LK_UNKNOWN_SIZE,
+                  .storage = storage_of(unpacker, entry)},
         .is_file = archive_entry_filetype(entry) == AE_IFREG &&
                    (archive_entry_hardlink(entry) == NULL || archive_entry_size(entry) > 0),
     };
-    /* Only here is the offset among the members: a zip is first read at its end. */
-    uint64_t passed = (uint64_t)archive_filter_bytes(unpacker->archive, -1);
     if (passed > unpacker->passed && passed <= unpacker->size) {
         unpacker->passed = passed;
     }
@@ -269,4 +289,29 @@ void lk_unpacker_close(lk_unpacker *unpacker) {
         close(unpacker->file);
         free(unpacker);
     }
+}
+
+/* libarchive cannot start at a member of a zip. Returns an errno value. */
+static int inflate_at(int file, const lk_place *place, uint8_t *bytes) {
+    uint8_t block[BLOCK_BYTES];
+    z_stream stream = {0};
+    int code = inflateInit2(&stream, -MAX_WBITS);
+    stream.next_out = bytes;
+    while (code == Z_OK && stream.total_out < place->size) {
+        ssize_t count = pread(file, block, sizeof block, (off_t)(place->offset + stream.total_in));
+        uint64_t left = place->size - stream.total_out;
+        stream.next_in = block;
+        stream.avail_in = count > 0 ? (uInt)count : 0;
+        stream.avail_out = left < UINT_MAX ? (uInt)left : UINT_MAX;
+        code = inflate(&stream, Z_NO_FLUSH);
+    }
+    inflateEnd(&stream);
+    return stream.total_out == place->size ? 0 : code == Z_MEM_ERROR ? ENOMEM : EIO;
+}
+
+bool lk_unpack_at(int file, const lk_place *place, uint8_t *bytes, lk_status *status) {
+    int error = place->storage == LK_STORED_DEFLATED
+                    ? inflate_at(file, place, bytes)
+                    : lk_read_at(file, place->offset, bytes, place->size);
+    return error == 0 || lk_fail_unreadable(status, error);
 }

@@ -2,8 +2,7 @@
 #ifndef LOOKALIKE_DEDUPE_UNPACK_H
 #define LOOKALIKE_DEDUPE_UNPACK_H
 
-#include <lookalike/bytes.h>
-#include <lookalike/status.h>
+#include <lookalike/scan.h>
 
 #include <stdatomic.h>
 #include <sys/types.h>
@@ -24,9 +23,8 @@ typedef enum lk_packing {
 typedef struct lk_member {
     /* As stored, in any locale. It lasts until the next member. */
     lk_bytes name;
-    uint64_t size;
-    /* From 1. */
-    uint64_t number;
+    /* Its size may be LK_UNKNOWN_SIZE. */
+    lk_place place;
     /* Not a link or a device. Folders are not members. */
     bool is_file;
 } lk_member;
@@ -49,5 +47,9 @@ uint64_t lk_unpacker_progress(const lk_unpacker *unpacker);
 
 /* Accepts NULL. */
 void lk_unpacker_close(lk_unpacker *unpacker);
+
+/* Reads a picture that is stored plainly or deflated, from its archive or its plain file. Any
+ * thread may call it. */
+bool lk_unpack_at(int file, const lk_place *place, uint8_t *bytes, lk_status *status);
 
 #endif

@@ -1,6 +1,7 @@
 #include "dedupe/walk.h"
 
 #include "base/buffer.h"
+#include "dedupe/exclude.h"
 #include "dedupe/file.h"
 #include "dedupe/map.h"
 
@@ -11,6 +12,7 @@
 #include <string.h>
 
 typedef struct walk {
+    const lk_scan_options *options;
     bool (*visit)(void *context, const lk_listed *listed);
     void *context;
     /* The locations of the paths so far. No link to a folder is followed below a path, so these
@@ -19,6 +21,8 @@ typedef struct walk {
     /* Each has a terminator beyond its size. */
     lk_buffer path;
     lk_buffer location;
+    /* The path that is being walked leads into trash. */
+    bool is_in_trash;
 } walk;
 
 /* A folder's name ends in a slash, which makes it sort as the paths within it do. */
@@ -45,15 +49,21 @@ static bool add_name(lk_buffer *text, const char *name, size_t length) {
 static lk_listed here(const walk *walker, bool is_given) {
     return (lk_listed){.path = (const char *)walker->path.data,
                        .location = (const char *)walker->location.data,
-                       .is_given = is_given};
+                       .is_given = is_given,
+                       .is_trash = walker->is_in_trash};
 }
 
-static bool is_folder(DIR *folder, const struct dirent *entry) {
+static bool names_folder(DIR *folder, const struct dirent *entry) {
     struct stat state;
     return entry->d_type == DT_DIR ||
            (entry->d_type == DT_UNKNOWN &&
             fstatat(dirfd(folder), entry->d_name, &state, AT_SYMLINK_NOFOLLOW) == 0 &&
             S_ISDIR(state.st_mode));
+}
+
+static bool is_dots(const char *path) {
+    const char *name = basename(path);
+    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
 }
 
 /* Returns an errno value. */
@@ -70,8 +80,8 @@ static int read_names(const char *path, listing *list) {
             error = errno;
             break;
         }
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0) {
-            const char *ending = is_folder(folder, entry) ? "/" : "";
+        if (!is_dots(entry->d_name)) {
+            const char *ending = names_folder(folder, entry) ? "/" : "";
             bool added = lk_buffer_append(&list->names, entry->d_name, strlen(entry->d_name)) &&
                          lk_buffer_append(&list->names, ending, strlen(ending) + 1);
             error = added ? 0 : ENOMEM;
@@ -98,10 +108,23 @@ static const char **sort_names(const listing *list) {
     return names;
 }
 
+static bool leads_into_trash(const char *link) {
+    char *target = realpath(link, NULL);
+    bool leads = target != NULL && lk_is_in_trash(target, false);
+    free(target);
+    return leads;
+}
+
 static bool visit_file(walk *walker, bool is_given) {
     lk_listed listed = here(walker, is_given);
     struct stat state;
-    if (stat(listed.path, &state) != 0) {
+    bool exists = lstat(listed.path, &state) == 0;
+    if (exists && S_ISLNK(state.st_mode)) {
+        listed.is_link = true;
+        listed.is_trash |= walker->options->skip_trash && leads_into_trash(listed.path);
+        exists = stat(listed.path, &state) == 0;
+    }
+    if (!exists) {
         listed.kind = LK_LISTED_UNREACHABLE;
         listed.error = errno;
     } else if (S_ISREG(state.st_mode)) {
@@ -114,6 +137,20 @@ static bool visit_file(walk *walker, bool is_given) {
 
 static bool visit_folder(walk *walker);
 
+static bool visit_here(walk *walker, bool is_folder, bool is_given) {
+    lk_listed listed = here(walker, is_given);
+    /* Or else ".*", which is meant for hidden files, would exclude ".". */
+    lk_exclusion exclusion =
+        is_given && is_folder && is_dots(listed.path)
+            ? LK_INCLUDED
+            : lk_exclusion_of(walker->options, listed.path, listed.location, is_folder);
+    if (exclusion == LK_EXCLUDED || (exclusion == LK_TRASH && !is_given)) {
+        listed.kind = exclusion == LK_EXCLUDED ? LK_LISTED_EXCLUDED : LK_LISTED_TRASH;
+        return walker->visit(walker->context, &listed);
+    }
+    return is_folder ? visit_folder(walker) : visit_file(walker, is_given);
+}
+
 static bool visit_name(walk *walker, const char *name) {
     size_t path_size = walker->path.size;
     size_t location_size = walker->location.size;
@@ -123,7 +160,7 @@ static bool visit_name(walk *walker, const char *name) {
     }
     lk_bytes location = {walker->location.data, walker->location.size};
     bool going_on = lk_map_find(&walker->given, location) != NULL ||
-                    (name[length] == '/' ? visit_folder(walker) : visit_file(walker, false));
+                    visit_here(walker, name[length] == '/', false);
     cut(&walker->path, path_size);
     cut(&walker->location, location_size);
     return going_on;
@@ -145,12 +182,18 @@ static bool visit_folder(walk *walker) {
     return going_on;
 }
 
-static bool was_listed(const walk *walker, lk_bytes location) {
-    for (size_t size = 1; size <= location.size; size++) {
-        bool is_root = size == 1 && location.data[0] == '/';
-        bool is_boundary = is_root || size == location.size || location.data[size] == '/';
-        if (is_boundary && lk_map_find(&walker->given, (lk_bytes){location.data, size}) != NULL) {
-            return true;
+/* An earlier path that lies above this one has listed it, unless there is trash on the way. */
+static bool was_listed(const walk *walker, bool is_folder) {
+    char *location = (char *)walker->location.data;
+    size_t whole = walker->location.size;
+    const lk_scan_options trash = {.skip_trash = walker->options->skip_trash};
+    for (size_t size = whole; size > 0; size--) {
+        bool is_root = size == 1 && location[0] == '/';
+        bool is_boundary = is_root || size == whole || location[size] == '/';
+        if (is_boundary &&
+            lk_map_find(&walker->given, (lk_bytes){walker->location.data, size}) != NULL) {
+            return size == whole || lk_exclusion_below(&trash, location, location, whole - size - 1,
+                                                       is_folder) == LK_INCLUDED;
         }
     }
     return false;
@@ -171,18 +214,20 @@ static bool visit_given(walk *walker, const char *path) {
     if (!exists) {
         return visit_file(walker, true);
     }
+    bool is_folder = S_ISDIR(state.st_mode);
+    walker->is_in_trash =
+        walker->options->skip_trash && lk_is_in_trash((char *)walker->location.data, is_folder);
     lk_bytes location = {walker->location.data, walker->location.size};
-    return was_listed(walker, location) ||
-           (lk_map_include(&walker->given, location) &&
-            (S_ISDIR(state.st_mode) ? visit_folder(walker) : visit_file(walker, true)));
+    return was_listed(walker, is_folder) ||
+           (lk_map_include(&walker->given, location) && visit_here(walker, is_folder, true));
 }
 
-bool lk_walk(const char *const *paths, size_t count,
-             bool (*visit)(void *context, const lk_listed *listed), void *context) {
-    walk walker = {.visit = visit, .context = context};
+bool lk_walk(const lk_scan_options *options, bool (*visit)(void *context, const lk_listed *listed),
+             void *context) {
+    walk walker = {.options = options, .visit = visit, .context = context};
     bool going_on = true;
-    for (size_t i = 0; going_on && i < count; i++) {
-        going_on = visit_given(&walker, paths[i]);
+    for (size_t i = 0; going_on && i < options->path_count; i++) {
+        going_on = visit_given(&walker, options->paths[i]);
     }
     lk_map_release(&walker.given);
     lk_buffer_release(&walker.path);

@@ -10,6 +10,9 @@ typedef enum lk_listed_kind {
     /* A pipe, a socket or a device. */
     LK_LISTED_SPECIAL,
     LK_LISTED_FOLDER_LINK,
+    /* A file or a folder that the options leave out. */
+    LK_LISTED_EXCLUDED,
+    LK_LISTED_TRASH,
     /* These two have an `error`. */
     LK_LISTED_UNREACHABLE,
     LK_LISTED_CLOSED_FOLDER,
@@ -23,10 +26,13 @@ typedef struct lk_listed {
     int error;
     /* It was one of the paths, and was not found in a folder. */
     bool is_given;
+    /* As in lk_file. */
+    bool is_link;
+    bool is_trash;
 } lk_listed;
 
 /* False if `visit` returned false, or memory ran out. */
-bool lk_walk(const char *const *paths, size_t count,
-             bool (*visit)(void *context, const lk_listed *listed), void *context);
+bool lk_walk(const lk_scan_options *options, bool (*visit)(void *context, const lk_listed *listed),
+             void *context);
 
 #endif

@@ -78,13 +78,12 @@ static PyObject *row_of(const lk_finding *finding) {
         return Py_BuildValue("NNNis", path_of(file->path), path_of(file->archive),
                              path_of(file->member), 0, file->status.message);
     }
-    bool is_duplicate = finding->verdict == LK_VERDICT_DUPLICATE;
-    return Py_BuildValue("NNNis#IIIKNII", path_of(file->path), path_of(file->archive),
+    return Py_BuildValue("NNNis#IIIKNIIINi", path_of(file->path), path_of(file->archive),
                          path_of(file->member), (int)finding->verdict, file->hash.data,
                          (Py_ssize_t)file->hash.size, file->quality, file->width, file->height,
-                         (unsigned long long)file->size,
-                         path_of(is_duplicate ? finding->duplicate_of : (lk_bytes){0}),
-                         finding->distance, finding->differences);
+                         (unsigned long long)file->size, path_of(finding->duplicate_of),
+                         finding->distance, finding->differences, finding->grade,
+                         path_of(finding->similar_to), (int)finding->cut_short);
 }
 
 /* An exception stays set, for take_findings to see. */
@@ -113,28 +112,43 @@ static bool take_findings(lk_dedupe *dedupe, PyObject *take) {
     return !PyErr_Occurred();
 }
 
-static PyObject *drops_of(lk_dedupe *dedupe) {
+static PyObject *reasons_of(uint32_t reasons) {
     PyObject *list = PyList_New(0);
-    while (list != NULL) {
-        PyThreadState *thread = PyEval_SaveThread();
-        const char *path = lk_dedupe_next_drop(dedupe);
-        PyEval_RestoreThread(thread);
-        if (path == NULL) {
-            break;
-        }
-        if (!lk_python_append(list, path_of(lk_bytes_of(path)))) {
+    for (uint32_t bit = 0; list != NULL && bit < LK_STAY_REASON_COUNT; bit++) {
+        if ((reasons >> bit & 1) != 0 &&
+            !lk_python_append(list, PyUnicode_FromString(lk_stay_reason_text(1U << bit)))) {
             Py_CLEAR(list);
         }
     }
     return list;
 }
 
-static PyObject *ending_of(lk_dedupe *dedupe, PyObject *unreadable) {
+static PyObject *drops_of(lk_dedupe *dedupe) {
+    const lk_drop *drops = NULL;
+    size_t count = 0;
+    lk_status status = {0};
+    PyThreadState *thread = PyEval_SaveThread();
+    bool found = lk_dedupe_drops(dedupe, &drops, &count, &status);
+    PyEval_RestoreThread(thread);
+    PyObject *list = found ? PyList_New(0) : lk_python_raise(&status);
+    for (size_t i = 0; list != NULL && i < count; i++) {
+        if (!lk_python_append(list, Py_BuildValue("NN", path_of(lk_bytes_of(drops[i].path)),
+                                                  reasons_of(drops[i].reasons)))) {
+            Py_CLEAR(list);
+        }
+    }
+    return list;
+}
+
+static PyObject *ending_of(lk_dedupe *dedupe, const lk_dedupe_options *options) {
+    PyObject *drops = options->list_drops ? drops_of(dedupe) : PyList_New(0);
     lk_status cache = {0};
     bool cached = lk_dedupe_check_cache(dedupe, &cache);
     lk_dedupe_progress totals = lk_dedupe_measure(dedupe);
     unsigned long long skipped = totals.pictures.skipped + totals.against.skipped;
-    return Py_BuildValue("NOKz", drops_of(dedupe), unreadable, skipped,
+    unsigned long long excluded = totals.pictures.excluded + totals.against.excluded;
+    unsigned long long trash = totals.pictures.trash + totals.against.trash;
+    return Py_BuildValue("NO(KKK)z", drops, options->context, skipped, excluded, trash,
                          cached ? NULL : cache.message);
 }
 
@@ -150,7 +164,7 @@ static PyObject *run_with(handle *held, const lk_dedupe_options *options, PyObje
     if (held->cancelled) {
         lk_dedupe_cancel(dedupe);
     }
-    PyObject *ending = take_findings(dedupe, take) ? ending_of(dedupe, options->context) : NULL;
+    PyObject *ending = take_findings(dedupe, take) ? ending_of(dedupe, options) : NULL;
     held->dedupe = NULL;
     thread = PyEval_SaveThread();
     lk_dedupe_destroy(dedupe);
@@ -177,46 +191,43 @@ static const char **borrow_paths(PyObject *tuple, size_t *count) {
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     handle *held = NULL;
     PyObject *take = NULL;
-    PyObject *tuples[2];
+    PyObject *tuples[3];
     lk_dedupe_options options = {.unreadable = note_unreadable};
     const char *cache = NULL;
     int threshold = 0;
     int approximate = 0;
-    int keep_largest = 0;
     int list_drops = 0;
     unsigned jobs = 0;
     unsigned long long max_pixels = 0;
-    if (!PyArg_ParseTuple(
-            arguments, "O&OO!O!(zzz)IIipppyIK", to_handle, &held, &take, &PyTuple_Type, &tuples[0],
-            &PyTuple_Type, &tuples[1], &options.lists.id_column, &options.lists.hash_column,
-            &options.lists.notation, &options.settings.algorithm, &options.settings.decoding,
-            &threshold, &approximate, &keep_largest, &list_drops, &cache, &jobs, &max_pixels)) {
+    if (!PyArg_ParseTuple(arguments, "O&OO!O!O!(zzz)IIiIpIpyIK", to_handle, &held, &take,
+                          &PyTuple_Type, &tuples[0], &PyTuple_Type, &tuples[1], &PyTuple_Type,
+                          &tuples[2], &options.lists.id_column, &options.lists.hash_column,
+                          &options.lists.notation, &options.settings.algorithm,
+                          &options.settings.decoding, &threshold, &options.accept, &approximate,
+                          &options.keep, &list_drops, &cache, &jobs, &max_pixels)) {
         return NULL;
     }
     options.settings.has_threshold = threshold >= 0;
     options.settings.threshold = threshold >= 0 ? (uint32_t)threshold : 0;
     options.approximate = approximate;
-    options.keep = keep_largest ? LK_KEEP_LARGEST : LK_KEEP_FIRST;
     options.list_drops = list_drops;
     options.cache = cache[0] != '\0' ? cache : NULL;
     options.jobs = jobs;
+    options.limits.max_pixels = max_pixels;
 
-    lk_status status = {0};
-    options.limits = (lk_image_limits){max_pixels, lk_budget_create(0, &status)};
-    if (options.limits.budget == NULL) {
-        return lk_python_raise(&status);
-    }
     const char **paths = borrow_paths(tuples[0], &options.path_count);
     const char **against = paths != NULL ? borrow_paths(tuples[1], &options.against_count) : NULL;
-    PyObject *unreadable = against != NULL ? PyList_New(0) : NULL;
+    const char **exclude = against != NULL ? borrow_paths(tuples[2], &options.exclude_count) : NULL;
+    PyObject *unreadable = exclude != NULL ? PyList_New(0) : NULL;
     options.paths = paths;
     options.against = against;
+    options.exclude = exclude;
     options.context = unreadable;
     PyObject *ending = unreadable != NULL ? run_with(held, &options, take) : NULL;
     Py_XDECREF(unreadable);
+    free(exclude);
     free(against);
     free(paths);
-    lk_budget_destroy(options.limits.budget);
     return ending;
 }
 

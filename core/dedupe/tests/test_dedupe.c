@@ -174,6 +174,8 @@ static void test_each_duplicate_names_the_first_of_its_scene(void **state) {
     lk_dedupe *dedupe = start_dedupe(SET, NULL);
     lk_status status = {0};
     char path[NAME_BYTES];
+    const lk_drop *drops = NULL;
+    size_t count = 0;
     for (size_t number = 0; number < PICTURES; number++) {
         const lk_finding *finding = lk_dedupe_next(dedupe, &status);
         assert_non_null(finding);
@@ -181,14 +183,20 @@ static void test_each_duplicate_names_the_first_of_its_scene(void **state) {
         lk_bytes original = number < SCENES ? (lk_bytes){0} : path_of(number % SCENES, path);
         assert_int_equal(finding->verdict, number < SCENES ? LK_VERDICT_NEW : LK_VERDICT_DUPLICATE);
         assert_true(lk_bytes_equal(finding->duplicate_of, original));
-        assert_null(lk_dedupe_next_drop(dedupe));
+        assert_int_equal(finding->grade, number < SCENES ? 0 : LK_GRADE_SAME);
+        assert_false(lk_dedupe_drops(dedupe, &drops, &count, &(lk_status){0}));
     }
     assert_null(lk_dedupe_next(dedupe, &status));
     assert_int_equal(status.code, LK_OK);
-    for (size_t number = SCENES; number < PER_PART; number++) {
-        assert_string_equal(lk_dedupe_next_drop(dedupe), (const char *)path_of(number, path).data);
+    assert_true(lk_dedupe_drops(dedupe, &drops, &count, &status));
+    assert_int_equal(count, PICTURES - SCENES);
+    for (size_t number = SCENES; number < PICTURES; number++) {
+        const lk_drop *drop = &drops[number - SCENES];
+        assert_int_equal(drop->finding, number);
+        assert_string_equal(drop->path, (const char *)path_of(number, path).data);
+        assert_int_equal(drop->reasons, number < PER_PART ? 0 : LK_STAYS_IN_ARCHIVE);
+        assert_int_equal(drop->freed_bytes, number < PER_PART ? PICTURE_BYTES : 0);
     }
-    assert_null(lk_dedupe_next_drop(dedupe));
     lk_dedupe_destroy(dedupe);
 }
 
@@ -234,7 +242,9 @@ static void test_a_judge_that_fails_ends_the_run(void **state) {
     lk_status status = {0};
     assert_null(lk_dedupe_next(dedupe, &status));
     assert_string_equal(status.reason, "disk_full");
-    assert_null(lk_dedupe_next_drop(dedupe));
+    const lk_drop *drops = NULL;
+    size_t count = 0;
+    assert_false(lk_dedupe_drops(dedupe, &drops, &count, &status));
     lk_dedupe_destroy(dedupe);
 }
 

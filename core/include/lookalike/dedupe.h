@@ -37,8 +37,10 @@ typedef struct lk_finding {
     uint32_t grade;
     /* What verification saw, with this picture as the first. NULL if it was not done here. */
     const lk_comparison *comparison;
-    /* The picture is new only because it had too many candidates to verify. */
+    /* The picture is new, but not all its candidates were verified. They were too many, or else
+     * `fault` says which could not be read again, and why. */
     bool cut_short;
+    const char *fault;
 } lk_finding;
 
 /* Which of a picture's copies is kept. All but the first must read every picture before they give
@@ -72,9 +74,11 @@ typedef enum lk_stay_reason {
     LK_STAYS_EXIF = 1 << 12,
     LK_STAYS_TEXT = 1 << 13,
     LK_STAYS_EXTRAS = 1 << 14,
+    /* The kept copy was cut from it, or is it with a border. */
+    LK_STAYS_ORIGINAL = 1 << 15,
 } lk_stay_reason;
 
-enum { LK_STAY_REASON_COUNT = 15 };
+enum { LK_STAY_REASON_COUNT = 16 };
 
 /* Static words for one bit of lk_stay_reason, which say it of the duplicate: "has more pixels". */
 const char *lk_stay_reason_text(uint32_t reason);
@@ -158,13 +162,10 @@ lk_settings lk_dedupe_settings(const lk_dedupe *dedupe);
  * `status` filled, when the run cannot go on. */
 const lk_finding *lk_dedupe_next(lk_dedupe *dedupe, lk_status *status);
 
-/* Once the findings have ended without a failure: an entry for each duplicate, in their order,
- * which lasts as long as the run. The first call decides, and checks that no file has changed, so
- * it may take a while and can be cancelled. Later calls only check the files again. */
+/* Once the findings have ended without a failure: an entry for each duplicate, in the order of
+ * the scan, which lasts as long as the run. The first call may verify more pairs, and can be
+ * cancelled. Each call checks that no file has changed. */
 bool lk_dedupe_drops(lk_dedupe *dedupe, const lk_drop **drops, size_t *count, lk_status *status);
-
-/* The paths alone. */
-const char *lk_dedupe_next_drop(lk_dedupe *dedupe);
 
 /* A cache that fails does not stop the run. This tells of it, once the findings have ended. */
 bool lk_dedupe_check_cache(const lk_dedupe *dedupe, lk_status *status);

@@ -24,8 +24,8 @@ typedef struct lk_scan_options {
     lk_hash_options hashing;
     /* With LK_SCAN_HASH: work out every file's `sha256`, not only a featureless one's. */
     bool digest_all;
-    /* With LK_SCAN_HASH: make the `sketch` of each picture that is not featureless. The cache keeps
-     * none, so every file is read. */
+    /* With LK_SCAN_HASH: make the `sketch` of each picture. The cache keeps none, so every file is
+     * read. */
     bool with_sketches;
     /* With LK_SCAN_HASH: a file that keeps the hashes of unchanged files from one scan to the next.
      */
@@ -47,6 +47,29 @@ typedef struct lk_file_stamp {
     uint64_t modified_ns;
     uint64_t changed_ns;
 } lk_file_stamp;
+
+typedef enum lk_storage {
+    /* A hash list's row that has no sketch. */
+    LK_STORED_NOWHERE,
+    /* In the plain file or the archive. */
+    LK_STORED_PLAINLY,
+    LK_STORED_DEFLATED,
+    /* Only by unpacking the archive from its start, as in a compressed tar. */
+    LK_STORED_IN_STREAM,
+    /* In dedupe's temporary file. */
+    LK_SPILLED_FILE,
+    LK_SPILLED_SKETCH,
+} lk_storage;
+
+/* Where a picture can be read again. */
+typedef struct lk_place {
+    /* Its number in its archive, from 1, since names can repeat. 0 for a plain file. */
+    uint64_t member;
+    uint64_t offset;
+    /* Once it is unpacked. */
+    uint64_t size;
+    lk_storage storage;
+} lk_place;
 
 /* A picture, or something that should have been one. */
 typedef struct lk_file {
@@ -75,6 +98,14 @@ typedef struct lk_file {
     lk_bytes sketch;
     /* The file's bytes with LK_SCAN_READ, and a JPEG with LK_SCAN_PREVIEW. */
     lk_bytes content;
+    /* The rest is for dedupe. */
+    lk_place place;
+    /* The stored part of an lk_image_facts. */
+    lk_bytes facts;
+    /* For an animation that begins blank: the hash of its first frame with detail. */
+    lk_bytes detail_hash;
+    /* What the cache calls this state of the file. Empty if it must not be cached. */
+    lk_bytes cache_id;
 } lk_file;
 
 typedef struct lk_scan_progress {

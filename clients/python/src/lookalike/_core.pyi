@@ -58,20 +58,23 @@ def dedupe_run(
     take: Callable[[tuple[Any, ...]], None],
     paths: tuple[bytes, ...],
     against: tuple[bytes, ...],
+    exclude: tuple[bytes, ...],
     id_column_hash_column_and_notation: tuple[str | None, str | None, str | None],
     algorithm: int,
     decoding: int,
     threshold: int,
+    accept: int,
     approximate: bool,
-    keep_largest: bool,
+    keep: int,
     list_drops: bool,
     cache: bytes,
     jobs: int,
     max_pixels: int,
     /,
-) -> tuple[list[str], list[tuple[str, str]], int, str | None]:
-    """Gives `take` each finding. Returns the drops, what in `against` could not be read, how many
-    files were skipped, and why the cache failed. A threshold of -1, and 0 or b"" for another
+) -> tuple[list[tuple[str, list[str]]], list[tuple[str, str]], tuple[int, int, int], str | None]:
+    """Gives `take` each finding. Returns each duplicate's path with the reasons that it is not safe
+    to drop; what in `against` could not be read; the counts of files that are not pictures, of what
+    was excluded and of trash; and why the cache failed. A threshold of -1, and 0 or b"" for another
     option, means its default."""
 
 def dedupe_measure(run: _Dedupe, /) -> tuple[int, int, int, int] | None:

@@ -13,8 +13,11 @@ from typing import Any, Literal, overload
 from lookalike import _core
 from lookalike._native import (
     DIFFERENCES,
+    GRADES,
+    Accept,
     Algorithm,
     Decoding,
+    accept_of,
     algorithm_of,
     decoding_of,
     jobs_of,
@@ -24,7 +27,7 @@ from lookalike._native import (
 from lookalike._pictures import FilePath
 from lookalike._progress import Bar, Progress
 from lookalike._values import ImageHash, RobustHash, value_of
-from lookalike.results import Difference, Verdict
+from lookalike.results import Difference, Grade, Verdict
 
 _STAGES: tuple[Literal["against", "reading", "comparing"], ...] = (
     "against",
@@ -32,7 +35,12 @@ _STAGES: tuple[Literal["against", "reading", "comparing"], ...] = (
     "comparing",
 )
 _VERDICTS = (None, Verdict.NEW, Verdict.DUPLICATE, Verdict.FEATURELESS)
+_KEEPS = (None, "first", "largest", "best")
 _TICK_SECONDS = 0.1
+
+_Ending = tuple[
+    list[tuple[str, list[str]]], list[tuple[str, str]], tuple[int, int, int], str | None
+]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,6 +62,12 @@ class Finding:
     archive: str | None = None
     member: str | None = None
     error: str | None = None
+    grade: Grade | None = None
+    """Of a duplicate."""
+    similar_to: str | None = None
+    """Of a new picture: its nearest candidate, which was not accepted."""
+    cut_short: bool = False
+    """The picture is new, but not all its candidates were verified."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,6 +81,12 @@ class Findings(Sequence[Finding]):
     """What in `against` could not be read, and so was not compared with."""
     skipped: int
     """How many files were not pictures."""
+    excluded: int = 0
+    """How many files and folders `exclude` left out."""
+    trash: int = 0
+    """How many trash folders and thumbnail caches were left out."""
+    not_dropped: dict[str, list[str]] | None = None
+    """With `list_drops`, why each other duplicate is not safe to delete, by its path."""
 
     @property
     def duplicates(self) -> list[Finding]:
@@ -106,11 +126,13 @@ def dedupe(
     paths: FilePath | Iterable[FilePath],
     *,
     against: FilePath | Iterable[FilePath] | None = None,
+    exclude: FilePath | Iterable[FilePath] = (),
     algorithm: Algorithm | None = None,
     decoding: Decoding | None = None,
     threshold: int | None = None,
+    accept: Accept | None = None,
     approximate: bool = False,
-    keep: Literal["first", "largest"] = "first",
+    keep: Literal["first", "largest", "best"] | None = None,
     list_drops: bool = False,
     cache: FilePath | None = None,
     jobs: int | None = None,
@@ -126,8 +148,8 @@ def dedupe(
     whether to draw a bar on standard error, by default if that is a terminal or a notebook, or a
     function to call ten times a second.
     """
-    if keep not in ("first", "largest"):
-        raise ValueError(f"keep is {keep!r}; it must be 'first' or 'largest'")
+    if keep not in _KEEPS:
+        raise ValueError(f"keep is {keep!r}; it must be 'first', 'largest' or 'best'")
     encoded = _encoded(paths)
     references = () if against is None else _encoded(against)
     if against is not None and not references:
@@ -135,32 +157,42 @@ def dedupe(
     options = (
         encoded,
         references,
+        _encoded(exclude),
         (id_column, hash_column, notation),
         0 if algorithm is None else algorithm_of(algorithm).number,
         0 if decoding is None else decoding_of(decoding),
         -1 if threshold is None else whole_number("threshold", threshold, 0, 256),
+        accept_of(accept),
         approximate,
-        keep == "largest",
+        _KEEPS.index(keep),
         list_drops,
         b"" if cache is None else os.fsencode(cache),
         jobs_of(jobs),
         max_pixels_of(max_pixels),
     )
     if not encoded:
-        return Findings([], [] if list_drops else None, [], 0)
+        return _findings_of([], ([], [], (0, 0, 0), None), list_drops)
     run = _Run(options)
     bar = Bar(sys.stderr) if progress is True or (progress is None and _is_watched()) else None
     try:
-        drops, unreadable, skipped, cache_failure = run.finish(
-            progress if callable(progress) else bar
-        )
+        ending = run.finish(progress if callable(progress) else bar)
     finally:
         if bar is not None:
             bar.close()
+    return _findings_of(run.findings, ending, list_drops)
+
+
+def _findings_of(findings: list[Finding], ending: _Ending, list_drops: bool) -> Findings:
+    duplicates, unreadable, counts, cache_failure = ending
     if cache_failure is not None:
-        warnings.warn(cache_failure, RuntimeWarning, stacklevel=2)
-    failures = [Finding(path=path, verdict=None, error=cause) for path, cause in unreadable]
-    return Findings(run.findings, drops if list_drops else None, failures, skipped)
+        warnings.warn(cache_failure, RuntimeWarning, stacklevel=3)
+    return Findings(
+        findings,
+        [path for path, reasons in duplicates if not reasons] if list_drops else None,
+        [Finding(path=path, verdict=None, error=cause) for path, cause in unreadable],
+        *counts,
+        {path: reasons for path, reasons in duplicates if reasons} if list_drops else None,
+    )
 
 
 def _encoded(paths: FilePath | Iterable[FilePath]) -> tuple[bytes, ...]:
@@ -176,13 +208,17 @@ def _finding_of(row: tuple[Any, ...]) -> Finding:
     path, archive, member, verdict, *rest = row
     if verdict == 0:
         return Finding(path=path, verdict=None, archive=archive, member=member, error=rest[0])
-    digits, quality, width, height, size, duplicate_of, distance, differences = rest
+    digits, quality, width, height, size, duplicate_of, *matched = rest
+    distance, differences, grade, similar_to, cut_short = matched
     return Finding(
         path=path,
         verdict=_VERDICTS[verdict],
         duplicate_of=duplicate_of,
         distance=None if duplicate_of is None else distance,
-        differences=DIFFERENCES[differences],
+        differences=DIFFERENCES[0 if duplicate_of is None else differences],
+        grade=None if duplicate_of is None else GRADES[grade],
+        similar_to=similar_to,
+        cut_short=bool(cut_short),
         hash=value_of(bytes.fromhex(digits), quality),
         quality=quality,
         width=width,
@@ -201,11 +237,9 @@ class _Run:
         self._options = options
         self._handle = _core.dedupe_create()
         self._ended = threading.Event()
-        self._ending: tuple[list[str], list[tuple[str, str]], int, str | None] | BaseException
+        self._ending: _Ending | BaseException
 
-    def finish(
-        self, show: Callable[[Progress], object] | None
-    ) -> tuple[list[str], list[tuple[str, str]], int, str | None]:
+    def finish(self, show: Callable[[Progress], object] | None) -> _Ending:
         thread = threading.Thread(target=self._work, name="lookalike dedupe")
         try:
             thread.start()

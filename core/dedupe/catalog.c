@@ -1,0 +1,533 @@
+#include "dedupe/catalog.h"
+
+#include "dedupe/file.h"
+#include "dedupe/reread.h"
+#include "dedupe/subjects.h"
+
+#include <lookalike/thread.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The most memory that a subject holds. */
+enum { LARGEST_SUBJECT = 64 << 20 };
+
+typedef struct lk_graded {
+    struct lk_graded *next;
+    uint64_t second;
+    lk_pairing pairing;
+} lk_graded;
+
+struct lk_catalog {
+    lk_picture_source source;
+    lk_cache *cache;
+    lk_rereader reader;
+    lk_subjects subjects;
+    uint64_t last_number;
+    lk_item *retained;
+
+    pthread_mutex_t lock;
+    lk_status failure;
+};
+
+/* ---- Failures ---- */
+
+bool lk_catalog_check(lk_catalog *catalog, lk_status *status) {
+    pthread_mutex_lock(&catalog->lock);
+    bool goes_on = catalog->failure.code == LK_OK;
+    if (!goes_on) {
+        *status = catalog->failure;
+    }
+    pthread_mutex_unlock(&catalog->lock);
+    return goes_on;
+}
+
+static void give_up(lk_catalog *catalog, const lk_status *cause) {
+    pthread_mutex_lock(&catalog->lock);
+    if (catalog->failure.code == LK_OK) {
+        catalog->failure = *cause;
+    }
+    pthread_mutex_unlock(&catalog->lock);
+}
+
+void lk_catalog_cancel(lk_catalog *catalog) {
+    lk_status cause;
+    lk_fail(&cause, LK_CANCELLED, "cancelled", "the run was cancelled");
+    give_up(catalog, &cause);
+    atomic_store(&catalog->reader.cancelled, true);
+}
+
+/* Ends the run if the failure is not the picture's own. Returns false. */
+static bool blame(const lk_item *item, lk_status *status) {
+    if (strcmp(status->reason, "out_of_memory") == 0 ||
+        strcmp(status->reason, "spill_failed") == 0) {
+        give_up(item->catalog, status);
+        return false;
+    }
+    return lk_fail(status, status->code, status->reason, "%.160s: %s", item->path, status->message);
+}
+
+/* ---- Reading again ---- */
+
+static lk_bytes bytes_of(const lk_buffer *buffer) {
+    return (lk_bytes){buffer->data, buffer->size};
+}
+
+static bool recall_digest(lk_item *item, uint8_t *digest) {
+    pthread_mutex_lock(&item->catalog->lock);
+    bool is_known = item->has_digest;
+    memcpy(digest, item->digest, LK_SHA256_BYTES);
+    pthread_mutex_unlock(&item->catalog->lock);
+    return is_known;
+}
+
+static void learn_digest(lk_item *item, const lk_content *content, uint8_t *digest) {
+    if (content->is_sketch) {
+        memcpy(digest, content->digest, LK_SHA256_BYTES);
+    } else {
+        lk_digest(bytes_of(&content->bytes), digest);
+    }
+    pthread_mutex_lock(&item->catalog->lock);
+    memcpy(item->digest, digest, LK_SHA256_BYTES);
+    item->has_digest = true;
+    pthread_mutex_unlock(&item->catalog->lock);
+}
+
+static bool read_again(lk_item *item, lk_content *content, lk_status *status) {
+    return lk_catalog_check(item->catalog, status) &&
+           (lk_reread(&item->catalog->reader, item, content, status) || blame(item, status));
+}
+
+static bool find_digest(lk_item *item, uint8_t *digest, lk_status *status) {
+    if (recall_digest(item, digest)) {
+        return true;
+    }
+    lk_content content = {0};
+    bool is_read = read_again(item, &content, status);
+    if (is_read) {
+        learn_digest(item, &content, digest);
+    }
+    lk_content_release(&item->catalog->reader, &content);
+    return is_read;
+}
+
+static bool decode(lk_item *item, lk_content *content, lk_open_subject *open, lk_status *status) {
+    if (content->is_sketch) {
+        open->sketch = content->bytes;
+        content->bytes = (lk_buffer){0};
+        lk_subject_of_sketch(&open->subject, bytes_of(&open->sketch));
+        return true;
+    }
+    uint8_t digest[LK_SHA256_BYTES];
+    if (!recall_digest(item, digest)) {
+        learn_digest(item, content, digest);
+    }
+    return lk_subject_of_image(&open->subject, bytes_of(&content->bytes), digest,
+                               &item->catalog->reader.limits, status) ||
+           blame(item, status);
+}
+
+/* The caller puts it back among the catalog's subjects. */
+static lk_open_subject *take_subject(lk_item *item, lk_status *status) {
+    lk_catalog *catalog = item->catalog;
+    lk_open_subject *open = lk_subjects_take(&catalog->subjects, item->number);
+    if (open != NULL) {
+        return open;
+    }
+    open = calloc(1, sizeof *open);
+    if (open == NULL) {
+        lk_fail_memory(status);
+        blame(item, status);
+        return NULL;
+    }
+    lk_content content = {0};
+    bool is_open = read_again(item, &content, status) && decode(item, &content, open, status);
+    lk_content_release(&catalog->reader, &content);
+    if (!is_open) {
+        free(open);
+        return NULL;
+    }
+    double bytes = 2.0 * open->subject.width * open->subject.height * open->subject.frame_count;
+    open->bytes = bytes < LARGEST_SUBJECT ? (size_t)bytes : LARGEST_SUBJECT;
+    open->number = item->number;
+    pthread_mutex_lock(&catalog->lock);
+    item->was_opened = true;
+    pthread_mutex_unlock(&catalog->lock);
+    return open;
+}
+
+bool lk_item_sketch(lk_item *item, lk_buffer *sketch, lk_status *status) {
+    lk_open_subject *open = take_subject(item, status);
+    bool is_made =
+        open != NULL && (lk_subject_sketch(&open->subject, sketch, status) || blame(item, status));
+    lk_open_subject_destroy(open);
+    return is_made;
+}
+
+/* ---- Comparing ---- */
+
+bool lk_items_are_identical(lk_item *first, lk_item *second, bool *identical, lk_status *status) {
+    *identical = false;
+    if (first->is_listed || second->is_listed) {
+        if (!(first->is_listed ? first : second)->has_digest) {
+            return true;
+        }
+    } else if (first->size != second->size) {
+        return true;
+    } else if (lk_stamp_equal(&first->stamp, &second->stamp) &&
+               first->place.member == second->place.member) {
+        *identical = true;
+        return true;
+    }
+    uint8_t digests[2][LK_SHA256_BYTES];
+    if (!find_digest(first, digests[0], status) || !find_digest(second, digests[1], status)) {
+        return false;
+    }
+    *identical = memcmp(digests[0], digests[1], LK_SHA256_BYTES) == 0;
+    return true;
+}
+
+static bool verify(lk_item *first, lk_item *second, lk_pairing *pairing, lk_status *status) {
+    bool identical = false;
+    if (!lk_items_are_identical(first, second, &identical, status)) {
+        return false;
+    }
+    memset(pairing, 0, sizeof *pairing);
+    if (identical) {
+        pairing->comparison.grade = LK_GRADE_SAME;
+        pairing->is_identical = true;
+        return true;
+    }
+    /* The second first, as it may be only a hash. */
+    lk_open_subject *other = take_subject(second, status);
+    lk_open_subject *one = other != NULL ? take_subject(first, status) : NULL;
+    bool is_graded =
+        one != NULL && (lk_verify(&one->subject, &other->subject, &pairing->comparison, status) ||
+                        blame(first, status));
+    if (is_graded) {
+        pairing->has_colour[0] = lk_subject_has_colour(&one->subject);
+        pairing->has_colour[1] = lk_subject_has_colour(&other->subject);
+    }
+    lk_subjects_put(&first->catalog->subjects, other);
+    lk_subjects_put(&first->catalog->subjects, one);
+    return is_graded;
+}
+
+static bool find_pairing(lk_cache *cache, lk_bytes ids, lk_pairing *pairing) {
+    lk_buffer note = {0};
+    bool found =
+        lk_cache_find_note(cache, LK_NOTE_COMPARISON, ids, &note) && note.size == sizeof *pairing;
+    if (found) {
+        memcpy(pairing, note.data, sizeof *pairing);
+    }
+    lk_buffer_release(&note);
+    const lk_comparison *comparison = &pairing->comparison;
+    return found && comparison->grade >= LK_GRADE_SAME && comparison->grade <= LK_GRADE_SIMILAR &&
+           comparison->area_count <= LK_MAX_AREAS;
+}
+
+/* The scan tends the cache too, but it may have ended. */
+static void put_note(lk_cache *cache, lk_topic topic, lk_bytes ids, lk_bytes note) {
+    lk_cache_put_note(cache, topic, ids, note);
+    lk_cache_tend(cache);
+}
+
+bool lk_items_compare(lk_item *first, lk_item *second, lk_pairing *pairing, lk_status *status) {
+    if (!first->has_cache_id || !second->has_cache_id) {
+        return verify(first, second, pairing, status);
+    }
+    lk_cache *cache = first->catalog->cache;
+    uint8_t both[2 * LK_CACHE_ID_BYTES];
+    memcpy(mempcpy(both, first->cache_id, LK_CACHE_ID_BYTES), second->cache_id, LK_CACHE_ID_BYTES);
+    lk_bytes ids = {both, sizeof both};
+    if (find_pairing(cache, ids, pairing)) {
+        return true;
+    }
+    if (!verify(first, second, pairing, status)) {
+        return false;
+    }
+    put_note(cache, LK_NOTE_COMPARISON, ids, (lk_bytes){(const uint8_t *)pairing, sizeof *pairing});
+    return true;
+}
+
+/* ---- The engine's source ---- */
+
+static lk_item *item_of(lk_bytes bytes) {
+    lk_item_key key;
+    memcpy(&key, bytes.data, sizeof key);
+    return key.item;
+}
+
+static void note_fault(lk_item *item, const lk_status *cause) {
+    pthread_mutex_lock(&item->catalog->lock);
+    if (item->fault == NULL && strcmp(cause->reason, "only_a_hash") != 0) {
+        item->fault = strdup(cause->message);
+    }
+    pthread_mutex_unlock(&item->catalog->lock);
+}
+
+const char *lk_item_fault(const lk_item *item) {
+    return item->fault;
+}
+
+const lk_pairing *lk_item_pairing(const lk_item *first, const lk_item *second) {
+    for (const lk_graded *graded = first->graded; graded != NULL; graded = graded->next) {
+        if (graded->second == second->number) {
+            return &graded->pairing;
+        }
+    }
+    return NULL;
+}
+
+static bool compare(void *context, lk_bytes query, lk_bytes reference, lk_comparison *comparison) {
+    lk_catalog *catalog = context;
+    lk_item *first = item_of(query);
+    lk_item *second = item_of(reference);
+    pthread_mutex_lock(&catalog->lock);
+    const lk_pairing *known = lk_item_pairing(first, second);
+    pthread_mutex_unlock(&catalog->lock);
+    if (known != NULL) {
+        *comparison = known->comparison;
+        return true;
+    }
+    lk_status status = {0};
+    lk_graded *graded = malloc(sizeof *graded);
+    if (graded == NULL) {
+        lk_fail_memory(&status);
+        return blame(first, &status);
+    }
+    if (!lk_items_compare(first, second, &graded->pairing, &status)) {
+        note_fault(first, &status);
+        free(graded);
+        return false;
+    }
+    *comparison = graded->pairing.comparison;
+    graded->second = second->number;
+    pthread_mutex_lock(&catalog->lock);
+    graded->next = first->graded;
+    first->graded = graded;
+    pthread_mutex_unlock(&catalog->lock);
+    return true;
+}
+
+/* It is padded, so that a damaged one can only rank its picture wrongly. */
+static bool find_coarse(lk_cache *cache, lk_bytes id, lk_buffer *coarse) {
+    size_t size = lk_cache_find_note(cache, LK_NOTE_COARSE_LEVEL, id, coarse) ? coarse->size : 0;
+    uint8_t *padding = size > 0 && size <= LK_MAX_COARSE_BYTES
+                           ? lk_buffer_extend(coarse, LK_MAX_COARSE_BYTES - size)
+                           : NULL;
+    if (padding != NULL) {
+        memset(padding, 0, LK_MAX_COARSE_BYTES - size);
+    }
+    coarse->size = padding != NULL ? size : 0;
+    return padding != NULL;
+}
+
+static bool make_coarse(lk_item *item, lk_buffer *coarse, lk_status *status) {
+    lk_catalog *catalog = item->catalog;
+    lk_bytes id = {item->cache_id, sizeof item->cache_id};
+    if (item->has_cache_id && find_coarse(catalog->cache, id, coarse)) {
+        return true;
+    }
+    lk_open_subject *open = take_subject(item, status);
+    bool is_made =
+        open != NULL && (lk_subject_coarse(&open->subject, coarse, status) || blame(item, status));
+    lk_subjects_put(&catalog->subjects, open);
+    if (is_made && item->has_cache_id) {
+        put_note(catalog->cache, LK_NOTE_COARSE_LEVEL, id, bytes_of(coarse));
+    }
+    return is_made;
+}
+
+static bool give_coarse(void *context, lk_bytes key, lk_bytes *coarse) {
+    lk_catalog *catalog = context;
+    lk_item *item = item_of(key);
+    pthread_mutex_lock(&catalog->lock);
+    *coarse = item->coarse;
+    pthread_mutex_unlock(&catalog->lock);
+    if (coarse->size > 0) {
+        return true;
+    }
+    lk_status status = {0};
+    lk_buffer made = {0};
+    if (!make_coarse(item, &made, &status)) {
+        note_fault(item, &status);
+        lk_buffer_release(&made);
+        return false;
+    }
+    pthread_mutex_lock(&catalog->lock);
+    /* Another thread may have made it meanwhile. */
+    if (item->coarse.size == 0) {
+        item->coarse = bytes_of(&made);
+        made = (lk_buffer){0};
+    }
+    *coarse = item->coarse;
+    pthread_mutex_unlock(&catalog->lock);
+    lk_buffer_release(&made);
+    return true;
+}
+
+/* ---- Threads ---- */
+
+typedef struct loop {
+    lk_catalog *catalog;
+    size_t count;
+    void (*work)(void *context, size_t index);
+    void *context;
+    atomic_size_t next;
+} loop;
+
+static void *run_loop(void *argument) {
+    loop *shared = argument;
+    lk_status ignored;
+    for (size_t index; (index = atomic_fetch_add(&shared->next, 1)) < shared->count &&
+                       lk_catalog_check(shared->catalog, &ignored);) {
+        shared->work(shared->context, index);
+    }
+    return NULL;
+}
+
+/* The caller's thread works too, so threads that cannot be had only slow it. */
+bool lk_catalog_for_each(lk_catalog *catalog, size_t count,
+                         void (*work)(void *context, size_t index), void *context,
+                         lk_status *status) {
+    loop shared = {catalog, count, work, context, 0};
+    size_t wanted = count < catalog->reader.jobs ? count : catalog->reader.jobs;
+    pthread_t *threads = calloc(wanted + 1, sizeof *threads);
+    size_t started = 0;
+    lk_status ignored;
+    while (threads != NULL && started + 1 < wanted &&
+           lk_thread_start(&threads[started], "verify", run_loop, &shared, &ignored)) {
+        started++;
+    }
+    run_loop(&shared);
+    while (started > 0) {
+        pthread_join(threads[--started], NULL);
+    }
+    free(threads);
+    return lk_catalog_check(catalog, status);
+}
+
+/* ---- Items ---- */
+
+lk_item *lk_catalog_add(lk_catalog *catalog, const lk_file *file, lk_status *status) {
+    lk_place place = file->place;
+    if (file->sketch.size > 0 &&
+        !lk_spill_sketch(catalog->reader.spill, file->sketch, &place, status)) {
+        return NULL;
+    }
+    lk_item *item = malloc(sizeof *item + file->path.size + 1 + file->facts.size);
+    if (item == NULL) {
+        lk_fail_memory(status);
+        return NULL;
+    }
+    *item = (lk_item){.catalog = catalog,
+                      .number = ++catalog->last_number,
+                      .stamp = file->stamp,
+                      .place = place,
+                      .size = file->size,
+                      .width = file->width,
+                      .height = file->height,
+                      .archive_size = (uint32_t)file->archive.size,
+                      .is_link = file->is_link,
+                      .is_trash = file->is_trash,
+                      .is_listed = file->place.storage == LK_STORED_NOWHERE,
+                      .has_cache_id = file->cache_id.size == sizeof item->cache_id,
+                      .has_digest = file->sha256.size == sizeof item->digest};
+    char *end = mempcpy(item->path, file->path.data, file->path.size);
+    *end++ = '\0';
+    if (file->facts.size > 0) {
+        item->facts = (lk_bytes){memcpy(end, file->facts.data, file->facts.size), file->facts.size};
+    }
+    if (item->has_cache_id) {
+        memcpy(item->cache_id, file->cache_id.data, sizeof item->cache_id);
+    }
+    if (item->has_digest) {
+        memcpy(item->digest, file->sha256.data, sizeof item->digest);
+    }
+    return item;
+}
+
+void lk_item_retain(lk_item *item) {
+    if (!item->is_retained) {
+        item->is_retained = true;
+        item->next_retained = item->catalog->retained;
+        item->catalog->retained = item;
+    }
+}
+
+static void forget_grades(lk_item *item) {
+    for (lk_graded *next = NULL; item->graded != NULL; item->graded = next) {
+        next = item->graded->next;
+        free(item->graded);
+    }
+}
+
+static void destroy_item(lk_item *item) {
+    forget_grades(item);
+    free((void *)item->coarse.data);
+    free(item->fault);
+    free(item);
+}
+
+void lk_item_release(lk_item *item) {
+    if (item == NULL) {
+        return;
+    }
+    if (item->is_retained) {
+        forget_grades(item);
+        return;
+    }
+    lk_catalog *catalog = item->catalog;
+    for (lk_open_subject *open;
+         item->was_opened && (open = lk_subjects_take(&catalog->subjects, item->number)) != NULL;) {
+        lk_open_subject_destroy(open);
+    }
+    if (item->place.storage >= LK_SPILLED_FILE) {
+        lk_spill_forget(catalog->reader.spill, &item->place);
+    }
+    destroy_item(item);
+}
+
+/* ---- The catalog ---- */
+
+lk_catalog *lk_catalog_create(lk_cache *cache, const lk_image_limits *limits, size_t jobs,
+                              lk_status *status) {
+    lk_catalog *catalog = calloc(1, sizeof *catalog);
+    if (catalog == NULL) {
+        lk_fail_memory(status);
+        return NULL;
+    }
+    catalog->source =
+        (lk_picture_source){.coarse = give_coarse, .compare = compare, .context = catalog};
+    catalog->cache = cache;
+    pthread_mutex_init(&catalog->lock, NULL);
+    lk_subjects_init(&catalog->subjects);
+    if (!lk_rereader_open(&catalog->reader, limits, jobs, status)) {
+        lk_catalog_destroy(catalog);
+        return NULL;
+    }
+    return catalog;
+}
+
+lk_spill *lk_catalog_spill(const lk_catalog *catalog) {
+    return catalog->reader.spill;
+}
+
+const lk_picture_source *lk_catalog_source(const lk_catalog *catalog) {
+    return &catalog->source;
+}
+
+void lk_catalog_destroy(lk_catalog *catalog) {
+    if (catalog == NULL) {
+        return;
+    }
+    for (lk_item *next = NULL; catalog->retained != NULL; catalog->retained = next) {
+        next = catalog->retained->next_retained;
+        destroy_item(catalog->retained);
+    }
+    lk_subjects_release(&catalog->subjects);
+    lk_rereader_release(&catalog->reader);
+    pthread_mutex_destroy(&catalog->lock);
+    free(catalog);
+}

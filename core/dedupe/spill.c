@@ -1,0 +1,132 @@
+#include "dedupe/spill.h"
+
+#include "dedupe/file.h"
+
+#include <lookalike/verify.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* A sketch costs a decode, and a page's is about this large. */
+enum { SMALL_PICTURE_BYTES = 128 * 1024 };
+
+struct lk_spill {
+    char *folder;
+    pthread_mutex_t lock;
+    int file;
+    uint64_t size;
+};
+
+/* /tmp is often held in memory. */
+static const char *temporary_folder(void) {
+    const char *chosen = secure_getenv("TMPDIR");
+    if (chosen != NULL && chosen[0] != '\0') {
+        return chosen;
+    }
+    return access("/var/tmp", W_OK | X_OK) == 0 ? "/var/tmp" : "/tmp";
+}
+
+lk_spill *lk_spill_create(lk_status *status) {
+    lk_spill *spill = malloc(sizeof *spill);
+    char *folder = strdup(temporary_folder());
+    if (spill == NULL || folder == NULL) {
+        free(spill);
+        free(folder);
+        lk_fail_memory(status);
+        return NULL;
+    }
+    *spill = (lk_spill){.folder = folder, .file = -1};
+    pthread_mutex_init(&spill->lock, NULL);
+    return spill;
+}
+
+void lk_spill_destroy(lk_spill *spill) {
+    if (spill != NULL) {
+        if (spill->file >= 0) {
+            close(spill->file);
+        }
+        pthread_mutex_destroy(&spill->lock);
+        free(spill->folder);
+        free(spill);
+    }
+}
+
+static bool fail(const lk_spill *spill, int error, lk_status *status) {
+    char words[128];
+    return lk_fail(status, LK_RESOURCE_EXHAUSTED, "spill_failed",
+                   "cannot keep pictures for verification in a temporary file in %.120s (%s); set "
+                   "TMPDIR to a folder with room",
+                   spill->folder, strerror_r(error, words, sizeof words));
+}
+
+/* Returns an errno value. */
+static int open_file(lk_spill *spill) {
+    char *path = NULL;
+    if (asprintf(&path, "%s/lookalike-XXXXXX", spill->folder) < 0) {
+        return ENOMEM;
+    }
+    spill->file = mkostemp(path, O_CLOEXEC);
+    int error = spill->file >= 0 && unlink(path) == 0 ? 0 : errno;
+    free(path);
+    return error;
+}
+
+static bool append(lk_spill *spill, lk_bytes bytes, lk_storage storage, lk_place *place,
+                   lk_status *status) {
+    pthread_mutex_lock(&spill->lock);
+    int error = spill->file < 0 ? open_file(spill) : 0;
+    uint64_t offset = spill->size;
+    spill->size += bytes.size;
+    pthread_mutex_unlock(&spill->lock);
+    for (size_t done = 0; error == 0 && done < bytes.size;) {
+        ssize_t count =
+            pwrite(spill->file, bytes.data + done, bytes.size - done, (off_t)(offset + done));
+        error = count < 0 && errno != EINTR ? errno : 0;
+        done += count > 0 ? (size_t)count : 0;
+    }
+    if (error != 0) {
+        return fail(spill, error, status);
+    }
+    *place = (lk_place){place->member, offset, bytes.size, storage};
+    return true;
+}
+
+bool lk_spill_sketch(lk_spill *spill, lk_bytes sketch, lk_place *place, lk_status *status) {
+    return append(spill, sketch, LK_SPILLED_SKETCH, place, status);
+}
+
+bool lk_spill_picture(lk_spill *spill, lk_bytes file, const lk_image_limits *limits,
+                      lk_place *place, lk_status *status) {
+    uint8_t *sketch = NULL;
+    size_t size = 0;
+    /* It is met again, and told, if the picture is ever verified. */
+    lk_status ignored;
+    bool is_sketched =
+        file.size > SMALL_PICTURE_BYTES &&
+        lk_sketch_picture((lk_picture){LK_PICTURE_IMAGE, file}, limits, &sketch, &size, &ignored);
+    bool spilled = is_sketched && size < file.size
+                       ? lk_spill_sketch(spill, (lk_bytes){sketch, size}, place, status)
+                       : append(spill, file, LK_SPILLED_FILE, place, status);
+    free(sketch);
+    return spilled;
+}
+
+bool lk_spill_read(lk_spill *spill, const lk_place *place, lk_buffer *bytes, lk_status *status) {
+    bytes->size = 0;
+    uint8_t *space = lk_buffer_extend(bytes, place->size);
+    if (space == NULL) {
+        return lk_fail_memory(status);
+    }
+    int error = lk_read_at(spill->file, place->offset, space, place->size);
+    return error == 0 || fail(spill, error, status);
+}
+
+void lk_spill_forget(lk_spill *spill, const lk_place *place) {
+    (void)fallocate(spill->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)place->offset,
+                    (off_t)place->size);
+}

@@ -1,0 +1,64 @@
+#include "dedupe/subjects.h"
+
+#include <stdlib.h>
+
+/* Opening one takes a millisecond or more, beside which a walk of the list costs little. */
+enum { MOST_BYTES = 256 << 20, MOST_SUBJECTS = 2048 };
+
+void lk_subjects_init(lk_subjects *subjects) {
+    subjects->idle = NULL;
+    pthread_mutex_init(&subjects->lock, NULL);
+}
+
+void lk_open_subject_destroy(lk_open_subject *open) {
+    if (open != NULL) {
+        lk_subject_close(&open->subject);
+        lk_buffer_release(&open->sketch);
+        free(open);
+    }
+}
+
+static void destroy_list(lk_open_subject *first) {
+    for (lk_open_subject *next = NULL; first != NULL; first = next) {
+        next = first->next;
+        lk_open_subject_destroy(first);
+    }
+}
+
+void lk_subjects_release(lk_subjects *subjects) {
+    destroy_list(subjects->idle);
+    pthread_mutex_destroy(&subjects->lock);
+}
+
+lk_open_subject *lk_subjects_take(lk_subjects *subjects, uint64_t number) {
+    pthread_mutex_lock(&subjects->lock);
+    lk_open_subject **link = &subjects->idle;
+    while (*link != NULL && (*link)->number != number) {
+        link = &(*link)->next;
+    }
+    lk_open_subject *taken = *link;
+    if (taken != NULL) {
+        *link = taken->next;
+    }
+    pthread_mutex_unlock(&subjects->lock);
+    return taken;
+}
+
+void lk_subjects_put(lk_subjects *subjects, lk_open_subject *open) {
+    if (open == NULL) {
+        return;
+    }
+    pthread_mutex_lock(&subjects->lock);
+    open->next = subjects->idle;
+    subjects->idle = open;
+    lk_open_subject **end = &open->next;
+    size_t bytes = open->bytes;
+    for (size_t count = 1;
+         *end != NULL && count < MOST_SUBJECTS && (bytes += (*end)->bytes) <= MOST_BYTES; count++) {
+        end = &(*end)->next;
+    }
+    lk_open_subject *evicted = *end;
+    *end = NULL;
+    pthread_mutex_unlock(&subjects->lock);
+    destroy_list(evicted);
+}

@@ -1,0 +1,40 @@
+/* Keeps the pictures that were verified most recently open, within a bound on memory. Any thread
+ * may use it. A subject serves one thread at a time, so it is taken out to be used. A thread that
+ * finds none opens its own, and never waits. */
+#ifndef LOOKALIKE_DEDUPE_SUBJECTS_H
+#define LOOKALIKE_DEDUPE_SUBJECTS_H
+
+#include "verify/verify.h"
+
+#include <pthread.h>
+
+typedef struct lk_open_subject {
+    struct lk_open_subject *next;
+    /* The caller's number for the picture. */
+    uint64_t number;
+    /* An estimate of the memory that it holds. */
+    size_t bytes;
+    lk_subject subject;
+    /* What a subject of a sketch borrows. */
+    lk_buffer sketch;
+} lk_open_subject;
+
+typedef struct lk_subjects {
+    pthread_mutex_t lock;
+    /* The most recent first. */
+    lk_open_subject *idle;
+} lk_subjects;
+
+void lk_subjects_init(lk_subjects *subjects);
+void lk_subjects_release(lk_subjects *subjects);
+
+/* NULL if none is idle. */
+lk_open_subject *lk_subjects_take(lk_subjects *subjects, uint64_t number);
+
+/* Takes over one that was taken, or a new one from malloc. Accepts NULL. */
+void lk_subjects_put(lk_subjects *subjects, lk_open_subject *open);
+
+/* Accepts NULL. */
+void lk_open_subject_destroy(lk_open_subject *open);
+
+#endif
