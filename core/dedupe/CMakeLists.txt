@@ -4,7 +4,8 @@ add_subdirectory(hash_list)
 
 add_library(lookalike_dedupe STATIC
   cache.c exclude.c file.c map.c names.c reader.c scan.c spill.c unpack.c walk.c
-  against.c catalog.c dedupe.c drops.c ledger.c local_judge.c order.c path_id.c reread.c subjects.c)
+  against.c catalog.c dedupe.c detail.c drops.c ledger.c local_judge.c order.c path_id.c
+  reread.c subjects.c)
 target_link_libraries(lookalike_dedupe
   PUBLIC lookalike_core lookalike_hash_list
   PRIVATE lookalike_private lookalike_sqlite LibArchive::LibArchive)

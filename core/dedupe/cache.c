@@ -1,5 +1,6 @@
 #include "dedupe/cache.h"
 
+#include "dedupe/detail.h"
 #include "dedupe/file.h"
 #include "image/facts.h"
 #include "verify/verify.h"
@@ -279,6 +280,8 @@ static uint64_t version_of(const lk_cache *cache, lk_topic topic) {
     case LK_NOTE_DETAIL_HASH:
         return (uint64_t)cache->algorithm << 40 | (uint64_t)cache->decoding << 32 |
                cache->info.version;
+    case LK_NOTE_DETAIL:
+        return (uint64_t)LK_VERIFIER_VERSION << 32 | LK_DETAIL_VERSION;
     default:
         return LK_VERIFIER_VERSION;
     }

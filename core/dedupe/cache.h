@@ -32,6 +32,7 @@ typedef enum lk_topic {
     LK_NOTE_COARSE_LEVEL = 3,
     /* Of two files. */
     LK_NOTE_COMPARISON = 4,
+    LK_NOTE_DETAIL = 5,
 } lk_topic;
 
 enum { LK_CACHE_ID_BYTES = 16 };

@@ -6,6 +6,7 @@
 
 #include <lookalike/thread.h>
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -213,40 +214,90 @@ static bool verify(lk_item *first, lk_item *second, lk_pairing *pairing, lk_stat
     return is_graded;
 }
 
-static bool find_pairing(lk_cache *cache, lk_bytes ids, lk_pairing *pairing) {
-    lk_buffer note = {0};
-    bool found =
-        lk_cache_find_note(cache, LK_NOTE_COMPARISON, ids, &note) && note.size == sizeof *pairing;
-    if (found) {
-        memcpy(pairing, note.data, sizeof *pairing);
-    }
-    lk_buffer_release(&note);
-    const lk_comparison *comparison = &pairing->comparison;
-    return found && comparison->grade >= LK_GRADE_SAME && comparison->grade <= LK_GRADE_SIMILAR &&
-           comparison->area_count <= LK_MAX_AREAS;
-}
-
 /* The scan tends the cache too, but it may have ended. */
 static void put_note(lk_cache *cache, lk_topic topic, lk_bytes ids, lk_bytes note) {
     lk_cache_put_note(cache, topic, ids, note);
     lk_cache_tend(cache);
 }
 
-bool lk_items_compare(lk_item *first, lk_item *second, lk_pairing *pairing, lk_status *status) {
-    if (!first->has_cache_id || !second->has_cache_id) {
-        return verify(first, second, pairing, status);
-    }
-    lk_cache *cache = first->catalog->cache;
-    uint8_t both[2 * LK_CACHE_ID_BYTES];
+/* Empty if the pair must not be cached. */
+static lk_bytes ids_of(const lk_item *first, const lk_item *second,
+                       uint8_t both[2 * LK_CACHE_ID_BYTES]) {
     memcpy(mempcpy(both, first->cache_id, LK_CACHE_ID_BYTES), second->cache_id, LK_CACHE_ID_BYTES);
-    lk_bytes ids = {both, sizeof both};
-    if (find_pairing(cache, ids, pairing)) {
+    return (lk_bytes){both,
+                      first->has_cache_id && second->has_cache_id ? 2 * LK_CACHE_ID_BYTES : 0};
+}
+
+static bool recall_pair(const lk_item *first, const lk_item *second, lk_topic topic, void *value,
+                        size_t size) {
+    uint8_t both[2 * LK_CACHE_ID_BYTES];
+    lk_bytes ids = ids_of(first, second, both);
+    lk_buffer note = {0};
+    bool found = ids.size > 0 && lk_cache_find_note(first->catalog->cache, topic, ids, &note) &&
+                 note.size == size;
+    if (found) {
+        memcpy(value, note.data, size);
+    }
+    lk_buffer_release(&note);
+    return found;
+}
+
+static void note_pair(const lk_item *first, const lk_item *second, lk_topic topic,
+                      const void *value, size_t size) {
+    uint8_t both[2 * LK_CACHE_ID_BYTES];
+    lk_bytes ids = ids_of(first, second, both);
+    if (ids.size > 0) {
+        put_note(first->catalog->cache, topic, ids, (lk_bytes){value, size});
+    }
+}
+
+static bool is_sound(const lk_comparison *comparison) {
+    return comparison->grade >= LK_GRADE_SAME && comparison->grade <= LK_GRADE_SIMILAR &&
+           comparison->area_count <= LK_MAX_AREAS;
+}
+
+bool lk_items_compare(lk_item *first, lk_item *second, lk_pairing *pairing, lk_status *status) {
+    if (recall_pair(first, second, LK_NOTE_COMPARISON, pairing, sizeof *pairing) &&
+        is_sound(&pairing->comparison)) {
         return true;
     }
     if (!verify(first, second, pairing, status)) {
         return false;
     }
-    put_note(cache, LK_NOTE_COMPARISON, ids, (lk_bytes){(const uint8_t *)pairing, sizeof *pairing});
+    note_pair(first, second, LK_NOTE_COMPARISON, pairing, sizeof *pairing);
+    return true;
+}
+
+static bool measure(lk_item *item, double scale, bool with_colour, lk_detail *detail,
+                    bool *is_sketch, lk_status *status) {
+    lk_rereader *reader = &item->catalog->reader;
+    lk_content content = {0};
+    bool measured = read_again(item, &content, status) &&
+                    (content.is_sketch ||
+                     lk_measure_detail(bytes_of(&content.bytes), &reader->limits, scale,
+                                       with_colour, detail, status) ||
+                     blame(item, status));
+    *is_sketch |= content.is_sketch;
+    lk_content_release(reader, &content);
+    return measured;
+}
+
+bool lk_items_measure(lk_item *first, lk_item *second, bool with_colour, lk_detail details[2],
+                      lk_status *status) {
+    if (recall_pair(first, second, LK_NOTE_DETAIL, details, 2 * sizeof *details)) {
+        return true;
+    }
+    double scale =
+        sqrt((double)first->width * first->height / ((double)second->width * second->height));
+    bool is_sketch = false;
+    if (!measure(second, scale, with_colour, &details[1], &is_sketch, status) ||
+        !measure(first, 1, with_colour, &details[0], &is_sketch, status)) {
+        return false;
+    }
+    if (is_sketch) {
+        details[0] = details[1] = (lk_detail){0};
+    }
+    note_pair(first, second, LK_NOTE_DETAIL, details, 2 * sizeof *details);
     return true;
 }
 

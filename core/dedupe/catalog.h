@@ -3,6 +3,7 @@
 #ifndef LOOKALIKE_DEDUPE_CATALOG_H
 #define LOOKALIKE_DEDUPE_CATALOG_H
 
+#include "dedupe/detail.h"
 #include "dedupe/scan.h"
 #include "image/facts.h"
 
@@ -102,6 +103,11 @@ void lk_catalog_cancel(lk_catalog *catalog);
 bool lk_items_are_identical(lk_item *first, lk_item *second, bool *identical, lk_status *status);
 
 bool lk_items_compare(lk_item *first, lk_item *second, lk_pairing *pairing, lk_status *status);
+
+/* Measures both at the size of the first. Both measures are zero if one is kept only as a sketch.
+ * `with_colour` must depend on the pair alone. */
+bool lk_items_measure(lk_item *first, lk_item *second, bool with_colour, lk_detail details[2],
+                      lk_status *status);
 
 /* Appends its sketch. */
 bool lk_item_sketch(lk_item *item, lk_buffer *sketch, lk_status *status);

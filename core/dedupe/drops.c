@@ -127,16 +127,47 @@ static uint32_t lost_framing(const lk_item *item, const lk_item *stand_in,
     return has_as_many_pixels(shared[1], shared[0].width, shared[0].height) ? 0 : LK_STAYS_PIXELS;
 }
 
-static uint32_t losses(const lk_drops *drops, const lk_item *item, const lk_item *stand_in,
+/* Of the duplicate's detail, that its stand-in must show. A true original can show less than its
+ * copy: resizing may sharpen, and saving again adds noise, the more so off JPEG's grid. */
+static float least_share_of_detail(const lk_item *item, const lk_item *stand_in) {
+    lk_image_facts facts[2];
+    lk_facts_of(item->facts, &facts[0]);
+    lk_facts_of(stand_in->facts, &facts[1]);
+    if (facts[0].coding != LK_LOSSY_JPEG && facts[0].coding != LK_LOSSLESS) {
+        return 0.75F;
+    }
+    return facts[1].coding == LK_LOSSLESS && facts[1].pixels == facts[0].pixels ? 0.95F : 0.85F;
+}
+
+static uint32_t lost_detail(lk_item *item, lk_item *stand_in, const lk_comparison *comparison) {
+    lk_detail details[2];
+    lk_status ignored;
+    if (!lk_items_measure(item, stand_in, (comparison->differences & LK_RECOLOURED) != 0, details,
+                          &ignored)) {
+        return LK_STAYS_UNVERIFIED;
+    }
+    float least_share = least_share_of_detail(item, stand_in);
+    /* The 1 and the 2 keep pictures with next to none from differing by a large ratio. */
+    return (details[1].bits + 1 < least_share * (details[0].bits + 1) ? LK_STAYS_QUALITY : 0U) |
+           (details[1].colour + 2 < 0.8F * (details[0].colour + 2) ? LK_STAYS_COLOUR : 0U);
+}
+
+static uint32_t losses(const lk_drops *drops, lk_item *item, lk_item *stand_in,
                        const lk_pairing *pairing) {
+    const lk_comparison *comparison = &pairing->comparison;
     if (pairing->is_identical) {
         return 0;
     }
-    if (pairing->comparison.grade > drops->accept) {
+    if (comparison->grade > drops->accept) {
         return LK_STAYS_NOT_SAME;
     }
-    return lost_holdings(item, stand_in, pairing) |
-           lost_framing(item, stand_in, &pairing->comparison);
+    uint32_t lost =
+        lost_holdings(item, stand_in, pairing) | lost_framing(item, stand_in, comparison);
+    /* Measures of whole pictures compare only if they show the same view. */
+    bool is_reframed = (comparison->differences & (LK_CROPPED | LK_BORDERED)) != 0;
+    return lost != 0 || is_reframed || comparison->grade == LK_GRADE_SIMILAR
+               ? lost
+               : lost_detail(item, stand_in, comparison);
 }
 
 /* ---- Choosing stand-ins ---- */
