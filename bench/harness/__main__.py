@@ -45,6 +45,8 @@ from .benchmarks import (
     soak,
     spark,
     transport,
+    verify_accuracy,
+    verify_cost,
     writer,
     wrong_matches,
 )
@@ -85,6 +87,8 @@ BENCHMARKS: dict[str, Callable[[Session], list[Table]]] = {
     "dedupe-memory": dedupe.run_memory,
     "dedupe-scale": dedupe_scale.run,
     "accuracy": accuracy.run,
+    **verify_accuracy.BENCHMARKS,
+    **verify_cost.BENCHMARKS,
     "robust-scale": robust_scale.run,
     "robust-dedupe": robust_dedupe.run,
     "python-client": python_client.run,
@@ -109,13 +113,13 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help="or all; default: versus, which is each versus-*")
+    add("names", nargs="*", metavar="NAME", help="or all, verify, cost or versus (the default)")
     add("--quick", action="store_true", help="small sizes: checks the harness, not the targets")
     add("--references", type=Path, metavar="FILE", help="4096-byte thumbnails; default: seeded")
     add("--queries", type=Path, metavar="FILE", help="the same, to score")
     add("--photos", type=Path, metavar="DIR", help="no two alike; default: the test data's")
     add("--seed", type=int, default=1, metavar="N", help="of the edits and the hard cases")
-    add("--half", choices=HALVES, default="report", help="the photos to edit; default: report")
+    add("--half", choices=HALVES, default="report", help="of the pictures; default: report")
     add("--rates", type=numbers, default=(1000, 2000, 4000), metavar="N,N", help="for latency")
     add("--soak-seconds", type=int, metavar="N", help="default: 600, or 30 with --quick")
     add("--server-cpus", type=numbers, default=cpus[-1:], metavar="N,N", help="default: the last")
@@ -124,7 +128,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--scratch", type=Path, default=BUILD, metavar="DIR", help="where temporary stores go")
     arguments = parser.parse_args()
 
-    groups = {"all": list(BENCHMARKS), "versus": list(SCENARIOS)}
+    groups = {"all": list(BENCHMARKS), "versus": list(SCENARIOS), "verify": list(verify_accuracy.BENCHMARKS), "cost": list(verify_cost.BENCHMARKS)}
     choices = [*groups, *BENCHMARKS]
     for name in set(arguments.names) - set(choices):
         parser.error(f"there is no benchmark {name}; choose from {', '.join(choices)}")

@@ -26,10 +26,9 @@ def pixels_of(photo: Photo) -> Image.Image:
     return picture
 
 
-def write_large(photos: Sequence[Photo], file: Path) -> None:
-    """Photos side by side, not enlarged, at the quality that comes nearest to LARGE_BYTES."""
-    random = Random(file.name)
-    canvas = Image.new("RGB", LARGE_SIZE)
+def tiled(photos: Sequence[Photo], size: tuple[int, int], random: Random) -> Image.Image:
+    """Photos side by side, not enlarged."""
+    canvas = Image.new("RGB", size)
     y = 0
     while y < canvas.height:
         x, lowest = 0, canvas.height
@@ -38,6 +37,12 @@ def write_large(photos: Sequence[Photo], file: Path) -> None:
             canvas.paste(tile, (x, y))
             x, lowest = x + tile.width, min(lowest, tile.height)
         y += lowest
+    return canvas
+
+
+def write_large(photos: Sequence[Photo], file: Path) -> None:
+    """At the quality that comes nearest to LARGE_BYTES."""
+    canvas = tiled(photos, LARGE_SIZE, Random(file.name))
 
     def miss(quality: int) -> int:
         canvas.save(file, quality=quality)

@@ -1,6 +1,7 @@
-"""A collection on a server, filled and searched with hashes that are treated as opaque."""
+"""A collection on a server, filled and searched with files, or hashes that are treated as opaque."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from lookalike.v1 import lookalike_pb2 as pb
 
@@ -12,6 +13,7 @@ from .messages import SCORE_BATCHES
 ALGORITHMS = {"phash": pb.ALGORITHM_PHASH, "pdq": pb.ALGORITHM_PDQ, "robust": pb.ALGORITHM_ROBUST}
 # Of the longest hashes, this many stay under the limit on a request.
 PUT_AT_ONCE = 16384
+FILES_AT_ONCE = 5
 
 # Ids and distances, nearest first.
 Matches = list[tuple[str, int]]
@@ -43,6 +45,27 @@ class Collection:
             request = pb.PutReferencesRequest(collection=self.name, references=part)
             reply = self.client.call(messages.PUT_REFERENCES, request.SerializeToString())
         return pb.PutReferencesResponse.FromString(reply).reference_count
+
+    def put_files(self, files: Sequence[Path]) -> None:
+        """Each under its path."""
+        for first in range(0, len(files), FILES_AT_ONCE):
+            part = files[first : first + FILES_AT_ONCE]
+            references = [pb.Reference(id=str(file), image=file.read_bytes()) for file in part]
+            request = pb.PutReferencesRequest(collection=self.name, references=references)
+            self.client.call(messages.PUT_REFERENCES, request.SerializeToString())
+
+    def score_file(self, file: Path, max_distance: int | None = None) -> pb.ScoreResponse:
+        request = pb.ScoreRequest(
+            collection=self.name, image=file.read_bytes(), max_distance=max_distance
+        )
+        reply = self.client.call(messages.SCORE, request.SerializeToString())
+        return pb.ScoreResponse.FromString(reply)
+
+    def export_with_sketches(self) -> list[pb.Reference]:
+        request = pb.ExportReferencesRequest(collection=self.name, with_sketches=True)
+        replies = self.client.open(messages.EXPORT_REFERENCES, iter([request.SerializeToString()]))
+        pages = map(pb.ExportReferencesResponse.FromString, replies)
+        return [reference for page in pages for reference in page.references]
 
     def delete(self, ids: Sequence[str]) -> None:
         request = pb.DeleteReferencesRequest(collection=self.name, ids=ids)

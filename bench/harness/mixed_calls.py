@@ -201,7 +201,8 @@ def image_file(caller: Caller) -> None:
         id=secrets.token_hex(8), collection=FILES, image=caller.image(), remember=True
     )
     response = pb.ScoreResponse.FromString(caller.client.call(SCORE, request))
-    require(response.remembered != bool(response.matches), f"a file was answered with {response}")
+    is_copy = response.verdict == pb.VERDICT_DUPLICATE
+    require(response.remembered != is_copy, f"a file was answered with {response}")
 
 
 def brief_collection(caller: Caller) -> None:

@@ -12,6 +12,12 @@ SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp"}
 HALVES = ("report", "tune", "all")
 
 
+def on_white(picture: Image.Image) -> Image.Image:
+    flat = Image.new("RGB", picture.size, "white")
+    flat.paste(picture, mask=picture)
+    return flat
+
+
 @dataclass(frozen=True)
 class Photo:
     path: Path
@@ -25,10 +31,7 @@ class Photo:
     def open(self) -> Image.Image:
         """As a viewer shows it."""
         with Image.open(self.path) as stored:
-            upright = ImageOps.exif_transpose(stored).convert("RGBA")
-        flat = Image.new("RGB", upright.size, "white")
-        flat.paste(upright, mask=upright)
-        return flat
+            return on_white(ImageOps.exif_transpose(stored).convert("RGBA"))
 
 
 def find_photos(folder: Path) -> list[Photo]:

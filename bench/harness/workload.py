@@ -13,7 +13,7 @@ from .client import Client
 from .errors import BenchError, require
 from .messages import BATCH, SCORE, SCORE_BATCHES, SCORE_STREAM
 from .model import TOP_K, brute_force, hash_images, images_of
-from .pictures import Hashes, Strings, random_hashes, random_ids, text
+from .pictures import Hashes, Strings, Thumbnails, random_hashes, random_ids, text
 from .session import Session
 
 METHODS = (SCORE, SCORE_STREAM, SCORE_BATCHES)
@@ -74,30 +74,36 @@ def answers(ids: Strings, hashes: Hashes, queries: Hashes) -> list[Answer]:
 
 
 def thumbnail_queries(
-    session: Session, ids: Strings, hashes: Hashes, puts: list[bytes], count: int
+    pictures: Thumbnails, ids: Strings, hashes: Hashes, puts: list[bytes], count: int
 ) -> Workload:
-    thumbnails = np.resize(session.pictures.queries, (count, *session.pictures.queries.shape[1:]))
+    thumbnails = np.resize(pictures, (count, *pictures.shape[1:]))
     queries = [pb.ScoreRequest(thumbnail=thumbnail.tobytes()) for thumbnail in thumbnails]
     expected = answers(ids, hashes, hash_images(images_of(thumbnails)))
     return Workload(ids, hashes, puts, queries, expected)
 
 
-@cache
-def picture_workload(session: Session) -> Workload:
-    """The session's thumbnails, with the queries repeated to fill their last batch."""
-    references = session.pictures.references
+def workload_of(references: Thumbnails, queries: Thumbnails, *, sketches: bool = False) -> Workload:
+    """The queries are repeated to fill their last batch. The peers only compare hashes, so the
+    references are stored as hashes unless `sketches` is set."""
     require(len(references) >= TOP_K, f"there must be at least {TOP_K} references")
     ids = random_ids(np.random.default_rng(2), len(references))
-    entries = [
-        pb.Reference(id=text(name), thumbnail=thumbnail.tobytes())
-        for name, thumbnail in zip(ids, references, strict=True)
-    ]
-    puts = [
-        pb.PutReferencesRequest(references=entries[first : first + BATCH]).SerializeToString()
-        for first in range(0, len(entries), BATCH)
-    ]
-    count = -(-len(session.pictures.queries) // BATCH) * BATCH
-    return thumbnail_queries(session, ids, hash_images(images_of(references)), puts, count)
+    hashes = hash_images(images_of(references))
+    puts = messages.puts(ids, hashes)
+    if sketches:
+        entries = [
+            pb.Reference(id=text(name), thumbnail=thumbnail.tobytes())
+            for name, thumbnail in zip(ids, references, strict=True)
+        ]
+        puts = [
+            pb.PutReferencesRequest(references=entries[first : first + BATCH]).SerializeToString()
+            for first in range(0, len(entries), BATCH)
+        ]
+    return thumbnail_queries(queries, ids, hashes, puts, -(-len(queries) // BATCH) * BATCH)
+
+
+@cache
+def picture_workload(session: Session) -> Workload:
+    return workload_of(session.pictures.references, session.pictures.queries)
 
 
 @cache
@@ -105,4 +111,5 @@ def random_workload(session: Session, references: int) -> Workload:
     """Random hashes under random ids, and one batch of the session's queries."""
     random = np.random.default_rng(references)
     ids, hashes = random_ids(random, references), random_hashes(random, references)
-    return thumbnail_queries(session, ids, hashes, messages.puts(ids, hashes), BATCH)
+    puts = messages.puts(ids, hashes)
+    return thumbnail_queries(session.pictures.queries, ids, hashes, puts, BATCH)

@@ -71,8 +71,8 @@ def unedited_photos(session: Session, edited: list[Photo]) -> list[Photo]:
     return others
 
 
-def edited_corpus(session: Session) -> Corpus:
-    photos = chosen_photos(session)
+def edited_copies(session: Session, photos: list[Photo]) -> tuple[Path, dict[str, list[Path]]]:
+    """Their folder, and for each edit a copy of each photo."""
     numbers = range(len(photos))
 
     def fill(folder: Path) -> None:
@@ -83,6 +83,12 @@ def edited_corpus(session: Session) -> Corpus:
 
     folder = cached("edits", dependencies(session, photos), fill)
     copies = {edit: [folder / edit / f"{number}.jpg" for number in numbers] for edit in EDITS}
+    return folder, copies
+
+
+def edited_corpus(session: Session) -> Corpus:
+    photos = chosen_photos(session)
+    folder, copies = edited_copies(session, photos)
     return Corpus(photos + unedited_photos(session, photos), copies, folder)
 
 

@@ -15,11 +15,13 @@ from ..session import Session
 
 # Our default for pHash, given to the peers too.
 THRESHOLD = 6
-COMPATIBLE = "pHash, `--compatible`"
+COMPATIBLE = "pHash, unverified, `--compatible`"
+# As the peers do, this goes by the hash alone.
+UNVERIFIED = ["--algorithm", "phash", "--accept", "similar"]
 FLAGS = {
-    "the default algorithm": [],
-    "pHash": ["--algorithm", "phash"],
-    COMPATIBLE: ["--algorithm", "phash", "--compatible"],
+    "default settings": [],
+    "pHash, unverified": UNVERIFIED,
+    COMPATIBLE: [*UNVERIFIED, "--compatible"],
 }
 IMAGEHASH, IMAGEDEDUP = "imagehash and FAISS", "imagededup"
 # Every side must find this share of the planted copies, and call few other files duplicates.

@@ -15,7 +15,6 @@ from ..report import Figure, Scorecard, Table, at_least, interleave, number
 from ..server import lookaliked
 from ..session import Session
 from ..stores import new_store
-from ..workload import answer_of
 
 # Two noise pictures can match by chance, about once in 100,000 at this size.
 LEAST_NEW_SHARE = 0.999
@@ -56,7 +55,7 @@ def run(session: Session) -> list[Table]:
 
     first = trials["durable"][0].streamed.replies
     responses = messages.responses(SCORE_BATCHES, first)
-    new = sum(response.remembered and not answer_of(response).matches for response in responses)
+    new = sum(response.remembered for response in responses)
     require(new >= LEAST_NEW_SHARE * count, f"only {new} of {count} pictures were remembered")
     table = Scorecard("Durable dedupe")
     for name, runs in trials.items():

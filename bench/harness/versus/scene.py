@@ -155,7 +155,7 @@ def numbered_puts(hashes: Hashes, first: int) -> list[bytes]:
     puts = []
     end = first + len(hashes)
     for width in range(len(str(first)), len(str(end - 1)) + 1):
-        numbers = np.arange(max(first, 10 ** (width - 1)), min(end, 10**width))
+        numbers = np.arange(max(first, 10 ** (width - 1) * (width > 1)), min(end, 10**width))
         ids = numbers.astype(f"S{width}").view(np.uint8).reshape(-1, width)
         puts += messages.puts(ids, hashes[numbers - first])
     return puts
@@ -176,14 +176,8 @@ def usual_scene(session: Session) -> Scene:
         answers = published_answers()
     else:
         answers = searched_answers(hashes, hash_images(images_of(queries)))
-    entries = [
-        pb.Reference(id=str(number), thumbnail=thumbnail.tobytes())
-        for number, thumbnail in enumerate(references)
-    ]
-    puts = [
-        pb.PutReferencesRequest(references=entries[first : first + BATCH]).SerializeToString()
-        for first in range(0, len(entries), BATCH)
-    ]
+    # The peers only compare hashes, so lookaliked gets no pictures to verify against.
+    puts = numbered_puts(hashes, 0)
     file = session.scratch / "references.gray"
     references.tofile(file)
     order = [index % len(queries) for index in range(-(-len(queries) // BATCH) * BATCH)]

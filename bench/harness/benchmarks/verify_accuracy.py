@@ -1,0 +1,317 @@
+"""How often verification is right, by kind of picture, with default settings."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from PIL import Image
+
+from lookalike.v1 import lookalike_pb2 as pb
+
+from ..accuracy.corpus import edited_copies
+from ..collection import ALGORITHMS, Collection
+from ..command import dedupe_command
+from ..errors import require
+from ..machine import output_of
+from ..percentiles import percentile_ms
+from ..photos import Photo
+from ..report import Table, at_least, at_most, under
+from ..server import lookaliked
+from ..session import Session
+from ..verification import drawing, files, sets
+from ..verification.grading import (
+    PHASH_BITS,
+    Graded,
+    Pair,
+    both_orders,
+    grade_of,
+    grade_pairs,
+    graded,
+    grader,
+    note_failures,
+)
+
+# The defaults of the server and of dedupe.
+DEFAULT_ALGORITHMS = ("phash", "robust")
+# Of 255, between a picture and another's mirror image or turn, both at 32 x 32.
+MIRROR_RMS = 10
+
+
+def share(results: Iterable[Graded], holds: Callable[[Graded], bool]) -> float:
+    return float(np.mean([holds(each) for each in results]))
+
+
+def same_in_set(session: Session, kind: str, algorithm: str) -> list[Graded]:
+    """Each picture is scored against all before it, and then against all after it."""
+    pictures = sets.distinct(session, kind)[: session.size(None, 16)]
+
+    def one_way(name: str, order: Sequence[Path]) -> list[Graded]:
+        collection = Collection(server.client, name, algorithm)
+        results = []
+        for file in order:
+            response = collection.score_file(file)
+            same = [Path(match.id) for match in response.matches if grade_of(match) == "same"]
+            pair = Pair(kind, "distinct", same[0] if same else file, file)
+            results.append(graded(pair, collection, response))
+            collection.put_files([file])
+        return results
+
+    with grader(session) as server, ThreadPoolExecutor() as pool:
+        forward, back = pool.map(one_way, ["forward", "back"], [pictures, pictures[::-1]])
+    return forward + back
+
+
+def run_distinct(session: Session) -> list[Table]:
+    """Real pictures that are not copies, and yet are graded same"""
+    table = Table("Distinct pictures graded same", ["set", "queries", *ALGORITHMS, "target", ""])
+    failures: list[Graded] = []
+    for kind in (*sets.DISTINCT, *sets.PAIRED):
+        if kind in sets.DISTINCT:
+            results = [same_in_set(session, kind, algorithm) for algorithm in ALGORITHMS]
+        else:
+            real = sets.paired(session, kind)[: session.size(None, 3)]
+            pairs = both_orders(Pair(kind, "pair", *pair) for pair in real)
+            results = [grade_pairs(session, pairs, algorithm) for algorithm in ALGORITHMS]
+        wrong = [[each for each in some if each.is_same] for some in results]
+        target = at_most(len(results[0]) // 100 if kind == "emoji" else 0)
+        counts = list(map(len, wrong))
+        cells = [kind, len(results[0]), *counts, target.words, target.result(max(counts))]
+        table.rows.append(list(map(str, cells)))
+        failures += [each for some in wrong for each in some]
+    note_failures(session, table, "distinct", failures)
+    return [table]
+
+
+def is_mirror_or_turn(pair: Pair) -> bool:
+    """By the pixels, so that a wrong match cannot excuse itself by being called mirrored."""
+    first, second = (Photo(file, "").open().resize((32, 32)) for file in (pair.stored, pair.asked))
+
+    def error(picture: Image.Image) -> float:
+        return float(np.sqrt(np.mean((np.asarray(first, float) - np.asarray(picture)) ** 2)))
+
+    least = min(error(second.transpose(way)) for way in Image.Transpose)
+    return least <= min(MIRROR_RMS, error(second) / 2)
+
+
+def dedupe_set(session: Session, kind: str, *flags: str) -> list[Graded]:
+    pictures = {file.name: file for file in sets.distinct(session, kind)[: session.size(None, 30)]}
+    with TemporaryDirectory(dir=session.scratch) as folder:
+        for name, file in pictures.items():
+            (Path(folder) / name).write_bytes(file.read_bytes())
+        command = dedupe_command(session.all_cpus, Path(folder), *flags)
+        rows = list(map(json.loads, output_of(session.all_cpus, *command)[0].splitlines()))
+    require(len(rows) == len(pictures), f"{len(pictures)} files got {len(rows)} verdicts")
+    duplicates = []
+    for row in rows:
+        if row["verdict"] == "duplicate":
+            kept, copy = (pictures[Path(row[key]).name] for key in ("duplicate_of", "path"))
+            pair = Pair(kind, "dedupe", kept, copy)
+            duplicates.append(Graded(pair, "robust", row["grade"], True, row["differences"]))
+    return duplicates
+
+
+def run_dedupe(session: Session) -> list[Table]:
+    """The duplicates that dedupe reports among real pictures that are not copies"""
+    columns = ["set", "by the hash alone", "verified", "mirror images and turns", "others"]
+    table = Table("Duplicates from dedupe among distinct pictures", [*columns, "target", ""])
+    failures: list[Graded] = []
+    for kind in sets.DISTINCT:
+        unverified = len(dedupe_set(session, kind, "--accept", "similar"))
+        found = dedupe_set(session, kind)
+        wrong = [each for each in found if each.is_same or not is_mirror_or_turn(each.pair)]
+        target = at_most(0 if kind == "receipts" else unverified // 20)
+        counts = unverified, len(found), len(found) - len(wrong), len(wrong)
+        table.rows.append([kind, *map(str, counts), target.words, target.result(len(wrong))])
+        failures += wrong
+    note_failures(session, table, "dedupe", failures)
+    return [table]
+
+
+def digests(photos: Iterable[Photo]) -> list[str]:
+    return [photo.digest for photo in photos]
+
+
+def run_digits(session: Session) -> list[Table]:
+    """One changed digit in 15-pixel type, on screens, pages and photographs"""
+    photos, numbers = sets.photos(session), sets.numbers(session, session.size(60, 4))
+    tasks = [(kind, number) for kind in drawing.KINDS for number in numbers]
+    write = partial(files.write_digits, session.seed, photos)
+    pairs = files.written(session, "digits", write, tasks, digests(photos))
+    results = grade_pairs(session, both_orders(pairs), "phash", PHASH_BITS)
+    cases = list(dict.fromkeys(pair.case for pair in pairs))
+    table = Table("One changed digit, graded same", ["kind", *cases, "target", ""])
+    failures = [each for each in results if each.is_same]
+    counts = Counter((each.pair.kind, each.pair.case) for each in failures)
+    for kind in drawing.KINDS:
+        row = [counts[kind, case] for case in cases]
+        table.rows.append([kind, *map(str, row), "none", at_most(0).result(sum(row))])
+    grades = ", ".join(f"{n:,} {name}" for name, n in Counter(e.grade for e in results).items())
+    table.notes.append(f"Each cell is of {len(numbers)} pairs, in both orders. In all: {grades}.")
+    note_failures(session, table, "digits", failures)
+    return [table]
+
+
+def run_copies(session: Session) -> list[Table]:
+    """Re-encoded and resized copies that are graded same, by kind of picture"""
+    photos, most = sets.photos(session), session.size(100, 6)
+    screens = [first for first, _ in sets.paired(session, "screens")]
+    real = {
+        "photographs": [photo.path for photo in photos],
+        "screenshots": sets.half(session, sets.files_in("screenshots")) + screens,
+        **{kind: sets.distinct(session, kind) for kind in sets.DISTINCT},
+    }
+    tasks: list[tuple[str, int | Path]] = [
+        (kind, file) for kind, pictures in real.items() for file in sets.spread(pictures, most)
+    ]
+    numbers = sets.numbers(session, session.size(30, 3))
+    tasks += [(f"generated {kind}", number) for kind in drawing.KINDS for number in numbers]
+    write = partial(files.write_copies, session.seed, photos)
+    pairs = both_orders(files.written(session, "copies", write, tasks, digests(photos)))
+    forced = grade_pairs(session, pairs, "phash", PHASH_BITS)
+    robust = grade_pairs(session, pairs, "robust")
+
+    columns = ["kind", "pairs", *files.COPIES, "all four", "found by pHash", "by the robust hash"]
+    table = Table("Copies graded same", [*columns, "target", ""])
+    target = at_least(0.98)
+    for kind in [*dict.fromkeys(kind for kind, _ in tasks), "all"]:
+        own = [each for each in forced if kind in ("all", each.pair.kind)]
+        groups = [*([each for each in own if each.pair.case == c] for c in files.COPIES), own]
+        shares = [share(group, lambda each: each.is_same) for group in groups]
+        shares += [
+            share(some, lambda each: each.is_same and each.near)
+            for some in (own, [each for each in robust if kind in ("all", each.pair.kind)])
+        ]
+        cells = (f"{each:.3f}" for each in shares)
+        result = target.result(min(shares[-2:]))
+        table.rows.append([kind, f"{len(own):,}", *cells, target.words, result])
+    table.notes.append(
+        "The first five shares are of the verifier alone. The last two, which the target is for, "
+        "also need the hash to be within its default threshold."
+    )
+    failures = [each for each in forced if not each.is_same]
+    failures += [replace(each, grade="not found") for each in forced if each.is_same > each.near]
+    failures += [each for each in robust if not each.near]
+    note_failures(session, table, "copies", failures)
+    return [table]
+
+
+def run_edits(session: Session) -> list[Table]:
+    """The 24 edits of photographs that a robust collection accepts"""
+    photos = sets.spread(sets.photos(session), session.size(250, 8))
+    folder, copies = edited_copies(session, photos)
+    lines = (line.split("\t") for line in (folder / "edits.tsv").read_text().splitlines()[1:])
+    pairs = [
+        Pair("photographs", edit, photos[int(number)].path, copies[edit][int(number)], what)
+        for edit, number, _, what in lines
+    ]
+    results = grade_pairs(session, both_orders(pairs), "robust")
+
+    def is_accepted(each: Graded) -> bool:
+        return each.grade in ("same", "edited")
+
+    table = Table("Edited photographs", ["edit", "by the hash alone", "verified", "graded same"])
+    tests: list[Callable[[Graded], bool]] = [lambda e: e.near, is_accepted, lambda e: e.is_same]
+    for edit in [*copies, "all 24"]:
+        own = [each for each in results if edit in ("all 24", each.pair.case)]
+        table.rows.append([edit, *(f"{share(own, test):.3f}" for test in tests)])
+    target = at_least(0.96)
+    result = target.result(share(results, is_accepted))
+    table.notes.append(f"{len(photos)} photographs, in both orders. Target {target.words}: {result}.")
+    lost = [each for each in results if each.near and not is_accepted(each)]
+    note_failures(session, table, "edits", lost)
+    return [table]
+
+
+def crowd(session: Session, kind: str, members: int, queries: int) -> dict[str, list[Pair]]:
+    shop = 2 * session.seed + (session.half != "tune")
+    total, period = members + queries, members // queries
+    tasks = [(range(at, min(at + 100, total)), period) for at in range(0, total, 100)]
+    write = partial(files.write_crowd, shop, kind, members)
+    pairs = files.written(session, f"crowd-{kind}", write, tasks, [shop, members])
+    return {case: [p for p in pairs if p.case == case] for case in ("member", "copy", "new")}
+
+
+def timed(collection: Collection, file: Path) -> tuple[pb.ScoreResponse, int]:
+    start = time.perf_counter_ns()
+    response = collection.score_file(file)
+    return response, time.perf_counter_ns() - start
+
+
+def search_crowd(
+    session: Session, pairs: dict[str, list[Pair]], algorithm: str
+) -> tuple[list[str], list[Graded]]:
+    """The cells of a row, and the failures."""
+    members = [pair.stored for pair in pairs["member"]]
+    with (
+        TemporaryDirectory(dir=session.scratch) as store,
+        lookaliked(replace(session, server_cpus=session.all_cpus), store=Path(store)) as server,
+    ):
+        full, empty = (Collection(server.client, name, algorithm) for name in ("full", "empty"))
+        with ThreadPoolExecutor(len(session.all_cpus)) as pool:
+            list(pool.map(full.put_files, (members[at : at + 50] for at in range(0, len(members), 50))))
+        answers = [timed(full, pair.asked) for pair in pairs["copy"]]
+        decoding = [min(timed(empty, pair.asked)[1] for _ in range(2)) for pair in pairs["copy"]]
+        others = [timed(full, pair.asked) for pair in pairs["new"]]
+
+    missed = [
+        graded(pair, full, response)
+        for pair, (response, _) in zip(pairs["copy"], answers, strict=True)
+        if response.verdict != pb.VERDICT_DUPLICATE or response.matches[0].id != str(pair.stored)
+    ]
+    accepted = [
+        graded(replace(pair, stored=Path(response.matches[0].id)), full, response)
+        for pair, (response, _) in zip(pairs["new"], others, strict=True)
+        if response.verdict == pb.VERDICT_DUPLICATE
+    ]
+    found = 1 - len(missed) / len(answers)
+    after = [whole - part for (_, whole), part in zip(answers, decoding, strict=True)]
+    p99, same = percentile_ms(after, 99), [each for each in accepted if each.is_same]
+    cells = [
+        f"{found:.3f} {at_least(0.99).result(found)}",
+        f"{percentile_ms(after, 50):.1f}",
+        f"{p99:.1f} {under(20).result(p99)}",
+        f"{percentile_ms([whole for _, whole in answers], 99):.1f}",
+        str(len(same)),
+        str(len(accepted) - len(same)),
+        str(sum(response.cut_short for response, _ in others)),
+        f"{percentile_ms([whole for _, whole in others], 99):.1f}",
+    ]
+    return cells, missed + same
+
+
+def run_crowd(session: Session) -> list[Table]:
+    """A copy among 10,000 pictures of one template"""
+    members, queries = session.size((10_000, 500), (600, 60))
+    columns = ["template", "algorithm", "copies found", "p50, ms", "p99", "p99 with decoding"]
+    columns += ["new: graded same", "accepted as edited", "cut short", "p99 with decoding"]
+    table = Table(f"Among {members:,} pictures of one template", columns)
+    failures: list[Graded] = []
+    for kind in ("receipts", "forms"):
+        pairs = crowd(session, kind, members, queries)
+        for algorithm in DEFAULT_ALGORITHMS:
+            cells, failed = search_crowd(session, pairs, algorithm)
+            table.rows.append([kind, algorithm, *cells])
+            failures += failed
+    table.notes.append(
+        f"Of {queries} copies and {queries} new pictures. Receipts have their own items; forms "
+        "differ only in a number, a date and a total. Targets: 0.99 found, and p99 under 20 ms."
+    )
+    note_failures(session, table, "crowd", failures)
+    return [table]
+
+
+BENCHMARKS = {
+    "verify-distinct": run_distinct,
+    "verify-dedupe": run_dedupe,
+    "verify-digits": run_digits,
+    "verify-copies": run_copies,
+    "verify-edits": run_edits,
+    "verify-crowd": run_crowd,
+}

@@ -1,0 +1,252 @@
+"""What verification costs, against the last release without it."""
+
+import io
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from PIL import Image
+
+from lookalike.v1 import lookalike_pb2 as pb
+
+from .. import messages
+from ..baseline import COMMIT, baseline_programs
+from ..collection import Collection
+from ..command import dedupe_command, duplicates
+from ..errors import require
+from ..inputs import cached, sources
+from ..load import Traffic, drive
+from ..machine import output_of
+from ..messages import BATCH, SCORE, SCORE_BATCHES, SCORE_STREAM
+from ..pictures import Thumbnails, choose_pictures
+from ..report import Figure, Scorecard, Table, at_least, at_most, interleave
+from ..server import Server, lookaliked
+from ..session import PROGRAMS, TEST_DATA, Session
+from ..verification import drawing, sets
+from ..verification.grading import grade_of, grader
+from ..workload import METHODS, Workload, answer_of, workload_of
+from .dedupe import collage_folder, judge
+from .image_files import large_files
+
+NOW = "now"
+# Connections, and messages in flight on each.
+SHAPES = {SCORE: (64, 1), SCORE_STREAM: (4, 64), SCORE_BATCHES: (4, 4)}
+
+
+def builds(session: Session) -> dict[str, Path]:
+    return {NOW: PROGRAMS, COMMIT: baseline_programs(session)}
+
+
+@contextmanager
+def on_disk(session: Session, programs: Path) -> Iterator[Server]:
+    with (
+        TemporaryDirectory(dir=session.scratch) as store,
+        lookaliked(session, store=Path(store), program=programs / "lookaliked") as server,
+    ):
+        yield server
+
+
+def figures(runs: dict[str, list[float]], unit: str) -> tuple[Figure, Figure]:
+    return Figure(NOW, runs[NOW], unit), Figure(COMMIT, runs[COMMIT], unit)
+
+
+def reencoded(thumbnail: Thumbnails) -> Thumbnails:
+    file = io.BytesIO()
+    Image.fromarray(thumbnail).save(file, "JPEG", quality=95)
+    return np.asarray(Image.open(file))
+
+
+def workloads(session: Session) -> dict[str, tuple[Workload, float]]:
+    """Each with the most that it may cost. Every other query is a copy."""
+    pictures, real = session.pictures, TEST_DATA / "thumbnails"
+    if real.is_dir() and not (session.references_file or session.queries_file):
+        pictures = choose_pictures(real / "references.gray", real / "queries.gray")
+    references, plain = pictures.references, pictures.queries.copy()
+    plain[::2] = [reencoded(each) for each in np.resize(references[::7], plain[::2].shape)]
+    return {
+        "hashes": (workload_of(references, pictures.queries), 1.03),
+        "thumbnails, plain copies": (workload_of(references, plain, sketches=True), 1.3),
+        "thumbnails, edited copies": (workload_of(references, pictures.queries, sketches=True), 1.3),
+    }
+
+
+def cpu_a_picture(session: Session, server: Server, workload: Workload, method: str) -> float:
+    size = BATCH if method == SCORE_BATCHES else 1
+
+    def is_right(number: int, reply: bytes) -> bool:
+        """Accepted matches move to the front, so their order is not the model's."""
+        got = map(answer_of, messages.responses(method, [reply]))
+        expected = workload.answers[number * size : (number + 1) * size]
+        return [(each.hash, set(each.matches)) for each in got] == [
+            (each.hash, set(each.matches)) for each in expected
+        ]
+
+    connections, in_flight = SHAPES[method]
+    traffic = Traffic(
+        messages.short_name(method),
+        workload.requests(method),
+        is_right,
+        pictures=size,
+        connections=connections,
+        in_flight=in_flight,
+    )
+    turn = drive(session, server.address, traffic, session.size(0.4, 0.2), pid=server.pid)
+    require(turn.refused + turn.failed == 0, f"{turn.refused + turn.failed} requests failed")
+    return turn.cpu_seconds * 1e6 / (turn.answered * size)
+
+
+def run_score(session: Session) -> list[Table]:
+    """Server CPU a thumbnail on each call, with and without sketches"""
+    table = Scorecard("Server CPU a picture, by what the references were stored from")
+    for case, (workload, most) in workloads(session).items():
+        with ExitStack() as stack:
+            servers = {
+                name: stack.enter_context(on_disk(session, programs))
+                for name, programs in builds(session).items()
+            }
+            for server in servers.values():
+                server.client.put(workload.puts)
+            replies = servers[NOW].client.score(SCORE, workload.requests(SCORE))
+            firsts = [each.matches[0] for each in messages.responses(SCORE, replies)]
+            grades = Counter(grade_of(match) for match in firsts if match.grade)
+            verified = bool(grades) and "unverified" not in grades
+            require(verified == (case != "hashes"), f"with {case} the grades were {grades}")
+            listed = ", ".join(f"{count} {grade}" for grade, count in grades.items())
+            table.notes.append(f"First matches of {len(firsts)} queries, with {case}: {listed}.")
+            for method in METHODS:
+                sides = {
+                    name: partial(cpu_a_picture, session, server, workload, method)
+                    for name, server in servers.items()
+                }
+                runs = interleave(session.size(15, 3), sides)
+                name = f"{case}, `{messages.short_name(method)}`"
+                table.ratio(name, *figures(runs, "µs"), at_most(most))
+    return [table]
+
+
+def pass_over(
+    server: Server, requests: Sequence[bytes]
+) -> tuple[list[pb.ScoreResponse], float, float]:
+    """One call at a time. The answers, and the milliseconds a call of server CPU and of time."""
+    cpu, start = server.cpu_seconds(), time.perf_counter()
+    replies = server.client.score(SCORE, requests)
+    costs = server.cpu_seconds() - cpu, time.perf_counter() - start
+    cpu_ms, wall_ms = (cost * 1000 / len(requests) for cost in costs)
+    return messages.responses(SCORE, replies), cpu_ms, wall_ms
+
+
+def remember_and_repeat(
+    session: Session, programs: Path, files: Sequence[Path]
+) -> tuple[float, float, float]:
+    """On a new store: the CPU and the time of remembering a file, and the CPU of seeing it again."""
+    contents = {file.name: file.read_bytes() for file in files}
+    new = [pb.ScoreRequest(id=name, image=each, remember=True) for name, each in contents.items()]
+    again = [pb.ScoreRequest(image=each) for each in contents.values()]
+    with on_disk(session, programs) as server:
+        stored, cpu_ms, wall_ms = pass_over(server, [each.SerializeToString() for each in new])
+        seen, repeat_ms, _ = pass_over(server, [each.SerializeToString() for each in again])
+    require(all(each.remembered for each in stored), "a new photograph was not remembered")
+    found = [each.matches[0].id for each in seen if each.verdict == pb.VERDICT_DUPLICATE]
+    require(found == list(contents), "a repeated file was not found")
+    return cpu_ms, wall_ms, repeat_ms
+
+
+def run_files(session: Session) -> list[Table]:
+    """Remembering a new photograph, and scoring a file that was seen before"""
+    jpegs = [photo.path for photo in session.photos if photo.path.suffix.lower() == ".jpg"]
+    table = Scorecard("Image files, a call")
+    for case, files in (
+        ("small JPEG", jpegs[: session.size(300, 60)]),
+        ("12-megapixel JPEG", large_files(session)[: session.size(10, 2)]),
+    ):
+        sides = {
+            name: partial(remember_and_repeat, session, programs, files)
+            for name, programs in builds(session).items()
+        }
+        runs = interleave(session.size(7, 2), sides).items()
+        cpu, wall, repeat = (
+            figures({name: [run[part] for run in each] for name, each in runs}, "ms")
+            for part in range(3)
+        )
+        table.speed_up(f"{case}, seen before, server CPU", *repeat, at_least(10))
+        table.ratio(f"{case}, `remember`, server CPU", *cpu, at_most(2))
+        table.ratio(f"{case}, `remember`, time", *wall, at_most(2))
+    return [table]
+
+
+def run_dedupe(session: Session) -> list[Table]:
+    """dedupe of 20,000 photographs, and its cached rerun"""
+    count, cpus = session.size(20_000, 500), session.all_cpus
+    folder = collage_folder(session, count)
+    table = Scorecard(f"dedupe of {count:,} photographs, a tenth of them copies, on every core")
+    found: dict[str, dict[str, str]] = {}
+
+    def seconds_of(name: str, programs: Path, *, with_cache: bool) -> float:
+        flags = ["--cache", str(session.scratch / f"{name}.cache")] if with_cache else []
+        _, *arguments = dedupe_command(cpus, folder, *flags)
+        output, seconds = output_of(cpus, programs / "lookalike", *arguments)
+        groups = duplicates(output, count)
+        require(found.setdefault(name, groups) == groups, f"{name} gave other groups than before")
+        return seconds
+
+    for case, with_cache, target in (("no cache", False, at_most(1.25)), ("rerun", True, None)):
+        sides = {
+            name: partial(seconds_of, name, programs, with_cache=with_cache)
+            for name, programs in builds(session).items()
+        }
+        if with_cache:
+            table.ratio("filling the cache", *figures(interleave(1, sides), "s"), None)
+        table.ratio(case, *figures(interleave(session.size(5, 2), sides), "s"), target)
+    table.notes += [judge(name, groups, count) for name, groups in found.items()]
+    return [table]
+
+
+def drawn_files(session: Session) -> dict[str, list[Path]]:
+    photos, numbers = sets.photos(session), sets.numbers(session, session.size(20, 3))
+    names = "3-megapixel photographs, enlarged", "3-megapixel photographs, tiled", "generated pages"
+
+    def fill(folder: Path) -> None:
+        for number in numbers:
+            random = Random(number)
+            for index, sharp in enumerate([False, True]):
+                picture = drawing.large_photo(random, photos, (2000, 1500), sharp=sharp)
+                picture.save(folder / f"{index}-{number}.jpg", quality=90)
+            drawing.numbered("pages", random, photos)[0].save(folder / f"2-{number}.png")
+
+    code = sources("harness/verification/drawing.py", "harness/benchmarks/verify_cost.py")
+    folder = cached("sketched", [numbers, *(photo.digest for photo in photos), *code], fill)
+    return {name: sorted(folder.glob(f"{index}-*")) for index, name in enumerate(names)}
+
+
+def run_sketches(session: Session) -> list[Table]:
+    """The size of a sketch, by kind of picture"""
+    kinds = {
+        "small photographs": [photo.path for photo in sets.photos(session)],
+        **drawn_files(session),
+        "scanned receipts": sets.distinct(session, "receipts"),
+        "screenshots": [first for first, _ in sets.paired(session, "screens")],
+    }
+    table = Scorecard("A sketch, in KB of 1,000 bytes")
+    with grader(session) as server:
+        for index, (kind, files) in enumerate(kinds.items()):
+            collection = Collection(server.client, f"kind-{index}", "phash")
+            collection.put_files(files)
+            sizes = [len(each.sketch) / 1000 for each in collection.export_with_sketches()]
+            require(len(sizes) == len(files) and min(sizes) > 0, "a reference has no sketch")
+            target = at_most(24 if "photographs" in kind else 128)
+            table.absolute(kind, Figure("median", sizes, "KB"), target)
+    return [table]
+
+
+BENCHMARKS = {
+    "cost-score": run_score,
+    "cost-files": run_files,
+    "cost-dedupe": run_dedupe,
+    "cost-sketches": run_sketches,
+}

@@ -1,0 +1,1 @@
+"""What the benchmarks of verification share: their pictures, and the grading of pairs."""
