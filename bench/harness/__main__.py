@@ -128,7 +128,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--scratch", type=Path, default=BUILD, metavar="DIR", help="where temporary stores go")
     arguments = parser.parse_args()
 
-    groups = {"all": list(BENCHMARKS), "versus": list(SCENARIOS), "verify": list(verify_accuracy.BENCHMARKS), "cost": list(verify_cost.BENCHMARKS)}
+    groups = {
+        "all": list(BENCHMARKS),
+        "versus": list(SCENARIOS),
+        "verify": list(verify_accuracy.BENCHMARKS),
+        "cost": list(verify_cost.BENCHMARKS),
+    }
     choices = [*groups, *BENCHMARKS]
     for name in set(arguments.names) - set(choices):
         parser.error(f"there is no benchmark {name}; choose from {', '.join(choices)}")

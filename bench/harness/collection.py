@@ -1,4 +1,4 @@
-"""A collection on a server, filled and searched with files, or hashes that are treated as opaque."""
+"""A collection on a server, filled and searched with files or with opaque hashes."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -55,9 +55,9 @@ class Collection:
             self.client.call(messages.PUT_REFERENCES, request.SerializeToString())
 
     def score_file(self, file: Path, max_distance: int | None = None) -> pb.ScoreResponse:
-        request = pb.ScoreRequest(
-            collection=self.name, image=file.read_bytes(), max_distance=max_distance
-        )
+        request = pb.ScoreRequest(collection=self.name, image=file.read_bytes())
+        if max_distance is not None:
+            request.max_distance = max_distance
         reply = self.client.call(messages.SCORE, request.SerializeToString())
         return pb.ScoreResponse.FromString(reply)
 

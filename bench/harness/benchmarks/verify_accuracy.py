@@ -113,7 +113,9 @@ def dedupe_set(session: Session, kind: str, *flags: str) -> list[Graded]:
         if row["verdict"] == "duplicate":
             kept, copy = (pictures[Path(row[key]).name] for key in ("duplicate_of", "path"))
             pair = Pair(kind, "dedupe", kept, copy)
-            duplicates.append(Graded(pair, "robust", row["grade"], True, row["differences"]))
+            duplicates.append(
+                Graded(pair, "robust", row.get("grade", ""), True, row["differences"])
+            )
     return duplicates
 
 
@@ -223,7 +225,9 @@ def run_edits(session: Session) -> list[Table]:
         table.rows.append([edit, *(f"{share(own, test):.3f}" for test in tests)])
     target = at_least(0.96)
     result = target.result(share(results, is_accepted))
-    table.notes.append(f"{len(photos)} photographs, in both orders. Target {target.words}: {result}.")
+    table.notes.append(
+        f"{len(photos)} photographs, in both orders. Target {target.words}: {result}."
+    )
     lost = [each for each in results if each.near and not is_accepted(each)]
     note_failures(session, table, "edits", lost)
     return [table]
@@ -255,7 +259,11 @@ def search_crowd(
     ):
         full, empty = (Collection(server.client, name, algorithm) for name in ("full", "empty"))
         with ThreadPoolExecutor(len(session.all_cpus)) as pool:
-            list(pool.map(full.put_files, (members[at : at + 50] for at in range(0, len(members), 50))))
+            list(
+                pool.map(
+                    full.put_files, (members[at : at + 50] for at in range(0, len(members), 50))
+                )
+            )
         answers = [timed(full, pair.asked) for pair in pairs["copy"]]
         decoding = [min(timed(empty, pair.asked)[1] for _ in range(2)) for pair in pairs["copy"]]
         others = [timed(full, pair.asked) for pair in pairs["new"]]

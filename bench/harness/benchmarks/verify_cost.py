@@ -68,11 +68,15 @@ def workloads(session: Session) -> dict[str, tuple[Workload, float]]:
     if real.is_dir() and not (session.references_file or session.queries_file):
         pictures = choose_pictures(real / "references.gray", real / "queries.gray")
     references, plain = pictures.references, pictures.queries.copy()
-    plain[::2] = [reencoded(each) for each in np.resize(references[::7], plain[::2].shape)]
+    for index in range(0, len(plain), 2):
+        plain[index] = reencoded(references[7 * index % len(references)])
     return {
         "hashes": (workload_of(references, pictures.queries), 1.03),
         "thumbnails, plain copies": (workload_of(references, plain, sketches=True), 1.3),
-        "thumbnails, edited copies": (workload_of(references, pictures.queries, sketches=True), 1.3),
+        "thumbnails, edited copies": (
+            workload_of(references, pictures.queries, sketches=True),
+            1.3,
+        ),
     }
 
 
@@ -144,7 +148,7 @@ def pass_over(
 def remember_and_repeat(
     session: Session, programs: Path, files: Sequence[Path]
 ) -> tuple[float, float, float]:
-    """On a new store: the CPU and the time of remembering a file, and the CPU of seeing it again."""
+    """On a new store: the CPU and time of remembering a file, and the CPU of seeing it again."""
     contents = {file.name: file.read_bytes() for file in files}
     new = [pb.ScoreRequest(id=name, image=each, remember=True) for name, each in contents.items()]
     again = [pb.ScoreRequest(image=each) for each in contents.values()]

@@ -9,6 +9,7 @@ from pathlib import Path
 from lookalike.v1 import lookalike_pb2 as pb
 
 from ..collection import Collection
+from ..errors import require
 from ..report import Table
 from ..server import Server, lookaliked
 from ..session import RESULTS, Session
@@ -56,6 +57,10 @@ def graded(pair: Pair, collection: Collection, response: pb.ScoreResponse) -> Gr
     match = next((each for each in response.matches if each.id == str(pair.stored)), None)
     if response.verdict == pb.VERDICT_FEATURELESS:
         return Graded(pair, collection.algorithm, FEATURELESS, near=False)
+    # Or a server that verified nothing would meet every target of "never same".
+    candidates = [each for each in response.matches if each.distance <= collection.threshold]
+    is_verified = all(each.grade not in (0, pb.GRADE_UNVERIFIED) for each in candidates)
+    require(is_verified or response.cut_short, f"a match of {pair.asked} was not verified")
     if match is None:
         return Graded(pair, collection.algorithm, NOT_FOUND, near=False)
     names = [pb.Difference.Name(each).partition("_")[2].lower() for each in match.differences]

@@ -3,6 +3,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from support.server import SANITIZER_OPTIONS, check_for_reports
 
 
@@ -14,10 +15,10 @@ def inspect(tmp_path):
     def run(*arguments):
         words = []
         for index, argument in enumerate(arguments):
+            file = tmp_path / str(index)
             if isinstance(argument, bytes):
-                (tmp_path / str(index)).write_bytes(argument)
-                argument = tmp_path / str(index)
-            words.append(str(argument))
+                file.write_bytes(argument)
+            words.append(str(file if isinstance(argument, bytes) else argument))
         done = subprocess.run(
             [program, *words], capture_output=True, env=os.environ | SANITIZER_OPTIONS, check=False
         )
