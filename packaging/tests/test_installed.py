@@ -16,7 +16,15 @@ EXAMPLES = {
 }
 COMMON_HEADERS = ["bytes.h", "clock.h", "public.h", "request.h", "status.h"]
 HEADERS = {
-    "lookalike": [*COMMON_HEADERS, "backup.h", "cpu.h", "engine.h", "hash.h", "image.h", "verify.h"],
+    "lookalike": [
+        *COMMON_HEADERS,
+        "backup.h",
+        "cpu.h",
+        "engine.h",
+        "hash.h",
+        "image.h",
+        "verify.h",
+    ],
     "lookalike-client": [*COMMON_HEADERS, "client.h"],
 }
 

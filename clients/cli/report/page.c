@@ -166,6 +166,15 @@ static void write_totals(const writer *out) {
             grades[1], grades[2], grades[3], grades[4]);
 }
 
+static void write_stay_reasons(writer *out) {
+    fputs("\"stayReasons\":[", out->page);
+    for (uint32_t bit = 0; bit < LK_STAY_REASON_COUNT; bit++) {
+        fputs(bit ? "," : "", out->page);
+        write_string(out, lk_bytes_of(lk_stay_reason_text(1U << bit)));
+    }
+    fputs("]", out->page);
+}
+
 bool lk_page_write_findings(FILE *page, const lk_groups *groups, const lk_report_options *options,
                             lk_status *status) {
     lk_algorithm_info algorithm;
@@ -187,7 +196,7 @@ bool lk_page_write_findings(FILE *page, const lk_groups *groups, const lk_report
     write_list(&out, "cutShort", groups->cut_short, write_picture);
     write_groups(&out, "groups", &groups->duplicates);
     write_groups(&out, "similar", &groups->similar);
-    fputs("\"stayReasons\":[]", page);
+    write_stay_reasons(&out);
     fputs("}</script>\n", page);
     lk_buffer_release(&out.text);
     return !out.out_of_memory || lk_fail_memory(status);

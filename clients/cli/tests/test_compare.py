@@ -37,7 +37,9 @@ def compare(*arguments, **options):
     ],
 )
 def test_the_exit_status_tells_whether_the_grade_is_accepted(name, grade, statuses):
-    for flags, status in zip([[], ["--accept=edited"], ["--accept=similar"]], statuses, strict=True):
+    for flags, status in zip(
+        [[], ["--accept=edited"], ["--accept=similar"]], statuses, strict=True
+    ):
         assert compare(name, "a.png", *flags, status=status)["grade"] == grade
 
 
@@ -66,7 +68,9 @@ def test_a_difference_that_has_no_place():
 def test_a_doubt_is_named():
     write({"wide.png": encode(scene(1, 192).resize((230, 192)), "PNG")})
     assert compare("wide.png", "a.png", status=1)["doubt"] == "stretched"
-    assert b"stretched to another shape" in lookalike("compare", "wide.png", "a.png", status=1).output
+    assert (
+        b"stretched to another shape" in lookalike("compare", "wide.png", "a.png", status=1).output
+    )
 
 
 def test_the_first_page_that_differs_is_named():
