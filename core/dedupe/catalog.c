@@ -13,11 +13,11 @@
 /* The most memory that a subject holds. */
 enum { LARGEST_SUBJECT = 64 << 20 };
 
-typedef struct lk_graded {
-    struct lk_graded *next;
+typedef struct lk_memo {
+    struct lk_memo *next;
     uint64_t second;
     lk_pairing pairing;
-} lk_graded;
+} lk_memo;
 
 struct lk_catalog {
     lk_picture_source source;
@@ -322,9 +322,9 @@ const char *lk_item_fault(const lk_item *item) {
 }
 
 const lk_pairing *lk_item_pairing(const lk_item *first, const lk_item *second) {
-    for (const lk_graded *graded = first->graded; graded != NULL; graded = graded->next) {
-        if (graded->second == second->number) {
-            return &graded->pairing;
+    for (const lk_memo *memo = first->memos; memo != NULL; memo = memo->next) {
+        if (memo->second == second->number) {
+            return &memo->pairing;
         }
     }
     return NULL;
@@ -342,21 +342,21 @@ static bool compare(void *context, lk_bytes query, lk_bytes reference, lk_compar
         return true;
     }
     lk_status status = {0};
-    lk_graded *graded = malloc(sizeof *graded);
-    if (graded == NULL) {
+    lk_memo *memo = malloc(sizeof *memo);
+    if (memo == NULL) {
         lk_fail_memory(&status);
         return blame(first, &status);
     }
-    if (!lk_items_compare(first, second, &graded->pairing, &status)) {
+    if (!lk_items_compare(first, second, &memo->pairing, &status)) {
         note_fault(first, &status);
-        free(graded);
+        free(memo);
         return false;
     }
-    *comparison = graded->pairing.comparison;
-    graded->second = second->number;
+    *comparison = memo->pairing.comparison;
+    memo->second = second->number;
     pthread_mutex_lock(&catalog->lock);
-    graded->next = first->graded;
-    first->graded = graded;
+    memo->next = first->memos;
+    first->memos = memo;
     pthread_mutex_unlock(&catalog->lock);
     return true;
 }
@@ -507,15 +507,15 @@ void lk_item_retain(lk_item *item) {
     }
 }
 
-static void forget_grades(lk_item *item) {
-    for (lk_graded *next = NULL; item->graded != NULL; item->graded = next) {
-        next = item->graded->next;
-        free(item->graded);
+static void forget_memos(lk_item *item) {
+    for (lk_memo *next = NULL; item->memos != NULL; item->memos = next) {
+        next = item->memos->next;
+        free(item->memos);
     }
 }
 
 static void destroy_item(lk_item *item) {
-    forget_grades(item);
+    forget_memos(item);
     free((void *)item->coarse.data);
     free(item->fault);
     free(item);
@@ -526,7 +526,7 @@ void lk_item_release(lk_item *item) {
         return;
     }
     if (item->is_retained) {
-        forget_grades(item);
+        forget_memos(item);
         return;
     }
     lk_catalog *catalog = item->catalog;

@@ -37,7 +37,7 @@ typedef struct lk_item {
     uint8_t cache_id[LK_CACHE_ID_BYTES];
     uint8_t digest[LK_SHA256_BYTES];
     lk_bytes coarse;
-    struct lk_graded *graded;
+    struct lk_memo *memos;
     char *fault;
     struct lk_item *next_retained;
 

@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import shutil
 import sqlite3
 import subprocess
 import time
@@ -14,6 +15,7 @@ import pytest
 from command import (
     blank,
     dedupe,
+    drops,
     environment,
     let_files_settle,
     picture,
@@ -21,6 +23,7 @@ from command import (
     tar_of,
     write,
 )
+from copies import fade_in, form, photograph, save
 from support.wire import PATIENCE
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -55,6 +58,85 @@ def test_only_what_is_unchanged_is_reused():
     assert reused() == 2
 
 
+def test_a_rerun_decodes_nothing():
+    """It is given too little memory to."""
+    write({f"d/{total}": save(form(f"{total}"), "PNG") for total in range(100, 130)})
+    write({"d/a": save(form("100")), "d/b": fade_in(1, 128), "d/c": fade_in(1, 96)})
+    write({"d/d.tgz": tar_of([("a", save(form("101")))], "gz")})
+    let_files_settle()
+    for run in drops, lambda *flags: dedupe(*flags).output:
+        expected = run("d")
+        assert expected
+        assert run("d", "--cache=cache") == expected
+        assert run("d", "--cache=cache", "--decode-memory=1K") == expected
+    assert Path("cache").stat().st_mode & 0o077 == 0
+    assert query("SELECT max(length(note)) FROM notes")[0][0] < 5000
+
+
+def test_a_grade_is_not_reused_once_either_file_or_the_verifier_has_changed():
+    write({"d/a": save(form("12.50"), "BMP"), "d/b": save(form("12.50"), "PNG")})
+    assert reused("--accept=same") == 0
+    write({"d/a": save(form("12.80"), "BMP")})
+    assert reused("--accept=same") == 1
+    os.rename("d/cache", "cache")
+    query("UPDATE notes SET version = version + 1")
+    outcome = dedupe("d", "--cache=cache", "--decode-memory=1K", status=1)
+    assert "cut short" in outcome.messages
+
+
+def test_cached_members_of_a_compressed_tar_can_still_be_verified():
+    large = save(photograph(1), "BMP")
+    write({"d/a.tgz": tar_of([("a", picture(2)), ("b", large)], "gz")})
+    assert reused() == 0
+    write({"d/b": picture(2, kind="PNG"), "d/c": large, "d/d": save(photograph(1), quality=90)})
+    assert reused() == 2
+    assert [row.get("grade") for row in dedupe("d").rows] == [None, None, "same", "same", "same"]
+
+
+def format_1_files():
+    """The last version to write format 1 ran `dedupe d --cache cache-format-1` on these."""
+    return {
+        "d/a": picture(1, kind="BMP"),
+        "d/b": picture(1, 128, "BMP"),
+        "d/c": fade_in(3, 128),
+        "d/d": fade_in(3, 96),
+        "d/e": blank(0),
+        "d/f.tgz": tar_of([("a", picture(1, kind="PPM"))], "gz"),
+    }
+
+
+def test_a_cache_of_format_1_is_migrated(here):
+    write(format_1_files())
+    shutil.copy(Path(__file__).parent / "fixtures/cache-format-1", "cache")
+    assert query("PRAGMA user_version") == [(1,)]
+    for path in Path("d").iterdir():
+        state = path.stat()
+        assert query(
+            f"UPDATE hashes SET location = x'{bytes(here / path).hex()}', inode = {state.st_ino},"
+            f" file_size = {state.st_size}, modified_ns = {state.st_mtime_ns},"
+            f" changed_ns = {state.st_ctime_ns}"
+            f" WHERE CAST(location AS TEXT) LIKE '%/{path}' RETURNING 1"
+        )
+    before = query("SELECT * FROM hashes")
+    outcome = dedupe("d", "--cache=cache")
+    assert "6 from the cache" in outcome.messages
+    assert outcome.output == dedupe("d").output
+    assert outcome.verdicts["d/d"] == "d/c"
+    assert drops("d", "--cache=cache") == drops("d") != []
+    assert query("PRAGMA user_version") == [(2,)]
+    assert query("SELECT * FROM hashes") == before
+
+
+@pytest.mark.parametrize("note", ["x''", "x'ff'", "zeroblob(9000)", "zeroblob(length(note))"])
+def test_damaged_notes_drop_nothing(note):
+    write({f"d/{total}": save(form(f"{total}"), "PNG") for total in range(100, 120)})
+    write({"d/a": fade_in(1, 96)})
+    let_files_settle()
+    assert drops("d", "--cache=cache") == []
+    query(f"UPDATE notes SET note = {note}")
+    assert drops("d", "--cache=cache") == []
+
+
 @pytest.mark.parametrize("change", ["version = version + 1", "hash = 'f00'"])
 def test_rows_of_another_version_or_shape_are_passed_over(change):
     write({"a.jpg": picture(1)})
@@ -69,10 +151,10 @@ def test_rows_of_another_version_or_shape_are_passed_over(change):
 def test_a_file_that_is_not_a_cache_is_left_as_it_is():
     write({"a.jpg": picture(1)})
     dedupe("a.jpg", "--cache=cache")
-    query("PRAGMA user_version = 2")
+    query("PRAGMA user_version = 3")
     os.rename("cache", "newer")
     query("CREATE TABLE precious (thing)")
-    for name, words in {"a.jpg": "neither", "cache": "neither", "newer": "format 2"}.items():
+    for name, words in {"a.jpg": "neither", "cache": "neither", "newer": "format 3"}.items():
         before = Path(name).read_bytes()
         assert words in dedupe("a.jpg", "--cache", name, status=2).messages
         assert Path(name).read_bytes() == before

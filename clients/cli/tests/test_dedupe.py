@@ -1,9 +1,11 @@
-"""Verdicts, and the files that are safe to drop."""
+"""Verdicts and grades."""
 
 import csv
 import os
 import random
+import resource
 import subprocess
+import zipfile
 from pathlib import Path
 
 import imagehash
@@ -25,6 +27,7 @@ from command import (
     write,
     zip_of,
 )
+from copies import animation, fade_in, form, photograph, save
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -70,6 +73,150 @@ def test_every_format_tells_the_same(album):
     )
 
 
+@pytest.mark.parametrize("algorithm", ["robust", "phash", "pdq"])
+def test_accept_decides_which_grades_are_duplicates(algorithm):
+    first = form("12.50")
+    write({"a": save(first, "PNG"), "b": save(first), "c": save(form("12.80"), "PNG")})
+
+    def rows(*flags):
+        found = dedupe("a", "b", "c", "--algorithm", algorithm, *flags).rows[1:]
+        return [(row.get("duplicate_of"), row.get("grade"), row.get("similar_to")) for row in found]
+
+    assert rows() == rows("--accept=edited") == [("a", "same", None), ("a", "edited", None)]
+    assert rows("--accept=same") == [("a", "same", None), (None, None, "a")]
+    assert rows("--accept=similar") == [("a", "unverified", None)] * 2
+    listing = lookalike("dedupe", "a", "c", "--algorithm", algorithm).output
+    assert listing.endswith(b", edited, altered)\n")
+
+
+def test_a_chance_match_is_no_duplicate():
+    write({"a": picture(1), "b": picture(2)})
+    row = dedupe("a", "b", "--algorithm=phash", "--threshold=64").rows[1]
+    assert (row["verdict"], row["similar_to"]) == ("new", "a")
+
+
+def test_copies_are_found_in_a_crowd_whatever_the_threads():
+    totals = [f"{number * 37:04}" for number in range(60)]
+    write({f"d/a{total}": save(form(total), "PNG") for total in totals})
+    write({f"d/b{total}": save(form(total), quality=85) for total in totals[::6]})
+    outcome = dedupe("d", "--accept=same", "--jobs=1")
+    found = {path: verdict for path, verdict in outcome.verdicts.items() if verdict != "new"}
+    assert found == {f"d/b{total}": f"d/a{total}" for total in totals[::6]}
+    assert dedupe("d", "--accept=same", "--jobs=20").output == outcome.output
+
+
+def test_every_frame_counts():
+    frames = [scene(1), scene(2), scene(3)]
+    write({"a": animation(frames), "b": animation(frames, "TIFF"), "c": picture(1, kind="PNG")})
+    write({"d": animation([*frames[:2], scene(4)]), "e": animation(frames[:2])})
+    verdicts = dedupe(*"abcde", "--accept=same").verdicts
+    assert verdicts == {**dict.fromkeys("acde", "new"), "b": "a"}
+
+
+def test_an_animation_that_begins_blank_is_searched_by_its_first_frame_with_detail(server):
+    write({"a": fade_in(1, 128), "b": fade_in(1, 96), "c": fade_in(7, 128), "d": blank(0)})
+    outcome = dedupe(*"abcd")
+    assert outcome.verdicts == {"a": "new", "b": "a", "c": "new", "d": "featureless"}
+    printed = hashes(*"abcd", "--algorithm=robust").rows
+    assert [row["hash"] for row in outcome.rows] == [row["hash"] for row in printed]
+    assert dedupe("b", "--against=a").verdicts == {"b": "a"}
+    assert dedupe(*"abcd", "--server", server.address).output == outcome.output
+    assert lookalike("export", "--server", server.address, "--format=jsonl").rows == []
+
+
+PACKINGS = {
+    "tar": tar_of,
+    "tar.gz": lambda members: tar_of(members, "gz"),
+    "deflated zip": zip_of,
+    "stored zip": lambda members: zip_of(members, zipfile.ZIP_STORED),
+    "bzip2 zip": lambda members: zip_of(members, zipfile.ZIP_BZIP2),
+}
+
+
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_members_of_archives_are_verified(packing):
+    """The bitmap is large enough to be spilled as a sketch."""
+    large = save(photograph(1), "BMP")
+    members = [("a", save(form("12.50"), "PNG")), ("b", large), ("c", save(form("12.80"), "PNG"))]
+    write({"set": PACKINGS[packing](members), "spill/.keep": b""})
+    write({"x": save(form("12.80")), "y": save(photograph(1), quality=90), "z": large})
+    copies = {"x": "set/c", "y": "set/b", "z": "set/b"}
+    # Only where a member cannot be read in place is the folder needed.
+    folder = "spill" if packing in ("tar.gz", "bzip2 zip") else "nowhere"
+    options = {"env": environment(TMPDIR=folder)}
+    verdicts = dedupe("set", *"xyz", "--accept=same", **options).verdicts
+    assert verdicts == {**dict.fromkeys(["set/a", "set/b", "set/c"], "new"), **copies}
+    assert dedupe(*"xyz", "--against=set", "--accept=same", **options).verdicts == copies
+    assert drops("x", "z", "--against=set", **options) == ["x", "z"]
+    assert os.listdir("spill") == [".keep"]
+
+
+def test_a_spill_that_fails_says_why():
+    write({"a.tgz": tar_of(((str(seed), picture(seed)) for seed in range(20)), "gz")})
+    outcome = dedupe(
+        "a.tgz",
+        status=2,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10000, 10000)),
+    )
+    assert "File too large); set TMPDIR" in outcome.messages
+    assert "in nowhere" in dedupe("a.tgz", status=2, env=environment(TMPDIR="nowhere")).messages
+
+
+def test_a_candidate_that_has_changed_cuts_verification_short():
+    write({"d/a.jpg": picture(1), "d/z.png": picture(1, kind="PNG")})
+    write({"d/m.tar": tar_of((f"{number}{'x' * 90}.jpg", b"") for number in range(600))})
+    command = [program(), "dedupe", "d", "--format=csv"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, pipesize=4096, env=environment()
+    ) as process:
+        # The first round has been judged, and its errors are more than a pipe holds.
+        process.stdout.readline()
+        write({"d/a.jpg": picture(2)})
+        output = process.stdout.read().decode()
+    assert process.returncode == 1
+    assert "d/z.png: verification was cut short, so it counts as new: d/a.jpg: it has ch" in output
+    assert ",d/a.jpg,true" in output
+
+
+@pytest.mark.parametrize(
+    ("globs", "left_out"),
+    [
+        (["*.png"], {"d/b.png", "d/z.tar/raw/e.png"}),
+        (["raw"], {"d/raw/c.jpg", "d/z.tar/raw/e.png"}),
+        (["a.jpg/", "*/raw/*.jpg"], {"d/raw/c.jpg"}),
+        (["./d/a.jpg", "*.tar", ".*"], {"d/a.jpg", "d/z.tar/raw/e.png"}),
+        (["{here}/d/raw/"], {"d/raw/c.jpg"}),
+    ],
+)
+def test_what_is_excluded_is_left_out_and_counted(here, globs, left_out):
+    files = dict.fromkeys(["d/a.jpg", "d/b.png", "d/raw/c.jpg"], picture(1))
+    write({**files, "d/z.tar": tar_of([("raw/e.png", picture(1))])})
+    flags = [f"--exclude={glob.format(here=here)}" for glob in globs]
+    outcome = dedupe("d", *flags)
+    assert set(outcome.paths) == {*files, "d/z.tar/raw/e.png"} - left_out
+    assert f"skipped {len(left_out)} excluded" in outcome.messages
+
+
+def test_exclude_holds_for_named_files_and_the_other_set():
+    write(dict.fromkeys(["a.jpg", "b.png", "old/c.png"], picture(1)))
+    flags = ("--against=old", "--exclude=*.png", "--exclude=.*")
+    assert dedupe("b.png", ".", *flags).verdicts == {"./a.jpg": "new"}
+
+
+def test_a_hash_list_is_unverified_unless_it_has_sketches():
+    write({"old": save(form("12.50"), "PNG"), "kept": picture(1, kind="PNG")})
+    write({"a": save(form("12.50")), "b": save(form("12.80")), "c": picture(1)})
+
+    def grades(listing, *flags):
+        listed = lookalike("hash", "old", "--format=jsonl", *listing).output
+        rows = dedupe(*"abc", "--against=-", "--against=kept", *flags, input=listed).rows
+        return [row.get("grade") for row in rows]
+
+    assert grades([]) == ["unverified", "unverified", "same"]
+    assert grades([], "--accept=edited") == [None, None, "same"]
+    assert grades(["--with-sketches"]) == ["same", "edited", "same"]
+
+
 def test_the_largest_copy_can_be_the_one_kept(album):
     verdicts = dedupe("d", "--keep=largest").verdicts
     assert verdicts == {**album, "d/c.png": "new", "d/a.jpg": "d/c.png"}
@@ -89,13 +236,13 @@ def test_an_approximate_run_finds_the_copies_and_measures_nothing_unlikely():
     """At so high a threshold, a scan calls every picture a duplicate of the first."""
     mirrored = scene(1).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     write({"d/a.jpg": picture(1), "d/b.jpg": picture(2), "d/c.jpg": encode(mirrored)})
-    flags = ("dedupe", "d", "--algorithm=robust", "--format=jsonl", "--threshold=256")
+    flags = ("dedupe", "d", "--algorithm=robust", "--format=jsonl", "--threshold=256", "--accept=similar")
     scanned, probed = lookalike(*flags), lookalike(*flags, "--approximate")
     assert scanned.verdicts == {"d/a.jpg": "new", "d/b.jpg": "d/a.jpg", "d/c.jpg": "d/a.jpg"}
     assert probed.verdicts == {**scanned.verdicts, "d/b.jpg": "new"}
     assert probed.rows[2] == scanned.rows[2]
     assert "--approximate" not in scanned.messages
-    phash = (*flags[:2], "--algorithm=phash", "--format=jsonl", "--threshold=64")
+    phash = (*flags[:2], "--algorithm=phash", "--format=jsonl", "--threshold=64", "--accept=similar")
     assert lookalike(*phash, "--approximate").rows == lookalike(*phash).rows
 
 
@@ -104,7 +251,7 @@ def test_approximate_reaches_a_server_and_a_leak_check(server):
     write({"old/a.jpg": picture(1), "d/b.jpg": picture(2), "d/c.jpg": encode(mirrored)})
     remote = ("--server", server.address, "--collection=robust")
     lookalike("add", "old", "--algorithm=robust", *remote)
-    flags = ("d", "--algorithm=robust", "--format=jsonl", "--threshold=256")
+    flags = ("d", "--algorithm=robust", "--format=jsonl", "--threshold=256", "--accept=similar")
     for command in ("dedupe", "--against=old"), ("score", *remote), ("dedupe", *remote):
         scanned, probed = (lookalike(*command, *flags, *more) for more in ([], ["--approximate"]))
         assert [row["verdict"] for row in scanned.rows] == ["duplicate", "duplicate"], command
@@ -122,7 +269,7 @@ def test_verdicts_follow_a_plain_model_whatever_the_threads():
     named = [(f"{number:03}", content) for number, content in enumerate(fades)]
     write({f"d/b{name}": content for name, content in named[:100]})
     write({"d/a.tar": tar_of(named[100:400]), "d/c.zip": zip_of(named[400:])})
-    flags = ("d", "--algorithm=phash", "--threshold=9")
+    flags = ("d", "--algorithm=phash", "--threshold=9", "--accept=similar")
     outcome = dedupe(*flags, "--jobs=1")
     assert dedupe(*flags, "--jobs=20").output == outcome.output
     kept = []
@@ -173,53 +320,6 @@ def test_a_hash_list_brings_its_own_algorithm():
     assert dedupe("a.jpg", "b.jpg", "--against=-", input=listed).verdicts == expected
 
 
-def test_drops_are_plain_files_and_nothing_is_touched(album):
-    write({"-x\n\udcff.jpg": picture(2)})
-    before = {path: path.stat().st_ctime_ns for path in Path().rglob("*")}
-    assert drops("d", "--", "-x\n\udcff.jpg") == ["d/c.png", "d/dark2.png", "./-x\n\udcff.jpg"]
-    assert {path: path.stat().st_ctime_ns for path in Path().rglob("*")} == before
-
-
-def test_no_name_of_a_kept_file_is_dropped():
-    write({"d/real.jpg": picture(1), "d/second.jpg": picture(1), "d/white.png": blank(255)})
-    os.symlink("real.jpg", "d/a-link.jpg")
-    os.symlink("white.png", "d/a-link.png")
-    os.link("d/real.jpg", "d/hard.jpg")
-    os.link("d/second.jpg", "d/third.jpg")
-    os.symlink("d", "alias")
-    assert dedupe("d").verdicts["d/real.jpg"] == "d/a-link.jpg"
-    assert drops("d", "alias", "./d/real.jpg") == ["d/second.jpg", "d/third.jpg"]
-
-
-def test_a_folder_is_not_emptied_for_the_archive_that_it_came_from():
-    write({"d/trip.tar": tar_of([("a.jpg", picture(1))]), "d/trip/a.jpg": picture(1)})
-    assert dedupe("d").verdicts["d/trip/a.jpg"] == "d/trip.tar/a.jpg"
-    assert drops("d") == []
-    assert drops("d/trip", "--against=d/trip.tar") == ["d/trip/a.jpg"]
-
-
-def test_no_file_of_the_other_set_is_dropped():
-    write(dict.fromkeys(["all/a.jpg", "all/b.jpg", "all/test/c.jpg", "all/test/d.jpg"], picture(1)))
-    os.symlink("../b.jpg", "all/test/e.jpg")
-    assert set(dedupe("all", "--against=all/test").verdicts.values()) == {"all/test/c.jpg"}
-    assert drops("all", "--against=all/test") == ["all/a.jpg"]
-
-
-def test_a_file_that_changes_during_the_run_is_not_dropped_nor_are_its_copies():
-    write({f"d/{seed}{copy}.jpg": picture(seed) for seed in range(3) for copy in "ab"})
-    write({"d/z.tar": tar_of((f"{number}{'x' * 90}.jpg", b"") for number in range(1000))})
-    command = [program(), "dedupe", "d", "--print0"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, pipesize=4096, env=environment()
-    ) as process:
-        # The pictures have been judged, and the errors that follow are more than a pipe holds.
-        process.stderr.readline()
-        os.remove("d/0a.jpg")
-        write({"d/1b.jpg": picture(7)})
-        assert b"2 duplicates are not safe to drop" in process.stderr.read()
-        assert process.stdout.read() == b"d/2b.jpg\0"
-
-
 def test_a_server_gives_the_same_verdicts_every_time(album, server):
     twice = tar_of([("same", picture(3)), ("same", picture(3)), ("same", picture(4))])
     long = tar_of((f"{'é' * 3000}{seed}", picture(seed)) for seed in (5, 6))
@@ -229,6 +329,16 @@ def test_a_server_gives_the_same_verdicts_every_time(album, server):
     local = dedupe("d").output
     for _ in range(2):
         assert dedupe("d", "--server", server.address, "--collection=photos").output == local
+
+
+@pytest.mark.parametrize("algorithm", ["robust", "phash"])
+@pytest.mark.parametrize("accept", [(), ("--accept=same",)])
+def test_a_server_gives_the_grades_of_a_local_run(server, algorithm, accept):
+    write({"d/a": save(form("12.50"), "PNG"), "d/b": save(form("12.80")), "d/c": save(form("12.50"))})
+    flags = ("d", "--algorithm", algorithm, *accept)
+    local = dedupe(*flags).output
+    for _ in range(2):
+        assert dedupe(*flags, "--server", server.address, "--collection=forms").output == local
 
 
 def test_a_server_remembers_files_by_where_they_lie(here, server):

@@ -37,6 +37,7 @@ def as_row(finding):
     row["verdict"] = finding.verdict or "error"
     row["hash"] = finding.hash and str(finding.hash)
     row["differences"] = [one for one in lookalike.Difference if one in finding.differences]
+    row["cut_short"] = finding.cut_short or None
     return {name: value for name, value in row.items() if value not in (None, [])}
 
 
@@ -45,6 +46,8 @@ def as_row(finding):
     [
         ("", {}),
         ("--keep largest --jobs 3", {"keep": "largest", "jobs": 3}),
+        ("--keep best --exclude nothing", {"keep": "best", "exclude": "nothing"}),
+        ("--accept same", {"accept": "same"}),
         ("--algorithm phash --compatible", {"algorithm": "phash", "decoding": "compatible"}),
         ("--algorithm pdq --threshold 0", {"algorithm": "pdq", "threshold": 0}),
         ("--against other --max-pixels 20000", {"against": Path("other"), "max_pixels": 20000}),
@@ -60,12 +63,25 @@ def test_the_findings_are_the_commands(flags, options):
 def test_groups_errors_and_drops():
     found = lookalike.dedupe([Path("set")], list_drops=True, cache="cache.db")
     groups = {kept: [copy.path for copy in copies] for kept, copies in found.groups.items()}
-    assert groups == {"set/a.jpg": ["set/b.png"], "set/c.jpg": ["set/d.zip/mirrored.jpg"]}
+    assert groups == {"set/b.png": ["set/a.jpg"]}
     assert [error.path for error in found.errors] == ["set/cut.jpg"]
-    assert (found.drops, found.skipped, len(found.duplicates)) == (["set/b.png"], 1, 2)
+    assert (found.drops, found.skipped, len(found.duplicates)) == (["set/a.jpg"], 1, 1)
+    assert found.duplicates[0].grade is lookalike.Grade.SAME
     assert Path("cache.db").exists()
     unreadable = lookalike.dedupe("set", against="other").unreadable_against
     assert [(one.path, "cut short" in one.error) for one in unreadable] == [("other/cut.png", True)]
+
+
+def test_what_stays_and_what_is_left_out():
+    command.write({"set/#recycle/a.jpg": command.picture(1)})
+    found = lookalike.dedupe(
+        "set", list_drops=True, keep="first", accept="edited", exclude=["cut.*", "*.txt"]
+    )
+    assert (found.drops, found.skipped, found.excluded, found.trash) == ([], 0, 2, 1)
+    assert found.not_dropped == {
+        "set/b.png": ["has more pixels", "may be of higher quality"],
+        "set/d.zip/mirrored.jpg": ["is in an archive"],
+    }
 
 
 def test_a_hash_list_and_a_name_that_is_not_text():
