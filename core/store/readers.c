@@ -147,7 +147,8 @@ static bool query_sketch(pooled_reader *reader, const lk_sketch_query *query, si
                                              [LK_FINE_PART] = READ_FINE,
                                              [LK_WHOLE_SKETCH] = READ_SKETCH};
     sqlite3_stmt *row = reader->statements[of_part[query->part]];
-    sqlite3_bind_int64(row, 1, (sqlite3_int64)(query->base + query->positions[index]));
+    uint64_t number = query->base + query->positions[index];
+    sqlite3_bind_int64(row, 1, (sqlite3_int64)number);
     int result = lk_database_step(row);
     bool answered = result == SQLITE_ROW ? take_sketch(row, query, index, status)
                                          : result == SQLITE_DONE ||

@@ -114,12 +114,13 @@ class Client:
         request = pb.DeleteReferencesRequest(collection=collection, ids=ids)
         return self.collections.DeleteReferences(request, timeout=PATIENCE).deleted_count
 
-    def export_pages(self, collection=""):
-        request = pb.ExportReferencesRequest(collection=collection)
+    def export_pages(self, collection="", with_sketches=False):
+        request = pb.ExportReferencesRequest(collection=collection, with_sketches=with_sketches)
         return self.collections.ExportReferences(request, timeout=PATIENCE)
 
-    def export(self, collection=""):
-        return [item for page in self.export_pages(collection) for item in page.references]
+    def export(self, collection="", with_sketches=False):
+        pages = self.export_pages(collection, with_sketches)
+        return [item for page in pages for item in page.references]
 
     def ids(self, collection=""):
         return [reference.id for reference in self.export(collection)]

@@ -3,17 +3,65 @@
 import io
 import struct
 import zlib
+from functools import cache
 
 import numpy as np
 import pdqhash
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
-from support.pictures import picture
+from support.pictures import noise, picture
 
 
 def photo(seed, width=300, height=200):
     bands = [Image.frombytes("L", (64, 64), picture((seed, band))) for band in range(3)]
     return Image.merge("RGB", bands).resize((width, height), Image.Resampling.BICUBIC)
+
+
+_ITEMS = ["Bread", "Milk", "Coffee", "Apples", "Butter", "Cheese", "Rice", "Soap", "Eggs", "Tea"]
+
+
+@cache
+def _font(size):
+    return ImageFont.load_default(size)
+
+
+@cache
+def _letterhead():
+    page = Image.new("L", (360, 520), 250)
+    draw = ImageDraw.Draw(page)
+    draw.rectangle((0, 0, 250, 110), 40)
+    draw.ellipse((270, 20, 345, 95), 110)
+    draw.rectangle((130, 450, 360, 490), 90)
+    draw.rectangle((0, 400, 70, 520), 150)
+    draw.text((20, 35), "Corner Shop", 240, _font(34))
+    return page
+
+
+def receipt(seed, total=None):
+    """One shop's, in 15-pixel type. The hashes of all lie within the threshold of each other."""
+    page = _letterhead().copy()
+    draw = ImageDraw.Draw(page)
+    numbers = noise(("receipt", seed), 32)
+    for row in range(10):
+        item, price = _ITEMS[numbers[row] % 10], f"{numbers[row + 10] * 0.37:.2f}"
+        draw.text((30 + numbers[row + 20] % 40, 135 + 22 * row), item, 20, _font(15))
+        draw.text((270, 135 + 22 * row), price, 20, _font(15))
+    draw.text((200, 375), f"TOTAL {total or f'{numbers[31] * 1.13:.2f}'}", 20, _font(15))
+    return page
+
+
+def dots():
+    """Nothing but small marks, so its sketch is large."""
+    return Image.frombytes("1", (1600, 1600), noise("dots", 1600 * 200))
+
+
+def scaled(image, scale):
+    size = round(image.width * scale), round(image.height * scale)
+    return image.resize(size, Image.Resampling.LANCZOS)
+
+
+def animation(frames, format):
+    return encode(frames[0], format, save_all=True, append_images=frames[1:], lossless=True)
 
 
 def encode(image, format="PNG", **options):

@@ -37,6 +37,15 @@ def contents(client):
     ]
 
 
+def sketched(client, **picture):
+    """What a command that hashes locally would send."""
+    client.create("sketching")
+    client.put_one("sketching", id="a", **picture)
+    (reference,) = client.export("sketching", with_sketches=True)
+    client.drop("sketching")
+    return {"hash": reference.hash, "sketch": reference.sketch}
+
+
 def database(folder):
     (path,) = (one for one in folder.iterdir() if one.read_bytes().startswith(b"SQLite format 3"))
     return path

@@ -45,6 +45,14 @@ def nearest(response):
     return [(match.id, match.distance) for match in response.matches]
 
 
+def graded(response):
+    """The verdict, and each match's id and grade, in the command's words."""
+    verdict = pb.Verdict.Name(response.verdict).removeprefix("VERDICT_").lower()
+    grades = [pb.Grade.Name(match.grade).removeprefix("GRADE_") for match in response.matches]
+    ids = [match.id for match in response.matches]
+    return verdict, [(id, grade.lower()) for id, grade in zip(ids, grades, strict=True)]
+
+
 def field(number, value):
     """One length-delimited field, for messages that the protobuf library refuses to build."""
     size, length = len(value), b""
