@@ -86,6 +86,11 @@ enum { UNDEFINED_CLASS = 0, PREVIEW_CLASS = 1, VIEW_CLASS = 2, PRIMARY_CLASS = 3
 
 typedef enum role { ABSENT, PREVIEW, AUXILIARY, VIEW } role;
 
+typedef struct extent {
+    uint64_t width;
+    uint64_t height;
+} extent;
+
 typedef struct picture_list {
     lk_bytes file;
     lk_tag entries;
@@ -94,12 +99,10 @@ typedef struct picture_list {
     size_t count;
     /* Whether any JPEG file follows the first. -1 until it matters. */
     int has_more;
+    extent first;
+    /* Of the last picture that was found. They come in order, so none is read twice. */
+    size_t end;
 } picture_list;
-
-typedef struct extent {
-    uint64_t width;
-    uint64_t height;
-} extent;
 
 static extent extent_of(lk_bytes picture) {
     for (segment at = {0}; next_in_header(picture, &at);) {
@@ -137,6 +140,7 @@ static picture_list list_pictures(lk_bytes file) {
             list.count = list.entries.value.size / MPF_ENTRY_BYTES;
         }
     }
+    list.first = list.count > 1 ? extent_of(file) : (extent){0};
     return list;
 }
 
@@ -158,13 +162,14 @@ static role find_picture(picture_list *list, size_t index, lk_bytes *picture) {
     uint64_t size = lk_field_32(entry + 4, list->entries.big_endian);
     uint64_t at = list->base + lk_field_32(entry + 8, list->entries.big_endian);
     *picture = (lk_bytes){0};
-    if (!lk_has_at(list->file, at, "\xff\xd8\xff", 3)) {
+    if (at < list->end || !lk_has_at(list->file, at, "\xff\xd8\xff", 3)) {
         return class == VIEW_CLASS || (class != PREVIEW_CLASS && has_more(list)) ? VIEW : ABSENT;
     }
     bool cut = !lk_holds(list->file, at, size);
     *picture = (lk_bytes){list->file.data + at, cut ? list->file.size - at : size};
+    list->end = at + picture->size;
     if (class == UNDEFINED_CLASS) {
-        return is_map(*picture, extent_of(list->file)) ? AUXILIARY : VIEW;
+        return is_map(*picture, list->first) ? AUXILIARY : VIEW;
     }
     return class == PREVIEW_CLASS                          ? PREVIEW
            : class == VIEW_CLASS || class == PRIMARY_CLASS ? VIEW

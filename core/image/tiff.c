@@ -51,7 +51,7 @@ static void load_library(void) {
 }
 
 enum { MAX_SAMPLES = 16, MAX_CHECKED_PAGES = 1 << 16, REFUSAL_BYTES = 1024 };
-enum { MAX_TILE_SIDE = 1 << 20, MAX_PADDING_PIXELS = 1 << 28 };
+enum { MAX_TILE_SIDE = 1 << 20, MAX_PADDING_PIXELS = 1 << 28, MAX_REREAD_BYTES = 1 << 28 };
 
 typedef struct reader {
     lk_decoder *decoder;
@@ -71,6 +71,7 @@ typedef struct reader {
     uint32_t planes;
     /* Where the directory lies of a page after the first. */
     uint64_t page_at;
+    uint64_t bytes_read;
 } reader;
 
 static tmsize_t supply(thandle_t handle, void *into, tmsize_t size) {
@@ -81,6 +82,7 @@ static tmsize_t supply(thandle_t handle, void *into, tmsize_t size) {
     }
     memcpy(into, self->decoder->file.data + self->at, (size_t)size);
     self->at += (uint64_t)size;
+    self->bytes_read += (uint64_t)size;
     return size;
 }
 
@@ -516,7 +518,10 @@ static bool read_page(void *context) {
     reader *self = context;
     self->in_pixels = false;
     self->plan = (lk_plan){0};
-    return library.TIFFSetSubDirectory(self->tiff, self->page_at) && !self->ran_out &&
+    /* Pages that all point at one large tag would cost time that the limit on pixels does not see.
+     */
+    return self->bytes_read <= MAX_REREAD_BYTES + 4 * self->decoder->file.size &&
+           library.TIFFSetSubDirectory(self->tiff, self->page_at) && !self->ran_out &&
            read_picture(self);
 }
 
