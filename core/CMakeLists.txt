@@ -28,12 +28,12 @@ add_library(lookalike_core STATIC
   index/part.c index/scan.c index/search.c index/sift.c index/split.c index/tables.c index/view.c
   robust/align.c robust/code.c robust/compare.c robust/distance.c robust/keys.c robust/map.c
   robust/pair.c robust/patterns.c robust/plan.c robust/probes.c robust/probing.c
-  robust/query.c
+  robust/estimate.c robust/query.c
   robust/robust.c robust/sieve.c robust/signature.c robust/trim.c
-  collection/changes.c collection/check.c collection/collection.c collection/edit.c
-  collection/ids.c collection/label.c collection/load.c collection/lookup.c
-  collection/reader.c collection/reads.c
-  collection/remember.c collection/score.c collection/writes.c
+  collection/cache.c collection/changes.c collection/check.c collection/collection.c
+  collection/edit.c collection/examine.c collection/fetch.c collection/grading.c collection/ids.c
+  collection/label.c collection/load.c collection/lookup.c collection/reader.c collection/reads.c
+  collection/remember.c collection/score.c collection/shortlist.c collection/writes.c
   pool/admission.c pool/cgroup.c pool/pool.c
   engine/catalog.c engine/commit.c engine/decide.c engine/engine.c engine/janitor.c engine/job.c
   engine/order.c engine/prepare.c engine/registry.c engine/remains.c engine/stream.c)

@@ -105,18 +105,43 @@ static void destroy(lk_changes *changes) {
     free(changes);
 }
 
+void lk_removal_unhint(lk_collection *collection, const lk_removal *removal) {
+    lk_ids_remove(collection->ids, removal->hint);
+    if (removal->has_digest) {
+        lk_digests_remove(collection->digests, removal->fingerprint, removal->hint.position);
+    }
+}
+
 void lk_changes_discard(lk_changes *changes) {
     if (changes == NULL) {
         return;
     }
     const lk_insertion *insertions = (const lk_insertion *)changes->insertions.data;
     for (size_t i = 0; i < insertion_count(changes); i++) {
+        lk_bytes digest = insertions[i].reference.digest;
         if (insertions[i].hinted) {
-            lk_ids_remove(changes->collection->ids,
-                          (lk_id_hint){insertions[i].id_hash, insertions[i].reference.position});
+            lk_removal_unhint(
+                changes->collection,
+                &(lk_removal){.hint = {insertions[i].id_hash, insertions[i].reference.position},
+                              .has_digest = digest.size != 0,
+                              .fingerprint = digest.size != 0 ? lk_fingerprint(digest.data) : 0});
         }
     }
     destroy(changes);
+}
+
+/* Only what is committed goes into the cache, since other positions may yet be used again. */
+static void cache_insertions(const lk_changes *changes) {
+    const lk_collection *collection = changes->collection;
+    const lk_insertion *insertions = (const lk_insertion *)changes->insertions.data;
+    for (size_t i = 0; i < insertion_count(changes); i++) {
+        const lk_stored_reference *reference = &insertions[i].reference;
+        if (reference->coarse.size != 0 && insertions[i].hinted) {
+            lk_cache_put(collection->cache,
+                         (lk_cache_key){collection->serial, reference->position, LK_CACHED_COARSE},
+                         reference->coarse);
+        }
+    }
 }
 
 void lk_changes_end(lk_changes *changes, bool committed) {
@@ -129,15 +154,37 @@ void lk_changes_end(lk_changes *changes, bool committed) {
         lk_changes_discard(changes);
         return;
     }
+    cache_insertions(changes);
     lk_collection_publish(collection, &changes->state);
     remove_pending(changes);
     const lk_removal *removals = (const lk_removal *)changes->removals.data;
     for (size_t i = 0; i < removal_count(changes); i++) {
         if (removals[i].hinted) {
-            lk_ids_remove(collection->ids, removals[i].hint);
+            lk_removal_unhint(collection, &removals[i]);
+        }
+        if (removals[i].has_digest || removals[i].has_sketch) {
+            lk_cache_drop_reference(collection->cache, collection->serial,
+                                    removals[i].hint.position);
         }
     }
     destroy(changes);
+}
+
+bool lk_changes_visit(lk_collection *collection, const lk_changes *newest, uint64_t epoch,
+                      uint64_t position,
+                      void (*visit)(void *context, const lk_stored_reference *reference),
+                      void *context) {
+    const lk_insertion *found = newest != NULL ? lk_changes_insertion(newest, position) : NULL;
+    pthread_mutex_lock(&collection->pending_lock);
+    for (const lk_changes *changes = collection->pending; changes != NULL && found == NULL;
+         changes = changes->older) {
+        found = changes->epoch == epoch ? lk_changes_insertion(changes, position) : NULL;
+    }
+    if (found != NULL) {
+        visit(context, &found->reference);
+    }
+    pthread_mutex_unlock(&collection->pending_lock);
+    return found != NULL;
 }
 
 /* A search for one reference's details, from the newest changes to the oldest. */
@@ -168,13 +215,8 @@ static void look_in(const lk_changes *changes, lookup *looking) {
         return;
     }
     const lk_stored_reference *reference = &insertion->reference;
-    lk_details *details = looking->details;
-    details->found = true;
-    details->leased = reference->lease_until_ms != 0 && !looking->has_payload;
-    details->has_digest = reference->digest.size != 0;
-    if (details->has_digest) {
-        memcpy(details->digest, reference->digest.data, LK_DIGEST_BYTES);
-    }
+    *looking->details = lk_details_of(reference);
+    looking->details->leased &= !looking->has_payload;
     take_payload(looking, reference->payload);
 }
 

@@ -18,6 +18,9 @@ typedef struct lk_removal {
     lk_id_hint hint;
     /* Its hint is still there, for readers of the published state. */
     bool hinted;
+    bool has_digest;
+    bool has_sketch;
+    uint32_t fingerprint;
 } lk_removal;
 
 typedef struct lk_new_payload {
@@ -35,6 +38,8 @@ struct lk_changes {
     lk_buffer payloads;
     lk_buffer removals;
     bool rules_changed;
+    /* A request has removed a sketch, and is not answered before that has been erased. */
+    bool erases;
     lk_changes *older;
     lk_changes *newer;
 };
@@ -62,6 +67,16 @@ void lk_changes_discard(lk_changes *changes);
  * committed. */
 bool lk_changes_read(lk_collection *collection, const lk_changes *newest, uint64_t position,
                      lk_details *details, lk_buffer *payload, lk_status *status);
+
+/* Shows `visit` the reference at `position`, if it is in `newest`, which may be NULL, or pending in
+ * this epoch. Returns whether it was. Any thread may call it. */
+bool lk_changes_visit(lk_collection *collection, const lk_changes *newest, uint64_t epoch,
+                      uint64_t position,
+                      void (*visit)(void *context, const lk_stored_reference *reference),
+                      void *context);
+
+/* Takes the hints of a reference out of the collection's tables. */
+void lk_removal_unhint(lk_collection *collection, const lk_removal *removal);
 
 /* The insertion at `position`, or NULL. */
 lk_insertion *lk_changes_insertion(const lk_changes *changes, uint64_t position);

@@ -1,7 +1,7 @@
 #include "collection/check.h"
 
 #include "base/text.h"
-#include "collection/label.h"
+#include "verify/verify.h"
 
 #include <inttypes.h>
 
@@ -55,7 +55,34 @@ bool lk_check_name(lk_bytes name, lk_status *status) {
     return true;
 }
 
-bool lk_check_score(const lk_score_request *request, lk_status *status) {
+static bool check_accept(uint32_t accept, lk_status *status) {
+    return accept <= LK_GRADE_SIMILAR ||
+           lk_fail(status, LK_INVALID_ARGUMENT, "bad_accept",
+                   "accept is %d%s; use GRADE_SAME, GRADE_EDITED or GRADE_SIMILAR", (int)accept,
+                   accept == LK_GRADE_UNVERIFIED ? " (GRADE_UNVERIFIED)" : "");
+}
+
+/* With a picture source, what stands in place of a sketch is the caller's key. */
+static bool check_sketch(const lk_collection *collection, lk_picture picture, lk_bytes sketch,
+                         lk_status *status) {
+    if (sketch.size == 0) {
+        return true;
+    }
+    if (picture.form != LK_PICTURE_HASH) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_sketch",
+                       "sketch is set without a hash; send it beside one, or leave it out");
+    }
+    if (collection->pictures == NULL) {
+        return lk_sketch_check(sketch, status);
+    }
+    return sketch.size <= LK_MAX_COARSE_BYTES ||
+           lk_fail(status, LK_INVALID_ARGUMENT, "bad_sketch",
+                   "a picture's key is %zu bytes; the most is %d", sketch.size,
+                   LK_MAX_COARSE_BYTES);
+}
+
+bool lk_check_score(const lk_collection *collection, const lk_score_request *request,
+                    lk_status *status) {
     if (request->top_k > LK_MAX_TOP_K) {
         return lk_fail(status, LK_INVALID_ARGUMENT, "bad_top_k",
                        "top_k is %" PRIu32 "; the most is %d", request->top_k, LK_MAX_TOP_K);
@@ -70,10 +97,12 @@ bool lk_check_score(const lk_score_request *request, lk_status *status) {
                        "exact compares a picture's bytes, and a hash has none; send the picture");
     }
     return lk_check_id(request->id, request->remember, status) &&
-           lk_check_payload(request->payload, status);
+           lk_check_payload(request->payload, status) && check_accept(request->accept, status) &&
+           check_sketch(collection, request->picture, request->sketch, status);
 }
 
-bool lk_check_reference(const lk_reference *reference, lk_status *status) {
+bool lk_check_reference(const lk_collection *collection, const lk_reference *reference,
+                        lk_status *status) {
     if (reference->sha256.size != 0 && reference->sha256.size != LK_DIGEST_BYTES) {
         return lk_fail(status, LK_INVALID_ARGUMENT, "bad_sha256",
                        "sha256 is %zu bytes; it must be the digest's 32 bytes, not hex",
@@ -85,14 +114,25 @@ bool lk_check_reference(const lk_reference *reference, lk_status *status) {
                        ", which is past the year 3084; give milliseconds since the Unix epoch",
                        reference->stored_at_ms);
     }
-    return lk_check_id(reference->id, true, status) && lk_check_payload(reference->payload, status);
+    return lk_check_id(reference->id, true, status) &&
+           lk_check_payload(reference->payload, status) &&
+           check_sketch(collection, reference->picture, reference->sketch, status);
 }
 
-bool lk_check_threshold(const lk_settings *settings, const lk_algorithm *algorithm,
-                        uint32_t *threshold, lk_status *status) {
+bool lk_check_rules(const lk_settings *settings, const lk_algorithm *algorithm, lk_rules *rules,
+                    lk_status *status) {
     size_t bits = algorithm->shape.code_words * 64;
-    *threshold = settings->has_threshold ? settings->threshold : algorithm->default_threshold;
-    return *threshold <= bits || lk_fail(status, LK_INVALID_ARGUMENT, "bad_threshold",
-                                         "threshold is %" PRIu32 "; %s distances are 0 to %zu",
-                                         *threshold, algorithm->name, bits);
+    *rules = (lk_rules){
+        .threshold = settings->has_threshold ? settings->threshold : algorithm->default_threshold,
+        .ttl_seconds = settings->ttl_seconds,
+        .max_references = settings->max_references,
+        .accept = settings->accept,
+        .no_sketches = settings->no_sketches,
+    };
+    if (rules->threshold > bits) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_threshold",
+                       "threshold is %" PRIu32 "; %s distances are 0 to %zu", rules->threshold,
+                       algorithm->name, bits);
+    }
+    return check_accept(settings->accept, status);
 }

@@ -29,12 +29,15 @@ lk_collection *lk_collection_create(lk_store *store, const lk_stored_collection 
     memcpy(collection->name_bytes, settings->name.data, settings->name.size);
     collection->name = (lk_bytes){collection->name_bytes, settings->name.size};
     collection->ids = lk_ids_create();
+    collection->digests = lk_ids_create();
     collection->working = (lk_state){
         .view = lk_view_create(algorithm->shape),
-        .rules = {settings->threshold, settings->ttl_seconds, settings->max_references},
+        .rules = {settings->threshold, settings->ttl_seconds, settings->max_references,
+                  settings->accept, settings->no_sketches},
         .due = LK_NEVER,
     };
-    if (collection->ids == NULL || collection->working.view == NULL) {
+    if (collection->ids == NULL || collection->digests == NULL ||
+        collection->working.view == NULL) {
         lk_collection_release(collection);
         lk_fail_memory(status);
         return NULL;
@@ -56,6 +59,10 @@ void lk_collection_release(lk_collection *collection) {
     lk_view_release(collection->published.view);
     lk_view_release(collection->working.view);
     lk_ids_destroy(collection->ids);
+    lk_ids_destroy(collection->digests);
+    if (atomic_load(&collection->deleted)) {
+        lk_cache_drop_collection(collection->cache, collection->serial);
+    }
     pthread_mutex_destroy(&collection->published_lock);
     pthread_mutex_destroy(&collection->pending_lock);
     pthread_mutex_destroy(&collection->queue.lock);
@@ -92,12 +99,20 @@ lk_stored_collection lk_collection_settings(const lk_collection *collection,
         .threshold = rules->threshold,
         .ttl_seconds = rules->ttl_seconds,
         .max_references = rules->max_references,
+        .accept = rules->accept,
+        .no_sketches = rules->no_sketches,
     };
 }
 
 static void raise_to(atomic_size_t *greatest, size_t size) {
     if (size > atomic_load_explicit(greatest, memory_order_relaxed)) {
         atomic_store(greatest, size);
+    }
+}
+
+static void set_if(atomic_bool *flag, bool condition) {
+    if (condition && !atomic_load_explicit(flag, memory_order_relaxed)) {
+        atomic_store(flag, true);
     }
 }
 
@@ -122,7 +137,17 @@ bool lk_collection_append(lk_collection *collection, lk_state *state,
         lk_due(reference->stored_at_ms, reference->lease_until_ms, state->rules.ttl_seconds);
     state->due = due < state->due ? due : state->due;
     raise_to(&collection->longest_id, reference->id.size);
+    set_if(&collection->has_digests, reference->digest.size != 0);
+    set_if(&collection->has_files, reference->hashed_here);
+    set_if(&collection->has_sketches, lk_has_sketch(reference));
     lk_collection_note_payload(collection, reference->payload.size);
+    if (lk_has_sketch(reference)) {
+        collection->sketch_bytes +=
+            reference->sketch_size + reference->coarse.size + reference->fine.size;
+        atomic_store_explicit(&collection->mean_sketch,
+                              collection->sketch_bytes / collection->payload_count,
+                              memory_order_relaxed);
+    }
     return lk_index_append(&state->view, reference->position, signature,
                            lk_label_pack(algorithm, reference, label),
                            (lk_lifetime){reference->stored_at_ms, due});

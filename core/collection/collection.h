@@ -6,8 +6,11 @@
 #ifndef LOOKALIKE_COLLECTION_COLLECTION_H
 #define LOOKALIKE_COLLECTION_COLLECTION_H
 
+#include "collection/cache.h"
 #include "collection/ids.h"
 #include "collection/label.h"
+
+#include <lookalike/source.h>
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -16,6 +19,9 @@ typedef struct lk_rules {
     uint32_t threshold;
     uint64_t ttl_seconds;
     uint64_t max_references;
+    /* An lk_grade, or 0 if it was never set. */
+    uint32_t accept;
+    bool no_sketches;
 } lk_rules;
 
 typedef struct lk_state {
@@ -37,6 +43,10 @@ struct lk_job;
 typedef struct lk_collection {
     atomic_size_t holders;
     lk_store *store;
+    /* The engine's, for all its collections. `pictures` is NULL but in dedupe. */
+    lk_cache *cache;
+    const lk_picture_source *pictures;
+    const lk_image_limits *limits;
     const lk_algorithm *algorithm;
     lk_decoding decoding;
     uint32_t key;
@@ -44,6 +54,7 @@ typedef struct lk_collection {
     uint64_t serial;
     lk_bytes name;
     lk_ids *ids;
+    lk_ids *digests;
     /* Those that its views share. */
     lk_tables *tables;
 
@@ -54,6 +65,11 @@ typedef struct lk_collection {
     atomic_size_t longest_id;
     atomic_size_t largest_payload;
     atomic_size_t mean_payload;
+    atomic_size_t mean_sketch;
+    /* Whether any reference has ever had a digest; one of a file that was hashed here; a sketch. */
+    atomic_bool has_digests;
+    atomic_bool has_files;
+    atomic_bool has_sketches;
     /* When expiry or compaction next has work. */
     atomic_uint_least64_t tidy_at_ms;
 
@@ -72,9 +88,12 @@ typedef struct lk_collection {
 
     lk_state working;
     uint64_t working_epoch;
+    /* Counts the times that changes were taken back, so that positions may be used again. */
+    uint64_t undoings;
     /* Of every payload that was stored, empty ones included. */
     uint64_t payload_count;
     uint64_t payload_bytes;
+    uint64_t sketch_bytes;
     /* References inserted or removed for which no tidying has been done yet. */
     size_t untidied;
 
@@ -85,6 +104,9 @@ typedef struct lk_collection {
         struct lk_job *last;
         bool owned;
         struct lk_collection *next_owned;
+        /* These two lists belong to the owner: see decide.c. */
+        struct lk_job *holders;
+        struct lk_job *contenders;
     } queue;
     /* The engine's: it has warned that wrong matches are likely. */
     bool warned;

@@ -1,5 +1,7 @@
 #include "collection/edit.h"
 
+#include "verify/verify.h"
+
 #include <stdlib.h>
 
 enum {
@@ -38,6 +40,7 @@ bool lk_edit_begin(lk_edit *edit, lk_collection *collection, uint64_t now_ms) {
     pthread_mutex_unlock(&collection->published_lock);
     if (collection->working_epoch != changes->epoch) {
         collection->working_epoch = changes->epoch;
+        collection->undoings++;
         set_state(&collection->working, &edit->durable);
     }
     set_state(&edit->before, &collection->working);
@@ -65,6 +68,7 @@ lk_changes *lk_edit_finish(lk_edit *edit) {
 }
 
 void lk_edit_abandon(lk_edit *edit) {
+    edit->reader.collection->undoings += edit->failure.code != LK_OK;
     set_state(working(edit), &edit->before);
     lk_changes_discard(edit->changes);
     release_states(edit);
@@ -77,29 +81,47 @@ bool lk_edit_is_durable_before(const lk_edit *edit, uint64_t end) {
 
 static bool record_removal(void *context, const lk_entry *entry) {
     lk_edit *edit = context;
-    const lk_collection *collection = edit->reader.collection;
-    lk_bytes id = lk_label_unpack(collection->algorithm, entry).id;
+    lk_collection *collection = edit->reader.collection;
+    lk_label label = lk_label_unpack(collection->algorithm, entry);
     lk_insertion *insertion = lk_changes_insertion(edit->changes, entry->position);
-    lk_removal removal = {{lk_ids_hash(collection->ids, id), entry->position}, insertion == NULL};
+    lk_removal removal = {.hint = {lk_ids_hash(collection->ids, label.id), entry->position},
+                          .hinted = insertion == NULL,
+                          .has_digest = label.has_digest,
+                          .has_sketch = label.has_sketch,
+                          .fingerprint = label.fingerprint};
     if (!lk_buffer_append(&edit->changes->removals, &removal, sizeof removal)) {
         return false;
     }
     /* No reader will ever see this one. Left in, the hints of an id that one request repeats
      * thousands of times would each be checked every time. */
     if (insertion != NULL) {
-        lk_ids_remove(collection->ids, removal.hint);
+        lk_removal_unhint(collection, &removal);
         insertion->hinted = false;
     }
     working(edit)->revision++;
     return true;
 }
 
-bool lk_edit_remove(lk_edit *edit, const lk_entry *entry) {
+static bool evict(lk_edit *edit, const lk_entry *entry) {
     return succeeded(edit, record_removal(edit, entry) &&
                                lk_index_remove(&working(edit)->view, entry->position));
 }
 
-bool lk_edit_insert(lk_edit *edit, const lk_stored_reference *reference) {
+bool lk_edit_remove(lk_edit *edit, const lk_entry *entry) {
+    edit->changes->erases |= lk_label_unpack(edit->reader.collection->algorithm, entry).has_sketch;
+    return evict(edit, entry);
+}
+
+static void attach(const lk_collection *collection, lk_bytes sketch,
+                   lk_stored_reference *reference) {
+    if (sketch.size > 0 && !collection->working.rules.no_sketches) {
+        reference->coarse = collection->pictures != NULL ? sketch : lk_sketch_coarse(sketch);
+        size_t size = reference->coarse.size;
+        reference->fine = (lk_bytes){sketch.data + size, sketch.size - size};
+    }
+}
+
+bool lk_edit_insert(lk_edit *edit, const lk_stored_reference *reference, lk_bytes sketch) {
     lk_collection *collection = edit->reader.collection;
     lk_entry replaced;
     if (lk_reader_find(&edit->reader, reference->id, &replaced) &&
@@ -118,8 +140,13 @@ bool lk_edit_insert(lk_edit *edit, const lk_stored_reference *reference) {
     }
     *insertion = (lk_insertion){*reference, hint.hash, lk_ids_add(collection->ids, &hint, 1)};
     insertion->reference.position = hint.position;
-    return succeeded(edit, insertion->hinted && lk_collection_append(collection, working(edit),
-                                                                     &insertion->reference));
+    attach(collection, sketch, &insertion->reference);
+    bool hinted = insertion->hinted &&
+                  (reference->digest.size == 0 ||
+                   lk_digests_add(collection->digests, lk_fingerprint(reference->digest.data),
+                                  hint.position));
+    return succeeded(
+        edit, hinted && lk_collection_append(collection, working(edit), &insertion->reference));
 }
 
 bool lk_edit_set_payload(lk_edit *edit, const lk_entry *entry, lk_bytes payload) {
@@ -147,10 +174,10 @@ bool lk_edit_trim(lk_edit *edit) {
     uint64_t most = state->rules.max_references;
     lk_entry oldest = {0};
     while (most != 0 && lk_view_count(state->view) > most) {
-        bool done = state->due <= edit->reader.now_ms
-                        ? expire(edit, 1)
-                        : lk_view_next(state->view, oldest.position, &oldest) &&
-                              lk_edit_remove(edit, &oldest);
+        bool done =
+            state->due <= edit->reader.now_ms
+                ? expire(edit, 1)
+                : lk_view_next(state->view, oldest.position, &oldest) && evict(edit, &oldest);
         if (!done) {
             return false;
         }

@@ -20,6 +20,18 @@ typedef struct lk_edit {
     lk_status failure;
 } lk_edit;
 
+/* How a job's turn at the working state ended. */
+typedef enum lk_turn {
+    /* Its answer is true of the durable state too, and can go out at once. */
+    LK_TURN_ANSWERED,
+    /* Its answer waits for the round to be committed. */
+    LK_TURN_DECIDED,
+    /* These two changed nothing, and need another turn: after work that is too slow for the serial
+     * stage, or after the job that it gave way to. */
+    LK_TURN_UNVERIFIED,
+    LK_TURN_GAVE_WAY,
+} lk_turn;
+
 /* If this fails there is nothing to abandon. */
 bool lk_edit_begin(lk_edit *edit, lk_collection *collection, uint64_t now_ms);
 
@@ -33,8 +45,9 @@ void lk_edit_abandon(lk_edit *edit);
 /* Whether an answer that rests on no reference at or after `end` is true of the durable state. */
 bool lk_edit_is_durable_before(const lk_edit *edit, uint64_t end);
 
-/* Adds a reference as the newest, in place of any with its id. Its position is ignored. */
-bool lk_edit_insert(lk_edit *edit, const lk_stored_reference *reference);
+/* Adds a reference as the newest, in place of any with its id. Its position is ignored. It gets the
+ * `sketch`, which may be empty, unless the collection stores none. */
+bool lk_edit_insert(lk_edit *edit, const lk_stored_reference *reference, lk_bytes sketch);
 
 bool lk_edit_remove(lk_edit *edit, const lk_entry *entry);
 

@@ -203,3 +203,44 @@ bool lk_ids_find(lk_ids *ids, uint64_t hash, bool (*fits)(void *context, uint64_
     pthread_mutex_unlock(&ids->lock);
     return found;
 }
+
+/* ---- Digests ---- */
+
+/* No reference has this position. It marks a fingerprint that has had too many. */
+#define TOO_MANY ((UINT64_C(1) << 48) - 1)
+
+static uint64_t hash_of_fingerprint(const lk_ids *digests, uint32_t fingerprint) {
+    return lk_ids_hash(digests, (lk_bytes){(const uint8_t *)&fingerprint, sizeof fingerprint});
+}
+
+static bool take_hint(void *context, uint64_t position) {
+    lk_digest_hints *hints = context;
+    if (position == TOO_MANY || hints->count == LK_MOST_DIGEST_HINTS) {
+        hints->partial = true;
+        return false;
+    }
+    size_t at = hints->count++;
+    for (; at > 0 && hints->positions[at - 1] > position; at--) {
+        hints->positions[at] = hints->positions[at - 1];
+    }
+    hints->positions[at] = position;
+    return false;
+}
+
+void lk_digests_find(lk_ids *digests, uint32_t fingerprint, lk_digest_hints *hints) {
+    hints->count = 0;
+    hints->partial = false;
+    (void)lk_ids_find(digests, hash_of_fingerprint(digests, fingerprint), take_hint, hints);
+}
+
+bool lk_digests_add(lk_ids *digests, uint32_t fingerprint, uint64_t position) {
+    lk_digest_hints held;
+    lk_digests_find(digests, fingerprint, &held);
+    bool full = held.count == LK_MOST_DIGEST_HINTS;
+    lk_id_hint hint = {hash_of_fingerprint(digests, fingerprint), full ? TOO_MANY : position};
+    return (full && held.partial) || lk_ids_add(digests, &hint, 1);
+}
+
+void lk_digests_remove(lk_ids *digests, uint32_t fingerprint, uint64_t position) {
+    lk_ids_remove(digests, (lk_id_hint){hash_of_fingerprint(digests, fingerprint), position});
+}

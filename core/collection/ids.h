@@ -1,5 +1,5 @@
-/* Where to look for an id. The table holds hashes of ids, not ids, and serves every view of a
- * collection at once: what it offers must be checked against the view in hand.
+/* Where to look for an id, or in a second table for a digest. A table holds only hashes, and serves
+ * every view of a collection at once: what it offers must be checked against the view in hand.
  *
  * Any thread may use it. */
 #ifndef LOOKALIKE_COLLECTION_IDS_H
@@ -33,5 +33,23 @@ void lk_ids_remove(lk_ids *ids, lk_id_hint hint);
 /* Offers each position that was added with this hash, and perhaps others, until one `fits`. */
 bool lk_ids_find(lk_ids *ids, uint64_t hash, bool (*fits)(void *context, uint64_t position),
                  void *context);
+
+/* ---- Digests, by their fingerprints ---- */
+
+/* A table lists only so many references with one fingerprint, or each would slow the next. */
+enum { LK_MOST_DIGEST_HINTS = 16 };
+
+typedef struct lk_digest_hints {
+    /* In rising order. */
+    uint64_t positions[LK_MOST_DIGEST_HINTS];
+    size_t count;
+    /* There have been too many, so others may have the fingerprint too. */
+    bool partial;
+} lk_digest_hints;
+
+/* One thread at a time adds. False when out of memory. */
+bool lk_digests_add(lk_ids *digests, uint32_t fingerprint, uint64_t position);
+void lk_digests_remove(lk_ids *digests, uint32_t fingerprint, uint64_t position);
+void lk_digests_find(lk_ids *digests, uint32_t fingerprint, lk_digest_hints *hints);
 
 #endif

@@ -1,5 +1,5 @@
-/* The layout: 6 bytes of time and flags; 6 of lease and 4 of fingerprint, where the flags say so;
- * the rest of the signature; the id. It is never stored. */
+/* The layout: 6 bytes of time and flags; where the flags say so, 1 of more flags, 6 of lease and 4
+ * of fingerprint; the rest of the signature; the id. It is never stored. */
 #include "collection/label.h"
 
 #include "hash/signature.h"
@@ -7,7 +7,8 @@
 #include <endian.h>
 #include <string.h>
 
-enum { TIME_BYTES = 6, FLAG_BITS = 3, HAS_LEASE = 1, HAS_DIGEST = 2, HAS_PAYLOAD = 4 };
+enum { TIME_BYTES = 6, FLAG_BITS = 3, HAS_MORE = 1, HAS_DIGEST = 2, HAS_PAYLOAD = 4 };
+enum { HAS_LEASE = 1, HAS_SKETCH = 2 };
 
 static size_t code_bytes(const lk_algorithm *algorithm) {
     return algorithm->shape.code_words * sizeof(uint64_t);
@@ -35,11 +36,15 @@ uint32_t lk_fingerprint(const uint8_t *digest) {
 
 lk_bytes lk_label_pack(const lk_algorithm *algorithm, const lk_stored_reference *reference,
                        uint8_t *space) {
-    uint64_t flags = (reference->lease_until_ms != 0 ? HAS_LEASE : 0U) |
-                     (reference->digest.size != 0 ? HAS_DIGEST : 0U) |
+    unsigned more = (reference->lease_until_ms != 0 ? HAS_LEASE : 0U) |
+                    (lk_has_sketch(reference) ? HAS_SKETCH : 0U);
+    uint64_t flags = (more != 0 ? HAS_MORE : 0U) | (reference->digest.size != 0 ? HAS_DIGEST : 0U) |
                      (reference->payload.size != 0 ? HAS_PAYLOAD : 0U);
     uint8_t *at = put_time(space, reference->stored_at_ms << FLAG_BITS | flags);
-    if (flags & HAS_LEASE) {
+    if (more != 0) {
+        *at++ = (uint8_t)more;
+    }
+    if (more & HAS_LEASE) {
         at = put_time(at, reference->lease_until_ms);
     }
     if (flags & HAS_DIGEST) {
@@ -57,12 +62,14 @@ lk_label lk_label_unpack(const lk_algorithm *algorithm, const lk_entry *entry) {
     const uint8_t *at = entry->label.data;
     uint64_t first = get_time(at);
     at += TIME_BYTES;
+    unsigned more = first & HAS_MORE ? *at++ : 0;
     lk_label label = {
         .stored_at_ms = first >> FLAG_BITS,
         .has_digest = (first & HAS_DIGEST) != 0,
-        .has_details = entry->marked || (first & (HAS_LEASE | HAS_DIGEST | HAS_PAYLOAD)) != 0,
+        .has_sketch = (more & HAS_SKETCH) != 0,
+        .has_details = entry->marked || (first & (HAS_MORE | HAS_DIGEST | HAS_PAYLOAD)) != 0,
     };
-    if (first & HAS_LEASE) {
+    if (more & HAS_LEASE) {
         label.lease_until_ms = entry->marked ? 0 : get_time(at);
         at += TIME_BYTES;
     }

@@ -8,7 +8,7 @@
 /* Labels hold times in 45 bits, which last until the year 3084. */
 #define LK_TIME_LIMIT_MS (UINT64_C(1) << 45)
 
-enum { LK_MAX_LABEL_BYTES = 16 + LK_MAX_SIGNATURE_WORDS * 8 + LK_MAX_ID_BYTES };
+enum { LK_MAX_LABEL_BYTES = 17 + LK_MAX_SIGNATURE_WORDS * 8 + LK_MAX_ID_BYTES };
 
 typedef struct lk_label {
     lk_bytes id;
@@ -18,13 +18,19 @@ typedef struct lk_label {
     bool has_digest;
     /* The start of the digest: enough to rule out other bytes without reading the store. */
     uint32_t fingerprint;
-    /* The store holds a payload, a digest or a lease for it. */
+    bool has_sketch;
+    /* The store holds a payload, a digest, a lease or a sketch for it. */
     bool has_details;
     /* The stored form of the words that follow the signature's code. */
     lk_bytes signature_rest;
 } lk_label;
 
 uint32_t lk_fingerprint(const uint8_t *digest);
+
+/* Of one that is being inserted, or loaded. */
+static inline bool lk_has_sketch(const lk_stored_reference *reference) {
+    return reference->coarse.size != 0 || reference->sketch_size != 0;
+}
 
 /* `space` has room for LK_MAX_LABEL_BYTES. */
 lk_bytes lk_label_pack(const lk_algorithm *algorithm, const lk_stored_reference *reference,

@@ -37,9 +37,13 @@ static bool add_waiting(hints *found) {
 
 static bool add_hint(void *context, const lk_entry *entry) {
     hints *found = context;
-    lk_bytes id = lk_label_unpack(found->collection->algorithm, entry).id;
+    lk_label label = lk_label_unpack(found->collection->algorithm, entry);
+    if (label.has_digest &&
+        !lk_digests_add(found->collection->digests, label.fingerprint, entry->position)) {
+        return false;
+    }
     found->waiting[found->count++] =
-        (lk_id_hint){lk_ids_hash(found->collection->ids, id), entry->position};
+        (lk_id_hint){lk_ids_hash(found->collection->ids, label.id), entry->position};
     return found->count < HINTS_AT_ONCE || add_waiting(found);
 }
 

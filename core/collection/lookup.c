@@ -6,44 +6,42 @@
 
 #include <string.h>
 
-enum { LEAST_CANDIDATES = 16, LONG_SCAN = 50000, FARTHEST = 64 * LK_MAX_CODE_WORDS };
+enum {
+    /* The picks that are compared at any limit: a scan's by rank and by estimate, and an
+     * approximate search's, which have no ranks. */
+    LEAST_RANKED = 16,
+    LEAST_ESTIMATED = 8,
+    LEAST_PROBED = 256,
+    LONG_SCAN = 50000,
+    FARTHEST = 64 * LK_MAX_CODE_WORDS,
+};
 
-/* Even, so that the differences fill whole words. */
-static size_t candidates_for(size_t limit) {
-    return 2 * limit > LEAST_CANDIDATES ? 2 * limit : LEAST_CANDIDATES;
+static size_t greater(size_t left, size_t right) {
+    return left > right ? left : right;
+}
+
+static size_t lesser(size_t left, size_t right) {
+    return left < right ? left : right;
+}
+
+/* Both limits are even, so that the differences fill whole words. */
+static size_t ranked_limit(const lk_matcher *matcher, size_t limit) {
+    return greater(matcher->probe != NULL ? 0 : 2 * limit, LEAST_RANKED);
+}
+
+static size_t estimated_limit(const lk_matcher *matcher, size_t limit) {
+    return matcher->probe != NULL ? greater(2 * limit, LEAST_PROBED)
+                                  : greater(limit + limit % 2, LEAST_ESTIMATED);
 }
 
 size_t lk_lookup_bytes(const lk_algorithm *algorithm, bool approximate, size_t limit) {
     const lk_matcher *matcher = lk_matcher_of(algorithm, approximate);
-    return matcher == NULL
-               ? limit * sizeof(lk_neighbour)
-               : matcher->prepared_bytes +
-                     candidates_for(limit) * (2 * sizeof(lk_neighbour) + sizeof(uint32_t));
-}
-
-void lk_lookup_begin(lk_lookup *lookup, const lk_algorithm *algorithm, bool approximate,
-                     const uint64_t *signature, size_t limit, void *space) {
-    *lookup = (lk_lookup){.nearest = space,
-                          .query = {.codes = signature, .limit = limit, .nearest = space},
-                          .limit = limit,
-                          .algorithm = algorithm,
-                          .matcher = lk_matcher_of(algorithm, approximate)};
-    if (lookup->matcher != NULL) {
-        size_t candidates = candidates_for(limit);
-        lookup->query.limit = lookup->matcher->probe != NULL ? limit : candidates;
-        lookup->compared = lookup->query.nearest + candidates;
-        lookup->nearest = lookup->compared;
-        lookup->differences = (uint32_t *)(lookup->compared + candidates);
-        lookup->prepared = lookup->differences + candidates;
-        lookup->matcher->prepare(signature, lookup->prepared);
+    if (matcher == NULL) {
+        return limit * sizeof(lk_neighbour);
     }
-}
-
-void lk_lookup_set_radius(lk_lookup *lookup, uint32_t radius) {
-    /* Only the same signature is at distance 0, and its rank is 0 too. */
-    bool any_rank = lookup->matcher != NULL && radius > 0 && radius < FARTHEST;
-    lookup->radius = radius;
-    lookup->query.radius = any_rank ? LK_UNRANKED - 1 : radius;
+    size_t picks = ranked_limit(matcher, limit) + estimated_limit(matcher, limit);
+    return matcher->prepared_bytes + matcher->estimator->bytes +
+           picks * (2 * sizeof(lk_neighbour) + sizeof(uint32_t));
 }
 
 static bool lists(const lk_neighbour *neighbours, size_t count, uint64_t position) {
@@ -55,29 +53,118 @@ static bool lists(const lk_neighbour *neighbours, size_t count, uint64_t positio
     return false;
 }
 
+static bool passes_filter(const lk_lookup *lookup, const lk_entry *entry) {
+    return lookup->query.accept == NULL || lookup->query.accept(lookup->query.context, entry);
+}
+
+static void estimate(void *context, const lk_entry *entry) {
+    lk_lookup *lookup = context;
+    const lk_estimator *estimator = lookup->matcher->estimator;
+    if (!lookup->has_estimator) {
+        estimator->prepare(lookup->query.codes, lookup->estimator);
+        lookup->has_estimator = true;
+    }
+    lk_neighbour *list = lookup->estimated;
+    bool full = lookup->estimated_count == lookup->estimated_limit;
+    lk_neighbour worst = full ? list[lookup->estimated_count - 1] : UINT64_MAX;
+    lk_bytes rest = lk_label_unpack(lookup->algorithm, entry).signature_rest;
+    lk_neighbour pick = lk_neighbour_of(
+        estimator->estimate(lookup->estimator, rest.data, lk_neighbour_distance(worst)),
+        entry->position);
+    if (pick >= worst || lists(list, lookup->estimated_count, entry->position) ||
+        !passes_filter(lookup, entry)) {
+        return;
+    }
+    lookup->estimated_count += !full;
+    size_t at = lookup->estimated_count - 1;
+    for (; at > 0 && list[at - 1] > pick; at--) {
+        list[at] = list[at - 1];
+    }
+    list[at] = pick;
+}
+
+void lk_lookup_begin(lk_lookup *lookup, const lk_algorithm *algorithm, bool approximate,
+                     const uint64_t *signature, size_t limit, void *space) {
+    const lk_matcher *matcher = lk_matcher_of(algorithm, approximate);
+    *lookup = (lk_lookup){.nearest = space,
+                          .query = {.codes = signature, .limit = limit, .nearest = space},
+                          .limit = limit,
+                          .algorithm = algorithm,
+                          .matcher = matcher};
+    if (matcher == NULL) {
+        return;
+    }
+    lookup->query.limit = ranked_limit(matcher, limit);
+    lookup->query.observer = (lk_observer){estimate, lookup, matcher->estimator->worst_rank};
+    lookup->estimated_limit = estimated_limit(matcher, limit);
+    size_t picks = lookup->query.limit + lookup->estimated_limit;
+    lookup->estimated = lookup->query.nearest + lookup->query.limit;
+    lookup->compared = lookup->estimated + lookup->estimated_limit;
+    lookup->nearest = lookup->compared;
+    lookup->differences = (uint32_t *)(lookup->compared + picks);
+    lookup->estimator = lookup->differences + picks;
+    lookup->prepared = (uint8_t *)lookup->estimator + matcher->estimator->bytes;
+    matcher->prepare(signature, lookup->prepared);
+}
+
+/* Only the same signature is at distance 0, and its rank is 0 too. */
+static uint32_t worst_rank_within(uint32_t radius) {
+    return radius > 0 ? LK_UNRANKED - 1 : 0;
+}
+
+void lk_lookup_set_radius(lk_lookup *lookup, uint32_t radius) {
+    lookup->radius = radius;
+    lookup->query.radius =
+        lookup->matcher != NULL && radius < FARTHEST ? worst_rank_within(radius) : radius;
+}
+
+static bool drop_from(lk_neighbour *list, size_t *count, size_t limit, lk_position_test *is_live,
+                      const void *context) {
+    size_t kept = 0;
+    for (size_t i = 0; i < *count; i++) {
+        list[kept] = list[i];
+        kept += is_live(context, lk_neighbour_position(list[i]));
+    }
+    bool whole = kept == *count || *count < limit;
+    *count = kept;
+    return whole;
+}
+
+bool lk_lookup_drop_dead(lk_lookup *lookup, lk_position_test *is_live, const void *context) {
+    lk_query *query = &lookup->query;
+    return drop_from(query->nearest, &query->count, query->limit, is_live, context) &&
+           drop_from(lookup->estimated, &lookup->estimated_count, lookup->estimated_limit, is_live,
+                     context);
+}
+
+/* ---- Comparing a matcher's picks ---- */
+
 static void forget_displaced(lk_lookup *lookup) {
     const lk_query *query = &lookup->query;
     size_t kept = 0;
     for (size_t i = 0; i < lookup->compared_count; i++) {
+        uint64_t position = lk_neighbour_position(lookup->compared[i]);
         lookup->compared[kept] = lookup->compared[i];
         lookup->differences[kept] = lookup->differences[i];
-        kept += lists(query->nearest, query->count, lk_neighbour_position(lookup->compared[i]));
+        kept += lists(query->nearest, query->count, position) ||
+                lists(lookup->estimated, lookup->estimated_count, position);
     }
     lookup->compared_count = kept;
 }
 
-static lk_likeness compare(const lk_lookup *lookup, const lk_view *view, lk_neighbour candidate) {
-    if (lk_neighbour_distance(candidate) == LK_UNRANKED) {
-        return (lk_likeness){FARTHEST, 0};
-    }
+static lk_likeness compare(const lk_lookup *lookup, const lk_view *view, uint64_t position) {
     lk_entry entry;
     uint64_t signature[LK_MAX_SIGNATURE_WORDS];
-    lk_view_find(view, lk_neighbour_position(candidate), &entry);
+    lk_view_find(view, position, &entry);
     lk_entry_signature(lookup->algorithm, view, &entry, signature);
     return lookup->matcher->compare(lookup->prepared, signature);
 }
 
-static void insert(lk_lookup *lookup, uint64_t position, lk_likeness likeness) {
+static void compare_once(lk_lookup *lookup, const lk_view *view, uint64_t position, bool ranked) {
+    if (lists(lookup->compared, lookup->compared_count, position)) {
+        return;
+    }
+    lk_likeness likeness = ranked ? compare(lookup, view, position) : (lk_likeness){FARTHEST, 0};
     lk_neighbour neighbour = lk_neighbour_of(likeness.distance, position);
     size_t at = lookup->compared_count++;
     for (; at > 0 && lookup->compared[at - 1] > neighbour; at--) {
@@ -88,25 +175,50 @@ static void insert(lk_lookup *lookup, uint64_t position, lk_likeness likeness) {
     lookup->differences[at] = likeness.differences;
 }
 
-static void compare_candidates(lk_lookup *lookup, const lk_view *view) {
+bool lk_lookup_is_decisive(const lk_lookup *lookup, size_t index) {
+    if (lookup->matcher == NULL || lookup->exhaustive) {
+        return true;
+    }
+    uint64_t position = lk_neighbour_position(lookup->nearest[index]);
+    return lists(lookup->query.nearest, lesser(lookup->query.count, LEAST_RANKED), position) ||
+           lists(lookup->estimated,
+                 lesser(lookup->estimated_count, estimated_limit(lookup->matcher, 1)), position);
+}
+
+size_t lk_lookup_known(const lk_lookup *lookup) {
+    return lookup->matcher != NULL
+               ? lookup->compared_count - (size_t)(lookup->nearest - lookup->compared)
+               : lookup->count;
+}
+
+static void compare_picks(lk_lookup *lookup, const lk_view *view) {
     const lk_query *query = &lookup->query;
     forget_displaced(lookup);
     for (size_t i = 0; i < query->count; i++) {
-        uint64_t position = lk_neighbour_position(query->nearest[i]);
-        if (!lists(lookup->compared, lookup->compared_count, position)) {
-            insert(lookup, position, compare(lookup, view, query->nearest[i]));
-        }
+        compare_once(lookup, view, lk_neighbour_position(query->nearest[i]),
+                     lk_neighbour_distance(query->nearest[i]) != LK_UNRANKED);
     }
-    size_t count = lookup->compared_count < lookup->limit ? lookup->compared_count : lookup->limit;
-    while (count > 0 && lk_neighbour_distance(lookup->compared[count - 1]) > lookup->radius) {
+    for (size_t i = 0; i < lookup->estimated_count; i++) {
+        compare_once(lookup, view, lk_neighbour_position(lookup->estimated[i]), true);
+    }
+    /* What only a greater limit has found may not come first. */
+    lookup->nearest = lookup->compared;
+    while (lk_lookup_known(lookup) > 0 && !lk_lookup_is_decisive(lookup, 0)) {
+        lookup->nearest++;
+    }
+    uint32_t radius = lookup->radius;
+    radius = lookup->matcher->probe != NULL && radius >= FARTHEST ? FARTHEST - 1 : radius;
+    size_t count = lesser(lk_lookup_known(lookup), lookup->limit);
+    while (count > 0 && lk_neighbour_distance(lookup->nearest[count - 1]) > radius) {
         count--;
     }
     lookup->count = count;
 }
 
-/* A shared sieve is slower to make, so only a long scan repays it. */
-static void sift_and_compare(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
-                             size_t count) {
+/* ---- Searching ---- */
+
+/* A shared prefilter is slower to make, so only a long scan repays it. */
+static void sift(const lk_view *view, uint64_t from, lk_lookup *const *lookups, size_t count) {
     size_t most = lk_view_end(view) > from + LONG_SCAN ? LK_SIFT_GROUP : 1;
     for (size_t done = 0, size = 0; done < count; done += size) {
         const void *prepared[LK_SIFT_GROUP];
@@ -117,61 +229,30 @@ static void sift_and_compare(const lk_view *view, uint64_t from, lk_lookup *cons
         }
         lookups[done]->matcher->sift(prepared, view, from, queries, size);
     }
-    for (size_t i = 0; i < count; i++) {
-        compare_candidates(lookups[i], view);
-    }
 }
-
-/* ---- With an approximate matcher, the query's list is the answer ---- */
 
 typedef struct probed {
     const lk_view *view;
     lk_lookup *const *lookups;
 } probed;
 
-/* Whether a reference at this distance would be in the answer, and is not yet. */
-static bool would_list(const lk_lookup *lookup, uint32_t distance, uint64_t position) {
-    size_t count = lookup->compared_count;
-    return distance <= lookup->radius && distance < FARTHEST &&
-           (count < lookup->limit ||
-            lk_neighbour_of(distance, position) < lookup->compared[count - 1]) &&
-           !lists(lookup->compared, count, position);
-}
-
-static void take_candidate(void *context, size_t number, uint64_t position) {
+static void estimate_probed(void *context, size_t number, uint64_t position) {
     const probed *search = context;
-    lk_lookup *lookup = search->lookups[number];
-    const lk_query *query = &lookup->query;
     lk_entry entry;
-    if (!would_list(lookup, 0, position) || !lk_view_find(search->view, position, &entry) ||
-        (query->accept != NULL && !query->accept(query->context, &entry))) {
-        return;
-    }
-    lk_likeness likeness = compare(lookup, search->view, lk_neighbour_of(0, position));
-    if (would_list(lookup, likeness.distance, position)) {
-        lookup->compared_count -= lookup->compared_count == lookup->limit;
-        insert(lookup, position, likeness);
+    if (lk_view_find(search->view, position, &entry)) {
+        estimate(search->lookups[number], &entry);
     }
 }
 
-static lk_demand probe_and_compare(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
-                                   size_t count) {
+static lk_demand probe(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
+                       size_t count) {
     void *prepared[LK_MAX_BATCH];
     for (size_t i = 0; i < count; i++) {
-        forget_displaced(lookups[i]);
         prepared[i] = lookups[i]->prepared;
     }
-    lk_demand demand = lookups[0]->matcher->probe(
-        prepared, count, view, from, (lk_candidates){take_candidate, &(probed){view, lookups}});
-    for (size_t i = 0; i < count; i++) {
-        lk_lookup *lookup = lookups[i];
-        lookup->count = lookup->query.count = lookup->compared_count;
-        memcpy(lookup->query.nearest, lookup->compared, lookup->count * sizeof(lk_neighbour));
-    }
-    return demand;
+    return lookups[0]->matcher->probe(prepared, count, view, from,
+                                      (lk_candidates){estimate_probed, &(probed){view, lookups}});
 }
-
-/* ---- Choosing ---- */
 
 static lk_demand search_by_matchers(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
                                     size_t count) {
@@ -181,10 +262,12 @@ static lk_demand search_by_matchers(const lk_view *view, uint64_t from, lk_looku
         bool approximate = lookups[i]->matcher->probe != NULL;
         groups[approximate][sizes[approximate]++] = lookups[i];
     }
-    if (sizes[0] > 0) {
-        sift_and_compare(view, from, groups[0], sizes[0]);
+    sift(view, from, groups[0], sizes[0]);
+    lk_demand demand = sizes[1] > 0 ? probe(view, from, groups[1], sizes[1]) : (lk_demand){0};
+    for (size_t i = 0; i < count; i++) {
+        compare_picks(lookups[i], view);
     }
-    return sizes[1] > 0 ? probe_and_compare(view, from, groups[1], sizes[1]) : (lk_demand){0};
+    return demand;
 }
 
 lk_demand lk_lookups_search(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
@@ -204,4 +287,74 @@ lk_demand lk_lookups_search(const lk_view *view, uint64_t from, lk_lookup *const
         lookups[i]->count = queries[i]->count;
     }
     return demand;
+}
+
+void lk_lookup_search_among(lk_lookup *lookup, const lk_view *view, const uint64_t *positions,
+                            size_t count) {
+    lk_query *query = &lookup->query;
+    for (size_t i = 0; i < count && query->count < query->limit; i++) {
+        lk_entry entry;
+        uint64_t code[LK_MAX_CODE_WORDS];
+        if (!lk_view_find(view, positions[i], &entry)) {
+            continue;
+        }
+        lk_view_codes(view, positions[i], code);
+        if (memcmp(code, query->codes, lookup->algorithm->shape.code_words * sizeof *code) == 0 &&
+            passes_filter(lookup, &entry)) {
+            query->nearest[query->count++] = lk_neighbour_of(0, positions[i]);
+        }
+    }
+    lookup->count = query->count;
+    if (lookup->matcher != NULL) {
+        compare_picks(lookup, view);
+    }
+}
+
+/* ---- Crowds ---- */
+
+bool lk_lookup_is_crowded(const lk_lookup *lookup, uint32_t radius) {
+    if (lookup->matcher == NULL) {
+        return lookup->count == lookup->limit &&
+               lk_neighbour_distance(lookup->nearest[lookup->count - 1]) <= radius;
+    }
+    return lookup->estimated_count >= estimated_limit(lookup->matcher, 1) && lookup->count > 0 &&
+           lk_neighbour_distance(lookup->nearest[0]) <= radius;
+}
+
+typedef struct gathering {
+    const lk_lookup *lookup;
+    const lk_view *view;
+    lk_query *query;
+} gathering;
+
+static void gather_probed(void *context, size_t number, uint64_t position) {
+    const gathering *search = context;
+    lk_query *query = search->query;
+    lk_entry entry;
+    (void)number;
+    if (query->count < query->limit && lk_view_find(search->view, position, &entry) &&
+        passes_filter(search->lookup, &entry)) {
+        query->nearest[query->count++] = lk_neighbour_of(0, position);
+    }
+}
+
+size_t lk_lookup_gather(const lk_lookup *lookup, const lk_view *view, uint64_t from,
+                        uint32_t radius, lk_neighbour *found, size_t room) {
+    const lk_matcher *matcher = lookup->matcher;
+    lk_query wider = lookup->query;
+    wider.radius = matcher != NULL ? worst_rank_within(radius) : radius;
+    wider.observer = (lk_observer){0};
+    wider.nearest = found;
+    wider.limit = room;
+    wider.count = 0;
+    lk_query *query = &wider;
+    if (matcher == NULL) {
+        (void)lk_view_search(view, from, &query, 1);
+    } else if (matcher->probe == NULL) {
+        matcher->sift((const void *const *)&lookup->prepared, view, from, &query, 1);
+    } else {
+        (void)matcher->probe(&lookup->prepared, 1, view, from,
+                             (lk_candidates){gather_probed, &(gathering){lookup, view, query}});
+    }
+    return wider.count;
 }

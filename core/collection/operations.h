@@ -6,18 +6,32 @@
 #include "collection/answer.h"
 #include "collection/edit.h"
 
-/* Checks and hashes a put's references from `*prepared` on, and counts them there. It stops before
- * a second image file. `scratch` carries the results to the next call, and to lk_operation_write.
- */
-bool lk_put_prepare(const lk_collection *collection, const lk_image_limits *limits,
-                    const lk_request *request, size_t *prepared, lk_buffer *scratch,
+/* What preparing makes of a put. It starts zeroed, and keeps its buffers between uses. */
+typedef struct lk_put_work {
+    /* How many references have been prepared. */
+    size_t prepared;
+    bool with_sketches;
+    /* It has pictures, and made no sketches because the collection stored none. */
+    bool lacks_sketches;
+    lk_buffer records;
+    lk_buffer sketches;
+} lk_put_work;
+
+/* Checks, hashes and sketches a put's next references. It stops before a second image file. */
+bool lk_put_prepare(lk_collection *collection, const lk_request *request, lk_put_work *work,
                     lk_status *status);
+
+/* Prepares all of it again, with sketches, after a turn that ended in LK_TURN_UNVERIFIED. */
+void lk_put_sketch(lk_collection *collection, const lk_request *request, lk_put_work *work,
+                   lk_status *status);
+
+lk_turn lk_put_decide(lk_edit *edit, const lk_request *request, const lk_put_work *work,
+                      lk_answer *answer);
 
 /* Checks any other request, as far as that needs no state. */
 bool lk_operation_check(const lk_request *request, lk_status *status);
 
-void lk_operation_write(lk_edit *edit, const lk_request *request, lk_answer *answer,
-                        const lk_buffer *scratch);
+void lk_operation_write(lk_edit *edit, const lk_request *request, lk_answer *answer);
 
 /* Sets the reader's `outdated` if it must be done again. */
 void lk_operation_read(lk_reader *reader, const lk_request *request, lk_answer *answer);

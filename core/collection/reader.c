@@ -59,6 +59,14 @@ bool lk_reader_superseded(const lk_reader *reader) {
     return superseded;
 }
 
+bool lk_reader_revised(const lk_reader *reader) {
+    lk_collection *collection = reader->collection;
+    pthread_mutex_lock(&collection->published_lock);
+    bool revised = collection->published.revision != reader->state->revision;
+    pthread_mutex_unlock(&collection->published_lock);
+    return revised;
+}
+
 /* A row can be missing because a commit has just removed it. That commit is already synced, and
  * its state is about to be published. */
 static bool await_newer_state(const lk_reader *reader) {

@@ -38,4 +38,7 @@ uint64_t lk_reader_count(lk_reader *reader);
 /* Whether a state has been published since this one. */
 bool lk_reader_superseded(const lk_reader *reader);
 
+/* Whether one has been published that did more than append, and so may have taken hints away. */
+bool lk_reader_revised(const lk_reader *reader);
+
 #endif

@@ -1,11 +1,23 @@
 #include "collection/operations.h"
 
+#include "collection/fetch.h"
 #include "hash/signature.h"
 
 /* A page stops at the first of these, so it stays far below the limit of a response. */
 enum { PAGE_REFERENCES = 4096, PAGE_BYTES = 1024 * 1024 };
 
-static bool add_reference(lk_reader *reader, const lk_entry *entry, lk_answer *answer) {
+static bool add_sketch(lk_reader *reader, const lk_entry *entry, lk_answer *answer,
+                       lk_bytes *field) {
+    lk_fetcher fetcher = lk_fetcher_of(reader, &answer->result.status);
+    size_t start = answer->text.size;
+    bool fetched = lk_fetch_sketch(&fetcher, entry->position, LK_WHOLE_SKETCH, &answer->text);
+    field->size = answer->text.size - start;
+    reader->outdated = fetcher.gone;
+    return fetched;
+}
+
+static bool add_reference(lk_reader *reader, const lk_entry *entry, bool with_sketch,
+                          lk_answer *answer) {
     const lk_algorithm *algorithm = reader->collection->algorithm;
     lk_label label = lk_label_unpack(algorithm, entry);
     lk_reference *reference = lk_answer_item(answer, sizeof *reference);
@@ -28,7 +40,9 @@ static bool add_reference(lk_reader *reader, const lk_entry *entry, lk_answer *a
            lk_answer_write(answer, &reference->picture.bytes,
                            (lk_bytes){hex, algorithm->signature_words * 16}) &&
            lk_answer_write(answer, &reference->sha256,
-                           (lk_bytes){details.digest, details.has_digest ? LK_DIGEST_BYTES : 0});
+                           (lk_bytes){details.digest, details.has_digest ? LK_DIGEST_BYTES : 0}) &&
+           (!with_sketch || !label.has_sketch ||
+            add_sketch(reader, entry, answer, &reference->sketch));
 }
 
 static void finish_references(lk_answer *answer) {
@@ -40,6 +54,7 @@ static void finish_references(lk_answer *answer) {
         lk_answer_claim(answer, &references[i].id);
         lk_answer_claim(answer, &references[i].picture.bytes);
         lk_answer_claim(answer, &references[i].sha256);
+        lk_answer_claim(answer, &references[i].sketch);
     }
 }
 
@@ -48,7 +63,7 @@ static void get_reference(lk_reader *reader, lk_bytes id, lk_answer *answer) {
     if (!lk_reader_require(reader, id, &entry, &answer->result.status)) {
         /* A newer state may have replaced the reference, and taken its hint out of the ids. */
         reader->outdated = reader->changes == NULL && lk_reader_superseded(reader);
-    } else if (add_reference(reader, &entry, answer)) {
+    } else if (add_reference(reader, &entry, false, answer)) {
         finish_references(answer);
     }
 }
@@ -65,15 +80,18 @@ static void export_page(lk_reader *reader, lk_cursor cursor, lk_answer *answer) 
     while (answer->items.size < PAGE_REFERENCES * sizeof(lk_reference) &&
            answer->text.size < PAGE_BYTES &&
            lk_view_next(reader->state->view, cursor.position, &entry)) {
-        if (lk_reader_due(reader, &entry) > reader->now_ms &&
-            !add_reference(reader, &entry, answer)) {
-            /* What has been read so far stands, so a busy writer cannot hold an export up. */
-            if (reader->outdated && answer->items.size > sizeof(lk_reference)) {
-                answer->items.size -= sizeof(lk_reference);
-                lk_answer_forget_failure(answer);
-                reader->outdated = false;
-                break;
-            }
+        size_t before = answer->items.size;
+        bool added = lk_reader_due(reader, &entry) <= reader->now_ms ||
+                     add_reference(reader, &entry, cursor.with_sketches, answer);
+        /* What has been read so far stands, so a busy writer cannot hold an export up. A large
+         * sketch goes on a page of its own. */
+        if (before > 0 && (added ? answer->text.size > LK_MAX_SKETCH_BYTES : reader->outdated)) {
+            answer->items.size = before;
+            lk_answer_forget_failure(answer);
+            reader->outdated = false;
+            break;
+        }
+        if (!added) {
             return;
         }
         cursor.position = entry.position + 1;
@@ -89,9 +107,14 @@ bool lk_summaries_add(lk_reader *reader, lk_answer *answer) {
     if (summary == NULL) {
         return false;
     }
-    summary->settings =
-        (lk_settings){collection->algorithm->id, collection->decoding, rules->threshold, true,
-                      rules->ttl_seconds,        rules->max_references, 0, false};
+    summary->settings = (lk_settings){.algorithm = collection->algorithm->id,
+                                      .decoding = collection->decoding,
+                                      .threshold = rules->threshold,
+                                      .has_threshold = true,
+                                      .ttl_seconds = rules->ttl_seconds,
+                                      .max_references = rules->max_references,
+                                      .accept = rules->accept,
+                                      .no_sketches = rules->no_sketches};
     summary->reference_count = lk_reader_count(reader);
     return lk_answer_write(answer, &summary->name, collection->name);
 }

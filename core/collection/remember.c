@@ -29,11 +29,11 @@ static bool require_same_picture(lk_scoring *scoring, lk_reader *reader, const l
 
 static void replay(lk_scoring *scoring, lk_reader *reader, const lk_entry *stored) {
     scoring->lookup.count = 0;
-    scoring->incomplete = false;
+    scoring->has_candidates = false;
+    scoring->verdict = LK_VERDICT_NEW;
     lk_answer_forget_failure(scoring->answer);
     if (require_same_picture(scoring, reader, stored) && lk_scoring_answer(scoring, reader)) {
         lk_score_result *result = &scoring->answer->result.score;
-        result->verdict = LK_VERDICT_NEW;
         result->remembered = true;
         result->replayed = true;
     }
@@ -51,32 +51,61 @@ static void remember(lk_scoring *scoring, lk_edit *edit) {
         .lease_until_ms = request->lease_ms != 0 ? now + request->lease_ms : 0,
         .digest = lk_scoring_digest(scoring),
         .payload = request->payload,
+        .hashed_here = request->picture.form == LK_PICTURE_IMAGE,
+        .quality = (uint8_t)scoring->quality,
     };
     scoring->answer->result.score.remembered =
-        lk_edit_insert(edit, &reference) && lk_edit_trim(edit);
+        lk_edit_insert(edit, &reference, lk_scoring_sketch(scoring)) && lk_edit_trim(edit);
 }
 
-bool lk_scoring_decide(lk_scoring *scoring, lk_edit *edit) {
+static lk_turn resting_before(const lk_edit *edit, uint64_t end) {
+    return lk_edit_is_durable_before(edit, end) ? LK_TURN_ANSWERED : LK_TURN_DECIDED;
+}
+
+/* What it learnt at an earlier turn is of no use if positions have been taken back since. */
+static void take_turn(lk_scoring *scoring, lk_edit *edit) {
+    const lk_collection *collection = edit->reader.collection;
+    if (scoring->had_turn && scoring->undoings != collection->undoings) {
+        lk_scoring_forget(scoring);
+    }
+    scoring->had_turn = true;
+    scoring->undoings = collection->undoings;
+    scoring->epoch = collection->working_epoch;
+    lk_scoring_catch_up(scoring, &edit->reader);
+}
+
+lk_turn lk_scoring_decide(lk_scoring *scoring, lk_edit *edit, bool gives_way) {
     const lk_score_request *request = scoring->request;
     lk_reader *reader = &edit->reader;
     lk_entry stored;
     if (request->remember && lk_reader_find(reader, request->id, &stored) &&
         lk_reader_due(reader, &stored) > reader->now_ms) {
         replay(scoring, reader, &stored);
-        return lk_edit_is_durable_before(edit, stored.position + 1);
+        return resting_before(edit, stored.position + 1);
     }
-    lk_scoring_catch_up(scoring, reader);
+    take_turn(scoring, edit);
+    if (!lk_scoring_grade(scoring, reader, LK_BRIEF_EFFORT)) {
+        return scoring->answer->result.status.code == LK_OK ? LK_TURN_UNVERIFIED : LK_TURN_DECIDED;
+    }
+    bool stores = request->remember && scoring->verdict == LK_VERDICT_NEW;
+    if (stores && gives_way && scoring->has_candidates) {
+        return LK_TURN_GAVE_WAY;
+    }
     if (!lk_scoring_answer(scoring, reader)) {
-        return false;
+        return LK_TURN_DECIDED;
     }
-    if (request->remember && scoring->answer->result.score.verdict == LK_VERDICT_NEW) {
+    if (stores) {
         remember(scoring, edit);
-        return false;
+        return LK_TURN_DECIDED;
     }
-    uint64_t end = 0;
-    for (size_t i = 0; i < scoring->lookup.count; i++) {
-        uint64_t position = lk_neighbour_position(scoring->lookup.nearest[i]);
-        end = position >= end ? position + 1 : end;
-    }
-    return lk_edit_is_durable_before(edit, end);
+    return resting_before(edit, scoring->listed_end);
+}
+
+/* A candidate that has gone meanwhile is no failure: the next turn will not find it. */
+void lk_scoring_verify(lk_scoring *scoring, lk_collection *collection) {
+    lk_fetcher fetcher = {.collection = collection,
+                          .uncommitted = true,
+                          .epoch = scoring->epoch,
+                          .status = &scoring->answer->result.status};
+    (void)lk_scoring_examine(scoring, &fetcher, LK_FULL_EFFORT);
 }

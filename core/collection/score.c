@@ -7,32 +7,83 @@
 
 #include <string.h>
 
-bool lk_scoring_begin(lk_scoring *scoring, const lk_collection *collection,
-                      const lk_image_limits *limits, const lk_score_request *request,
-                      lk_answer *answer, lk_buffer *scratch) {
-    const lk_algorithm *algorithm = collection->algorithm;
-    lk_status *status = &answer->result.status;
-    if (!lk_check_score(request, status)) {
+/* ---- Hashing ---- */
+
+/* A digest that a caller gave beside a hash proves nothing about the file, so it does not count. */
+static bool recall_from(lk_scoring *scoring, lk_reader *reader, uint64_t position) {
+    lk_entry entry;
+    lk_details details;
+    if (!lk_view_find(reader->state->view, position, &entry) ||
+        !lk_reader_details(reader, &entry, &details, NULL, &(lk_status){0}) ||
+        !details.hashed_here || memcmp(details.digest, scoring->digest, LK_DIGEST_BYTES) != 0) {
         return false;
     }
+    lk_reader_signature(reader, &entry, scoring->signature);
+    scoring->quality = details.quality;
+    scoring->has_twin = details.sketch_size > 0;
+    scoring->twin = position;
+    return true;
+}
+
+/* Takes the hash and the quality of a file that was seen before from its reference. */
+static bool recall(lk_scoring *scoring, lk_collection *collection) {
+    if (scoring->request->picture.form != LK_PICTURE_IMAGE ||
+        !atomic_load(&collection->has_files)) {
+        return false;
+    }
+    lk_digest_hints hints;
+    lk_digests_find(collection->digests, lk_fingerprint(lk_scoring_digest(scoring).data), &hints);
+    lk_state state = lk_collection_pin(collection);
+    lk_reader reader = {.collection = collection, .state = &state};
+    bool recalled = false;
+    for (size_t i = 0; i < hints.count && !recalled; i++) {
+        recalled = recall_from(scoring, &reader, hints.positions[i]);
+    }
+    lk_view_release(state.view);
+    return recalled;
+}
+
+static bool has_picture(const lk_score_request *request) {
+    return request->picture.form != LK_PICTURE_HASH || request->sketch.size > 0;
+}
+
+/* Whether any match could be graded other than unverified. */
+static bool can_grade(const lk_collection *collection, const lk_score_request *request) {
+    return (has_picture(request) && atomic_load(&collection->has_sketches)) ||
+           (request->picture.form != LK_PICTURE_HASH && atomic_load(&collection->has_digests));
+}
+
+bool lk_scoring_begin(lk_scoring *scoring, lk_collection *collection,
+                      const lk_score_request *request, lk_answer *answer, lk_buffer *scratch) {
+    const lk_algorithm *algorithm = collection->algorithm;
+    lk_status *status = &answer->result.status;
+    if (!lk_check_score(collection, request, status)) {
+        return false;
+    }
+    /* A second entry shows that the first has no crowd behind it, and spares another search. */
+    size_t limit = lk_top_k(request);
+    limit += limit == 1 && can_grade(collection, request);
     size_t words = algorithm->signature_words;
     scratch->size = 0;
-    size_t lookup_bytes = lk_lookup_bytes(algorithm, request->approximate, lk_top_k(request));
+    size_t lookup_bytes = lk_lookup_bytes(algorithm, request->approximate, limit);
     uint64_t *space = lk_buffer_extend(scratch, 2 * words * sizeof *space + lookup_bytes);
     if (space == NULL) {
         return lk_fail_memory(status);
     }
-    *scoring = (lk_scoring){
-        .request = request,
-        .answer = answer,
-        .signature = space,
-        .stored_signature = (uint8_t *)(space + words),
-    };
-    if (!lk_signature_of(algorithm, request->picture, collection->decoding, limits, space,
-                         &scoring->quality, status)) {
+    scoring->request = request;
+    scoring->answer = answer;
+    scoring->signature = space;
+    scoring->stored_signature = (uint8_t *)(space + words);
+    scoring->has_digest = scoring->had_turn = scoring->hurried = false;
+    scoring->sketch_is_whole = scoring->has_twin = scoring->sketch_is_borrowed = false;
+    scoring->sketch.size = 0;
+    lk_shortlist_clear(&scoring->shortlist);
+    if (!recall(scoring, collection) &&
+        !lk_signature_of(algorithm, request->picture, collection->decoding, collection->limits,
+                         space, &scoring->quality, status)) {
         return false;
     }
-    lk_lookup_begin(&scoring->lookup, algorithm, request->approximate, space, lk_top_k(request),
+    lk_lookup_begin(&scoring->lookup, algorithm, request->approximate, space, limit,
                     space + 2 * words);
     scoring->lookup.query.context = scoring;
     return true;
@@ -54,12 +105,14 @@ static bool has_same_digest(lk_scoring *scoring, const lk_details *details) {
            lk_bytes_equal(lk_scoring_digest(scoring), (lk_bytes){details->digest, LK_DIGEST_BYTES});
 }
 
+/* ---- Searching ---- */
+
 static bool accept(void *context, const lk_entry *entry) {
     lk_scoring *scoring = context;
     lk_reader *reader = scoring->reader;
     lk_label label = lk_label_unpack(reader->collection->algorithm, entry);
     if (lk_reader_expired(reader, &label)) {
-        scoring->passed_lease |= label.lease_until_ms != 0;
+        scoring->passed_lease |= label.lease_until_ms != 0 && reader->changes == NULL;
         return false;
     }
     if (!scoring->request->exact) {
@@ -79,11 +132,10 @@ static bool accept(void *context, const lk_entry *entry) {
 static void aim(lk_scoring *scoring, lk_reader *reader) {
     const lk_score_request *request = scoring->request;
     const lk_state *state = reader->state;
-    scoring->threshold = request->has_max_distance ? request->max_distance : state->rules.threshold;
+    uint32_t threshold = request->has_max_distance ? request->max_distance : state->rules.threshold;
+    scoring->terms.threshold = threshold;
     bool bounded = request->has_max_distance || request->remember;
-    lk_lookup_set_radius(&scoring->lookup, request->exact ? 0
-                                           : bounded      ? scoring->threshold
-                                                          : UINT32_MAX);
+    lk_lookup_set_radius(&scoring->lookup, request->exact ? 0 : bounded ? threshold : UINT32_MAX);
     lk_query *query = &scoring->lookup.query;
     /* Reading labels costs a cache miss for each candidate, so do it only when one can fail. */
     query->accept = request->exact || state->due <= reader->now_ms ? accept : NULL;
@@ -132,18 +184,42 @@ static void note_saving(const lk_scoring *scoring, const lk_reader *reader) {
     }
 }
 
+/* An exact search goes by the table of digests, unless that may lack some. */
+static bool search_by_digest(lk_scoring *scoring, lk_reader *reader, uint64_t from) {
+    lk_collection *collection = reader->collection;
+    lk_digest_hints hints = {.count = 0};
+    if (atomic_load(&collection->has_digests)) {
+        lk_digests_find(collection->digests, lk_fingerprint(lk_scoring_digest(scoring).data),
+                        &hints);
+        if (hints.partial || (reader->changes == NULL && lk_reader_revised(reader))) {
+            return false;
+        }
+    }
+    size_t skipped = 0;
+    while (skipped < hints.count && hints.positions[skipped] < from) {
+        skipped++;
+    }
+    lk_lookup_search_among(&scoring->lookup, reader->state->view, hints.positions + skipped,
+                           hints.count - skipped);
+    scoring->lookup.query.spent_ns = 0;
+    return true;
+}
+
 void lk_scorings_search(lk_reader *reader, lk_scoring *const *scorings, size_t count) {
     lk_lookup *lookups[LK_MAX_BATCH] = {0};
+    size_t lookup_count = 0;
     for (size_t i = 0; i < count; i++) {
         lk_scoring *scoring = scorings[i];
         aim(scoring, reader);
-        scoring->lookup.query.count = 0;
+        lk_lookup_restart(&scoring->lookup);
         scoring->passed_lease = false;
         scoring->incomplete = false;
         lk_answer_forget_failure(scoring->answer);
-        lookups[i] = &scoring->lookup;
+        if (!scoring->request->exact || !search_by_digest(scoring, reader, 0)) {
+            lookups[lookup_count++] = &scoring->lookup;
+        }
     }
-    lk_demand demand = lk_lookups_search(reader->state->view, 0, lookups, count);
+    lk_demand demand = lk_lookups_search(reader->state->view, 0, lookups, lookup_count);
     for (size_t i = 0; i < count; i++) {
         note_saving(scorings[i], reader);
     }
@@ -152,105 +228,202 @@ void lk_scorings_search(lk_reader *reader, lk_scoring *const *scorings, size_t c
     }
 }
 
-/* Returns false if the list was full and has lost some: others might now belong in it. */
-static bool drop_dead(lk_query *query, const lk_reader *reader) {
-    size_t kept = 0;
-    for (size_t i = 0; i < query->count; i++) {
-        lk_entry entry;
-        if (lk_view_find(reader->state->view, lk_neighbour_position(query->nearest[i]), &entry)) {
-            lk_label label = lk_label_unpack(reader->collection->algorithm, &entry);
-            query->nearest[kept] = query->nearest[i];
-            kept += !lk_reader_expired(reader, &label);
-        }
+static bool is_live(const void *context, uint64_t position) {
+    const lk_reader *reader = context;
+    lk_entry entry;
+    if (!lk_view_find(reader->state->view, position, &entry)) {
+        return false;
     }
-    bool whole = kept == query->count || query->count < query->limit;
-    query->count = kept;
-    return whole;
+    lk_label label = lk_label_unpack(reader->collection->algorithm, &entry);
+    return !lk_reader_expired(reader, &label);
+}
+
+void lk_scoring_forget(lk_scoring *scoring) {
+    lk_shortlist_clear(&scoring->shortlist);
+    scoring->lookup.compared_count = 0;
+    scoring->incomplete = true;
 }
 
 void lk_scoring_catch_up(lk_scoring *scoring, lk_reader *reader) {
+    if (scoring->rules_version != reader->state->rules_version) {
+        lk_scoring_forget(scoring);
+    }
+    if (scoring->passed_lease) {
+        scoring->shortlist.gathered_end = 0;
+    }
+    lk_lookup *lookup = &scoring->lookup;
     if (scoring->passed_lease || scoring->incomplete ||
-        scoring->rules_version != reader->state->rules_version ||
-        !drop_dead(&scoring->lookup.query, reader)) {
+        !lk_lookup_drop_dead(lookup, is_live, reader)) {
         lk_scorings_search(reader, &scoring, 1);
         return;
     }
     uint64_t from = scoring->searched_end;
-    lk_lookup *lookup = &scoring->lookup;
     aim(scoring, reader);
-    lk_lookups_search(reader->state->view, from, &lookup, 1);
+    if (!scoring->request->exact || !search_by_digest(scoring, reader, from)) {
+        lk_lookups_search(reader->state->view, from, &lookup, 1);
+    }
 }
 
+/* ---- Grading ---- */
+
+/* The grade of every match within the threshold, where there is nothing to examine. */
+static lk_grade plain_grade(const lk_scoring *scoring) {
+    return scoring->request->exact ? LK_GRADE_SAME : LK_GRADE_UNVERIFIED;
+}
+
+static bool shortlist(lk_scoring *scoring, const lk_reader *reader, lk_effort effort) {
+    const lk_collection *collection = reader->collection;
+    const lk_score_request *request = scoring->request;
+    scoring->terms.coarse_only = request->picture.form == LK_PICTURE_THUMBNAIL ||
+                                 (request->sketch.size > 0 && collection->pictures == NULL &&
+                                  lk_sketch_coarse(request->sketch).size == request->sketch.size);
+    lk_shortlisting from = {
+        .lookup = &scoring->lookup,
+        .view = reader->state->view,
+        .threshold = scoring->terms.threshold,
+        .verifies =
+            lk_needs_verifying(scoring->terms.acceptance) && atomic_load(&collection->has_sketches),
+        .has_bytes = request->picture.form != LK_PICTURE_HASH,
+        .gathers = scoring->verdict != LK_VERDICT_FEATURELESS,
+        /* No other thread can read the working state. */
+        .patient = effort == LK_FULL_EFFORT || reader->changes != NULL,
+        .is_live = is_live,
+        .context = reader,
+    };
+    return lk_shortlist_update(&scoring->shortlist, &from, &scoring->answer->result.status);
+}
+
+bool lk_scoring_grade(lk_scoring *scoring, lk_reader *reader, lk_effort effort) {
+    const lk_score_request *request = scoring->request;
+    const lk_rules *rules = &reader->state->rules;
+    const lk_lookup *lookup = &scoring->lookup;
+    if (scoring->incomplete) {
+        return false;
+    }
+    bool featureless = scoring->quality < LK_LEAST_QUALITY && !request->exact;
+    bool is_near =
+        lookup->count > 0 && lk_neighbour_distance(lookup->nearest[0]) <= scoring->terms.threshold;
+    scoring->terms.top_k = lk_top_k(request);
+    scoring->terms.acceptance =
+        featureless || !is_near
+            ? (lk_acceptance){0}
+            : lk_acceptance_of(request, rules->accept, reader->collection->algorithm->id);
+    scoring->verdict = featureless ? LK_VERDICT_FEATURELESS
+                       : lk_accepts(scoring->terms.acceptance, plain_grade(scoring))
+                           ? LK_VERDICT_DUPLICATE
+                           : LK_VERDICT_NEW;
+    scoring->keeps_sketch = request->remember && !rules->no_sketches;
+    scoring->has_candidates = is_near && !request->exact && can_grade(reader->collection, request);
+    if (!scoring->has_candidates) {
+        lk_shortlist_clear(&scoring->shortlist);
+        if (!scoring->keeps_sketch) {
+            return true;
+        }
+    } else if (!shortlist(scoring, reader, effort)) {
+        return false;
+    }
+    lk_fetcher fetcher = lk_fetcher_of(reader, &scoring->answer->result.status);
+    bool finished = lk_scoring_examine(scoring, &fetcher, effort);
+    reader->outdated |= fetcher.gone && !finished;
+    return finished;
+}
+
+/* ---- Answering ---- */
+
 static bool add_details(lk_scoring *scoring, lk_reader *reader, const lk_entry *entry,
-                        lk_match *match) {
+                        bool accepted, lk_match *match) {
     lk_answer *answer = scoring->answer;
     size_t start = answer->text.size;
-    lk_details details;
-    if (!lk_reader_details(reader, entry, &details, &answer->text, &answer->result.status)) {
+    lk_details details = {0};
+    if ((accepted || match->distance == 0) &&
+        !lk_reader_details(reader, entry, &details, accepted ? &answer->text : NULL,
+                           &answer->result.status)) {
         return false;
     }
     match->payload.size = answer->text.size - start;
-    match->pending = details.leased;
+    match->pending = accepted && details.leased;
     match->identical = match->distance == 0 && has_same_digest(scoring, &details);
     return true;
 }
 
-static bool add_match(lk_scoring *scoring, lk_reader *reader, size_t index) {
-    lk_neighbour neighbour = scoring->lookup.nearest[index];
-    lk_answer *answer = scoring->answer;
-    lk_match *match = lk_answer_item(answer, sizeof *match);
-    if (match == NULL) {
+/* Returns false after the last. */
+static bool match_at(const lk_scoring *scoring, size_t index, lk_match *match, uint64_t *position,
+                     bool *accepted) {
+    const lk_lookup *lookup = &scoring->lookup;
+    if (scoring->has_candidates) {
+        lk_candidate found = {0};
+        bool exists = lk_shortlist_match(&scoring->shortlist, &scoring->graded, lookup,
+                                         &scoring->terms, index, &found);
+        *match = (lk_match){.distance = found.distance,
+                            .differences = found.differences,
+                            .grade = found.listed_grade};
+        *position = found.position;
+        *accepted = found.accepted;
+        return exists;
+    }
+    if (index >= lookup->count || index >= scoring->terms.top_k) {
         return false;
     }
-    *match = (lk_match){.distance = lk_neighbour_distance(neighbour),
-                        .differences = lk_lookup_differences(&scoring->lookup, index)};
-    lk_entry entry;
-    lk_view_find(reader->state->view, lk_neighbour_position(neighbour), &entry);
-    bool detailed = scoring->request->with_details && match->distance <= scoring->threshold &&
-                    answer->result.score.verdict != LK_VERDICT_FEATURELESS;
-    if (!lk_answer_write(answer, &match->id,
-                         lk_label_unpack(reader->collection->algorithm, &entry).id) ||
-        (detailed && !add_details(scoring, reader, &entry, match))) {
-        return false;
-    }
-    return answer->text.size <= LK_MAX_ANSWER_BYTES ||
-           lk_fail(&answer->result.status, LK_RESOURCE_EXHAUSTED, "response_too_large",
-                   "the ids and payloads of the matches come to more than 4 MiB; lower top_k");
+    uint32_t distance = lk_neighbour_distance(lookup->nearest[index]);
+    *match = (lk_match){.distance = distance,
+                        .differences = lk_lookup_differences(lookup, index),
+                        .grade = distance <= scoring->terms.threshold ? plain_grade(scoring) : 0};
+    *position = lk_neighbour_position(lookup->nearest[index]);
+    *accepted = scoring->verdict == LK_VERDICT_DUPLICATE;
+    return true;
 }
 
-static lk_verdict verdict_of(const lk_scoring *scoring) {
-    if (scoring->quality < LK_LEAST_QUALITY && !scoring->request->exact) {
-        return LK_VERDICT_FEATURELESS;
+static bool add_matches(lk_scoring *scoring, lk_reader *reader) {
+    lk_answer *answer = scoring->answer;
+    bool detailed = scoring->request->with_details && scoring->verdict != LK_VERDICT_FEATURELESS;
+    lk_match found;
+    uint64_t position = 0;
+    bool accepted = false;
+    scoring->listed_end = 0;
+    for (size_t i = 0; match_at(scoring, i, &found, &position, &accepted); i++) {
+        lk_match *match = lk_answer_item(answer, sizeof *match);
+        if (match == NULL) {
+            return false;
+        }
+        *match = found;
+        scoring->listed_end = position >= scoring->listed_end ? position + 1 : scoring->listed_end;
+        lk_entry entry;
+        lk_view_find(reader->state->view, position, &entry);
+        if (!lk_answer_write(answer, &match->id,
+                             lk_label_unpack(reader->collection->algorithm, &entry).id) ||
+            (detailed && found.grade != 0 &&
+             !add_details(scoring, reader, &entry, accepted, match))) {
+            return false;
+        }
+        if (answer->text.size > LK_MAX_ANSWER_BYTES) {
+            return lk_fail(&answer->result.status, LK_RESOURCE_EXHAUSTED, "response_too_large",
+                           "the ids and payloads of the matches come to more than 4 MiB; lower "
+                           "top_k");
+        }
     }
-    const lk_lookup *lookup = &scoring->lookup;
-    return lookup->count > 0 && lk_neighbour_distance(lookup->nearest[0]) <= scoring->threshold
-               ? LK_VERDICT_DUPLICATE
-               : LK_VERDICT_NEW;
+    return true;
 }
 
 bool lk_scoring_answer(lk_scoring *scoring, lk_reader *reader) {
     lk_answer *answer = scoring->answer;
     lk_score_result *result = &answer->result.score;
-    if (scoring->incomplete) {
-        return false;
-    }
     size_t words = reader->collection->algorithm->signature_words;
     *result = (lk_score_result){.hash = {NULL, words * 16},
                                 .quality = scoring->quality,
-                                .verdict = verdict_of(scoring),
-                                .match_count = scoring->lookup.count};
+                                .verdict = scoring->verdict,
+                                .cut_short = scoring->has_candidates && scoring->graded.cut_short &&
+                                             scoring->verdict == LK_VERDICT_NEW};
     lk_answer_reset(answer);
     uint8_t *hex = lk_buffer_extend(&answer->text, result->hash.size);
     if (hex == NULL) {
         return lk_fail_memory(&answer->result.status);
     }
     lk_signature_to_hex(scoring->signature, words, hex);
-    for (size_t i = 0; i < result->match_count; i++) {
-        if (!add_match(scoring, reader, i)) {
-            return false;
-        }
+    if (!add_matches(scoring, reader)) {
+        return false;
     }
     lk_match *matches = (lk_match *)answer->items.data;
+    result->match_count = answer->items.size / sizeof *matches;
     lk_answer_claim(answer, &result->hash);
     for (size_t i = 0; i < result->match_count; i++) {
         lk_answer_claim(answer, &matches[i].id);
@@ -263,8 +436,8 @@ bool lk_scoring_answer(lk_scoring *scoring, lk_reader *reader) {
 void lk_scoring_anticipate(lk_scoring *scoring, const lk_reader *reader) {
     const lk_score_request *request = scoring->request;
     const lk_lookup *lookup = &scoring->lookup;
-    bool needed = request->remember && verdict_of(scoring) == LK_VERDICT_NEW;
-    if (lookup->count > 0 && lk_neighbour_distance(lookup->nearest[0]) == 0) {
+    bool needed = request->remember && scoring->verdict == LK_VERDICT_NEW;
+    if (!needed && lookup->count > 0 && lk_neighbour_distance(lookup->nearest[0]) == 0) {
         lk_entry entry;
         lk_view_find(reader->state->view, lk_neighbour_position(lookup->nearest[0]), &entry);
         lk_label label = lk_label_unpack(reader->collection->algorithm, &entry);
@@ -279,6 +452,6 @@ void lk_scoring_anticipate(lk_scoring *scoring, const lk_reader *reader) {
 bool lk_scoring_only_reads(const lk_scoring *scoring, const lk_reader *reader) {
     lk_entry stored;
     /* A later state may have taken the id's hint away, so it is asked about last. */
-    return !scoring->incomplete && verdict_of(scoring) != LK_VERDICT_NEW &&
+    return scoring->verdict != LK_VERDICT_NEW &&
            !lk_reader_find(reader, scoring->request->id, &stored) && !lk_reader_superseded(reader);
 }

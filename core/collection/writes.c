@@ -2,88 +2,153 @@
 
 #include "collection/check.h"
 #include "hash/signature.h"
+#include "verify/verify.h"
 
 #include <string.h>
 
-/* The scratch of a put holds, for each reference, its stored signature and then room for a digest.
- */
+/* A few kilobytes of image can make a sketch of megabytes. */
+enum { MOST_SKETCH_BYTES = 256 << 20 };
+
+/* A put has one for each reference. All but the signature is only for a picture. */
+typedef struct record {
+    uint8_t digest[LK_DIGEST_BYTES];
+    uint32_t quality;
+    /* Its sketch runs from the end of the one before. */
+    uint32_t sketch_end;
+    uint8_t signature[];
+} record;
+
 static size_t signature_bytes(const lk_collection *collection) {
     return collection->algorithm->signature_words * sizeof(uint64_t);
 }
 
-static bool prepare_reference(const lk_collection *collection, const lk_image_limits *limits,
-                              const lk_reference *reference, uint8_t *space, lk_status *status) {
-    const lk_algorithm *algorithm = collection->algorithm;
-    uint64_t signature[LK_MAX_SIGNATURE_WORDS];
-    if (!lk_check_reference(reference, status) ||
-        !lk_signature_of(algorithm, reference->picture, collection->decoding, limits, signature,
-                         NULL, status)) {
+static record *record_at(const lk_collection *collection, const lk_put_work *work, size_t index) {
+    return (record *)(work->records.data + index * (sizeof(record) + signature_bytes(collection)));
+}
+
+static bool add_sketch(const lk_collection *collection, lk_picture picture, const uint8_t *digest,
+                       lk_buffer *sketches, lk_status *status) {
+    lk_subject subject = {0};
+    if (picture.form == LK_PICTURE_THUMBNAIL) {
+        lk_subject_of_thumbnail(&subject, picture.bytes.data);
+    } else if (!lk_subject_of_image(&subject, picture.bytes, digest, collection->limits, status)) {
         return false;
     }
-    lk_signature_to_bytes(signature, algorithm->signature_words, space);
+    bool added = lk_subject_sketch(&subject, sketches, status);
+    lk_subject_close(&subject);
+    return added && (sketches->size <= MOST_SKETCH_BYTES ||
+                     lk_fail(status, LK_INVALID_ARGUMENT, "too_many_references",
+                             "the sketches of these pictures come to more than 256 MiB; put fewer "
+                             "in one request"));
+}
+
+static bool prepare_reference(const lk_collection *collection, const lk_reference *reference,
+                              lk_put_work *work, lk_status *status) {
+    const lk_algorithm *algorithm = collection->algorithm;
+    record *made = record_at(collection, work, work->prepared);
+    uint64_t signature[LK_MAX_SIGNATURE_WORDS];
+    uint32_t *quality = reference->picture.form == LK_PICTURE_IMAGE ? &made->quality : NULL;
+    if (!lk_check_reference(collection, reference, status) ||
+        !lk_signature_of(algorithm, reference->picture, collection->decoding, collection->limits,
+                         signature, quality, status)) {
+        return false;
+    }
+    lk_signature_to_bytes(signature, algorithm->signature_words, made->signature);
     if (reference->picture.form == LK_PICTURE_HASH) {
         return true;
     }
-    uint8_t *digest = space + signature_bytes(collection);
-    lk_digest(reference->picture.bytes, digest);
-    return reference->sha256.size == 0 ||
-           memcmp(digest, reference->sha256.data, LK_DIGEST_BYTES) == 0 ||
-           lk_fail(status, LK_INVALID_ARGUMENT, "bad_sha256",
-                   "sha256 is not the digest of the picture beside it; leave it out, or send a "
-                   "hash with it");
+    lk_digest(reference->picture.bytes, made->digest);
+    if (reference->sha256.size != 0 &&
+        memcmp(made->digest, reference->sha256.data, LK_DIGEST_BYTES) != 0) {
+        return lk_fail(status, LK_INVALID_ARGUMENT, "bad_sha256",
+                       "sha256 is not the digest of the picture beside it; leave it out, or send "
+                       "a hash with it");
+    }
+    work->lacks_sketches = !work->with_sketches;
+    bool sketched = !work->with_sketches || add_sketch(collection, reference->picture, made->digest,
+                                                       &work->sketches, status);
+    made->sketch_end = (uint32_t)work->sketches.size;
+    return sketched;
 }
 
-bool lk_put_prepare(const lk_collection *collection, const lk_image_limits *limits,
-                    const lk_request *request, size_t *prepared, lk_buffer *scratch,
+static bool prepare_next(const lk_collection *collection, const lk_request *request,
+                         lk_put_work *work, size_t most_images, lk_status *status) {
+    for (size_t images = 0; work->prepared < request->put.count; work->prepared++) {
+        const lk_reference *reference = &request->put.references[work->prepared];
+        if (reference->picture.form == LK_PICTURE_IMAGE && ++images > most_images) {
+            break;
+        }
+        if (!prepare_reference(collection, reference, work, status)) {
+            return lk_fail(status, status->code, status->reason, "references[%zu]: %s",
+                           work->prepared, status->message);
+        }
+    }
+    return true;
+}
+
+bool lk_put_prepare(lk_collection *collection, const lk_request *request, lk_put_work *work,
                     lk_status *status) {
     if (request->put.count > LK_MAX_PUT_REFERENCES) {
         return lk_fail(status, LK_INVALID_ARGUMENT, "too_many_references",
                        "there are %zu references; one request holds at most %d", request->put.count,
                        LK_MAX_PUT_REFERENCES);
     }
-    size_t stride = signature_bytes(collection) + LK_DIGEST_BYTES;
-    if (*prepared == 0) {
-        scratch->size = 0;
-        if (lk_buffer_extend(scratch, request->put.count * stride) == NULL) {
+    if (work->prepared == 0) {
+        lk_state state = lk_collection_pin(collection);
+        lk_view_release(state.view);
+        work->with_sketches = !state.rules.no_sketches;
+        work->lacks_sketches = false;
+        work->records.size = work->sketches.size = 0;
+        size_t size = request->put.count * (sizeof(record) + signature_bytes(collection));
+        if (lk_buffer_extend(&work->records, size) == NULL) {
             return lk_fail_memory(status);
         }
     }
-    for (size_t images = 0; *prepared < request->put.count; ++*prepared) {
-        const lk_reference *reference = &request->put.references[*prepared];
-        if (reference->picture.form == LK_PICTURE_IMAGE && ++images > 1) {
-            break;
-        }
-        if (!prepare_reference(collection, limits, reference, scratch->data + *prepared * stride,
-                               status)) {
-            return lk_fail(status, status->code, status->reason, "references[%zu]: %s", *prepared,
-                           status->message);
-        }
-    }
-    return true;
+    return prepare_next(collection, request, work, 1, status);
 }
 
-static void put(lk_edit *edit, const lk_request *request, lk_answer *answer,
-                const lk_buffer *scratch) {
-    size_t size = signature_bytes(edit->reader.collection);
+void lk_put_sketch(lk_collection *collection, const lk_request *request, lk_put_work *work,
+                   lk_status *status) {
+    work->prepared = 0;
+    work->with_sketches = true;
+    (void)prepare_next(collection, request, work, SIZE_MAX, status);
+}
+
+lk_turn lk_put_decide(lk_edit *edit, const lk_request *request, const lk_put_work *work,
+                      lk_answer *answer) {
+    const lk_collection *collection = edit->reader.collection;
+    if (work->lacks_sketches && !edit->reader.state->rules.no_sketches) {
+        return LK_TURN_UNVERIFIED;
+    }
+    size_t sketch_start = 0;
     for (size_t i = 0; i < request->put.count; i++) {
         const lk_reference *given = &request->put.references[i];
-        const uint8_t *space = scratch->data + i * (size + LK_DIGEST_BYTES);
+        const record *made = record_at(collection, work, i);
+        bool is_hash = given->picture.form == LK_PICTURE_HASH;
+        bool is_file = given->picture.form == LK_PICTURE_IMAGE;
         lk_stored_reference reference = {
             .id = given->id,
-            .signature = {space, size},
+            .signature = {made->signature, signature_bytes(collection)},
             .stored_at_ms = given->stored_at_ms != 0 ? given->stored_at_ms : edit->reader.now_ms,
-            .digest = given->picture.form == LK_PICTURE_HASH
-                          ? given->sha256
-                          : (lk_bytes){space + size, LK_DIGEST_BYTES},
+            .digest = is_hash ? given->sha256 : (lk_bytes){made->digest, LK_DIGEST_BYTES},
             .payload = given->payload,
+            .hashed_here = is_file,
+            .quality = is_file ? (uint8_t)made->quality : 0,
         };
-        if (!lk_edit_insert(edit, &reference)) {
-            return;
+        lk_bytes sketch = given->sketch;
+        if (!is_hash && work->with_sketches) {
+            sketch =
+                (lk_bytes){work->sketches.data + sketch_start, made->sketch_end - sketch_start};
+            sketch_start = made->sketch_end;
+        }
+        if (!lk_edit_insert(edit, &reference, sketch)) {
+            return LK_TURN_DECIDED;
         }
     }
     if (lk_edit_trim(edit)) {
         answer->result.count = lk_reader_count(&edit->reader);
     }
+    return LK_TURN_DECIDED;
 }
 
 static bool prepare_remove(const lk_request *request, lk_status *status) {
@@ -135,8 +200,8 @@ static void update(lk_edit *edit, const lk_settings *settings, lk_answer *answer
                 other_algorithm ? "algorithm" : "decoding");
         return;
     }
-    lk_rules rules = {0, settings->ttl_seconds, settings->max_references};
-    if (!lk_check_threshold(settings, collection->algorithm, &rules.threshold, status) ||
+    lk_rules rules;
+    if (!lk_check_rules(settings, collection->algorithm, &rules, status) ||
         !lk_edit_set_rules(edit, &rules)) {
         return;
     }
@@ -163,12 +228,8 @@ bool lk_operation_check(const lk_request *request, lk_status *status) {
     }
 }
 
-void lk_operation_write(lk_edit *edit, const lk_request *request, lk_answer *answer,
-                        const lk_buffer *scratch) {
+void lk_operation_write(lk_edit *edit, const lk_request *request, lk_answer *answer) {
     switch (request->operation) {
-    case LK_PUT_REFERENCES:
-        put(edit, request, answer, scratch);
-        break;
     case LK_SET_PAYLOAD:
         set_payload(edit, request, answer);
         break;

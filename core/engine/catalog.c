@@ -32,7 +32,11 @@ void lk_catalog_list(lk_engine *engine, lk_answer *answer) {
 
 void lk_catalog_check_size(lk_engine *engine, lk_collection *collection, const lk_state *state) {
     uint64_t count = lk_view_count(state->view);
-    double expected = (double)count * collection->algorithm->pair_chance(state->rules.threshold);
+    /* Verification turns chance matches away, where references have sketches. */
+    bool verifies = atomic_load(&collection->has_sketches) && !state->rules.no_sketches &&
+                    state->rules.accept != LK_GRADE_SIMILAR;
+    double expected =
+        verifies ? 0 : (double)count * collection->algorithm->pair_chance(state->rules.threshold);
     if (expected > 0.01 && !collection->warned) {
         lk_engine_warn(engine,
                        "collection \"%.*s\" has %" PRIu64 " references at threshold %" PRIu32
@@ -54,15 +58,22 @@ static bool fill_defaults(lk_bytes name, const lk_settings *settings, lk_stored_
                        "decoding %d is unknown; use DECODING_DISPLAYED or DECODING_COMPATIBLE",
                        (int)settings->decoding);
     }
+    lk_rules rules;
+    if (!lk_check_rules(settings, algorithm, &rules, status)) {
+        return false;
+    }
     *filled = (lk_stored_collection){
         .name = name,
         .algorithm = algorithm->id,
         .decoding = settings->decoding != 0 ? settings->decoding : LK_DECODING_DISPLAYED,
         .algorithm_version = algorithm->version,
-        .ttl_seconds = settings->ttl_seconds,
-        .max_references = settings->max_references,
+        .threshold = rules.threshold,
+        .ttl_seconds = rules.ttl_seconds,
+        .max_references = rules.max_references,
+        .accept = rules.accept,
+        .no_sketches = rules.no_sketches,
     };
-    return lk_check_threshold(settings, algorithm, &filled->threshold, status);
+    return true;
 }
 
 static lk_collection *create_in(lk_engine *engine, const lk_stored_collection *settings,
@@ -70,6 +81,9 @@ static lk_collection *create_in(lk_engine *engine, const lk_stored_collection *s
     lk_collection *collection = lk_collection_create(engine->store, settings, status);
     if (collection != NULL) {
         lk_tables_terms(collection->tables)->spare_bytes = &engine->spare_bytes;
+        collection->cache = engine->cache;
+        collection->pictures = engine->options.pictures;
+        collection->limits = &engine->limits;
     }
     return collection;
 }
@@ -131,6 +145,8 @@ static bool require_same_settings(lk_collection *existing, const lk_settings *se
                           : wanted.threshold != held.threshold           ? "threshold"
                           : wanted.ttl_seconds != held.ttl_seconds       ? "ttl_seconds"
                           : wanted.max_references != held.max_references ? "max_references"
+                          : wanted.accept != held.accept                 ? "accept"
+                          : wanted.no_sketches != held.no_sketches       ? "no_sketches"
                                                                          : NULL;
     return differs == NULL || lk_fail(status, LK_ALREADY_EXISTS, "collection_exists",
                                       "collection \"%.*s\" already exists, with another %s",

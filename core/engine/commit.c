@@ -9,7 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SYNC_INTERVAL_NS = 4000000, NICENESS = 5 };
+enum { SYNC_INTERVAL_NS = 4000000, NICENESS = 5, ERASING_INTERVAL_NS = 1000000000 };
 
 struct lk_committer {
     lk_engine *engine;
@@ -22,6 +22,7 @@ struct lk_committer {
     /* Why the last failed commit failed, for the rounds that were decided on top of it. */
     lk_status failure;
     bool failing;
+    uint64_t erased_ns;
 };
 
 void lk_committer_enqueue(lk_committer *committer, lk_job *first, lk_changes *changes) {
@@ -102,8 +103,15 @@ static void end_round(lk_committer *committer, lk_job *round, bool committed) {
 static void read_again(lk_engine *engine, lk_job *round) {
     for (lk_job *job = round; job != NULL; job = job->next) {
         if (!job->writes && !atomic_load(&job->collection->deleted)) {
-            lk_read_published(engine, job);
+            lk_read_again(engine, job);
         }
+    }
+}
+
+static void erase(lk_committer *committer) {
+    if (lk_store_needs_erasing(committer->engine->store)) {
+        lk_store_erase(committer->engine->store);
+        committer->erased_ns = lk_monotonic_ns();
     }
 }
 
@@ -116,13 +124,20 @@ static lk_job *commit_group(lk_committer *committer, lk_job *first) {
         end = end->next_round;
     }
     bool committed = write_rounds(committer, first, end);
+    bool erases = false;
     for (lk_job *round = first; round != end; round = round->next_round) {
+        erases |= round->changes->erases;
         end_round(committer, round, committed);
+    }
+    for (lk_job *round = first; round != end; round = round->next_round) {
+        atomic_store(&round->collection->committing, false);
+    }
+    if (erases) {
+        erase(committer);
     }
     while (first != end) {
         lk_job *round = first;
         first = round->next_round;
-        atomic_store(&round->collection->committing, false);
         if (round->undone) {
             read_again(committer->engine, round);
         }
@@ -151,19 +166,39 @@ static void yield_to_readers(void) {
     (void)setpriority(PRIO_PROCESS, self, getpriority(PRIO_PROCESS, self) + NICENESS);
 }
 
+/* Returns NULL when it is time to stop. Sketches that no caller waits to see erased, such as
+ * expired ones, are erased here, at most once a second. */
+static lk_job *await_rounds(lk_committer *committer) {
+    for (;;) {
+        if (lk_monotonic_ns() - committer->erased_ns >= ERASING_INTERVAL_NS) {
+            erase(committer);
+        }
+        uint64_t until = committer->erased_ns + ERASING_INTERVAL_NS;
+        struct timespec wake = {(time_t)(until / 1000000000), (long)(until % 1000000000)};
+        bool owes_erasing = lk_store_needs_erasing(committer->engine->store);
+        pthread_mutex_lock(&committer->lock);
+        if (committer->first == NULL && !committer->stopping) {
+            (void)(owes_erasing
+                       ? pthread_cond_timedwait(&committer->work_arrived, &committer->lock, &wake)
+                       : pthread_cond_wait(&committer->work_arrived, &committer->lock));
+        }
+        lk_job *first = committer->first;
+        bool stopping = committer->stopping;
+        committer->first = NULL;
+        pthread_mutex_unlock(&committer->lock);
+        if (first != NULL || stopping) {
+            return first;
+        }
+    }
+}
+
 static void *run(void *argument) {
     lk_committer *committer = argument;
     if (committer->engine->durable) {
         yield_to_readers();
     }
     for (;;) {
-        pthread_mutex_lock(&committer->lock);
-        while (committer->first == NULL && !committer->stopping) {
-            pthread_cond_wait(&committer->work_arrived, &committer->lock);
-        }
-        lk_job *round = committer->first;
-        committer->first = NULL;
-        pthread_mutex_unlock(&committer->lock);
+        lk_job *round = await_rounds(committer);
         if (round == NULL) {
             return NULL;
         }
@@ -176,6 +211,9 @@ static void *run(void *argument) {
             lk_job *job = round;
             round = job->next_round;
             lk_catalog_change(committer->engine, job);
+            if (job->request.operation == LK_DELETE_COLLECTION && !job->tidies) {
+                erase(committer);
+            }
             lk_jobs_finish(job);
         }
         if (committer->engine->durable) {
@@ -198,7 +236,7 @@ lk_committer *lk_committer_start(lk_engine *engine, lk_status *status) {
     }
     committer->engine = engine;
     pthread_mutex_init(&committer->lock, NULL);
-    pthread_cond_init(&committer->work_arrived, NULL);
+    lk_condition_init(&committer->work_arrived);
     if (!lk_thread_start(&committer->thread, "lk-store", run, committer, status)) {
         destroy(committer);
         return NULL;

@@ -1,19 +1,37 @@
 /* Jobs take their turns at a collection's working state, on whichever worker found its queue
- * unowned. A round of them ends in one set of changes for the committer. */
-#include "collection/operations.h"
+ * unowned. A round of them ends in one set of changes for the committer.
+ *
+ * A job that meets new candidates at its turn leaves to have them verified, and returns for another
+ * turn. Meanwhile it is a holder: the later jobs of its stream wait behind it, and other streams go
+ * on. Those could add candidates for ever, so a job that must leave too often becomes a contender.
+ * Contenders go one at a time, in order, and any other job that might add a candidate joins them.
+ */
 #include "engine/engine.h"
 
-enum { ROUND_JOBS = 256 };
+enum {
+    ROUND_JOBS = 256,
+    TRIPS_TO_CONTEND = 2,
+    /* A contender can still lose its candidates to expiry and deletes. Then it is cut short. */
+    TRIPS_TO_HURRY = 12,
+};
 
-typedef struct job_list {
-    lk_job *first;
-    lk_job *last;
-} job_list;
+typedef struct round {
+    lk_collection *collection;
+    lk_edit edit;
+    lk_job *unreached;
+    lk_job_list answered;
+    lk_job_list waiting;
+    lk_job_list leaving;
+} round;
 
 static void append(lk_job **first, lk_job **last, lk_job *job) {
     job->next = NULL;
     *(*first != NULL ? &(*last)->next : first) = job;
     *last = job;
+}
+
+static void add_to(lk_job_list *list, lk_job *job) {
+    append(&list->first, &list->last, job);
 }
 
 void lk_decide_enqueue(lk_job *job, lk_collection **owned) {
@@ -44,58 +62,161 @@ static lk_job *take_round(lk_collection *collection) {
     return first;
 }
 
-/* Returns whether the answer is true of the durable state, and so can go out at once. */
-static bool decide(lk_job *job, lk_edit *edit) {
+/* ---- Holders and contenders ---- */
+
+static lk_job *holder_of(const lk_collection *collection, const lk_job *job) {
+    lk_job *holder = job->holds ? NULL : collection->queue.holders;
+    while (holder != NULL && holder->stream != job->stream) {
+        holder = holder->next_holder;
+    }
+    return holder;
+}
+
+static void hold(lk_collection *collection, lk_job *job, lk_job_list held) {
+    if (!job->holds) {
+        job->holds = true;
+        job->held = held;
+        job->next_holder = collection->queue.holders;
+        collection->queue.holders = job;
+    }
+}
+
+static void contend(lk_collection *collection, lk_job *job) {
+    lk_job **link = &collection->queue.contenders;
+    while (*link != NULL && *link != job) {
+        link = &(*link)->next_contender;
+    }
+    if (*link == NULL) {
+        job->next_contender = NULL;
+        *link = job;
+    }
+}
+
+static void take_next(round *turns, lk_job *job) {
+    job->next = turns->unreached;
+    turns->unreached = job;
+}
+
+/* A job that has been decided lets the next of its stream go, and the next contender. */
+static void let_go(round *turns, lk_job *job) {
+    lk_collection *collection = turns->collection;
+    if (!job->holds) {
+        return;
+    }
+    job->holds = false;
+    lk_job **link = &collection->queue.holders;
+    while (*link != job) {
+        link = &(*link)->next_holder;
+    }
+    *link = job->next_holder;
+    lk_job *next = job->held.first;
+    if (next != NULL) {
+        hold(collection, next, (lk_job_list){next->next, job->held.last});
+        take_next(turns, next);
+    }
+    if (collection->queue.contenders == job) {
+        collection->queue.contenders = job->next_contender;
+        if (job->next_contender != NULL) {
+            take_next(turns, job->next_contender);
+        }
+    }
+}
+
+/* A contender that is not the first is in no list of jobs but theirs. */
+static void postpone(round *turns, lk_job *job, lk_turn turn) {
+    lk_collection *collection = turns->collection;
+    hold(collection, job, (lk_job_list){0});
+    if (turn == LK_TURN_GAVE_WAY || job->trips >= TRIPS_TO_CONTEND) {
+        contend(collection, job);
+        if (collection->queue.contenders != job) {
+            return;
+        }
+    }
+    job->scoring.hurried = ++job->trips >= TRIPS_TO_HURRY;
+    add_to(&turns->leaving, job);
+}
+
+/* ---- Rounds ---- */
+
+static lk_turn decide(lk_job *job, lk_edit *edit) {
+    const lk_job *contender = job->collection->queue.contenders;
+    bool gives_way = contender != NULL && contender != job;
     if (atomic_load(&job->collection->deleted)) {
-        return !lk_fail_no_collection(job->name, lk_job_status(job));
+        lk_fail_no_collection(job->name, lk_job_status(job));
+    } else if (edit->changes == NULL) {
+        *lk_job_status(job) = edit->failure;
+    }
+    if (lk_job_failed(job)) {
+        return LK_TURN_ANSWERED;
     }
     if (job->tidies) {
         (void)lk_edit_tidy(edit);
     } else if (job->request.operation == LK_SCORE) {
-        return lk_scoring_decide(&job->scoring, edit);
+        return lk_scoring_decide(&job->scoring, edit, gives_way);
+    } else if (job->request.operation == LK_PUT_REFERENCES) {
+        return gives_way ? LK_TURN_GAVE_WAY
+                         : lk_put_decide(edit, &job->request, &job->put, &job->answer);
     } else if (job->writes) {
-        lk_operation_write(edit, &job->request, &job->answer, &job->scratch);
+        lk_operation_write(edit, &job->request, &job->answer);
     } else {
         lk_operation_read(&edit->reader, &job->request, &job->answer);
     }
-    return false;
+    return LK_TURN_DECIDED;
 }
 
-static void fail_all(lk_job *first, const lk_status *status) {
-    for (lk_job *job = first; job != NULL; job = job->next) {
-        *lk_job_status(job) = *status;
+static void give_turn(round *turns) {
+    lk_job *job = turns->unreached;
+    turns->unreached = job->next;
+    lk_job *holder = holder_of(turns->collection, job);
+    if (holder != NULL) {
+        add_to(&holder->held, job);
+        return;
     }
-    lk_jobs_finish(first);
-}
-
-/* Returns the jobs that it did not reach, because the round had to be abandoned. */
-static lk_job *decide_round(lk_engine *engine, lk_job *job) {
-    lk_edit edit;
-    if (!lk_edit_begin(&edit, job->collection, lk_engine_now(engine))) {
-        fail_all(job, &edit.failure);
-        return NULL;
-    }
-    job_list answered = {0};
-    job_list waiting = {0};
-    while (job != NULL && edit.failure.code == LK_OK) {
-        lk_job *next = job->next;
-        job_list *list = decide(job, &edit) ? &answered : &waiting;
-        append(&list->first, &list->last, job);
-        job = next;
-    }
-    if (waiting.first == NULL || edit.failure.code != LK_OK || !lk_edit_keep_up(&edit)) {
-        lk_edit_abandon(&edit);
-        fail_all(waiting.first, &edit.failure);
+    lk_turn turn = decide(job, &turns->edit);
+    if (turn == LK_TURN_ANSWERED || turn == LK_TURN_DECIDED) {
+        let_go(turns, job);
+        add_to(turn == LK_TURN_ANSWERED ? &turns->answered : &turns->waiting, job);
     } else {
-        lk_changes *changes = lk_edit_finish(&edit);
-        if (changes != NULL) {
-            lk_committer_enqueue(engine->committer, waiting.first, changes);
-        } else {
-            lk_jobs_finish(waiting.first);
-        }
+        postpone(turns, job, turn);
     }
-    lk_jobs_finish(answered.first);
-    return job;
+}
+
+static void end_edit(lk_engine *engine, lk_edit *edit, lk_job *waiting) {
+    if (waiting == NULL || edit->failure.code != LK_OK || !lk_edit_keep_up(edit)) {
+        lk_edit_abandon(edit);
+        for (lk_job *job = waiting; job != NULL; job = job->next) {
+            *lk_job_status(job) = edit->failure;
+        }
+        lk_jobs_finish(waiting);
+        return;
+    }
+    lk_changes *changes = lk_edit_finish(edit);
+    if (changes != NULL) {
+        lk_committer_enqueue(engine->committer, waiting, changes);
+    } else {
+        lk_jobs_finish(waiting);
+    }
+}
+
+/* Returns the jobs that it did not reach, because the round was full or had to be abandoned. */
+static lk_job *decide_round(lk_engine *engine, lk_job *first) {
+    round turns = {.collection = first->collection, .unreached = first};
+    bool begun = lk_edit_begin(&turns.edit, turns.collection, lk_engine_now(engine));
+    for (size_t count = 0; turns.unreached != NULL && count < ROUND_JOBS &&
+                           (!begun || turns.edit.failure.code == LK_OK);
+         count++) {
+        give_turn(&turns);
+    }
+    if (begun) {
+        end_edit(engine, &turns.edit, turns.waiting.first);
+    }
+    /* Only now can other threads find what this round has added. */
+    for (lk_job *job = turns.leaving.first, *next = NULL; job != NULL; job = next) {
+        next = job->next;
+        lk_verify_and_return(engine, job);
+    }
+    lk_jobs_finish(turns.answered.first);
+    return turns.unreached;
 }
 
 /* A round for each in turn, so that a busy collection does not hold up another. */

@@ -29,11 +29,14 @@ static bool start_pools(lk_engine *engine, lk_status *status) {
     decoders.batch_limit = 1;
     decoders.delay_ns *= DECODE_DELAYS;
     decoders.thread_name = "lk-decoder";
+    lk_pool_options verifiers = decoders;
+    verifiers.thread_name = "lk-verifier";
     engine->limits =
         (lk_image_limits){options->max_pixels, lk_budget_create(options->decode_bytes, status)};
     engine->pool = engine->limits.budget != NULL ? lk_pool_create(&workers, status) : NULL;
     engine->decoders = engine->pool != NULL ? lk_pool_create(&decoders, status) : NULL;
-    return engine->decoders != NULL;
+    engine->verifiers = engine->decoders != NULL ? lk_pool_create(&verifiers, status) : NULL;
+    return engine->verifiers != NULL;
 }
 
 static bool start(lk_engine *engine, lk_status *status) {
@@ -49,6 +52,10 @@ static bool start(lk_engine *engine, lk_status *status) {
         return lk_fail(status, LK_INVALID_ARGUMENT, "bad_option",
                        "workers is %zu and batch_limit is %zu; the most are %d and %d",
                        options->workers, options->batch_limit, LK_MAX_WORKERS, LK_MAX_BATCH);
+    }
+    engine->cache = lk_cache_create(&engine->spare_bytes);
+    if (engine->cache == NULL) {
+        return lk_fail_memory(status);
     }
     engine->store = lk_store_open(options->folder, status);
     engine->durable = options->folder != NULL;
@@ -84,12 +91,14 @@ void lk_engine_close(lk_engine *engine) {
         return;
     }
     lk_janitor_stop(engine->janitor);
+    lk_pool_destroy(engine->verifiers);
     lk_pool_destroy(engine->decoders);
     lk_pool_destroy(engine->pool);
     lk_budget_destroy(engine->limits.budget);
     lk_committer_stop(engine->committer);
     lk_remains_destroy(engine->remains);
     lk_registry_release(&engine->registry);
+    lk_cache_destroy(engine->cache);
     lk_store_close(engine->store);
     free(engine);
 }
@@ -97,7 +106,10 @@ void lk_engine_close(lk_engine *engine) {
 lk_counters lk_engine_counters(const lk_engine *engine) {
     lk_counters decoders = {0};
     lk_pool_count(engine->decoders, &decoders);
+    lk_counters verifiers = {0};
+    lk_pool_count(engine->verifiers, &verifiers);
     lk_counters counters = {.decodes = decoders.jobs,
+                            .verifications = verifiers.jobs,
                             .decode_queued_ns = decoders.queued_ns,
                             .dropped_jobs = atomic_load(&engine->dropped_jobs),
                             .writes = atomic_load(&engine->writes),
@@ -116,6 +128,7 @@ void lk_engine_allow_tables(lk_engine *engine, size_t spare_bytes) {
 }
 
 void lk_engine_drop_tables(lk_engine *engine) {
+    lk_cache_drop_all(engine->cache);
     lk_collection *collection = lk_registry_next(&engine->registry, (lk_bytes){0});
     while (collection != NULL) {
         lk_tables_drop(collection->tables);

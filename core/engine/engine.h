@@ -25,13 +25,16 @@ struct lk_engine {
     /* Takes the jobs that hold image files, one file at a time. Their cost cannot be told from
      * outside, and on threads of their own they keep no other job waiting. */
     lk_pool *decoders;
+    /* Takes, one at a time, the other jobs whose verifying is too slow for where they were. */
+    lk_pool *verifiers;
     lk_image_limits limits;
+    lk_cache *cache;
     lk_committer *committer;
     lk_janitor *janitor;
     /* Deleted collections that still have rows. Only the committer changes the list. */
     _Atomic(lk_remains *) remains;
     atomic_uint_least64_t latest_ms;
-    /* What the tables of all collections may still take. */
+    /* What the cache and the tables of all collections may still take. */
     atomic_size_t spare_bytes;
     /* Ordered jobs that are not yet done. Bounding them bounds every queue after the pool's, and
      * leaves the pool to reads when the disk stalls. Those with image files count apart, so that
@@ -57,13 +60,19 @@ __attribute__((format(printf, 2, 3))) void lk_engine_warn(const lk_engine *engin
 /* The pool's function. The batch goes on through every stage that this thread can give it. */
 void lk_prepare(void *engine, lk_task *const *tasks, size_t count);
 
-/* Answers a prepared job that does not write from the published state. */
-void lk_read_published(lk_engine *engine, lk_job *job);
+/* Answers from the published state a job that does not write, and whose round was undone. */
+void lk_read_again(lk_engine *engine, lk_job *job);
+
+/* Has a job's slow work done after a turn that left it unverified, and then queues it again. */
+void lk_verify_and_return(lk_engine *engine, lk_job *job);
 
 /* ---- Order, and reply ---- */
 
 /* Fails the job if its stream was cancelled or is past its deadline. */
 bool lk_job_drop_if_unwanted(lk_job *job);
+
+/* Counts the sketches that a job has made, in all, against the bound on writes in flight. */
+void lk_job_charge_sketches(lk_job *job, size_t bytes);
 
 /* Passes on each job whose turn has come. Returns the collections whose queues this thread has
  * come to own, linked by `next_owned`. */

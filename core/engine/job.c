@@ -13,24 +13,36 @@ enum {
     /* For each byte of a put: hashing, and the SHA-256. */
     PUT_BYTE_NS = 3,
     SLOW_NS = 2000000,
+    /* Between a photograph's and a page's. */
+    USUAL_SKETCH_BYTES = 64 * 1024,
 };
 
 lk_job *lk_job_create(void) {
     return calloc(1, sizeof(lk_job));
 }
 
-static void release_buffers(lk_job *job, size_t kept_bytes) {
-    lk_buffer *buffers[] = {&job->scratch, &job->answer.items, &job->answer.text};
+/* Returns the bytes that are kept. */
+static size_t release_buffers(lk_job *job, size_t kept_bytes) {
+    lk_buffer *buffers[] = {&job->scratch,
+                            &job->answer.items,
+                            &job->answer.text,
+                            &job->scoring.sketch,
+                            &job->scoring.shortlist.items,
+                            &job->put.records,
+                            &job->put.sketches};
+    size_t held = 0;
     for (size_t i = 0; i < sizeof buffers / sizeof(lk_buffer *); i++) {
         if (buffers[i]->capacity > kept_bytes) {
             lk_buffer_release(buffers[i]);
         }
+        held += buffers[i]->capacity;
     }
+    return held;
 }
 
 void lk_job_destroy(lk_job *job) {
     if (job != NULL) {
-        release_buffers(job, 0);
+        (void)release_buffers(job, 0);
         free(job);
     }
 }
@@ -51,18 +63,19 @@ const lk_result *lk_job_result(const lk_job *job) {
 size_t lk_job_clear(lk_job *job) {
     job->request = (lk_request){.score = {.top_k = 0}};
     job->refused = false;
-    release_buffers(job, KEPT_BUFFER_BYTES);
-    return sizeof *job + job->scratch.capacity + job->answer.items.capacity +
-           job->answer.text.capacity;
+    return sizeof *job + release_buffers(job, KEPT_BUFFER_BYTES);
 }
 
 static size_t greater(size_t left, size_t right) {
     return left > right ? left : right;
 }
 
-/* A signature as words, as stored and as hex, and its lookup. */
+/* A signature as words, as stored and as hex; its lookup; and a sketch that is to be stored. */
 static size_t scoring_bytes(const lk_algorithm *algorithm, const lk_score_request *score) {
-    return 4 * sizeof(uint64_t) * algorithm->signature_words +
+    size_t sketch_bytes = !score->remember || score->picture.form == LK_PICTURE_HASH ? 0
+                          : score->picture.form == LK_PICTURE_IMAGE ? USUAL_SKETCH_BYTES
+                                                                    : LK_MAX_COARSE_BYTES;
+    return 4 * sizeof(uint64_t) * algorithm->signature_words + sketch_bytes +
            lk_lookup_bytes(algorithm, score->approximate, lk_top_k(score));
 }
 
@@ -110,7 +123,8 @@ static bool writes(const lk_request *request) {
 static void estimate_score(lk_job *job) {
     enum { MATCH_NS = 150, COMPARISON_NS = 10000 };
     const lk_score_request *score = &job->request.score;
-    job->task.bytes = score->id.size + score->picture.bytes.size + score->payload.size;
+    job->task.bytes =
+        score->id.size + score->picture.bytes.size + score->payload.size + score->sketch.size;
     job->decodes = score->picture.form == LK_PICTURE_IMAGE;
     uint64_t search_ns = lk_score_search_ns(job->collection, score);
     job->task.cost_ns += search_ns + (score->top_k <= LK_MAX_TOP_K ? score->top_k * MATCH_NS : 0);
@@ -139,7 +153,7 @@ static void estimate(lk_job *job) {
         for (size_t i = 0; i < request->put.count && i < LK_MAX_PUT_REFERENCES; i++) {
             const lk_reference *reference = &request->put.references[i];
             task->bytes += sizeof *reference + reference->id.size + reference->payload.size +
-                           reference->picture.bytes.size;
+                           reference->picture.bytes.size + reference->sketch.size;
             job->decodes |= reference->picture.form == LK_PICTURE_IMAGE;
         }
         task->cost_ns += task->bytes * PUT_BYTE_NS;
@@ -200,7 +214,10 @@ void lk_job_admit(lk_job *job, lk_engine *engine, const lk_job *previous, bool b
     job->name = lk_engine_name(engine, job->request.collection);
     job->writes = false;
     job->decodes = false;
-    job->prepared = 0;
+    job->put.prepared = 0;
+    job->sketch_bytes = 0;
+    job->deferred = false;
+    job->trips = 0;
     job->ordered = false;
     job->answered_early = false;
     if (job->refused) {

@@ -1,6 +1,7 @@
 #ifndef LOOKALIKE_ENGINE_JOB_H
 #define LOOKALIKE_ENGINE_JOB_H
 
+#include "collection/operations.h"
 #include "collection/score.h"
 #include "pool/pool.h"
 
@@ -12,6 +13,11 @@ typedef enum lk_stage {
     LK_STAGE_RELEASED,
     LK_STAGE_DONE,
 } lk_stage;
+
+typedef struct lk_job_list {
+    lk_job *first;
+    lk_job *last;
+} lk_job_list;
 
 struct lk_job {
     /* First, so that the pool's task is the job. */
@@ -37,6 +43,10 @@ struct lk_job {
     bool follows_write;
     /* It is ordered, but turned out to need no turn. */
     bool answered_early;
+    /* What the thread that has it may spend on verifying. */
+    lk_effort effort;
+    /* It has been searched for, and left for a verifier to finish preparing. */
+    bool deferred;
     /* The janitor's job. In place of reading a collection it tidies it, and in place of deleting
      * one it removes some rows of one that was deleted. */
     bool tidies;
@@ -48,8 +58,16 @@ struct lk_job {
     lk_changes *changes;
     bool undone;
 
-    /* How many of a put's references have been prepared. */
-    size_t prepared;
+    /* For decide.c. It holds back the later jobs of its stream, until it has been decided. */
+    bool holds;
+    unsigned trips;
+    lk_job_list held;
+    lk_job *next_holder;
+    lk_job *next_contender;
+
+    /* What preparing has added to its share of the backlog. */
+    size_t sketch_bytes;
+    lk_put_work put;
     lk_scoring scoring;
     lk_buffer scratch;
     lk_answer answer;

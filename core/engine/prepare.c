@@ -1,4 +1,4 @@
-/* What any worker can do for a job, in parallel with all others: check, hash and search. */
+/* What any worker can do for a job, in parallel with all others: check, hash, search and verify. */
 #include "collection/operations.h"
 #include "engine/engine.h"
 #include "kernels/kernels.h"
@@ -11,48 +11,50 @@ static bool is_scoring(const lk_job *job) {
 }
 
 /* Reads the published state, and a newer one for as long as that proves to be behind the store. */
-void lk_read_published(lk_engine *engine, lk_job *job) {
+static void read_published(lk_engine *engine, lk_job *job) {
     for (bool outdated = true; outdated;) {
         lk_state state = lk_collection_pin(job->collection);
         lk_reader reader = {job->collection, &state, lk_engine_now(engine), NULL, false};
-        if (job->request.operation == LK_SCORE) {
-            lk_scoring *scoring = &job->scoring;
-            lk_scorings_search(&reader, &scoring, 1);
-            (void)lk_scoring_answer(scoring, &reader);
-        } else {
-            lk_operation_read(&reader, &job->request, &job->answer);
-        }
+        lk_operation_read(&reader, &job->request, &job->answer);
         lk_view_release(state.view);
         outdated = reader.outdated;
     }
 }
 
-static void begin(lk_engine *engine, lk_job *job) {
-    const lk_request *request = &job->request;
+static bool is_wanted(lk_job *job) {
     if (lk_job_failed(job) || lk_job_drop_if_unwanted(job)) {
-        return;
+        return false;
     }
     if (job->task.shed) {
         lk_fail_overloaded(lk_job_status(job));
-    } else if (request->operation == LK_SCORE) {
-        (void)lk_scoring_begin(&job->scoring, job->collection, &engine->limits, &request->score,
-                               &job->answer, &job->scratch);
+    }
+    return !job->task.shed;
+}
+
+static void begin(lk_engine *engine, lk_job *job) {
+    const lk_request *request = &job->request;
+    if (!is_wanted(job)) {
+        return;
+    }
+    if (request->operation == LK_SCORE) {
+        (void)lk_scoring_begin(&job->scoring, job->collection, &request->score, &job->answer,
+                               &job->scratch);
     } else if (request->operation == LK_CALL) {
         request->call.function(request->call.argument);
     } else if (request->operation == LK_LIST_COLLECTIONS) {
         lk_catalog_list(engine, &job->answer);
     } else if (request->operation == LK_PUT_REFERENCES) {
-        (void)lk_put_prepare(job->collection, &engine->limits, request, &job->prepared,
-                             &job->scratch, lk_job_status(job));
+        (void)lk_put_prepare(job->collection, request, &job->put, lk_job_status(job));
+        lk_job_charge_sketches(job, job->put.sketches.size);
     } else if (job->collection != NULL && lk_operation_check(request, lk_job_status(job)) &&
                !job->ordered) {
-        lk_read_published(engine, job);
+        read_published(engine, job);
     }
 }
 
 static bool has_more_to_prepare(const lk_job *job) {
     return job->request.operation == LK_PUT_REFERENCES && !lk_job_failed(job) &&
-           job->prepared < job->request.put.count;
+           job->put.prepared < job->request.put.count;
 }
 
 /* A put goes to the back of the queue after each image file, so that it holds up no other, and
@@ -69,6 +71,8 @@ static bool give_way(lk_engine *engine, lk_job *job) {
     return false;
 }
 
+/* ---- Scoring ---- */
+
 static void anticipate(lk_job *job, const lk_reader *reader) {
     const lk_score_request *request = &job->request.score;
     /* A large file's digest must not be left to the turn, where all writers would wait for it. */
@@ -76,6 +80,58 @@ static void anticipate(lk_job *job, const lk_reader *reader) {
         (void)lk_scoring_digest(&job->scoring);
     }
     lk_scoring_anticipate(&job->scoring, reader);
+    lk_job_charge_sketches(job, job->scoring.sketch.size);
+}
+
+/* Grades a job that has been searched for, and answers it unless it needs a turn. Returns false if
+ * that takes more effort, or a newer state. */
+static bool conclude(lk_job *job, lk_reader *reader, bool needs_turn) {
+    lk_scoring *scoring = &job->scoring;
+    if (!lk_scoring_grade(scoring, reader, job->effort)) {
+        if (scoring->incomplete && needs_turn) {
+            /* Deciding makes the search again. */
+            lk_answer_forget_failure(&job->answer);
+            return true;
+        }
+        return lk_job_failed(job) && !reader->outdated;
+    }
+    if (!needs_turn) {
+        return lk_scoring_answer(scoring, reader) || !reader->outdated;
+    }
+    job->answered_early = !job->follows_write && lk_scoring_only_reads(scoring, reader) &&
+                          lk_scoring_answer(scoring, reader);
+    if (!job->answered_early) {
+        lk_answer_forget_failure(&job->answer);
+        anticipate(job, reader);
+    }
+    return true;
+}
+
+/* With full effort, only a state that is behind the store stops it. What it has learnt carries over
+ * to the next, so it falls behind again only while its candidates are being removed. */
+static void conclude_alone(lk_engine *engine, lk_job *job, bool needs_turn) {
+    enum { PATIENT_TRIES = 32 };
+    job->effort = LK_FULL_EFFORT;
+    bool concluded = false;
+    for (unsigned tries = 0; !concluded; tries++) {
+        lk_state state = lk_collection_pin(job->collection);
+        lk_reader reader = {job->collection, &state, lk_engine_now(engine), NULL, false};
+        job->scoring.hurried = tries >= PATIENT_TRIES;
+        lk_answer_forget_failure(&job->answer);
+        lk_scoring_catch_up(&job->scoring, &reader);
+        concluded = conclude(job, &reader, needs_turn);
+        lk_view_release(state.view);
+    }
+    job->scoring.hurried = false;
+}
+
+void lk_read_again(lk_engine *engine, lk_job *job) {
+    if (job->request.operation == LK_SCORE) {
+        lk_scoring_forget(&job->scoring);
+        conclude_alone(engine, job, false);
+    } else {
+        read_published(engine, job);
+    }
 }
 
 static void score_together(lk_engine *engine, lk_job *const *jobs, size_t count) {
@@ -87,32 +143,80 @@ static void score_together(lk_engine *engine, lk_job *const *jobs, size_t count)
     }
     lk_scorings_search(&reader, scorings, count);
     for (size_t i = 0; i < count; i++) {
-        reader.outdated = false;
-        jobs[i]->answered_early = jobs[i]->ordered && !jobs[i]->follows_write &&
-                                  lk_scoring_only_reads(scorings[i], &reader) &&
-                                  lk_scoring_answer(scorings[i], &reader);
-        if (jobs[i]->answered_early) {
+        lk_job *job = jobs[i];
+        /* The search may have found the state outdated, and has not noted for which job. */
+        reader.outdated = scorings[i]->incomplete;
+        if (conclude(job, &reader, job->ordered)) {
             continue;
         }
-        if (jobs[i]->ordered) {
-            /* If the search was incomplete, deciding makes it again. */
-            lk_answer_forget_failure(&jobs[i]->answer);
-            anticipate(jobs[i], &reader);
-        } else if (!lk_scoring_answer(scorings[i], &reader) &&
-                   (reader.outdated || scorings[i]->incomplete)) {
-            lk_read_published(engine, jobs[i]);
+        lk_answer_forget_failure(&job->answer);
+        job->deferred = job->effort != LK_FULL_EFFORT;
+        if (!job->deferred) {
+            conclude_alone(engine, job, job->ordered);
         }
     }
     lk_view_release(state.view);
 }
 
-void lk_prepare(void *engine, lk_task *const *tasks, size_t count) {
+static void score_by_collection(lk_engine *engine, lk_job **unscored, size_t count) {
+    while (count > 0) {
+        const lk_collection *collection = unscored[0]->collection;
+        lk_job *group[LK_MAX_BATCH];
+        size_t group_count = 0;
+        size_t left = 0;
+        for (size_t i = 0; i < count; i++) {
+            if (unscored[i]->collection == collection) {
+                group[group_count++] = unscored[i];
+            } else {
+                unscored[left++] = unscored[i];
+            }
+        }
+        score_together(engine, group, group_count);
+        count = left;
+    }
+}
+
+/* ---- Verifiers ---- */
+
+/* Returns whether the job is now a verifier's. Only a single call can be refused. */
+static bool defer(lk_engine *engine, lk_job *job) {
+    lk_task *task = &job->task;
+    task->admitted = !task->sheddable;
+    task->shares_work = false;
+    if (lk_pool_submit(engine->verifiers, &task, 1) == 1) {
+        return true;
+    }
+    lk_fail_overloaded(lk_job_status(job));
+    return false;
+}
+
+void lk_verify_and_return(lk_engine *engine, lk_job *job) {
+    lk_task *task = &job->task;
+    task->lane = LK_LANE_URGENT;
+    task->sheddable = false;
+    task->admitted = true;
+    (void)lk_pool_submit(job->decodes ? engine->decoders : engine->verifiers, &task, 1);
+}
+
+static void verify_for_turn(lk_engine *engine, lk_job *job) {
+    if (job->request.operation == LK_SCORE) {
+        lk_scoring_verify(&job->scoring, job->collection);
+    } else {
+        lk_put_sketch(job->collection, &job->request, &job->put, lk_job_status(job));
+    }
+    lk_collection *owned = NULL;
+    lk_decide_enqueue(job, &owned);
+    lk_decide_all(engine, owned);
+}
+
+/* ---- A batch ---- */
+
+static void prepare_batch(lk_engine *engine, lk_task *const *tasks, size_t count) {
     lk_job *unscored[LK_MAX_BATCH];
     size_t unscored_count = 0;
     lk_kernels_sustain(count >= SUSTAINED_JOBS);
     for (size_t i = 0; i < count; i++) {
         lk_job *job = (lk_job *)tasks[i];
-
         begin(engine, job);
         /* Only decoders get such a job, and their batches are of one. */
         if (give_way(engine, job)) {
@@ -122,21 +226,30 @@ void lk_prepare(void *engine, lk_task *const *tasks, size_t count) {
             unscored[unscored_count++] = job;
         }
     }
-    while (unscored_count > 0) {
-        const lk_collection *collection = unscored[0]->collection;
-        lk_job *group[LK_MAX_BATCH];
-        size_t group_count = 0;
-        size_t left = 0;
-        for (size_t i = 0; i < unscored_count; i++) {
-            if (unscored[i]->collection == collection) {
-                group[group_count++] = unscored[i];
-            } else {
-                unscored[left++] = unscored[i];
-            }
-        }
-        score_together(engine, group, group_count);
-        unscored_count = left;
-    }
+    score_by_collection(engine, unscored, unscored_count);
     lk_kernels_sustain(false);
-    lk_decide_all(engine, lk_jobs_prepared(tasks, count));
+    lk_task *prepared[LK_MAX_BATCH];
+    size_t prepared_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        lk_job *job = (lk_job *)tasks[i];
+        if (!job->deferred || !defer(engine, job)) {
+            prepared[prepared_count++] = tasks[i];
+        }
+    }
+    lk_decide_all(engine, lk_jobs_prepared(prepared, prepared_count));
+}
+
+/* A job that comes a second time comes alone. */
+void lk_prepare(void *engine, lk_task *const *tasks, size_t count) {
+    lk_job *job = (lk_job *)tasks[0];
+    if (job->holds) {
+        verify_for_turn(engine, job);
+    } else if (job->deferred) {
+        if (is_wanted(job)) {
+            conclude_alone(engine, job, job->ordered);
+        }
+        lk_decide_all(engine, lk_jobs_prepared(tasks, 1));
+    } else {
+        prepare_batch(engine, tasks, count);
+    }
 }

@@ -5,7 +5,7 @@
 /* Part of the stored format. */
 #define DELETED_NAME "/deleted"
 
-/* A slice is 2,048 rows, or fewer with payloads: a few milliseconds. */
+/* A slice is 2,048 rows, or fewer with payloads and sketches: a few milliseconds. */
 enum { SLICE_BYTES = 2 * 1024 * 1024, ROW_BYTES = 1024 };
 
 struct lk_remains {
@@ -17,6 +17,7 @@ struct lk_remains {
     /* While the slices are being measured. */
     size_t slice_bytes;
     size_t payload_bytes;
+    size_t sketch_bytes;
 };
 
 void lk_remains_destroy(lk_remains *remains) {
@@ -29,7 +30,7 @@ void lk_remains_destroy(lk_remains *remains) {
 }
 
 static bool add_row(lk_remains *remains, uint64_t position) {
-    remains->slice_bytes += ROW_BYTES + remains->payload_bytes;
+    remains->slice_bytes += ROW_BYTES + remains->payload_bytes + remains->sketch_bytes;
     if (remains->slice_bytes <= SLICE_BYTES) {
         return true;
     }
@@ -48,6 +49,7 @@ bool lk_remains_write(lk_collection *collection, lk_remains **remains, lk_status
     }
     (*remains)->key = collection->key;
     (*remains)->payload_bytes = atomic_load(&collection->mean_payload);
+    (*remains)->sketch_bytes = atomic_load(&collection->mean_sketch);
     lk_state state = lk_collection_pin(collection);
     bool measured = lk_view_visit(state.view, add_entry, *remains);
     lk_view_release(state.view);
@@ -77,6 +79,7 @@ bool lk_remains_are(const lk_stored_collection *stored) {
 static bool add_stored(void *context, const lk_stored_reference *reference, lk_status *status) {
     lk_remains *remains = context;
     remains->payload_bytes = reference->payload.size;
+    remains->sketch_bytes = reference->sketch_size;
     return add_row(remains, reference->position) || lk_fail_memory(status);
 }
 

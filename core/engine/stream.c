@@ -55,12 +55,19 @@ static bool reserve_turn(lk_engine *engine, const lk_job *job) {
     return jobs == 0 || (jobs < engine->options.queue_jobs && bytes <= engine->options.queue_bytes);
 }
 
+void lk_job_charge_sketches(lk_job *job, size_t bytes) {
+    if (job->ordered && bytes > job->sketch_bytes) {
+        atomic_fetch_add(&backlog_of(job->stream->engine, job)->bytes, bytes - job->sketch_bytes);
+        job->sketch_bytes = bytes;
+    }
+}
+
 void lk_stream_settle(lk_stream *stream, lk_job *job) {
     stream->unanswered_writes -= job->writes;
     if (job->ordered) {
         lk_backlog *backlog = backlog_of(stream->engine, job);
         atomic_fetch_sub(&backlog->jobs, 1);
-        atomic_fetch_sub(&backlog->bytes, job->task.bytes);
+        atomic_fetch_sub(&backlog->bytes, job->task.bytes + job->sketch_bytes);
     }
     job->stage = LK_STAGE_DONE;
 }
@@ -154,6 +161,7 @@ static size_t submit_some(lk_stream *stream, lk_job *const *jobs, size_t count, 
     for (size_t i = 0; i < count; i++) {
         lk_job_admit(jobs[i], engine, i > 0 ? jobs[i - 1] : NULL, stream->options.bulk);
         tasks[i] = &jobs[i]->task;
+        jobs[i]->effort = jobs[i]->decodes ? LK_FULL_EFFORT : LK_MODERATE_EFFORT;
         /* A bulk stream is slowed instead, and an owner that waits could not try again. */
         tasks[i]->sheddable =
             tasks[i]->lane == LK_LANE_SINGLE && !stream->owner_waits && !jobs[i]->tidies;
@@ -161,6 +169,9 @@ static size_t submit_some(lk_stream *stream, lk_job *const *jobs, size_t count, 
     size_t linked = link_jobs(stream, jobs, count);
     size_t accepted = linked;
     if (may_run && should_run_here(stream, jobs, linked)) {
+        for (size_t i = 0; i < linked; i++) {
+            jobs[i]->effort = stream->owner_waits ? LK_FULL_EFFORT : LK_BRIEF_EFFORT;
+        }
         lk_pool_run_here(engine->pool, tasks, linked);
     } else {
         accepted = queue_tasks(engine, tasks, linked);

@@ -30,6 +30,17 @@ typedef struct lk_candidates {
     void *context;
 } lk_candidates;
 
+/* A cheap guess at how far a reference is, from the rest of its signature. */
+typedef struct lk_estimator {
+    /* Of what is prepared from a query: a multiple of 8. */
+    size_t bytes;
+    /* Unlike pictures reach worse ranks by chance, and those are not worth an estimate. */
+    uint32_t worst_rank;
+    void (*prepare)(const uint64_t *signature, void *prepared);
+    /* `rest` is the stored form of the words after the code. The result is at most `bound`. */
+    uint32_t (*estimate)(const void *prepared, const uint8_t *rest, uint32_t bound);
+} lk_estimator;
+
 /* For an algorithm whose codes only rank references. The best of those are then compared with the
  * query, signature against signature. Nothing here allocates. */
 typedef struct lk_matcher {
@@ -43,9 +54,10 @@ typedef struct lk_matcher {
      * query's own code. */
     void (*sift)(const void *const *prepared, const lk_view *view, uint64_t from,
                  lk_query *const *queries, size_t count);
-    /* An approximate matcher has this in place of `sift`. All that it finds are compared. */
+    /* An approximate matcher has this in place of `sift`. */
     lk_demand (*probe)(void *const *prepared, size_t count, const lk_view *view, uint64_t from,
                        lk_candidates candidates);
+    const lk_estimator *estimator;
     /* The distance is at most the width of a code. */
     lk_likeness (*compare)(void *prepared, const uint64_t *reference);
 } lk_matcher;

@@ -22,6 +22,13 @@ static inline uint64_t lk_neighbour_position(lk_neighbour neighbour) {
     return neighbour & ((UINT64_C(1) << LK_POSITION_BITS) - 1);
 }
 
+/* lk_view_sift shows it each live reference of up to this rank, whether or not that is kept. */
+typedef struct lk_observer {
+    void (*see)(void *context, const lk_entry *entry);
+    void *context;
+    uint32_t worst_rank;
+} lk_observer;
+
 /* Asks for the `limit` nearest references that are at most `radius` away. */
 typedef struct lk_query {
     const uint64_t *codes;
@@ -37,6 +44,7 @@ typedef struct lk_query {
      * positions, which this one carries on. */
     lk_neighbour *nearest;
     size_t count;
+    lk_observer observer;
     /* Set by lk_view_search: about how long this query took. */
     uint64_t spent_ns;
 } lk_query;

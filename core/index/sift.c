@@ -18,6 +18,19 @@ static void offer_picks(lk_pass *pass, const lk_part *part, size_t base, size_t 
     }
 }
 
+static void show_picks(const lk_query *query, const lk_part *part, size_t base,
+                       const lk_picks *found) {
+    const lk_observer *observer = &query->observer;
+    for (size_t i = 0; observer->see != NULL && i < found->count; i++) {
+        lk_pick pick = found->picks[i];
+        if (pick.rank <= observer->worst_rank && pick.rank <= query->radius &&
+            lk_bit(part->live, base + pick.lane)) {
+            lk_entry entry = lk_part_entry(part, base + pick.lane);
+            observer->see(observer->context, &entry);
+        }
+    }
+}
+
 typedef struct group {
     lk_pass passes[LK_SIFT_GROUP];
     size_t count;
@@ -58,6 +71,7 @@ static void sift_part(group *sifting, const lk_part *part, size_t slot,
             if (wanted[i]) {
                 offer_picks(&sifting->passes[i], part, base, from, end, picks[i].picks,
                             picks[i].count);
+                show_picks(sifting->passes[i].query, part, base, &picks[i]);
             }
         }
     }

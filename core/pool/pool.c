@@ -195,8 +195,9 @@ static bool admits(const lk_pool *pool, lane *queue, const lk_task *task, uint64
 
 static bool enqueue(lk_pool *pool, lk_task *task, uint64_t now) {
     lane *queue = &pool->lanes[task->lane];
-    if (queue->count > 0 && (queue->count >= pool->options.lane_tasks ||
-                             queue->bytes + task->bytes > pool->options.lane_bytes)) {
+    if (queue->count > 0 && !task->admitted &&
+        (queue->count >= pool->options.lane_tasks ||
+         queue->bytes + task->bytes > pool->options.lane_bytes)) {
         return false;
     }
     if (task->sheddable && !admits(pool, queue, task, now)) {

@@ -12,9 +12,16 @@
 enum { LK_BATCH_COST_NS = 10000000 };
 
 /* Lanes are served in turn. Tasks of the slow lane never hold every worker, unless there is one. */
-typedef enum lk_lane { LK_LANE_SINGLE, LK_LANE_BULK, LK_LANE_SLOW, LK_LANE_COUNT } lk_lane;
+typedef enum lk_lane {
+    LK_LANE_SINGLE,
+    LK_LANE_BULK,
+    LK_LANE_SLOW,
+    /* For tasks that others are waiting behind. */
+    LK_LANE_URGENT,
+    LK_LANE_COUNT
+} lk_lane;
 
-/* The caller embeds a task in its own work, and fills in the first five fields. */
+/* The caller embeds a task in its own work, and fills in the first six fields. */
 typedef struct lk_task {
     lk_lane lane;
     uint64_t cost_ns;
@@ -23,6 +30,8 @@ typedef struct lk_task {
     bool shares_work;
     /* It may be refused for its lane's delay, when it is submitted or when its turn comes. */
     bool sheddable;
+    /* It has been accepted elsewhere, within other bounds, so even a full lane takes it. */
+    bool admitted;
     /* It was refused when its turn came, and is handed over only to be failed. */
     bool shed;
     uint64_t arrival_ns;

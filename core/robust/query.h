@@ -68,6 +68,7 @@ void lk_robust_prepare(const uint64_t *signature, void *prepared);
 void lk_robust_sift(const void *const *prepared, const lk_view *view, uint64_t from,
                     lk_query *const *queries, size_t count);
 lk_likeness lk_robust_compare(const void *prepared, const uint64_t *reference);
+extern const lk_estimator lk_robust_estimator;
 
 /* Whether two maps are at all alike before they are aligned, with the turned reference's frame at
  * the query's `window` or, if that is NULL, with the untrimmed pictures edge to edge. */

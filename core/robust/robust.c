@@ -74,6 +74,7 @@ static const lk_matcher MATCHER = {
     .query_ns = 300000,
     .prepare = lk_robust_prepare,
     .sift = lk_robust_sift,
+    .estimator = &lk_robust_estimator,
     .compare = compare,
 };
 
@@ -90,6 +91,7 @@ static const lk_matcher APPROXIMATE_MATCHER = {
     .query_ns = 100000,
     .prepare = prepare_probes,
     .probe = lk_robust_probe,
+    .estimator = &lk_robust_estimator,
     .compare = compare_probed,
 };
 

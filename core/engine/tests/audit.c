@@ -21,11 +21,14 @@ static const char *score_difference(const lk_score_result *expected,
     COMPARE(verdict)
     COMPARE(remembered)
     COMPARE(replayed)
+    COMPARE(cut_short)
     COMPARE(match_count)
     for (size_t i = 0; i < expected->match_count; i++) {
         COMPARE_BYTES(matches[i].id)
         COMPARE_BYTES(matches[i].payload)
         COMPARE(matches[i].distance)
+        COMPARE(matches[i].grade)
+        COMPARE(matches[i].differences)
         COMPARE(matches[i].identical)
         COMPARE(matches[i].pending)
     }
@@ -43,6 +46,7 @@ static const char *page_difference(const lk_result *expected, const lk_result *a
         COMPARE_BYTES(references[i].picture.bytes)
         COMPARE_BYTES(references[i].payload)
         COMPARE_BYTES(references[i].sha256)
+        COMPARE_BYTES(references[i].sketch)
         COMPARE(references[i].stored_at_ms)
     }
     return NULL;
@@ -67,6 +71,8 @@ static const char *difference(const lk_result *expected, const lk_result *actual
         COMPARE(collections[i].settings.has_threshold)
         COMPARE(collections[i].settings.ttl_seconds)
         COMPARE(collections[i].settings.max_references)
+        COMPARE(collections[i].settings.accept)
+        COMPARE(collections[i].settings.no_sketches)
     }
     const char *found = score_difference(&expected->score, &actual->score);
     return found != NULL ? found : page_difference(expected, actual);
@@ -93,7 +99,8 @@ static const char *ask_both(lk_harness *harness, lk_model *model, lk_bytes name,
 }
 
 static const char *audit_export(lk_harness *harness, lk_model *model, lk_bytes name) {
-    lk_request request = {.operation = LK_EXPORT_REFERENCES, .collection = name};
+    lk_request request = {
+        .operation = LK_EXPORT_REFERENCES, .collection = name, .page.with_sketches = true};
     lk_result rest = lk_model_apply(model, &request);
     for (;;) {
         const lk_result *page = lk_try(harness, request);

@@ -1,6 +1,7 @@
 #include "engine/tests/model.h"
 
 #include "engine/tests/require.h"
+#include "verify/verify.h"
 
 #include <lookalike/hash.h>
 
@@ -96,6 +97,10 @@ static void store(lk_model *model, lk_model_collection *collection, const lk_ref
                                          : lk_picture_sha256(kept, given->picture),
         .stored_at_ms = given->stored_at_ms != 0 ? given->stored_at_ms : model->now_ms,
     };
+    if (!collection->settings.no_sketches) {
+        added->sketch = given->sketch.size > 0 ? lk_arena_copy(kept, given->sketch)
+                                               : lk_picture_sketch(kept, given->picture);
+    }
     (void)drop_id(collection, given->id);
     if (collection->count == collection->capacity) {
         size_t size = collection->capacity * sizeof(lk_model_reference *);
@@ -144,11 +149,13 @@ static lk_result delete_references(lk_model_collection *collection, const lk_req
     return result;
 }
 
-static lk_result export_all(lk_model *model, const lk_model_collection *collection) {
+static lk_result export_all(lk_model *model, const lk_model_collection *collection,
+                            bool with_sketches) {
     lk_reference *references =
         lk_arena_take(&model->answer, collection->count * sizeof *references);
     for (size_t i = 0; i < collection->count; i++) {
         references[i] = collection->references[i]->exported;
+        references[i].sketch = with_sketches ? collection->references[i]->sketch : (lk_bytes){0};
     }
     return (lk_result){.references = references, .reference_count = collection->count};
 }
@@ -161,6 +168,9 @@ typedef struct query {
     lk_bytes sha256;
     uint32_t threshold;
     bool featureless;
+    lk_bytes sketch;
+    uint32_t accept;
+    bool accepts_unverified;
 } query;
 
 static uint32_t distance_to(const lk_shape *shape, const uint64_t *codes,
@@ -176,17 +186,74 @@ static bool is_identical(const query *asked, const lk_model_reference *held) {
     return asked->sha256.size > 0 && lk_bytes_equal(asked->sha256, held->exported.sha256);
 }
 
+static bool is_strict(uint32_t accept) {
+    return accept == LK_GRADE_SAME || accept == LK_GRADE_EDITED;
+}
+
+static void choose_accept(query *asked, const lk_settings *settings) {
+    const lk_score_request *request = asked->request;
+    if (request->accept != 0) {
+        asked->accept = request->accept;
+    } else if (request->lease_ms != 0) {
+        asked->accept = LK_GRADE_SAME;
+    } else if (settings->accept != 0) {
+        asked->accept = settings->accept;
+    } else {
+        asked->accept =
+            settings->algorithm == LK_ALGORITHM_ROBUST ? LK_GRADE_EDITED : LK_GRADE_SAME;
+    }
+    bool refused = is_strict(request->accept) || is_strict(settings->accept) ||
+                   (request->lease_ms != 0 && request->picture.form != LK_PICTURE_HASH);
+    asked->accepts_unverified = asked->accept == LK_GRADE_SIMILAR || !refused;
+}
+
+static void grade(const query *asked, const lk_model_reference *held, lk_match *match) {
+    match->grade = is_identical(asked, held) ? LK_GRADE_SAME : LK_GRADE_UNVERIFIED;
+    if (match->grade == LK_GRADE_SAME || asked->featureless || !is_strict(asked->accept) ||
+        asked->sketch.size == 0 || held->sketch.size == 0) {
+        return;
+    }
+    lk_subject ours;
+    lk_subject theirs;
+    lk_comparison comparison;
+    lk_subject_of_sketch(&ours, asked->sketch);
+    lk_subject_of_sketch(&theirs, held->sketch);
+    REQUIRE(lk_verify(&ours, &theirs, &comparison, &(lk_status){0}));
+    lk_subject_close(&ours);
+    lk_subject_close(&theirs);
+    match->grade = comparison.grade;
+    match->differences = comparison.differences;
+}
+
+static bool is_accepted(const query *asked, const lk_match *match) {
+    return !asked->featureless && match->grade != 0 &&
+           (match->grade == LK_GRADE_UNVERIFIED ? asked->accepts_unverified
+                                                : match->grade <= asked->accept);
+}
+
 static lk_match match_of(const query *asked, const lk_model_reference *held, uint32_t distance) {
     lk_match match = {.id = held->exported.id, .distance = distance};
-    if (asked->request->with_details && distance <= asked->threshold && !asked->featureless) {
-        match.payload = held->exported.payload;
+    if (distance > asked->threshold) {
+        return match;
+    }
+    grade(asked, held, &match);
+    if (asked->request->with_details && !asked->featureless) {
         match.identical = is_identical(asked, held);
-        match.pending = held->lease_until_ms != 0;
+        if (is_accepted(asked, &match)) {
+            match.payload = held->exported.payload;
+            match.pending = held->lease_until_ms != 0;
+        }
     }
     return match;
 }
 
-static void find_nearest(lk_model *model, const lk_model_collection *collection, const query *asked,
+static uint32_t order_of(const query *asked, const lk_match *match) {
+    return (is_accepted(asked, match) ? match->grade : LK_GRADE_UNVERIFIED + 1) << 16 |
+           match->distance;
+}
+
+/* Returns whether one is accepted. */
+static bool find_matches(lk_model *model, const lk_model_collection *collection, const query *asked,
                          lk_score_result *result) {
     const lk_score_request *request = asked->request;
     size_t limit = request->top_k != 0 ? request->top_k : DEFAULT_TOP_K;
@@ -200,18 +267,20 @@ static void find_nearest(lk_model *model, const lk_model_collection *collection,
             (request->exact && !is_identical(asked, held))) {
             continue;
         }
+        lk_match match = match_of(asked, held, distance);
         size_t place = count;
-        while (place > 0 && matches[place - 1].distance > distance) {
+        while (place > 0 && order_of(asked, &matches[place - 1]) > order_of(asked, &match)) {
             place--;
         }
         if (place < limit) {
             memmove(matches + place + 1, matches + place, (count - place) * sizeof *matches);
-            matches[place] = match_of(asked, held, distance);
+            matches[place] = match;
             count += count < limit;
         }
     }
     result->matches = matches;
     result->match_count = count;
+    return count > 0 && is_accepted(asked, &matches[0]);
 }
 
 static lk_result retry(const query *asked, const lk_model_reference *held, lk_score_result score) {
@@ -243,19 +312,23 @@ static lk_result score(lk_model *model, lk_model_collection *collection,
         .featureless = result.quality < LEAST_QUALITY && !request->exact,
     };
     memcpy(asked.codes, signature, sizeof signature);
+    asked.sketch = is_hash ? request->sketch : lk_picture_sketch(&model->answer, request->picture);
+    choose_accept(&asked, &collection->settings);
 
     const lk_model_reference *held = request->remember ? find_id(collection, request->id) : NULL;
     if (held != NULL) {
         return retry(&asked, held, result);
     }
-    find_nearest(model, collection, &asked, &result);
+    bool duplicate = find_matches(model, collection, &asked, &result);
     if (asked.featureless) {
         result.verdict = LK_VERDICT_FEATURELESS;
-    } else if (result.match_count > 0 && result.matches[0].distance <= asked.threshold) {
+    } else if (duplicate) {
         result.verdict = LK_VERDICT_DUPLICATE;
     } else if (request->remember) {
-        lk_reference given = {
-            .id = request->id, .picture = request->picture, .payload = request->payload};
+        lk_reference given = {.id = request->id,
+                              .picture = request->picture,
+                              .payload = request->payload,
+                              .sketch = request->sketch};
         store(model, collection, &given, request->lease_ms);
         enforce_limits(model, collection);
         result.remembered = true;
@@ -312,7 +385,8 @@ static lk_result create(lk_model *model, lk_bytes name, lk_settings settings) {
     bool same = held->algorithm == settings.algorithm && held->decoding == settings.decoding &&
                 held->threshold == settings.threshold &&
                 held->ttl_seconds == settings.ttl_seconds &&
-                held->max_references == settings.max_references;
+                held->max_references == settings.max_references &&
+                held->accept == settings.accept && held->no_sketches == settings.no_sketches;
     return same ? describe(model, collection, 1) : refusal(LK_ALREADY_EXISTS, "collection_exists");
 }
 
@@ -377,7 +451,7 @@ lk_result lk_model_apply(lk_model *model, const lk_request *request) {
     case LK_DELETE_REFERENCES:
         return delete_references(collection, request);
     case LK_EXPORT_REFERENCES:
-        return export_all(model, collection);
+        return export_all(model, collection, request->page.with_sketches);
     case LK_UPDATE_COLLECTION:
         return update(model, collection, request->settings);
     case LK_DELETE_COLLECTION:

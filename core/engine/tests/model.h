@@ -1,5 +1,6 @@
 /* What lookalike.proto promises, one request at a time, over plain lists. It knows only
- * well-formed requests, but for a put with an empty id. */
+ * well-formed requests, but for a put with an empty id. It verifies every candidate, so an engine
+ * agrees with it only where those are no crowd. */
 #ifndef LOOKALIKE_ENGINE_TESTS_MODEL_H
 #define LOOKALIKE_ENGINE_TESTS_MODEL_H
 
@@ -10,6 +11,7 @@ enum { LK_MODEL_COLLECTIONS = 8 };
 typedef struct lk_model_reference {
     /* As it is read back. */
     lk_reference exported;
+    lk_bytes sketch;
     uint64_t lease_until_ms;
     uint64_t signature[];
 } lk_model_reference;

@@ -1,8 +1,10 @@
 #include "engine/tests/pictures.h"
 
+#include "engine/tests/require.h"
 #include "store/tests/random.h"
 
 #include <lookalike/hash.h>
+#include <lookalike/verify.h>
 
 #include <openssl/sha.h>
 #include <stdlib.h>
@@ -29,6 +31,18 @@ lk_picture lk_thumbnail(lk_arena *arena, size_t subject, size_t copy) {
     }
     pixels[copy % LK_THUMBNAIL_BYTES] ^= 1;
     return (lk_picture){LK_PICTURE_THUMBNAIL, {pixels, LK_THUMBNAIL_BYTES}};
+}
+
+/* Lighter and darker by turns, which leaves the low waves alone. */
+lk_picture lk_marked_thumbnail(lk_arena *arena, size_t subject, size_t mark, size_t copy) {
+    enum { TILES = SIDE / TILE };
+    lk_picture picture = lk_thumbnail(arena, subject, copy);
+    uint8_t *corner =
+        (uint8_t *)picture.bytes.data + (mark / TILES % TILES * SIDE + mark % TILES) * TILE;
+    for (size_t i = 0; mark != 0 && i < 16; i++) {
+        corner[(2 + i / 4) * SIDE + 2 + i % 4] = (i / 8 + i / 2) % 2 == 0 ? 0 : 255;
+    }
+    return picture;
 }
 
 lk_picture lk_featureless_thumbnail(lk_arena *arena, size_t copy) {
@@ -72,4 +86,16 @@ lk_bytes lk_picture_sha256(lk_arena *arena, lk_picture picture) {
     }
     uint8_t *digest = lk_arena_take(arena, SHA256_DIGEST_LENGTH);
     return (lk_bytes){SHA256(picture.bytes.data, picture.bytes.size, digest), SHA256_DIGEST_LENGTH};
+}
+
+lk_bytes lk_picture_sketch(lk_arena *arena, lk_picture picture) {
+    uint8_t *made = NULL;
+    size_t size = 0;
+    if (picture.form == LK_PICTURE_HASH) {
+        return (lk_bytes){0};
+    }
+    REQUIRE(lk_sketch_picture(picture, NULL, &made, &size, &(lk_status){0}));
+    lk_bytes sketch = lk_arena_copy(arena, (lk_bytes){made, size});
+    free(made);
+    return sketch;
 }

@@ -1,6 +1,8 @@
 /* Whatever the disk does, what was acknowledged stays, and what was refused never shows. */
 #include "engine/tests/script.h"
 
+#include <lookalike/hash.h>
+
 static bool is_storage_failure(const lk_result *result) {
     return result->status.code == LK_UNAVAILABLE || result->status.code == LK_RESOURCE_EXHAUSTED;
 }
@@ -100,9 +102,12 @@ static void a_failed_read_is_an_error_and_not_a_verdict(void **state) {
     lk_faulty_disk_fail((lk_fault){.operations = LK_OPERATION_READ, .lasting = true});
     lk_assert_refused(&lk_try(harness, exact)->status, LK_UNAVAILABLE, "storage_failed");
     lk_assert_refused(&lk_try(harness, remember)->status, LK_UNAVAILABLE, "storage_failed");
-    assert_int_equal(
-        lk_run_request(harness, lk_score((lk_score_request){.picture = picture}))->score.verdict,
-        LK_VERDICT_DUPLICATE);
+    lk_request verified = lk_score((lk_score_request){.picture = picture});
+    lk_assert_refused(&lk_try(harness, verified)->status, LK_UNAVAILABLE, "storage_failed");
+    uint64_t hash = lk_phash(picture.bytes.data);
+    lk_request unverified =
+        lk_score((lk_score_request){.picture = lk_hex_picture(&harness->arena, &hash, 1)});
+    assert_int_equal(lk_run_request(harness, unverified)->score.verdict, LK_VERDICT_DUPLICATE);
     lk_faulty_disk_heal();
     assert_int_equal(lk_run_request(harness, remember)->score.verdict, LK_VERDICT_DUPLICATE);
     assert_int_equal(lk_count(harness), 1);

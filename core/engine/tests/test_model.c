@@ -15,6 +15,9 @@ enum {
 /* What a run has met with, so that a workload that misses a case cannot pass unnoticed. */
 typedef struct coverage {
     size_t verdicts[LK_VERDICT_FEATURELESS + 1];
+    size_t grades[LK_GRADE_UNVERIFIED + 1];
+    /* NEW beside a match within the threshold, with a lease and without. */
+    size_t turned_away[2];
     size_t replayed;
     size_t ids_in_use;
     size_t pending;
@@ -33,6 +36,10 @@ static void note(coverage *seen, const lk_request *request, const lk_result *res
     seen->verdicts[result->score.verdict]++;
     seen->replayed += result->score.replayed;
     for (size_t i = 0; i < result->score.match_count; i++) {
+        uint32_t grade = result->score.matches[i].grade;
+        seen->grades[grade]++;
+        seen->turned_away[request->score.lease_ms != 0] +=
+            result->score.verdict == LK_VERDICT_NEW && grade != 0;
         seen->pending += result->score.matches[i].pending;
         seen->identical += result->score.matches[i].identical;
     }
@@ -42,6 +49,9 @@ static void assert_covered(const coverage *seen) {
     assert_true(seen->verdicts[LK_VERDICT_NEW] > 0);
     assert_true(seen->verdicts[LK_VERDICT_DUPLICATE] > 0);
     assert_true(seen->verdicts[LK_VERDICT_FEATURELESS] > 0);
+    assert_true(seen->grades[LK_GRADE_SAME] > 0 && seen->grades[LK_GRADE_UNVERIFIED] > 0);
+    assert_true(seen->grades[LK_GRADE_EDITED] + seen->grades[LK_GRADE_SIMILAR] > 0);
+    assert_true(seen->turned_away[false] > 0 && seen->turned_away[true] > 0);
     assert_true(seen->replayed > 0 && seen->ids_in_use > 0);
     assert_true(seen->pending > 0 && seen->identical > 0);
     assert_true(seen->greatest_count > 2 * BLOCK_REFERENCES);

@@ -3,7 +3,9 @@
 #include "engine/tests/requests.h"
 #include "store/tests/random.h"
 
-enum { BUSY_IDS = 48, ALL_IDS = 6000, SUBJECTS = 60, COPIES = 3, LARGE_BATCH = 700 };
+#include <lookalike/hash.h>
+
+enum { BUSY_IDS = 48, ALL_IDS = 6000, SUBJECTS = 60, MARKS = 3, COPIES = 2, LARGE_BATCH = 700 };
 
 static uint32_t below(lk_workload *workload, uint32_t limit) {
     return lk_random_below(&workload->random, limit);
@@ -34,8 +36,29 @@ static lk_bytes any_payload(lk_workload *workload) {
 
 static lk_picture any_thumbnail(lk_workload *workload) {
     size_t copy = below(workload, COPIES);
-    return one_in(workload, 8) ? lk_featureless_thumbnail(&workload->arena, copy)
-                               : lk_thumbnail(&workload->arena, below(workload, SUBJECTS), copy);
+    if (one_in(workload, 8)) {
+        return lk_featureless_thumbnail(&workload->arena, copy);
+    }
+    /* Lookalikes often come together. */
+    workload->subject = one_in(workload, 4) ? workload->subject : below(workload, SUBJECTS);
+    return lk_marked_thumbnail(&workload->arena, workload->subject, below(workload, MARKS), copy);
+}
+
+/* Turns a thumbnail into its hash, as a client that hashes for itself would. Returns the sketch
+ * that it may send too. */
+static lk_bytes hash_locally(lk_workload *workload, const lk_algorithm *algorithm,
+                             lk_picture *picture) {
+    /* Blank ones would pile up into a crowd, since a hash is never featureless. */
+    bool sketched = lk_quality(picture->bytes.data) >= LK_LEAST_QUALITY && one_in(workload, 2);
+    lk_bytes sketch = sketched ? lk_picture_sketch(&workload->arena, *picture) : (lk_bytes){0};
+    uint64_t signature[LK_MAX_SIGNATURE_WORDS];
+    lk_picture_signature(algorithm, *picture, signature);
+    *picture = lk_hex_picture(&workload->arena, signature, algorithm->signature_words);
+    return sketch;
+}
+
+static uint32_t any_accept(lk_workload *workload) {
+    return one_in(workload, 3) ? 1 + below(workload, LK_GRADE_SIMILAR) : 0;
 }
 
 /* Each code is one of a few, or its complement, with some bits changed. Any code of a query can
@@ -78,10 +101,7 @@ static lk_reference any_reference(lk_workload *workload, const lk_algorithm *alg
     if (reference.picture.form == LK_PICTURE_THUMBNAIL && one_in(workload, 2)) {
         reference.sha256 = lk_picture_sha256(&workload->arena, reference.picture);
         if (!one_in(workload, 4)) {
-            uint64_t signature[LK_MAX_SIGNATURE_WORDS];
-            lk_picture_signature(algorithm, reference.picture, signature);
-            reference.picture =
-                lk_hex_picture(&workload->arena, signature, algorithm->signature_words);
+            reference.sketch = hash_locally(workload, algorithm, &reference.picture);
         }
     }
     return reference;
@@ -124,10 +144,15 @@ static lk_request any_delete(lk_workload *workload) {
 
 static lk_request any_score(lk_workload *workload, const lk_algorithm *algorithm, bool remember) {
     lk_score_request score = {.picture = any_picture(workload, algorithm), .remember = remember};
+    if (score.picture.form == LK_PICTURE_THUMBNAIL && one_in(workload, 5)) {
+        score.sketch = hash_locally(workload, algorithm, &score.picture);
+    }
     score.id = any_id(workload);
     score.top_k = one_in(workload, 60) ? LK_MAX_TOP_K : below(workload, 8);
     score.has_max_distance = one_in(workload, 3);
     score.max_distance = below(workload, one_in(workload, 8) ? 300 : 12);
+    /* So wide a search finds a crowd, where the model and an engine need not agree. */
+    score.accept = score.max_distance >= 12 ? LK_GRADE_SIMILAR : any_accept(workload);
     /* A thousand of the largest payloads would not fit in an answer. */
     score.with_details = one_in(workload, 2) && score.top_k < LK_MAX_TOP_K;
     score.exact = score.picture.form == LK_PICTURE_THUMBNAIL && one_in(workload, 3);
@@ -144,6 +169,8 @@ static lk_settings any_settings(lk_workload *workload, bool large) {
     settings.ttl_seconds = one_in(workload, 2) ? (large ? 20 : 1) + below(workload, 30) : 0;
     settings.max_references = one_in(workload, 3) ? (large ? 1500 : 1) + below(workload, 30) : 0;
     settings.decoding = one_in(workload, 6) ? 1 + below(workload, 2) : 0;
+    settings.accept = any_accept(workload);
+    settings.no_sketches = one_in(workload, 6);
     return settings;
 }
 
@@ -171,7 +198,8 @@ static lk_request request_for(lk_workload *workload, const lk_algorithm *algorit
     if (choice < 97) {
         return lk_update(any_settings(workload, large));
     }
-    return lk_bare(choice < 99 ? LK_GET_COLLECTION : LK_EXPORT_REFERENCES);
+    return choice < 99 ? lk_bare(LK_GET_COLLECTION)
+                       : lk_export((lk_cursor){.with_sketches = one_in(workload, 2)});
 }
 
 /* What a caller does next: it retries, attaches its result, or finds the picture's details. */
@@ -181,8 +209,10 @@ static lk_request follow_up(lk_workload *workload) {
     if (choice == 0) {
         request = lk_set_payload(request.score.id, any_payload(workload));
     } else if (choice == 1) {
-        request = lk_score((lk_score_request){
-            .picture = request.score.picture, .exact = request.score.exact, .with_details = true});
+        request = lk_score((lk_score_request){.picture = request.score.picture,
+                                              .sketch = request.score.sketch,
+                                              .exact = request.score.exact,
+                                              .with_details = true});
     }
     request.collection = workload->last_remember.collection;
     return request;

@@ -12,6 +12,8 @@ typedef struct lk_workload {
     lk_model *model;
     /* Holds what the requests point to. */
     lk_arena arena;
+    /* Of the latest thumbnail. */
+    size_t subject;
     /* The latest request to remember since the arena was released, for retries. */
     lk_request last_remember;
 } lk_workload;

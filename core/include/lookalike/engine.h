@@ -21,7 +21,8 @@ typedef struct lk_engine_options {
     const char *folder;
     /* Makes an empty collection name an error, and leaves "default" uncreated. */
     bool no_default_collection;
-    /* Default: lk_usable_cpus(). As many threads again take the jobs that hold image files. */
+    /* Default: lk_usable_cpus(). As many threads again take the jobs that hold image files, and as
+     * many verify. */
     size_t workers;
     /* The most jobs that a worker takes at once. Default, and at most, LK_MAX_BATCH. */
     size_t batch_limit;

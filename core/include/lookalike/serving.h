@@ -16,8 +16,8 @@ void lk_job_refuse(lk_job *job, const lk_status *status);
  * mean size, and at least 1/32 of the largest. */
 size_t lk_engine_answer_bytes(lk_engine *engine, const lk_request *request);
 
-/* Tables only make searches quicker. The first says how much more memory they may take, which is
- * any at the start, and the second gives back what they have. */
+/* Tables, and the cache of coarse levels, only make scoring quicker. The first says how much more
+ * memory they may take, which is any at the start, and the second gives back what they have. */
 void lk_engine_allow_tables(lk_engine *engine, size_t spare_bytes);
 void lk_engine_drop_tables(lk_engine *engine);
 
@@ -43,8 +43,10 @@ typedef struct lk_counters {
     uint64_t dropped_jobs;
     /* So cheap that the thread that submitted them ran them. */
     uint64_t inline_jobs;
-    /* Turns that decoding threads have begun: one for each image file. */
+    /* Turns that decoding threads have begun: at least one for each image file. */
     uint64_t decodes;
+    /* Turns that verifying threads have begun. */
+    uint64_t verifications;
     /* Jobs that changed something, and the transactions that held them. */
     uint64_t writes;
     uint64_t commits;

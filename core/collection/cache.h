@@ -1,0 +1,39 @@
+/* Coarse levels and digests of committed references, so that most verifying reads no disk. It is
+ * set-associative, holds a bounded number of entries, and serves all of an engine's collections.
+ *
+ * Any thread may use it. */
+#ifndef LOOKALIKE_COLLECTION_CACHE_H
+#define LOOKALIKE_COLLECTION_CACHE_H
+
+#include <lookalike/bytes.h>
+
+#include <stdatomic.h>
+
+typedef struct lk_cache lk_cache;
+
+typedef enum lk_cached { LK_CACHED_COARSE, LK_CACHED_DIGEST } lk_cached;
+
+typedef struct lk_cache_key {
+    /* The collection's serial. */
+    uint64_t collection;
+    uint64_t position;
+    lk_cached kind;
+} lk_cache_key;
+
+/* It grows only by what it can take from `spare_bytes`. NULL when out of memory. */
+lk_cache *lk_cache_create(atomic_size_t *spare_bytes);
+
+/* Accepts NULL. */
+void lk_cache_destroy(lk_cache *cache);
+
+/* Copies the entry into `space`, which must have room for it. Returns its size, or 0. */
+size_t lk_cache_get(lk_cache *cache, lk_cache_key key, uint8_t *space);
+
+/* Does nothing if there is no memory. */
+void lk_cache_put(lk_cache *cache, lk_cache_key key, lk_bytes bytes);
+
+void lk_cache_drop_reference(lk_cache *cache, uint64_t collection, uint64_t position);
+void lk_cache_drop_collection(lk_cache *cache, uint64_t collection);
+void lk_cache_drop_all(lk_cache *cache);
+
+#endif

@@ -1,0 +1,291 @@
+/* Grades a scoring's candidates: brings their pictures to the verifier, as far as this thread may
+ * spend time on that. What it learns stays in the shortlist, so another thread can carry on. */
+#include "collection/score.h"
+
+#include "hash/signature.h"
+
+#include <string.h>
+
+enum {
+    BRIEF_NS = 20000,
+    MODERATE_NS = 1000000,
+    /* About what each step takes. */
+    RANK_NS = 500,
+    THUMBNAIL_DIGEST_NS = 3000,
+    THUMBNAILS_SAME_NS = 1500,
+    THUMBNAILS_GRADE_NS = 100000,
+    STORE_READ_NS = 10000,
+    MEASURE_NS = 50000,
+};
+
+typedef struct examining {
+    lk_scoring *scoring;
+    const lk_picture_source *source;
+    lk_effort effort;
+    uint64_t spent_ns;
+    lk_fetcher fetcher;
+    lk_subject query;
+    bool query_is_open;
+    /* The candidate that is being verified, and its fine levels. */
+    uint64_t position;
+    lk_buffer fine;
+} examining;
+
+static lk_status *status_of(const examining *work) {
+    return work->fetcher.status;
+}
+
+static bool is_full(const examining *work) {
+    return work->effort == LK_FULL_EFFORT;
+}
+
+static bool afford(examining *work, uint64_t cost_ns) {
+    work->spent_ns += cost_ns;
+    uint64_t allowed_ns = work->effort == LK_BRIEF_EFFORT ? BRIEF_NS : MODERATE_NS;
+    return is_full(work) ||
+           work->spent_ns + work->fetcher.store_reads * STORE_READ_NS <= allowed_ns;
+}
+
+/* ---- The query ---- */
+
+/* A reference that was made from the same file has the sketch that decoding would give. */
+static void borrow_sketch(examining *work) {
+    lk_scoring *scoring = work->scoring;
+    lk_fetcher fetcher = {.collection = work->fetcher.collection, .status = &(lk_status){0}};
+    scoring->has_twin = false;
+    scoring->sketch_is_borrowed =
+        lk_fetch_sketch(&fetcher, scoring->twin, LK_WHOLE_SKETCH, &scoring->sketch) &&
+        lk_sketch_check((lk_bytes){scoring->sketch.data, scoring->sketch.size}, fetcher.status);
+    scoring->sketch_is_whole = scoring->sketch_is_borrowed;
+    scoring->sketch.size = scoring->sketch_is_borrowed ? scoring->sketch.size : 0;
+}
+
+static bool open_image(examining *work) {
+    lk_scoring *scoring = work->scoring;
+    if (scoring->has_twin) {
+        borrow_sketch(work);
+    }
+    if (scoring->sketch_is_borrowed) {
+        lk_subject_of_sketch(&work->query, lk_scoring_sketch(scoring));
+        return true;
+    }
+    return lk_subject_of_image(&work->query, scoring->request->picture.bytes,
+                               lk_scoring_digest(scoring).data, work->fetcher.collection->limits,
+                               status_of(work)) &&
+           (scoring->sketch.size > 0 ||
+            lk_subject_coarse(&work->query, &scoring->sketch, status_of(work)));
+}
+
+static bool open_query(examining *work) {
+    const lk_score_request *request = work->scoring->request;
+    if (work->query_is_open) {
+        return true;
+    }
+    if (request->picture.form == LK_PICTURE_THUMBNAIL) {
+        lk_subject_of_thumbnail(&work->query, request->picture.bytes.data);
+    } else if (request->picture.form == LK_PICTURE_HASH) {
+        lk_subject_of_sketch(&work->query, request->sketch);
+    } else if (!is_full(work) || !open_image(work)) {
+        return false;
+    }
+    return work->query_is_open = true;
+}
+
+static bool make_sketch(examining *work) {
+    lk_scoring *scoring = work->scoring;
+    if (scoring->sketch_is_whole || scoring->request->picture.form == LK_PICTURE_HASH) {
+        return true;
+    }
+    if (!open_query(work)) {
+        return false;
+    }
+    if (!scoring->sketch_is_borrowed) {
+        scoring->sketch.size = 0;
+        scoring->sketch_is_whole =
+            lk_subject_sketch(&work->query, &scoring->sketch, status_of(work));
+    }
+    return scoring->sketch_is_whole;
+}
+
+/* ---- An examiner of stored sketches ---- */
+
+static bool rank(void *context, lk_candidate *candidate) {
+    examining *work = context;
+    const lk_scoring *scoring = work->scoring;
+    /* An image's coarse level is kept, so that ranking never decodes it twice. */
+    bool is_kept = scoring->sketch.size > 0;
+    uint8_t space[LK_MAX_COARSE_BYTES];
+    lk_bytes coarse;
+    if (!afford(work, RANK_NS) || (!is_kept && !open_query(work)) ||
+        !lk_fetch_coarse(&work->fetcher, candidate->position, space, &coarse)) {
+        return false;
+    }
+    lk_subject kept;
+    lk_subject reference;
+    if (is_kept) {
+        lk_subject_of_coarse(&kept, lk_scoring_sketch(scoring), (lk_fine_source){0});
+    }
+    lk_subject_of_coarse(&reference, coarse, (lk_fine_source){0});
+    lk_candidate_rank(candidate, is_kept ? &kept : &work->query, &reference);
+    return true;
+}
+
+static bool fetch_fine(void *context, lk_bytes *fine, lk_status *status) {
+    examining *work = context;
+    (void)status;
+    work->fine.size = 0;
+    bool fetched =
+        is_full(work) && lk_fetch_sketch(&work->fetcher, work->position, LK_FINE_PART, &work->fine);
+    *fine = (lk_bytes){work->fine.data, fetched ? work->fine.size : 0};
+    return fetched;
+}
+
+static bool verify(void *context, lk_candidate *candidate, bool fully) {
+    examining *work = context;
+    uint8_t space[LK_MAX_COARSE_BYTES];
+    lk_bytes coarse;
+    if (!(work->scoring->terms.coarse_only || is_full(work)) ||
+        !afford(work, fully ? THUMBNAILS_GRADE_NS : THUMBNAILS_SAME_NS) || !open_query(work) ||
+        !lk_fetch_coarse(&work->fetcher, candidate->position, space, &coarse)) {
+        return false;
+    }
+    lk_subject reference;
+    lk_subject_of_coarse(&reference, coarse, (lk_fine_source){fetch_fine, work});
+    work->position = candidate->position;
+    bool verified =
+        lk_candidate_verify(candidate, &work->query, &reference, fully, status_of(work));
+    lk_subject_close(&reference);
+    return verified;
+}
+
+static bool measure(void *context, lk_candidate *candidate) {
+    examining *work = context;
+    uint64_t signature[LK_MAX_SIGNATURE_WORDS];
+    if (!afford(work, MEASURE_NS) ||
+        !lk_fetch_signature(&work->fetcher, candidate->position, signature)) {
+        return false;
+    }
+    lk_candidate_measure(candidate, &work->scoring->lookup, signature);
+    return true;
+}
+
+/* ---- An examiner of the caller's pictures, whose keys are stored as coarse levels ---- */
+
+static bool rank_by_source(void *context, lk_candidate *candidate) {
+    examining *work = context;
+    const lk_picture_source *source = work->source;
+    uint8_t space[LK_MAX_COARSE_BYTES];
+    lk_bytes key;
+    if (!is_full(work) || !lk_fetch_coarse(&work->fetcher, candidate->position, space, &key)) {
+        return false;
+    }
+    lk_bytes coarse;
+    if (!work->query_is_open &&
+        source->coarse(source->context, work->scoring->request->sketch, &coarse)) {
+        lk_subject_of_coarse(&work->query, coarse, (lk_fine_source){0});
+        work->query_is_open = true;
+    }
+    if (work->query_is_open && source->coarse(source->context, key, &coarse)) {
+        lk_subject reference;
+        lk_subject_of_coarse(&reference, coarse, (lk_fine_source){0});
+        lk_candidate_rank(candidate, &work->query, &reference);
+    } else {
+        candidate->ranked = candidate->may_be_same = true;
+        candidate->rank = UINT32_MAX;
+    }
+    return true;
+}
+
+static bool verify_by_source(void *context, lk_candidate *candidate, bool fully) {
+    examining *work = context;
+    const lk_picture_source *source = work->source;
+    uint8_t space[LK_MAX_COARSE_BYTES];
+    lk_bytes key;
+    (void)fully;
+    if (!is_full(work) || !lk_fetch_coarse(&work->fetcher, candidate->position, space, &key)) {
+        return false;
+    }
+    lk_comparison comparison = {0};
+    if (source->compare(source->context, work->scoring->request->sketch, key, &comparison)) {
+        candidate->grade = (uint8_t)comparison.grade;
+        candidate->differences = (uint8_t)comparison.differences;
+    } else {
+        candidate->grade = LK_GRADE_UNVERIFIED;
+    }
+    return true;
+}
+
+/* ---- Equal bytes ---- */
+
+static bool identify(examining *work, lk_candidate *candidate) {
+    lk_scoring *scoring = work->scoring;
+    bool is_thumbnail = scoring->request->picture.form == LK_PICTURE_THUMBNAIL;
+    /* The verifier knows two equal thumbnails sooner than a digest is made. */
+    if (is_thumbnail && candidate->verifiable) {
+        return true;
+    }
+    if (!scoring->has_digest &&
+        !(is_thumbnail ? afford(work, THUMBNAIL_DIGEST_NS) : is_full(work))) {
+        return false;
+    }
+    const uint8_t *digest = lk_scoring_digest(scoring).data;
+    if (candidate->fingerprint != lk_fingerprint(digest)) {
+        return true;
+    }
+    uint8_t stored[LK_DIGEST_BYTES];
+    if (!afford(work, RANK_NS) || !lk_fetch_digest(&work->fetcher, candidate->position, stored) ||
+        (candidate->distance == LK_UNMEASURED && !measure(work, candidate))) {
+        return false;
+    }
+    candidate->identical = candidate->distance == 0 && memcmp(stored, digest, sizeof stored) == 0;
+    return true;
+}
+
+static bool identify_all(examining *work) {
+    lk_shortlist *list = &work->scoring->shortlist;
+    lk_candidate *items = lk_shortlist_items(list);
+    for (size_t i = 0; i < lk_shortlist_count(list); i++) {
+        if (items[i].unidentified && !identify(work, &items[i])) {
+            return false;
+        }
+        items[i].unidentified = false;
+    }
+    return true;
+}
+
+/* ---- The whole ---- */
+
+static bool grade(examining *work) {
+    lk_scoring *scoring = work->scoring;
+    bool identified = identify_all(work);
+    if (!identified && !scoring->hurried) {
+        return false;
+    }
+    lk_examiner examiner = work->source != NULL
+                               ? (lk_examiner){rank_by_source, measure, verify_by_source, work}
+                               : (lk_examiner){rank, measure, verify, work};
+    lk_graded graded =
+        lk_shortlist_grade(&scoring->shortlist, &scoring->terms, &examiner, scoring->hurried);
+    graded.cut_short |= !identified && !graded.duplicate;
+    scoring->graded = graded;
+    if (scoring->verdict != LK_VERDICT_FEATURELESS) {
+        scoring->verdict = graded.duplicate ? LK_VERDICT_DUPLICATE : LK_VERDICT_NEW;
+    }
+    return (!graded.unfinished || scoring->hurried) && status_of(work)->code == LK_OK;
+}
+
+bool lk_scoring_examine(lk_scoring *scoring, lk_fetcher *fetcher, lk_effort effort) {
+    examining work = {.scoring = scoring,
+                      .source = fetcher->collection->pictures,
+                      .effort = effort,
+                      .fetcher = *fetcher};
+    work.fetcher.avoids_store = effort == LK_BRIEF_EFFORT;
+    bool finished = !scoring->has_candidates || grade(&work);
+    /* One that is hurried must find its sketch ready, whatever its verdict turns out to be. */
+    bool may_be_new = scoring->verdict == LK_VERDICT_NEW || (scoring->hurried && is_full(&work));
+    finished = finished && (!scoring->keeps_sketch || !may_be_new || make_sketch(&work));
+    lk_subject_close(&work.query);
+    lk_buffer_release(&work.fine);
+    fetcher->gone = work.fetcher.gone;
+    return finished;
+}

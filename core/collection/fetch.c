@@ -1,0 +1,171 @@
+#include "collection/fetch.h"
+
+#include "base/text.h"
+#include "hash/signature.h"
+#include "verify/verify.h"
+
+#include <inttypes.h>
+#include <time.h>
+
+lk_fetcher lk_fetcher_of(const lk_reader *reader, lk_status *status) {
+    const lk_changes *newest = reader->changes;
+    return (lk_fetcher){.collection = reader->collection,
+                        .uncommitted = newest != NULL,
+                        .epoch = newest != NULL ? newest->epoch : 0,
+                        .newest = newest,
+                        .status = status};
+}
+
+/* One read, and where its bytes go. */
+typedef struct order {
+    uint64_t position;
+    /* An lk_sketch_part, or 0 for the digest. */
+    unsigned part;
+    /* The digest and the coarse level go to `space`, and the rest to `bytes`. */
+    uint8_t *space;
+    size_t size;
+    lk_buffer *bytes;
+    bool found;
+} order;
+
+static void fill_space(order *wanted, lk_bytes bytes) {
+    wanted->found = bytes.size > 0 && bytes.size <= LK_MAX_COARSE_BYTES;
+    if (wanted->found) {
+        memcpy(wanted->space, bytes.data, bytes.size);
+        wanted->size = bytes.size;
+    }
+}
+
+static void take_pending(void *context, const lk_stored_reference *reference) {
+    order *wanted = context;
+    if (wanted->bytes == NULL) {
+        fill_space(wanted, wanted->part == 0 ? reference->digest : reference->coarse);
+        return;
+    }
+    size_t coarse_size = wanted->part == LK_WHOLE_SKETCH ? reference->coarse.size : 0;
+    wanted->found = lk_buffer_append(wanted->bytes, reference->coarse.data, coarse_size) &&
+                    lk_buffer_append(wanted->bytes, reference->fine.data, reference->fine.size);
+}
+
+static void take_coarse(void *context, size_t index, lk_bytes coarse) {
+    (void)index;
+    fill_space(context, coarse);
+}
+
+static bool read_store(lk_fetcher *fetcher, order *wanted) {
+    const lk_collection *collection = fetcher->collection;
+    lk_details details = {0};
+    bool read = false;
+    fetcher->store_reads++;
+    if (wanted->bytes != NULL) {
+        read = lk_store_read_sketch(collection->store, collection->key, wanted->position,
+                                    (lk_sketch_part)wanted->part, wanted->bytes, &wanted->found,
+                                    fetcher->status);
+    } else if (wanted->part != 0) {
+        read = lk_store_read_coarse(collection->store, collection->key, &wanted->position, 1,
+                                    take_coarse, wanted, fetcher->status);
+    } else {
+        read = lk_store_read(collection->store, collection->key, wanted->position, &details, NULL,
+                             fetcher->status);
+        fill_space(wanted, (lk_bytes){details.digest, details.has_digest ? LK_DIGEST_BYTES : 0});
+    }
+    /* After the read: by now the key may belong to another collection. */
+    return read && (!atomic_load(&collection->deleted) ||
+                    lk_fail_no_collection(collection->name, fetcher->status));
+}
+
+static bool is_published(lk_collection *collection, const order *wanted) {
+    lk_state state = lk_collection_pin(collection);
+    lk_entry entry;
+    lk_label label = {0};
+    if (lk_view_find(state.view, wanted->position, &entry)) {
+        label = lk_label_unpack(collection->algorithm, &entry);
+    }
+    lk_view_release(state.view);
+    return wanted->part == 0 ? label.has_digest : label.has_sketch;
+}
+
+/* A row can be missing because a commit has just removed it, and is about to be published; or
+ * because its own commit failed. Only one that is missing while it is published has been lost. */
+static bool read_missing(lk_fetcher *fetcher, order *wanted) {
+    lk_collection *collection = fetcher->collection;
+    for (bool committing = true; is_published(collection, wanted);) {
+        if (!committing) {
+            return lk_fail(fetcher->status, LK_DATA_LOSS, "store_damaged",
+                           "the store has lost the %s of reference %" PRIu64
+                           " of collection \"%.*s\". Restore a backup",
+                           wanted->part == 0 ? "row" : "sketch", wanted->position,
+                           LK_EXCERPT(collection->name));
+        }
+        (void)nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+        if (!read_store(fetcher, wanted) || wanted->found) {
+            return wanted->found && fetcher->status->code == LK_OK;
+        }
+        committing = atomic_load(&collection->committing) || atomic_load(&collection->deleted);
+    }
+    fetcher->gone = true;
+    return false;
+}
+
+/* A commit fills the store and the cache before it leaves the pending changes. */
+static bool fetch(lk_fetcher *fetcher, order *wanted) {
+    lk_collection *collection = fetcher->collection;
+    lk_cache_key key = {collection->serial, wanted->position,
+                        wanted->part == 0 ? LK_CACHED_DIGEST : LK_CACHED_COARSE};
+    bool is_cached = wanted->bytes == NULL;
+    if (is_cached && (wanted->size = lk_cache_get(collection->cache, key, wanted->space)) != 0) {
+        return true;
+    }
+    if (fetcher->uncommitted && lk_changes_visit(collection, fetcher->newest, fetcher->epoch,
+                                                 wanted->position, take_pending, wanted)) {
+        /* A position that was taken back may have gone to a reference without it. */
+        fetcher->gone |= is_cached && !wanted->found;
+        return wanted->found || (!is_cached && lk_fail_memory(fetcher->status));
+    }
+    if (fetcher->avoids_store || !read_store(fetcher, wanted) ||
+        (!wanted->found && !read_missing(fetcher, wanted))) {
+        return false;
+    }
+    if (is_cached) {
+        lk_cache_put(collection->cache, key, (lk_bytes){wanted->space, wanted->size});
+    }
+    return true;
+}
+
+bool lk_fetch_digest(lk_fetcher *fetcher, uint64_t position, uint8_t *digest) {
+    return fetch(fetcher, &(order){.position = position, .space = digest});
+}
+
+bool lk_fetch_coarse(lk_fetcher *fetcher, uint64_t position, uint8_t *space, lk_bytes *coarse) {
+    order wanted = {.position = position, .part = LK_COARSE_PART, .space = space};
+    bool fetched = fetch(fetcher, &wanted);
+    *coarse = (lk_bytes){space, wanted.size};
+    return fetched;
+}
+
+bool lk_fetch_sketch(lk_fetcher *fetcher, uint64_t position, lk_sketch_part part,
+                     lk_buffer *bytes) {
+    return fetch(fetcher, &(order){.position = position, .part = part, .bytes = bytes});
+}
+
+static void take_signature(void *signature, const lk_stored_reference *reference) {
+    lk_signature_from_bytes(reference->signature.data, reference->signature.size / sizeof(uint64_t),
+                            signature);
+}
+
+bool lk_fetch_signature(lk_fetcher *fetcher, uint64_t position, uint64_t *signature) {
+    lk_collection *collection = fetcher->collection;
+    if (fetcher->uncommitted && lk_changes_visit(collection, fetcher->newest, fetcher->epoch,
+                                                 position, take_signature, signature)) {
+        return true;
+    }
+    lk_state state = lk_collection_pin(collection);
+    lk_entry entry;
+    bool found = lk_view_find(state.view, position, &entry);
+    if (found) {
+        lk_entry_signature(collection->algorithm, state.view, &entry, signature);
+    }
+    lk_view_release(state.view);
+    fetcher->gone |= !found;
+    return found;
+}
