@@ -142,8 +142,7 @@ static float least_share_of_detail(const lk_item *item, const lk_item *stand_in)
 static uint32_t lost_detail(lk_item *item, lk_item *stand_in, const lk_comparison *comparison) {
     lk_detail details[2];
     lk_status ignored;
-    if (!lk_items_measure(item, stand_in, (comparison->differences & LK_RECOLOURED) != 0, details,
-                          &ignored)) {
+    if (!lk_items_measure(item, stand_in, comparison->grade != LK_GRADE_SAME, details, &ignored)) {
         return LK_STAYS_UNVERIFIED;
     }
     float least_share = least_share_of_detail(item, stand_in);
