@@ -130,6 +130,15 @@ typedef struct lk_kernels {
 
     /* `count` is a multiple of 32, and at most 4,096. */
     lk_cell_difference (*compare_cells)(const uint8_t *first, const uint8_t *second, size_t count);
+
+    /* Fills a tile for each 8 x 8 pixels, row by row. Edge pixels are repeated to fill the last. */
+    void (*compare_tiles)(const uint8_t *first, const uint8_t *second, size_t width, size_t height,
+                          lk_tile *tiles);
+
+    /* Fills the moments of a row of `count` tiles of `side`, which is 4 or 8. `first` and `second`
+     * point to its top left pixel, and have LK_MOMENTS_MARGIN more on every side. */
+    void (*measure_tiles)(const uint8_t *first, const uint8_t *second, size_t stride, size_t side,
+                          size_t count, lk_moments *moments);
 } lk_kernels;
 
 /* The pHash of 32 x 32 grey pixels. It runs once for a whole image file, so it has one form. */

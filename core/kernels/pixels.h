@@ -24,4 +24,40 @@ typedef struct lk_cell_difference {
     int32_t bias;
 } lk_cell_difference;
 
+enum { LK_TILE_SIDE = 8, LK_STRIP_TILES = 32 };
+
+/* How two channels differ in a tile of 8 x 8 pixels. */
+typedef struct lk_tile {
+    /* The greatest difference, after a blur of 3 x 3. */
+    uint8_t peak;
+    /* From the darkest pixel in either to the lightest. */
+    uint8_t range;
+    /* The first's pixels less the second's. */
+    int16_t sum;
+} lk_tile;
+
+/* Sums over a tile of two blurred lumas, a and b, and of l, the Laplacian of a + b. A pixel is flat
+ * if, before the blur, it is within 1 of the pixels to its right and below it. */
+enum {
+    LK_SUM_A,
+    LK_SUM_B,
+    LK_SUM_L,
+    LK_SUM_AA,
+    LK_SUM_BB,
+    LK_SUM_LL,
+    LK_SUM_AB,
+    /* Of (a - b) l. */
+    LK_SUM_DL,
+    LK_FLAT_A,
+    LK_FLAT_B,
+    LK_MOMENTS,
+};
+
+typedef struct lk_moments {
+    int32_t sums[LK_MOMENTS];
+} lk_moments;
+
+/* The outermost pixels only serve as neighbours. */
+enum { LK_MOMENTS_MARGIN = 2 };
+
 #endif

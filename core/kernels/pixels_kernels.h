@@ -134,11 +134,203 @@ static lk_cell_difference compare_cells(const uint8_t *first, const uint8_t *sec
 #define LK_COMPARE_CELLS compare_cells
 #endif
 
+enum { STRIP = LK_STRIP_TILES * LK_TILE_SIDE };
+
+/* What a row of tiles has shown so far, for each column. */
+typedef struct strip {
+    int16_t peaks[STRIP];
+    int16_t sums[STRIP];
+    int16_t least[STRIP];
+    int16_t most[STRIP];
+} strip;
+
+LK_INLINE int16_t greater(int16_t left, int16_t right) {
+    return left > right ? left : right;
+}
+
+LK_INLINE int16_t lesser(int16_t left, int16_t right) {
+    return left < right ? left : right;
+}
+
+/* The differences of a row from column `start` on, with one more at each end. */
+LK_INLINE void subtract_row(const uint8_t *restrict first, const uint8_t *restrict second,
+                            size_t width, size_t start, size_t count, int16_t *restrict row) {
+    size_t present = width - start < count ? width - start : count;
+    for (size_t x = 0; x < present; x++) {
+        row[x + 1] = (int16_t)(first[start + x] - second[start + x]);
+    }
+    size_t before = start > 0 ? start - 1 : 0;
+    size_t after = start + present < width ? start + present : width - 1;
+    row[0] = (int16_t)(first[before] - second[before]);
+    for (size_t x = present; x <= count; x++) {
+        row[x + 1] = (int16_t)(first[after] - second[after]);
+    }
+}
+
+LK_INLINE void note_range(const uint8_t *restrict first, const uint8_t *restrict second,
+                          size_t count, strip *restrict found) {
+    for (size_t x = 0; x < count; x++) {
+        found->least[x] = lesser(found->least[x], lesser(first[x], second[x]));
+        found->most[x] = greater(found->most[x], greater(first[x], second[x]));
+    }
+}
+
+/* Leaves each pair of columns' results in the place of one. */
+LK_INLINE void fold_strip(const strip *restrict from, size_t count, strip *restrict to) {
+    for (size_t x = 0; x < count / 2; x++) {
+        to->peaks[x] = greater(from->peaks[2 * x], from->peaks[2 * x + 1]);
+        to->sums[x] = (int16_t)(from->sums[2 * x] + from->sums[2 * x + 1]);
+        to->least[x] = lesser(from->least[2 * x], from->least[2 * x + 1]);
+        to->most[x] = greater(from->most[2 * x], from->most[2 * x + 1]);
+    }
+}
+
+LK_INLINE void compare_strip(const uint8_t *first, const uint8_t *second, size_t width,
+                             size_t height, size_t left, size_t top, size_t count, lk_tile *tiles) {
+    int16_t blurred[LK_TILE_SIDE + 2][STRIP];
+    strip found[2];
+    for (size_t x = 0; x < count; x++) {
+        found[0].peaks[x] = found[0].sums[x] = found[0].most[x] = 0;
+        found[0].least[x] = UINT8_MAX;
+    }
+    for (size_t i = 0; i < LK_TILE_SIDE + 2; i++) {
+        size_t y = top + i > 0 ? top + i - 1 : 0;
+        size_t at = (y < height ? y : height - 1) * width;
+        int16_t row[STRIP + 2];
+        subtract_row(first + at, second + at, width, left, count, row);
+        for (size_t x = 0; x < count; x++) {
+            blurred[i][x] = (int16_t)(row[x] + 2 * row[x + 1] + row[x + 2]);
+        }
+        if (i >= 1 && i <= LK_TILE_SIDE) {
+            for (size_t x = 0; x < count; x++) {
+                found[0].sums[x] = (int16_t)(found[0].sums[x] + row[x + 1]);
+            }
+            note_range(first + at + left, second + at + left,
+                       width - left < count ? width - left : count, found);
+        }
+    }
+    for (size_t i = 0; i < LK_TILE_SIDE; i++) {
+        for (size_t x = 0; x < count; x++) {
+            int16_t sum = (int16_t)(blurred[i][x] + 2 * blurred[i + 1][x] + blurred[i + 2][x]);
+            found[0].peaks[x] = greater(found[0].peaks[x], greater(sum, (int16_t)-sum));
+        }
+    }
+    fold_strip(&found[0], count, &found[1]);
+    fold_strip(&found[1], count / 2, &found[0]);
+    fold_strip(&found[0], count / 4, &found[1]);
+    for (size_t i = 0; i < count / LK_TILE_SIDE; i++) {
+        tiles[i] = (lk_tile){(uint8_t)((found[1].peaks[i] + 8) >> 4),
+                             (uint8_t)(found[1].most[i] - found[1].least[i]), found[1].sums[i]};
+    }
+}
+
+static void compare_tiles(const uint8_t *first, const uint8_t *second, size_t width, size_t height,
+                          lk_tile *tiles) {
+    size_t padded = (width + LK_TILE_SIDE - 1) / LK_TILE_SIDE * LK_TILE_SIDE;
+    for (size_t top = 0; top < height; top += LK_TILE_SIDE) {
+        for (size_t left = 0; left < padded; left += STRIP) {
+            size_t count = padded - left < STRIP ? padded - left : STRIP;
+            compare_strip(first, second, width, height, left, top, count, tiles);
+            tiles += count / LK_TILE_SIDE;
+        }
+    }
+}
+
+/* From column -1 to column `count`, rounded. */
+LK_INLINE void blur_row(const uint8_t *restrict row, size_t stride, size_t count,
+                        int16_t *restrict blurred) {
+    int16_t columns[STRIP + 4];
+    const uint8_t *upper = row - stride - 2;
+    for (size_t x = 0; x < count + 4; x++) {
+        columns[x] = (int16_t)(upper[x] + 2 * upper[stride + x] + upper[2 * stride + x]);
+    }
+    for (size_t x = 0; x < count + 2; x++) {
+        blurred[x] = (int16_t)(columns[x] + 2 * columns[x + 1] + columns[x + 2] + 8) >> 4;
+    }
+}
+
+LK_INLINE void count_flat(const uint8_t *restrict row, size_t stride, size_t count,
+                          int16_t *restrict flat) {
+    for (size_t x = 0; x < count; x++) {
+        uint16_t across = (uint16_t)(row[x + 1] - row[x] + 1);
+        uint16_t down = (uint16_t)(row[x + stride] - row[x] + 1);
+        flat[x] = (int16_t)(flat[x] + ((across <= 2) & (down <= 2)));
+    }
+}
+
+/* `side` is a constant at each call, so that the loops over it unroll. */
+LK_INLINE void measure_strip(const uint8_t *first, const uint8_t *second, size_t stride,
+                             size_t side, size_t count, lk_moments *moments) {
+    int16_t a[LK_TILE_SIDE + 2][STRIP + 2];
+    int16_t b[LK_TILE_SIDE + 2][STRIP + 2];
+    int16_t flat[2][STRIP];
+    int32_t sums[LK_MOMENTS][STRIP];
+    memset(flat[0], 0, count * sizeof **flat);
+    memset(flat[1], 0, count * sizeof **flat);
+    for (size_t y = 0; y < side + 2; y++) {
+        blur_row(first + y * stride - stride, stride, count, a[y]);
+        blur_row(second + y * stride - stride, stride, count, b[y]);
+    }
+    for (size_t y = 0; y < side; y++) {
+        count_flat(first + y * stride, stride, count, flat[0]);
+        count_flat(second + y * stride, stride, count, flat[1]);
+    }
+    for (size_t x = 0; x < count; x++) {
+        int32_t column[LK_MOMENTS] = {[LK_FLAT_A] = flat[0][x], [LK_FLAT_B] = flat[1][x]};
+        LK_UNROLL
+        for (size_t y = 1; y <= side; y++) {
+            int16_t ours = a[y][x + 1];
+            int16_t theirs = b[y][x + 1];
+            int16_t curve =
+                (int16_t)(a[y][x] + a[y][x + 2] + a[y - 1][x + 1] + a[y + 1][x + 1] + b[y][x] +
+                          b[y][x + 2] + b[y - 1][x + 1] + b[y + 1][x + 1] - 4 * (ours + theirs));
+            column[LK_SUM_A] += ours;
+            column[LK_SUM_B] += theirs;
+            column[LK_SUM_L] += curve;
+            column[LK_SUM_AA] += ours * ours;
+            column[LK_SUM_BB] += theirs * theirs;
+            column[LK_SUM_LL] += curve * curve;
+            column[LK_SUM_AB] += ours * theirs;
+            column[LK_SUM_DL] += (int16_t)(ours - theirs) * curve;
+        }
+        LK_UNROLL
+        for (size_t i = 0; i < LK_MOMENTS; i++) {
+            sums[i][x] = column[i];
+        }
+    }
+    for (size_t tile = 0; tile < count / side; tile++) {
+        LK_UNROLL
+        for (size_t i = 0; i < LK_MOMENTS; i++) {
+            int32_t sum = 0;
+            for (size_t x = 0; x < side; x++) {
+                sum += sums[i][tile * side + x];
+            }
+            moments[tile].sums[i] = sum;
+        }
+    }
+}
+
+static void measure_tiles(const uint8_t *first, const uint8_t *second, size_t stride, size_t side,
+                          size_t count, lk_moments *moments) {
+    for (size_t left = 0; left < count * side; left += STRIP) {
+        size_t width = count * side - left < STRIP ? count * side - left : STRIP;
+        if (side == LK_TILE_SIDE) {
+            measure_strip(first + left, second + left, stride, LK_TILE_SIDE, width,
+                          moments + left / side);
+        } else {
+            measure_strip(first + left, second + left, stride, LK_TILE_SIDE / 2, width,
+                          moments + left / side);
+        }
+    }
+}
+
 LK_INLINE void use_pixels_kernels(lk_kernels *kernels) {
     kernels->split_colours = split_colours;
     kernels->halve_rows = halve_rows;
     kernels->blend_rows = blend_rows;
     kernels->transpose_pixels = transpose_pixels;
+    kernels->compare_tiles = compare_tiles;
+    kernels->measure_tiles = measure_tiles;
     kernels->compare_cells = LK_COMPARE_CELLS;
 }
 

@@ -1,6 +1,7 @@
 /* Compares two signatures: aligns their maps from the best guess, and says what the edit was. */
 #include "kernels/ones.h"
 #include "robust/align.h"
+#include "robust/place.h"
 #include "robust/query.h"
 
 #include <math.h>
@@ -83,18 +84,43 @@ static void choose_fixed(const picture **fixed, const picture **moving, lk_affin
     }
 }
 
-static lk_likeness compare_from(const picture *query, const picture *reference, lk_affine start,
-                                unsigned symmetry) {
+/* A comparison, and the alignment that it ended with. */
+typedef struct fit {
+    lk_likeness likeness;
+    lk_placement placement;
+} fit;
+
+/* `affine` takes the fixed map's cells to the moving one's. */
+static lk_affine between_wholes(const picture *fixed, const picture *moving,
+                                const lk_affine *affine) {
+    lk_affine wholes;
+    const float *across = fixed->reach[LK_ACROSS];
+    const float *down = fixed->reach[LK_DOWN];
+    for (int axis = LK_ACROSS; axis <= LK_DOWN; axis++) {
+        const float *from = axis == LK_ACROSS ? affine->x : affine->y;
+        float *to = axis == LK_ACROSS ? wholes.x : wholes.y;
+        float length = moving->reach[axis][0] + moving->reach[axis][1];
+        to[0] = from[0] * (across[0] + across[1]) / length;
+        to[1] = from[1] * (down[0] + down[1]) / length;
+        to[2] =
+            (from[2] - from[0] * across[0] - from[1] * down[0] + moving->reach[axis][0]) / length;
+    }
+    return wholes;
+}
+
+static fit compare_from(const picture *query, const picture *reference, lk_affine start,
+                        unsigned symmetry) {
     const picture *fixed = reference;
     const picture *moving = query;
     choose_fixed(&fixed, &moving, &start);
     lk_overlay overlay;
     if (!lk_align(&fixed->map, &moving->map, &start, &overlay)) {
-        return (lk_likeness){LK_UNRELATED, 0};
+        return (fit){.likeness = {LK_UNRELATED, 0}};
     }
     uint32_t flatness = fixed->flatness < moving->flatness ? fixed->flatness : moving->flatness;
-    return (lk_likeness){lk_overlay_distance(&fixed->map, &overlay, flatness),
-                         describe(fixed, moving, &start, symmetry)};
+    return (fit){{lk_overlay_distance(&fixed->map, &overlay, flatness),
+                  describe(fixed, moving, &start, symmetry)},
+                 {symmetry, fixed == query, between_wholes(fixed, moving, &start)}};
 }
 
 typedef struct choice {
@@ -138,28 +164,42 @@ static lk_affine start_of_wholes(const picture *query, const picture *reference)
                        {0, scales[LK_DOWN], shifts[LK_DOWN]}};
 }
 
-lk_likeness lk_robust_compare(const void *prepared, const uint64_t *reference) {
-    const lk_robust_query *query = prepared;
+static fit best_fit(const lk_robust_query *query, const uint64_t *reference) {
     const uint64_t *own = query->signature;
-    if (memcmp(own, reference, LK_ROBUST_WORDS * sizeof *own) == 0) {
-        return (lk_likeness){0, 0};
-    }
     picture ours;
     picture theirs;
     read_picture(own, 0, &ours);
-    lk_likeness best = {LK_UNRELATED, 0};
+    fit best = {.likeness = {LK_UNRELATED, 0}};
     choice chosen = choose_guess(query, reference);
     if (chosen.rank <= LK_WORST_RANK) {
         read_picture(reference, chosen.symmetry, &theirs);
         best = compare_from(&ours, &theirs, start_of(chosen.guess->window), chosen.symmetry);
     }
-    if (best.distance > CLOSE && lk_count_ones((own[LK_GATE_WORD] ^ reference[LK_GATE_WORD]) >>
-                                               LK_KEY_BITS) <= LK_PLAIN_RADIUS) {
+    if (best.likeness.distance > CLOSE &&
+        lk_count_ones((own[LK_GATE_WORD] ^ reference[LK_GATE_WORD]) >> LK_KEY_BITS) <=
+            LK_PLAIN_RADIUS) {
         read_picture(reference, 0, &theirs);
-        lk_likeness plain = compare_from(&ours, &theirs, start_of_wholes(&ours, &theirs), 0);
-        best = plain.distance <= best.distance ? plain : best;
+        fit plain = compare_from(&ours, &theirs, start_of_wholes(&ours, &theirs), 0);
+        best = plain.likeness.distance <= best.likeness.distance ? plain : best;
     }
     return best;
+}
+
+lk_likeness lk_robust_compare(const void *prepared, const uint64_t *reference) {
+    const lk_robust_query *query = prepared;
+    if (memcmp(query->signature, reference, LK_ROBUST_WORDS * sizeof *reference) == 0) {
+        return (lk_likeness){0, 0};
+    }
+    return best_fit(query, reference).likeness;
+}
+
+uint32_t lk_robust_place(const uint64_t *query, const uint64_t *reference,
+                         lk_placement *placement) {
+    lk_robust_query prepared;
+    lk_robust_prepare(query, &prepared);
+    fit best = best_fit(&prepared, reference);
+    *placement = best.placement;
+    return best.likeness.distance;
 }
 
 bool lk_robust_glance(const uint64_t *query, const uint64_t *reference, const lk_window *window,

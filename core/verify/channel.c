@@ -21,8 +21,11 @@ bool lk_channel_allocate(lk_channel *channel, lk_status *status) {
     return channel->pixels != NULL || lk_fail_memory(status);
 }
 
-static float weight_at(lk_resampling filter, float offset) {
-    float t = fabsf(offset);
+static float weight_at(lk_resampling filter, double offset) {
+    float t = fabsf((float)offset);
+    if (filter == LK_BOX || filter == LK_NEAREST) {
+        return offset > -0.5 && offset <= 0.5 ? 1 : 0;
+    }
     if (filter == LK_TRIANGLE) {
         return t < 1 ? 1 - t : 0;
     }
@@ -33,17 +36,17 @@ static float weight_at(lk_resampling filter, float offset) {
 }
 
 /* Rounds the running total, so that the weights add up exactly however many there are. */
-static void fill_weights(lk_resampling filter, float first, float step, size_t count,
+static void fill_weights(lk_resampling filter, double first, double step, size_t count,
                          int16_t *weights) {
     float total = 0;
     for (size_t i = 0; i < count; i++) {
-        total += weight_at(filter, first + (float)i * step);
+        total += weight_at(filter, (first + (double)i) * step);
     }
     float scale = total > 0 ? (1 << LK_TAP_BITS) / total : 0;
     float sum = 0;
     int32_t given = 0;
     for (size_t i = 0; i < count; i++) {
-        sum += weight_at(filter, first + (float)i * step);
+        sum += weight_at(filter, (first + (double)i) * step);
         int32_t due = i + 1 < count ? (int32_t)(sum * scale + 0.5F) : 1 << LK_TAP_BITS;
         weights[i] = (int16_t)(due - given);
         given = due;
@@ -53,9 +56,11 @@ static void fill_weights(lk_resampling filter, float first, float step, size_t c
 /* Returns the memory that the taps point into, or NULL. `ratio` is inputs to an output. */
 static void *make_taps(lk_resampling filter, size_t inputs, size_t outputs, double ratio,
                        lk_taps *taps) {
-    double stretch = ratio > 1 ? ratio : 1;
-    double reach = stretch * (filter == LK_TRIANGLE ? 1 : 2);
-    size_t count = (size_t)ceil(2 * reach) < inputs ? (size_t)ceil(2 * reach) : inputs;
+    double stretch = ratio > 1 && filter != LK_NEAREST ? ratio : 1;
+    double reach = stretch * (filter == LK_CUBIC ? 2 : filter == LK_TRIANGLE ? 1 : 0.5);
+    /* A box has no slope, so an input that rounding moves over its edge matters. */
+    size_t count = (size_t)ceil(2 * reach) + (filter == LK_BOX);
+    count = count < inputs ? count : inputs;
     uint32_t *starts = malloc(outputs * (sizeof(uint32_t) + count * sizeof(int16_t)));
     if (starts == NULL) {
         return NULL;
@@ -64,10 +69,9 @@ static void *make_taps(lk_resampling filter, size_t inputs, size_t outputs, doub
     for (size_t i = 0; i < outputs; i++) {
         double centre = ((double)i + 0.5) * ratio - 0.5;
         centre = centre < (double)(inputs - 1) ? centre : (double)(inputs - 1);
-        size_t start = centre < reach ? 0 : (size_t)(centre - reach) + 1;
+        size_t start = centre < reach ? 0 : (size_t)(centre - reach) + (filter != LK_BOX);
         starts[i] = (uint32_t)(start + count <= inputs ? start : inputs - count);
-        fill_weights(filter, (float)((starts[i] - centre) / stretch), (float)(1 / stretch), count,
-                     weights + i * count);
+        fill_weights(filter, starts[i] - centre, 1 / stretch, count, weights + i * count);
     }
     *taps = (lk_taps){outputs, count, starts, weights};
     return starts;

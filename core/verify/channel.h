@@ -28,9 +28,8 @@ static inline size_t lk_channel_size(const lk_channel *channel) {
 /* Gives it pixels, not initialised, which the caller frees. */
 bool lk_channel_allocate(lk_channel *channel, lk_status *status);
 
-/* A triangle filter keeps the least of what was done to the pixels before. A Catmull-Rom cubic
- * keeps more detail, and is near what most programs resize with. */
-typedef enum lk_resampling { LK_TRIANGLE, LK_CUBIC } lk_resampling;
+/* The filters that programs resize with. The cubic is Catmull-Rom's, which Lanczos's is near. */
+typedef enum lk_resampling { LK_CUBIC, LK_TRIANGLE, LK_BOX, LK_NEAREST } lk_resampling;
 
 /* Fills the pixels of `to`. */
 bool lk_channel_resample(const lk_channel *from, lk_resampling filter, const lk_channel *to,

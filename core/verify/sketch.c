@@ -14,11 +14,24 @@ enum { MAGIC = 0x01534b4c, VERSION_SHIFT = 24 };
 
 /* Both headers are little-endian words of 32 bits. */
 enum { MAGIC_WORD, FLAGS, WIDTH, HEIGHT, FRAME_COUNT, FINE_SIZE, HEADER_WORDS };
-enum { LEVEL_WIDTH, LEVEL_HEIGHT, HALVINGS, STEP, FILE_SIZES, LEVEL_WORDS = FILE_SIZES + 3 };
+enum {
+    LEVEL_WIDTH,
+    LEVEL_HEIGHT,
+    HALVINGS,
+    IS_PAGE,
+    STEP,
+    FILE_SIZES,
+    LEVEL_WORDS = FILE_SIZES + 4
+};
 enum { HEADER_BYTES = 4 * HEADER_WORDS, LEVEL_BYTES = 4 * LEVEL_WORDS };
 
 enum { KNOWN_FLAGS = LK_HAS_CHROMA | LK_HAS_DIGEST | LK_SHOWS_COLOUR | LK_PARTIAL };
-enum { CHROMA_BYTES = 2 * LK_COARSE_CHROMA_CELLS, FINEST_STEP = 4, COARSEST_STEP = 16 };
+enum {
+    CHROMA_BYTES = 2 * LK_COARSE_CHROMA_CELLS,
+    FINEST_STEP = 4,
+    PAGE_STEP = 11,
+    COARSEST_STEP = 20
+};
 
 _Static_assert(HEADER_BYTES + LK_SHA256_BYTES + CHROMA_BYTES + LK_COARSE_CELLS <=
                    LK_MAX_COARSE_BYTES,
@@ -43,7 +56,8 @@ static bool append(lk_buffer *buffer, const void *data, size_t size, lk_status *
 static uint32_t step_for(const lk_fine_level *level, bool is_first) {
     size_t pixels = lk_channel_size(&level->channels[LK_LUMA]);
     uint32_t step = FINEST_STEP;
-    while (step < COARSEST_STEP && (size_t)step * step * (is_first ? 2000 : 400) < pixels) {
+    uint32_t most = level->is_page ? PAGE_STEP : COARSEST_STEP;
+    while (step < most && (size_t)step * step * (is_first ? 1200 : 400) < pixels) {
         step++;
     }
     return step;
@@ -51,7 +65,7 @@ static uint32_t step_for(const lk_fine_level *level, bool is_first) {
 
 /* Comparing blurs the finest waves away, so they are kept roughly. */
 static void fill_steps(uint32_t step, unsigned *steps) {
-    static const unsigned SIXTEENTHS[8] = {16, 16, 18, 21, 28, 40, 64, 112};
+    static const unsigned SIXTEENTHS[8] = {16, 16, 17, 19, 22, 28, 38, 56};
     for (size_t i = 0; i < 64; i++) {
         steps[i] = (step * SIXTEENTHS[i / 8] * SIXTEENTHS[i % 8] + 128) / 256;
     }
@@ -60,17 +74,17 @@ static void fill_steps(uint32_t step, unsigned *steps) {
 bool lk_fine_level_write(const lk_fine_level *level, bool is_first, lk_buffer *fine,
                          lk_status *status) {
     uint8_t header[LEVEL_BYTES] = {0};
-    uint32_t step = step_for(level, is_first);
     set_word(header, LEVEL_WIDTH, level->width);
     set_word(header, LEVEL_HEIGHT, level->height);
     set_word(header, HALVINGS, level->halvings);
-    set_word(header, STEP, step);
+    set_word(header, IS_PAGE, level->is_page);
+    set_word(header, STEP, step_for(level, is_first));
     size_t start = fine->size;
     if (!append(fine, header, sizeof header, status)) {
         return false;
     }
     unsigned steps[64];
-    fill_steps(step, steps);
+    fill_steps(step_for(level, is_first), steps);
     for (size_t i = 0; i < level->channel_count; i++) {
         const lk_channel *channel = &level->channels[i];
         lk_frame frame = {.width = channel->width, .height = channel->height, .channels = 1};
@@ -109,6 +123,7 @@ static bool take_level(lk_bytes *fine, lk_fine_level *level, lk_bytes *files) {
     }
     *level = lk_fine_level_shape(width, height, word_at(header, HALVINGS),
                                  files[LK_BLUE].size > 0 ? LK_CHANNELS : 1);
+    level->is_page = word_at(header, IS_PAGE) != 0;
     level->step = word_at(header, STEP);
     *fine = (lk_bytes){header + end, fine->size - end};
     const lk_channel *luma = &level->channels[LK_LUMA];

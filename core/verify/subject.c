@@ -171,6 +171,28 @@ static uint32_t strongest_chroma(const lk_fine_level *level) {
                                                              : LK_NEUTRAL - least);
 }
 
+/* Samples runs of pixels along the rows. In a photograph, most of what is not blank is soft. */
+static bool is_page(const lk_channel *luma) {
+    enum { RUN = 16, SAMPLED_ROWS = 96, BLANK_RANGE = 4, HARD_RANGE = 64 };
+    size_t runs = 0;
+    size_t blank = 0;
+    size_t hard = 0;
+    for (size_t y = 0; y < luma->height; y += (luma->height / SAMPLED_ROWS) | 1) {
+        for (size_t x = 0; x + RUN <= luma->width; x += RUN, runs++) {
+            const uint8_t *run = luma->pixels + y * luma->width + x;
+            uint8_t least = UINT8_MAX;
+            uint8_t most = 0;
+            for (size_t i = 0; i < RUN; i++) {
+                least = run[i] < least ? run[i] : least;
+                most = run[i] > most ? run[i] : most;
+            }
+            blank += most - least <= BLANK_RANGE;
+            hard += most - least >= HARD_RANGE;
+        }
+    }
+    return 5 * blank >= 2 * runs && 3 * hard >= runs - blank && hard > 0;
+}
+
 static bool finish_level(lk_fine_level *level, lk_orientation orientation, lk_status *status) {
     if (strongest_chroma(level) <= GREY_CHROMA) {
         for (; level->channel_count > 1; level->channel_count--) {
@@ -188,6 +210,7 @@ static bool finish_level(lk_fine_level *level, lk_orientation orientation, lk_st
             return false;
         }
     }
+    level->is_page = is_page(&level->channels[LK_LUMA]);
     return true;
 }
 
@@ -267,6 +290,7 @@ static bool read_frames(const picture *from, uint64_t most_pixels, lk_subject *s
         for (size_t i = 0; i < first->channel_count; i++) {
             shape.channels[i].pixels = first->channels[i].pixels;
         }
+        shape.is_page = first->is_page;
         *first = shape;
     }
     subject->width = first->width;
@@ -274,29 +298,6 @@ static bool read_frames(const picture *from, uint64_t most_pixels, lk_subject *s
     subject->frame_count = pass.frame_count;
     subject->flags = whole && !pass.is_full ? 0 : LK_PARTIAL;
     return true;
-}
-
-/* A page or a screen is mostly blank, and has hard edges. */
-static bool is_page(const lk_channel *luma) {
-    enum { RUN = 16, ROW_STEP = 4, BLANK_RANGE = 6, HARD_STEP = 64 };
-    size_t runs = 0;
-    size_t blank = 0;
-    size_t hard = 0;
-    for (size_t y = 0; y < luma->height; y += ROW_STEP) {
-        for (size_t x = 0; x + RUN < luma->width; x += RUN, runs++) {
-            const uint8_t *run = luma->pixels + y * luma->width + x;
-            int range = 0;
-            int step = 0;
-            for (size_t i = 0; i < RUN; i++) {
-                range = abs(run[i] - run[0]) > range ? abs(run[i] - run[0]) : range;
-                step = abs(run[i + 1] - run[i]) > step ? abs(run[i + 1] - run[i]) : step;
-            }
-            blank += range <= BLANK_RANGE / 2;
-            hard += step >= HARD_STEP;
-        }
-    }
-    /* In a photograph, most of what is not blank is soft. */
-    return 2 * blank >= runs && 4 * hard >= runs - blank && hard > 0;
 }
 
 static bool fill_coarse_level(lk_subject *subject, lk_status *status) {
@@ -333,7 +334,7 @@ static bool open_picture(lk_subject *subject, const picture *from, lk_status *st
         read_frames(from, is_png ? LK_MAX_LEVEL_PIXELS : PHOTOGRAPH_PIXELS, subject, status);
     if (opened &&
         first->halvings > halvings_for(first->width, first->height, LK_MAX_LEVEL_PIXELS) &&
-        is_page(&first->channels[LK_LUMA])) {
+        first->is_page) {
         opened = read_frames(from, LK_MAX_LEVEL_PIXELS, subject, status);
     }
     if (!opened || !fill_coarse_level(subject, status)) {

@@ -29,6 +29,8 @@ typedef struct lk_fine_level {
     uint32_t width;
     uint32_t height;
     uint32_t halvings;
+    /* It is mostly blank, with hard edges: a page, a screen or a drawing. */
+    bool is_page;
     /* The quantiser's finest step, if it has been through a sketch, and otherwise 0. */
     uint32_t step;
     /* 1 for grey, or LK_CHANNELS. 0 if it could not be decoded. */

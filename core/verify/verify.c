@@ -1,94 +1,254 @@
 /* Grades two subjects, coarse to fine. */
 #include "kernels/kernels.h"
-#include "verify/subject.h"
+#include "verify/changes.h"
+#include "verify/origin.h"
 
 #include <lookalike/hash.h>
 
 #include <stdlib.h>
 #include <string.h>
 
-lk_coarse_match lk_compare_coarse(const lk_subject *first, const lk_subject *second) {
-    lk_cell_difference luma =
-        lk_kernels_brief()->compare_cells(first->luma, second->luma, LK_COARSE_CELLS);
-    lk_cell_difference chroma = {0};
-    if (first->chroma != NULL && second->chroma != NULL) {
-        chroma = lk_kernels_brief()->compare_cells(first->chroma, second->chroma, 512);
-    }
-    return (lk_coarse_match){luma.energy + chroma.energy,
-                             luma.peak <= 16 && chroma.peak <= 6 && abs(luma.bias) < 8192 &&
-                                 lk_subject_has_colour(first) == lk_subject_has_colour(second) &&
-                                 first->frame_count == second->frame_count};
+/* Codecs keep a picture's mean to within a level or two. */
+enum { MOST_BIAS = 5 * LK_COARSE_CELLS / 2 };
+
+/* ---- Coarse levels ---- */
+
+static bool have_one_shape(uint32_t width, uint32_t height, uint32_t other_width,
+                           uint32_t other_height) {
+    /* Resizing rounds each side, and some programs round it to a multiple of 8. */
+    uint64_t ours = (uint64_t)width * other_height;
+    uint64_t theirs = (uint64_t)other_width * height;
+    uint64_t rounding = width > other_width ? width + height : other_width + other_height;
+    return (ours > theirs ? ours - theirs : theirs - ours) <= rounding + ours * 3 / 100;
 }
 
-static bool compare_levels(const lk_fine_level *first, const lk_fine_level *second, bool *same,
-                           lk_status *status) {
-    const lk_channel *a = first->channels;
-    const lk_channel *b = second->channels;
-    if (lk_channel_size(a) > lk_channel_size(b)) {
-        a = b;
-        b = first->channels;
+/* The fewer pixels that a cell averages, the more noise it keeps. */
+static uint32_t coarse_tolerance(const lk_subject *first, const lk_subject *second) {
+    uint32_t width = first->width < second->width ? first->width : second->width;
+    uint32_t height = first->height < second->height ? first->height : second->height;
+    uint32_t side = width < height ? width : height;
+    bool is_resized = first->width != second->width || first->height != second->height;
+    return (6 + 56 * LK_COARSE_SIDE / side) * (is_resized ? 2 : 1);
+}
+
+typedef struct coarse_difference {
+    lk_cell_difference luma;
+    lk_cell_difference chroma;
+} coarse_difference;
+
+static coarse_difference subtract_coarse(const lk_subject *first, const lk_subject *second) {
+    const lk_kernels *kernels = lk_kernels_brief();
+    coarse_difference found = {
+        .luma = kernels->compare_cells(first->luma, second->luma, LK_COARSE_CELLS)};
+    if (first->chroma != NULL || second->chroma != NULL) {
+        uint8_t grey[2 * LK_COARSE_CHROMA_CELLS];
+        memset(grey, LK_NEUTRAL, sizeof grey);
+        found.chroma = kernels->compare_cells(first->chroma ? first->chroma : grey,
+                                              second->chroma ? second->chroma : grey, sizeof grey);
     }
-    lk_channel reduced = *a;
-    if (!lk_channel_allocate(&reduced, status) ||
-        !lk_channel_resample(b, LK_CUBIC, &reduced, status)) {
-        free(reduced.pixels);
+    return found;
+}
+
+/* Whether the coarse levels leave room for the first frames to be the same. */
+static bool are_near(const lk_subject *first, const lk_subject *second, coarse_difference found) {
+    uint32_t tolerance = coarse_tolerance(first, second);
+    return found.luma.peak <= tolerance && found.chroma.peak <= 4 + tolerance / 3 &&
+           abs(found.luma.bias) <= MOST_BIAS;
+}
+
+static bool have_one_digest(const lk_subject *first, const lk_subject *second) {
+    return first->digest != NULL && second->digest != NULL &&
+           memcmp(first->digest, second->digest, LK_SHA256_BYTES) == 0;
+}
+
+static bool may_be_same(const lk_subject *first, const lk_subject *second,
+                        coarse_difference found) {
+    return first->frame_count == second->frame_count && are_near(first, second, found) &&
+           have_one_shape(first->width, first->height, second->width, second->height);
+}
+
+lk_coarse_match lk_compare_coarse(const lk_subject *first, const lk_subject *second) {
+    coarse_difference found = subtract_coarse(first, second);
+    return (lk_coarse_match){found.luma.energy + 4 * found.chroma.energy,
+                             may_be_same(first, second, found)};
+}
+
+/* ---- Frames ---- */
+
+/* Walks two subjects' frames side by side. */
+typedef struct frame_pair {
+    lk_fine_level levels[2];
+    lk_bytes later[2];
+    /* How many frames both have. */
+    uint32_t count;
+} frame_pair;
+
+static bool open_frames(lk_subject *first, lk_subject *second, frame_pair *frames,
+                        lk_status *status) {
+    if (!lk_subject_first_frame(first, &frames->levels[0], status) ||
+        !lk_subject_first_frame(second, &frames->levels[1], status)) {
         return false;
     }
-    *same = 3 * a->width >= b->width;
-    for (size_t y = 0; y + 2 < a->height; y++) {
-        for (size_t x = 0; x + 2 < a->width; x++) {
-            int sum = 0;
-            for (size_t i = 0; i < 9; i++) {
-                size_t at = (y + i / 3) * a->width + x + i % 3;
-                sum += a->pixels[at] - reduced.pixels[at];
-            }
-            *same &= abs(sum) < 9 * 22;
-        }
-    }
-    free(reduced.pixels);
+    frames->later[0] = lk_subject_later_frames(first);
+    frames->later[1] = lk_subject_later_frames(second);
+    frames->count =
+        first->frame_count < second->frame_count ? first->frame_count : second->frame_count;
     return true;
 }
 
+static void close_frames(frame_pair *frames) {
+    lk_fine_level_release(&frames->levels[0]);
+    lk_fine_level_release(&frames->levels[1]);
+}
+
+static bool next_frames(frame_pair *frames, lk_status *status) {
+    close_frames(frames);
+    return lk_fine_level_read(&frames->later[0], &frames->levels[0], status) &&
+           lk_fine_level_read(&frames->later[1], &frames->levels[1], status);
+}
+
+static bool has_both(const frame_pair *frames) {
+    return frames->levels[0].channel_count > 0 && frames->levels[1].channel_count > 0;
+}
+
+static bool have_one_level_shape(const lk_fine_level *levels) {
+    return have_one_shape(levels[0].width, levels[0].height, levels[1].width, levels[1].height);
+}
+
+static bool is_partial(const lk_subject *first, const lk_subject *second) {
+    return ((first->flags | second->flags) & LK_PARTIAL) != 0;
+}
+
+/* ---- Same or not ---- */
+
+/* Most thumbnails of one picture are settled by this alone. */
+static bool differ_by_rounding(const lk_subject *first, const lk_subject *second,
+                               coarse_difference found) {
+    enum { ROUNDING = 3 };
+    return lk_is_thumbnail(first) && lk_is_thumbnail(second) && found.luma.peak <= ROUNDING &&
+           abs(found.luma.bias) <= MOST_BIAS;
+}
+
+static bool are_same_levels(const lk_fine_level *levels, bool *same, lk_status *status) {
+    bool differs = !have_one_level_shape(levels);
+    bool done = (differs || lk_find_changes(&levels[0], &levels[1], &differs, NULL, status)) &&
+                (differs || lk_is_too_coarse(&levels[0], &levels[1], &differs, status));
+    *same = !differs;
+    return done;
+}
+
 bool lk_verify_same(lk_subject *first, lk_subject *second, bool *same, lk_status *status) {
-    *same = first->digest != NULL && second->digest != NULL &&
-            memcmp(first->digest, second->digest, LK_SHA256_BYTES) == 0;
-    if (*same || !lk_compare_coarse(first, second).may_be_same) {
+    coarse_difference found = subtract_coarse(first, second);
+    *same = have_one_digest(first, second) || differ_by_rounding(first, second, found);
+    if (*same || !may_be_same(first, second, found)) {
         return true;
     }
-    lk_fine_level levels[2];
-    if (!lk_subject_first_frame(first, &levels[0], status) ||
-        !lk_subject_first_frame(second, &levels[1], status) ||
-        !compare_levels(&levels[0], &levels[1], same, status)) {
-        return false;
+    frame_pair frames = {0};
+    bool done = open_frames(first, second, &frames, status);
+    *same = done && !is_partial(first, second);
+    for (uint32_t i = 0; *same && i < frames.count; i++) {
+        done = i == 0 || next_frames(&frames, status);
+        *same = done && has_both(&frames);
+        done = done && (!*same || are_same_levels(frames.levels, same, status));
+        *same &= done;
     }
-    *same &= !((first->flags | second->flags) & LK_PARTIAL);
-    lk_bytes later[2] = {lk_subject_later_frames(first), lk_subject_later_frames(second)};
-    bool done = true;
-    for (uint32_t i = 1; done && *same && i < first->frame_count; i++) {
-        levels[0] = levels[1] = (lk_fine_level){0};
-        *same = false;
-        done = lk_fine_level_read(&later[0], &levels[0], status) &&
-               lk_fine_level_read(&later[1], &levels[1], status) &&
-               (levels[0].channel_count == 0 || levels[1].channel_count == 0 ||
-                compare_levels(&levels[0], &levels[1], same, status));
-        lk_fine_level_release(&levels[0]);
-        lk_fine_level_release(&levels[1]);
+    close_frames(&frames);
+    return done;
+}
+
+/* ---- Grading ---- */
+
+static bool grade_frame(const lk_fine_level *levels, lk_closeness closeness, lk_comparison *result,
+                        lk_status *status) {
+    lk_change_map changes = {0};
+    bool changed = true;
+    bool too_coarse = false;
+    bool done =
+        closeness != LK_NEAR || lk_find_changes(&levels[0], &levels[1], &changed, &changes, status);
+    if (done && changed) {
+        done = lk_trace_origin(levels, closeness, &changes, result, status);
+    } else if (done) {
+        done = lk_is_too_coarse(&levels[0], &levels[1], &too_coarse, status);
+        *result = (lk_comparison){.grade = too_coarse ? LK_GRADE_EDITED : LK_GRADE_SAME,
+                                  .doubt = too_coarse ? LK_TOO_COARSE : LK_NO_DOUBT,
+                                  .shared = {{0, 0, levels[0].width, levels[0].height},
+                                             {0, 0, levels[1].width, levels[1].height}}};
+    }
+    lk_change_map_release(&changes);
+    bool is_in_place = (result->differences & ~(uint32_t)(LK_RECOLOURED | LK_ALTERED)) == 0;
+    if (done && result->grade != LK_GRADE_SIMILAR && is_in_place && !have_one_level_shape(levels)) {
+        result->grade = LK_GRADE_EDITED;
+        result->doubt = LK_STRETCHED;
     }
     return done;
 }
 
+/* The pair takes the worst of its frames' grades, and the place of the first that differs. */
+static void add_frame(const lk_comparison *frame, uint32_t number, lk_comparison *whole) {
+    if (whole->grade == LK_GRADE_SAME && frame->grade != LK_GRADE_SAME) {
+        whole->frame = number;
+        whole->doubt = frame->doubt;
+        whole->area_count = frame->area_count;
+        memcpy(whole->areas, frame->areas, sizeof whole->areas);
+    }
+    whole->grade = frame->grade > whole->grade ? frame->grade : whole->grade;
+    whole->differences |= frame->grade == LK_GRADE_SIMILAR ? LK_ALTERED : frame->differences;
+}
+
+static bool grade_later_frames(frame_pair *frames, lk_comparison *whole, lk_status *status) {
+    /* Once so many are edited, the pair is taken to be, which bounds the work. */
+    enum { MOST_EDITED = 8 };
+    uint32_t edited = 0;
+    for (uint32_t i = 1;
+         i < frames->count && whole->grade != LK_GRADE_SIMILAR && edited < MOST_EDITED; i++) {
+        lk_comparison frame = {.grade = LK_GRADE_EDITED, .doubt = LK_FRAMES_LEFT_OUT};
+        if (!next_frames(frames, status) ||
+            (has_both(frames) && !grade_frame(frames->levels, LK_NEAR, &frame, status))) {
+            return false;
+        }
+        add_frame(&frame, i, whole);
+        edited += frame.grade != LK_GRADE_SAME;
+    }
+    return true;
+}
+
+static lk_closeness closeness_of(const lk_subject *first, const lk_subject *second,
+                                 coarse_difference found) {
+    enum { ALIGNED_ENERGY = 12 * 12 * LK_COARSE_CELLS };
+    if (are_near(first, second, found)) {
+        return LK_NEAR;
+    }
+    return found.luma.energy <= ALIGNED_ENERGY ? LK_ALIGNED : LK_APART;
+}
+
 bool lk_verify(lk_subject *first, lk_subject *second, lk_comparison *comparison,
                lk_status *status) {
-    bool same = false;
-    if (!lk_verify_same(first, second, &same, status)) {
-        return false;
-    }
+    coarse_difference found = subtract_coarse(first, second);
     *comparison = (lk_comparison){
-        .grade = same ? LK_GRADE_SAME : LK_GRADE_EDITED,
-        .differences = same ? 0 : LK_ALTERED,
-        .frame_counts = {first->frame_count, second->frame_count},
+        .grade = LK_GRADE_SAME,
         .shared = {{0, 0, first->width, first->height}, {0, 0, second->width, second->height}}};
-    return true;
+    bool done = true;
+    if (!have_one_digest(first, second) && !differ_by_rounding(first, second, found)) {
+        frame_pair frames = {0};
+        done = open_frames(first, second, &frames, status) &&
+               grade_frame(frames.levels, closeness_of(first, second, found), comparison, status) &&
+               grade_later_frames(&frames, comparison, status);
+        close_frames(&frames);
+        lk_comparison rest = {.grade = LK_GRADE_EDITED};
+        if (is_partial(first, second)) {
+            rest.doubt = LK_FRAMES_LEFT_OUT;
+            add_frame(&rest, frames.count - 1, comparison);
+        } else if (first->frame_count != second->frame_count) {
+            rest.differences = LK_ALTERED;
+            add_frame(&rest, frames.count, comparison);
+        }
+    }
+    if (comparison->grade == LK_GRADE_SIMILAR) {
+        memset(comparison->shared, 0, sizeof comparison->shared);
+    }
+    comparison->frame_counts[0] = first->frame_count;
+    comparison->frame_counts[1] = second->frame_count;
+    return done;
 }
 
 /* ---- For callers that hold pictures, and not subjects ---- */

@@ -1,0 +1,347 @@
+#include "verify/evidence.h"
+
+#include "kernels/kernels.h"
+#include "verify/filter.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    /* A smaller grid gets tiles of half the side. */
+    LARGE_GRID_SIDE = 96,
+    MOST_SAMPLES = 512,
+    /* Variances, in levels squared. A tile with less has no detail. Noise is added to each tile's
+     * detail, so that a faint one cannot differ by much. */
+    DETAIL = 25,
+    NOISE = 100,
+    /* Distances between colours. */
+    UNCHANGED = 4,
+    NEAR_GROUND = 10,
+    REPAINTED = 14,
+};
+
+/* The share of a tile's detail that differs, from which it shows something else. */
+static const float CLEAR_MISFIT = 0.16F;
+
+typedef struct tile {
+    /* The means of its quarters, in each picture. */
+    lk_colour quarters[2][4];
+    lk_colour means[2];
+    bool is_inside;
+    bool is_foreground;
+} tile;
+
+typedef struct tiling {
+    const lk_registration *registration;
+    size_t side;
+    size_t across;
+    size_t down;
+    size_t count;
+    /* The first tile's corner, which is on an even pixel. */
+    size_t left;
+    size_t top;
+    /* Which picture the filter is applied to. */
+    size_t source;
+    bool is_filtered;
+    lk_colour_filter filter;
+    tile *tiles;
+    lk_moments *moments;
+} tiling;
+
+/* ---- Colour ---- */
+
+static inline float mean_at(const lk_channel *channel, size_t left, size_t top, size_t side) {
+    uint32_t sum = 0;
+    for (size_t y = 0; y < side; y++) {
+        for (size_t x = 0; x < side; x++) {
+            sum += channel->pixels[(top + y) * channel->width + left + x];
+        }
+    }
+    return (float)sum / (float)(side * side);
+}
+
+static inline lk_colour colour_at(const lk_channel *channels, size_t x, size_t y, size_t side) {
+    return lk_colour_of(mean_at(&channels[LK_LUMA], x, y, side),
+                        mean_at(&channels[LK_BLUE], x / 2, y / 2, side / 2),
+                        mean_at(&channels[LK_RED], x / 2, y / 2, side / 2));
+}
+
+static lk_colour mean_of(const lk_colour *quarters) {
+    lk_colour mean = {0};
+    for (size_t i = 0; i < 12; i++) {
+        mean.samples[i % 3] += quarters[i / 3].samples[i % 3] / 4;
+    }
+    return mean;
+}
+
+static void read_tile(const tiling *grid, size_t index, tile *read) {
+    size_t left = grid->left + index % grid->across * grid->side;
+    size_t top = grid->top + index / grid->across * grid->side;
+    size_t half = grid->side / 2;
+    *read = (tile){.is_inside = true};
+    for (size_t i = 0; i < 4; i++) {
+        size_t x = left + i % 2 * half;
+        size_t y = top + i / 2 * half;
+        for (size_t side = 0; side < 2; side++) {
+            const lk_channel *channels = grid->registration->channels[side];
+            read->quarters[side][i] = half == LK_TILE_SIDE / 2
+                                          ? colour_at(channels, x, y, LK_TILE_SIDE / 2)
+                                          : colour_at(channels, x, y, LK_TILE_SIDE / 4);
+        }
+        read->is_inside &= lk_is_in_both(grid->registration, (float)(x + i % 2 * half) - 0.5F,
+                                         (float)(y + i / 2 * half) - 0.5F);
+    }
+    read->means[0] = mean_of(read->quarters[0]);
+    read->means[1] = mean_of(read->quarters[1]);
+}
+
+/* A picture's ground is the colour of the corner that most tiles share. Marks the tiles that have
+ * another, and returns the share that do not. */
+static float mark_foreground(const tiling *grid, size_t side) {
+    size_t corners[4] = {0, grid->across - 1, grid->count - grid->across, grid->count - 1};
+    size_t most = 0;
+    lk_colour ground = {0};
+    for (size_t corner = 0; corner < 4; corner++) {
+        lk_colour colour = grid->tiles[corners[corner]].quarters[side][corner];
+        size_t count = 0;
+        for (size_t i = 0; i < grid->count; i++) {
+            count += lk_colour_distance(grid->tiles[i].means[side], colour) <= UNCHANGED;
+        }
+        ground = count >= most ? colour : ground;
+        most = count >= most ? count : most;
+    }
+    for (tile *at = grid->tiles; at < grid->tiles + grid->count; at++) {
+        at->is_foreground |=
+            at->is_inside && lk_colour_distance(at->means[side], ground) > NEAR_GROUND;
+    }
+    return (float)most / (float)grid->count;
+}
+
+/* A filter may lose colour or clip it, so it is fitted both ways, and the better kept. */
+static void fit_filter(tiling *grid) {
+    lk_colour samples[2][MOST_SAMPLES];
+    size_t count = 0;
+    size_t foreground = 0;
+    size_t unchanged = 0;
+    float drift = 0;
+    size_t step = (4 * grid->count / MOST_SAMPLES + 1) | 1;
+    for (size_t i = 0; i < 4 * grid->count; i += step) {
+        const tile *at = &grid->tiles[i / 4];
+        samples[0][count] = at->quarters[0][i % 4];
+        samples[1][count] = at->quarters[1][i % 4];
+        count += at->is_inside;
+        bool is_unchanged =
+            at->is_foreground && lk_colour_distance(at->means[0], at->means[1]) <= UNCHANGED;
+        foreground += at->is_foreground;
+        unchanged += is_unchanged;
+        drift += is_unchanged ? lk_luma_of(at->means[0]) - lk_luma_of(at->means[1]) : 0;
+    }
+    const bool *has_colour = grid->registration->has_colour;
+    if (count == 0 || (has_colour[0] == has_colour[1] && 4 * unchanged > 3 * foreground &&
+                       fabsf(drift) <= 2 * (float)unchanged)) {
+        return;
+    }
+    /* A fit always gains a little, from noise alone. */
+    float least = 0.75F * lk_filter_error(&grid->filter, samples[0], samples[1], count);
+    for (size_t source = 0; source < 2; source++) {
+        lk_colour_filter fitted = lk_fit_filter(samples[source], samples[!source], count);
+        float error = lk_filter_error(&fitted, samples[source], samples[!source], count);
+        if (error < least) {
+            least = error;
+            grid->is_filtered = true;
+            grid->source = source;
+            grid->filter = fitted;
+        }
+    }
+    if (grid->is_filtered) {
+        lk_filter_luma(&grid->filter, grid->registration->channels[grid->source]);
+    }
+}
+
+static bool is_beside_clear_change(const lk_change_map *map, size_t index) {
+    size_t x = index % map->width;
+    size_t y = index / map->width;
+    uint8_t found = 0;
+    for (size_t row = y - (y > 0); row <= y + 1 && row < map->height; row++) {
+        for (size_t column = x - (x > 0); column <= x + 1 && column < map->width; column++) {
+            found |= map->cells[row * map->width + column];
+        }
+    }
+    return found & LK_CLEAR_CHANGE;
+}
+
+/* Sums from which the shifts are worked out. */
+typedef struct shifts {
+    float all;
+    float luma;
+    /* Products of the chromas before and after. */
+    float before;
+    float after;
+    float both;
+} shifts;
+
+static void add_shift(lk_colour before, lk_colour after, shifts *sums) {
+    sums->all += lk_colour_distance(before, after);
+    sums->luma += fabsf(lk_luma_of(before) - lk_luma_of(after));
+    for (size_t i = 0; i < 3; i += 2) {
+        float chromas[2] = {before.samples[i] - lk_luma_of(before),
+                            after.samples[i] - lk_luma_of(after)};
+        sums->before += chromas[0] * chromas[0];
+        sums->after += chromas[1] * chromas[1];
+        sums->both += chromas[0] * chromas[1];
+    }
+}
+
+static void weigh_colour(const tiling *grid, lk_evidence *evidence) {
+    shifts sums = {0};
+    float foreground = 0;
+    for (size_t i = 0; i < grid->count; i++) {
+        const tile *at = &grid->tiles[i];
+        lk_colour filtered = at->means[grid->source];
+        if (grid->is_filtered) {
+            lk_colour quarters[4];
+            for (size_t quarter = 0; quarter < 4; quarter++) {
+                quarters[quarter] =
+                    lk_filter_colour(&grid->filter, at->quarters[grid->source][quarter]);
+            }
+            filtered = mean_of(quarters);
+        }
+        /* The further a filter moves a colour, the less exactly the fit follows it. */
+        float allowed = REPAINTED + lk_colour_distance(filtered, at->means[grid->source]) / 3;
+        if (at->is_inside && lk_colour_distance(filtered, at->means[!grid->source]) > allowed) {
+            evidence->changes.cells[i] |= LK_FAINT_CHANGE;
+            evidence->changed_share++;
+            evidence->repainted_share += !is_beside_clear_change(&evidence->changes, i);
+        }
+        if (at->is_foreground && grid->is_filtered) {
+            add_shift(at->means[grid->source], filtered, &sums);
+        }
+        foreground += at->is_foreground;
+    }
+    foreground = fmaxf(foreground, 1);
+    evidence->changed_share /= foreground;
+    evidence->repainted_share /= foreground;
+    evidence->shift = sums.all / foreground;
+    evidence->luma_shift = sums.luma / foreground;
+    float kept = sums.both > 0 ? sums.both * sums.both / (sums.before + 1) : 0;
+    evidence->hue_shift = sqrtf(fmaxf(sums.after - kept, 0) / foreground);
+}
+
+/* ---- Detail ---- */
+
+typedef struct variances {
+    float first;
+    float second;
+    float difference;
+    float curve;
+    /* The covariance of the difference and the curve. */
+    float both;
+} variances;
+
+static variances variances_of(const lk_moments *moments, size_t side) {
+    float means[LK_MOMENTS];
+    for (size_t i = 0; i < LK_MOMENTS; i++) {
+        means[i] = (float)moments->sums[i] * (1 / (float)(side * side));
+    }
+    float first = means[LK_SUM_AA] - means[LK_SUM_A] * means[LK_SUM_A];
+    float second = means[LK_SUM_BB] - means[LK_SUM_B] * means[LK_SUM_B];
+    /* The curve is the Laplacian of the two pictures' mean. */
+    return (variances){
+        first, second, first + second - 2 * (means[LK_SUM_AB] - means[LK_SUM_A] * means[LK_SUM_B]),
+        (means[LK_SUM_LL] - means[LK_SUM_L] * means[LK_SUM_L]) / 4,
+        (means[LK_SUM_DL] - (means[LK_SUM_A] - means[LK_SUM_B]) * means[LK_SUM_L]) / 2};
+}
+
+/* A blur changes a picture by a multiple of its Laplacian. */
+static float fit_blur(const tiling *grid) {
+    const float most = 1.5F;
+    float both = 0;
+    float curve = 1;
+    for (size_t i = 0; i < grid->count; i++) {
+        variances found = variances_of(&grid->moments[i], grid->side);
+        float weight = grid->tiles[i].is_inside ? 1 / (1 + found.difference / 64) : 0;
+        both += weight * found.both;
+        curve += weight * found.curve;
+    }
+    return fmaxf(fminf(both / curve, most), -most);
+}
+
+static void weigh_detail(const tiling *grid, lk_evidence *evidence) {
+    enum { BINS = 1000 };
+    uint32_t counts[BINS + 1] = {0};
+    float blur = fit_blur(grid);
+    float flat[2] = {0};
+    float foreground = 0;
+    for (size_t i = 0; i < grid->count; i++) {
+        tile *at = &grid->tiles[i];
+        variances found = variances_of(&grid->moments[i], grid->side);
+        if (at->is_inside && (found.first > DETAIL || found.second > DETAIL)) {
+            float misfit = (found.difference - 2 * blur * found.both + blur * blur * found.curve) /
+                           (found.first + found.second + NOISE);
+            counts[misfit <= 0 ? 0 : misfit >= 1 ? BINS : (size_t)(misfit * BINS)]++;
+            evidence->changes.cells[i] = misfit > CLEAR_MISFIT ? LK_CLEAR_CHANGE : 0;
+            evidence->detailed_count++;
+            at->is_foreground = true;
+        }
+        foreground += at->is_foreground;
+        flat[0] += at->is_foreground ? (float)grid->moments[i].sums[LK_FLAT_A] : 0;
+        flat[1] += at->is_foreground ? (float)grid->moments[i].sums[LK_FLAT_B] : 0;
+    }
+    size_t median = 0;
+    for (size_t below = counts[0]; 2 * below < evidence->detailed_count; below += counts[median]) {
+        median++;
+    }
+    evidence->misfit = (float)median / BINS;
+    evidence->blur = fabsf(blur);
+    evidence->flatness =
+        foreground > 0 ? fminf(flat[0], flat[1]) / (foreground * (float)(grid->side * grid->side))
+                       : 1;
+}
+
+static void weigh(tiling *grid, lk_evidence *evidence) {
+    const float least_ground = 0.15F;
+    for (size_t i = 0; i < grid->count; i++) {
+        read_tile(grid, i, &grid->tiles[i]);
+    }
+    evidence->is_cut_out = fminf(mark_foreground(grid, 0), mark_foreground(grid, 1)) > least_ground;
+    fit_filter(grid);
+    const lk_channel *first = grid->registration->channels[0];
+    const lk_channel *second = grid->registration->channels[1];
+    for (size_t y = 0; y < grid->down; y++) {
+        size_t at = (grid->top + y * grid->side) * first->width + grid->left;
+        lk_kernels_brief()->measure_tiles(first->pixels + at, second->pixels + at, first->width,
+                                          grid->side, grid->across,
+                                          grid->moments + y * grid->across);
+    }
+    weigh_detail(grid, evidence);
+    weigh_colour(grid, evidence);
+}
+
+bool lk_weigh_evidence(const lk_registration *registration, lk_evidence *evidence,
+                       lk_status *status) {
+    const lk_channel *luma = registration->channels[0];
+    tiling grid = {.registration = registration};
+    bool is_large = luma->width >= LARGE_GRID_SIDE && luma->height >= LARGE_GRID_SIDE;
+    grid.side = is_large ? LK_TILE_SIDE : LK_TILE_SIDE / 2;
+    grid.across = (luma->width - 2 * LK_MOMENTS_MARGIN) / grid.side;
+    grid.down = (luma->height - 2 * LK_MOMENTS_MARGIN) / grid.side;
+    grid.count = grid.across * grid.down;
+    grid.left = (luma->width - grid.across * grid.side) / 4 * 2;
+    grid.top = (luma->height - grid.down * grid.side) / 4 * 2;
+    *evidence = (lk_evidence){0};
+    grid.tiles = calloc(grid.count, sizeof(tile));
+    grid.moments = malloc(grid.count * sizeof(lk_moments));
+    bool ready = grid.tiles != NULL && grid.moments != NULL &&
+                 lk_change_map_begin(&evidence->changes, grid.across, grid.down, status);
+    if (ready) {
+        const lk_affine *map = &registration->grid;
+        evidence->changes.origin[0] = map->x[2] + map->x[0] * ((float)grid.left - 0.5F);
+        evidence->changes.origin[1] = map->y[2] + map->y[1] * ((float)grid.top - 0.5F);
+        evidence->changes.cell[0] = map->x[0] * (float)grid.side;
+        evidence->changes.cell[1] = map->y[1] * (float)grid.side;
+        weigh(&grid, evidence);
+    }
+    free(grid.moments);
+    free(grid.tiles);
+    return ready || lk_fail_memory(status);
+}
