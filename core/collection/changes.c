@@ -137,9 +137,10 @@ static void cache_insertions(const lk_changes *changes) {
     for (size_t i = 0; i < insertion_count(changes); i++) {
         const lk_stored_reference *reference = &insertions[i].reference;
         if (reference->coarse.size != 0 && insertions[i].hinted) {
-            lk_cache_put(collection->cache,
-                         (lk_cache_key){collection->serial, reference->position, LK_CACHED_COARSE},
-                         reference->coarse);
+            lk_coarse_cache_put(
+                collection->cache,
+                (lk_cache_key){collection->serial, reference->position, LK_CACHED_COARSE},
+                reference->coarse);
         }
     }
 }
@@ -163,8 +164,8 @@ void lk_changes_end(lk_changes *changes, bool committed) {
             lk_removal_unhint(collection, &removals[i]);
         }
         if (removals[i].has_digest || removals[i].has_sketch) {
-            lk_cache_drop_reference(collection->cache, collection->serial,
-                                    removals[i].hint.position);
+            lk_coarse_cache_drop_reference(collection->cache, collection->serial,
+                                           removals[i].hint.position);
         }
     }
     destroy(changes);

@@ -61,7 +61,7 @@ void lk_collection_release(lk_collection *collection) {
     lk_ids_destroy(collection->ids);
     lk_ids_destroy(collection->digests);
     if (atomic_load(&collection->deleted)) {
-        lk_cache_drop_collection(collection->cache, collection->serial);
+        lk_coarse_cache_drop_collection(collection->cache, collection->serial);
     }
     pthread_mutex_destroy(&collection->published_lock);
     pthread_mutex_destroy(&collection->pending_lock);

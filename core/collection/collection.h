@@ -6,7 +6,7 @@
 #ifndef LOOKALIKE_COLLECTION_COLLECTION_H
 #define LOOKALIKE_COLLECTION_COLLECTION_H
 
-#include "collection/cache.h"
+#include "collection/coarse_cache.h"
 #include "collection/ids.h"
 #include "collection/label.h"
 
@@ -44,7 +44,7 @@ typedef struct lk_collection {
     atomic_size_t holders;
     lk_store *store;
     /* The engine's, for all its collections. `pictures` is NULL but in dedupe. */
-    lk_cache *cache;
+    lk_coarse_cache *cache;
     const lk_picture_source *pictures;
     const lk_image_limits *limits;
     const lk_algorithm *algorithm;

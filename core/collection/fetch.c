@@ -113,7 +113,8 @@ static bool fetch(lk_fetcher *fetcher, order *wanted) {
     lk_cache_key key = {collection->serial, wanted->position,
                         wanted->part == 0 ? LK_CACHED_DIGEST : LK_CACHED_COARSE};
     bool is_cached = wanted->bytes == NULL;
-    if (is_cached && (wanted->size = lk_cache_get(collection->cache, key, wanted->space)) != 0) {
+    if (is_cached &&
+        (wanted->size = lk_coarse_cache_get(collection->cache, key, wanted->space)) != 0) {
         return true;
     }
     if (fetcher->uncommitted && lk_changes_visit(collection, fetcher->newest, fetcher->epoch,
@@ -127,7 +128,7 @@ static bool fetch(lk_fetcher *fetcher, order *wanted) {
         return false;
     }
     if (is_cached) {
-        lk_cache_put(collection->cache, key, (lk_bytes){wanted->space, wanted->size});
+        lk_coarse_cache_put(collection->cache, key, (lk_bytes){wanted->space, wanted->size});
     }
     return true;
 }

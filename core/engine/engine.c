@@ -53,7 +53,7 @@ static bool start(lk_engine *engine, lk_status *status) {
                        "workers is %zu and batch_limit is %zu; the most are %d and %d",
                        options->workers, options->batch_limit, LK_MAX_WORKERS, LK_MAX_BATCH);
     }
-    engine->cache = lk_cache_create(&engine->spare_bytes);
+    engine->cache = lk_coarse_cache_create(&engine->spare_bytes);
     if (engine->cache == NULL) {
         return lk_fail_memory(status);
     }
@@ -98,7 +98,7 @@ void lk_engine_close(lk_engine *engine) {
     lk_committer_stop(engine->committer);
     lk_remains_destroy(engine->remains);
     lk_registry_release(&engine->registry);
-    lk_cache_destroy(engine->cache);
+    lk_coarse_cache_destroy(engine->cache);
     lk_store_close(engine->store);
     free(engine);
 }
@@ -128,7 +128,7 @@ void lk_engine_allow_tables(lk_engine *engine, size_t spare_bytes) {
 }
 
 void lk_engine_drop_tables(lk_engine *engine) {
-    lk_cache_drop_all(engine->cache);
+    lk_coarse_cache_drop_all(engine->cache);
     lk_collection *collection = lk_registry_next(&engine->registry, (lk_bytes){0});
     while (collection != NULL) {
         lk_tables_drop(collection->tables);

@@ -28,7 +28,7 @@ struct lk_engine {
     /* Takes, one at a time, the other jobs whose verifying is too slow for where they were. */
     lk_pool *verifiers;
     lk_image_limits limits;
-    lk_cache *cache;
+    lk_coarse_cache *cache;
     lk_committer *committer;
     lk_janitor *janitor;
     /* Deleted collections that still have rows. Only the committer changes the list. */

@@ -2,14 +2,14 @@
  * set-associative, holds a bounded number of entries, and serves all of an engine's collections.
  *
  * Any thread may use it. */
-#ifndef LOOKALIKE_COLLECTION_CACHE_H
-#define LOOKALIKE_COLLECTION_CACHE_H
+#ifndef LOOKALIKE_COLLECTION_COARSE_CACHE_H
+#define LOOKALIKE_COLLECTION_COARSE_CACHE_H
 
 #include <lookalike/bytes.h>
 
 #include <stdatomic.h>
 
-typedef struct lk_cache lk_cache;
+typedef struct lk_coarse_cache lk_coarse_cache;
 
 typedef enum lk_cached { LK_CACHED_COARSE, LK_CACHED_DIGEST } lk_cached;
 
@@ -21,19 +21,19 @@ typedef struct lk_cache_key {
 } lk_cache_key;
 
 /* It grows only by what it can take from `spare_bytes`. NULL when out of memory. */
-lk_cache *lk_cache_create(atomic_size_t *spare_bytes);
+lk_coarse_cache *lk_coarse_cache_create(atomic_size_t *spare_bytes);
 
 /* Accepts NULL. */
-void lk_cache_destroy(lk_cache *cache);
+void lk_coarse_cache_destroy(lk_coarse_cache *cache);
 
 /* Copies the entry into `space`, which must have room for it. Returns its size, or 0. */
-size_t lk_cache_get(lk_cache *cache, lk_cache_key key, uint8_t *space);
+size_t lk_coarse_cache_get(lk_coarse_cache *cache, lk_cache_key key, uint8_t *space);
 
 /* Does nothing if there is no memory. */
-void lk_cache_put(lk_cache *cache, lk_cache_key key, lk_bytes bytes);
+void lk_coarse_cache_put(lk_coarse_cache *cache, lk_cache_key key, lk_bytes bytes);
 
-void lk_cache_drop_reference(lk_cache *cache, uint64_t collection, uint64_t position);
-void lk_cache_drop_collection(lk_cache *cache, uint64_t collection);
-void lk_cache_drop_all(lk_cache *cache);
+void lk_coarse_cache_drop_reference(lk_coarse_cache *cache, uint64_t collection, uint64_t position);
+void lk_coarse_cache_drop_collection(lk_coarse_cache *cache, uint64_t collection);
+void lk_coarse_cache_drop_all(lk_coarse_cache *cache);
 
 #endif

@@ -1,4 +1,4 @@
-#include "collection/cache.h"
+#include "collection/coarse_cache.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -16,7 +16,7 @@ typedef struct way {
     uint8_t *bytes;
 } way;
 
-struct lk_cache {
+struct lk_coarse_cache {
     atomic_size_t *spare_bytes;
     atomic_size_t count;
     struct {
@@ -27,8 +27,8 @@ struct lk_cache {
     way sets[SETS][WAYS];
 };
 
-lk_cache *lk_cache_create(atomic_size_t *spare_bytes) {
-    lk_cache *cache = calloc(1, sizeof *cache);
+lk_coarse_cache *lk_coarse_cache_create(atomic_size_t *spare_bytes) {
+    lk_coarse_cache *cache = calloc(1, sizeof *cache);
     if (cache == NULL) {
         return NULL;
     }
@@ -39,11 +39,11 @@ lk_cache *lk_cache_create(atomic_size_t *spare_bytes) {
     return cache;
 }
 
-void lk_cache_destroy(lk_cache *cache) {
+void lk_coarse_cache_destroy(lk_coarse_cache *cache) {
     if (cache == NULL) {
         return;
     }
-    lk_cache_drop_all(cache);
+    lk_coarse_cache_drop_all(cache);
     for (size_t i = 0; i < LOCKS; i++) {
         pthread_mutex_destroy(&cache->locks[i].mutex);
     }
@@ -55,12 +55,12 @@ static size_t set_of(uint64_t collection, uint64_t position) {
     return (position + ((position / SETS + (collection << 32)) * 0x9e3779b97f4a7c15U >> 52)) % SETS;
 }
 
-static way *lock_set(lk_cache *cache, size_t number) {
+static way *lock_set(lk_coarse_cache *cache, size_t number) {
     pthread_mutex_lock(&cache->locks[number % LOCKS].mutex);
     return cache->sets[number];
 }
 
-static void unlock_set(lk_cache *cache, size_t number) {
+static void unlock_set(lk_coarse_cache *cache, size_t number) {
     pthread_mutex_unlock(&cache->locks[number % LOCKS].mutex);
 }
 
@@ -83,7 +83,7 @@ static void move_to_front(way *set, size_t at, way moved) {
     set[0] = moved;
 }
 
-size_t lk_cache_get(lk_cache *cache, lk_cache_key key, uint8_t *space) {
+size_t lk_coarse_cache_get(lk_coarse_cache *cache, lk_cache_key key, uint8_t *space) {
     size_t number = set_of(key.collection, key.position);
     way *set = lock_set(cache, number);
     size_t at = way_of(set, key);
@@ -98,7 +98,7 @@ size_t lk_cache_get(lk_cache *cache, lk_cache_key key, uint8_t *space) {
     return size;
 }
 
-static bool take_memory(lk_cache *cache, size_t bytes) {
+static bool take_memory(lk_coarse_cache *cache, size_t bytes) {
     size_t spare = atomic_load(cache->spare_bytes);
     while (spare >= bytes &&
            !atomic_compare_exchange_weak(cache->spare_bytes, &spare, spare - bytes)) {
@@ -106,7 +106,7 @@ static bool take_memory(lk_cache *cache, size_t bytes) {
     return spare >= bytes;
 }
 
-void lk_cache_put(lk_cache *cache, lk_cache_key key, lk_bytes bytes) {
+void lk_coarse_cache_put(lk_coarse_cache *cache, lk_cache_key key, lk_bytes bytes) {
     uint8_t *copy = malloc(bytes.size);
     if (copy == NULL) {
         return;
@@ -132,7 +132,8 @@ void lk_cache_put(lk_cache *cache, lk_cache_key key, lk_bytes bytes) {
 
 #define ANY UINT64_MAX
 
-static void drop_from_set(lk_cache *cache, size_t number, uint64_t collection, uint64_t position) {
+static void drop_from_set(lk_coarse_cache *cache, size_t number, uint64_t collection,
+                          uint64_t position) {
     way *set = lock_set(cache, number);
     size_t kept = 0;
     size_t at = 0;
@@ -151,16 +152,17 @@ static void drop_from_set(lk_cache *cache, size_t number, uint64_t collection, u
     unlock_set(cache, number);
 }
 
-void lk_cache_drop_reference(lk_cache *cache, uint64_t collection, uint64_t position) {
+void lk_coarse_cache_drop_reference(lk_coarse_cache *cache, uint64_t collection,
+                                    uint64_t position) {
     drop_from_set(cache, set_of(collection, position), collection, position);
 }
 
-void lk_cache_drop_collection(lk_cache *cache, uint64_t collection) {
+void lk_coarse_cache_drop_collection(lk_coarse_cache *cache, uint64_t collection) {
     for (size_t number = 0; number < SETS && atomic_load(&cache->count) > 0; number++) {
         drop_from_set(cache, number, collection, ANY);
     }
 }
 
-void lk_cache_drop_all(lk_cache *cache) {
-    lk_cache_drop_collection(cache, ANY);
+void lk_coarse_cache_drop_all(lk_coarse_cache *cache) {
+    lk_coarse_cache_drop_collection(cache, ANY);
 }
