@@ -239,7 +239,7 @@ static bool read_value(const lk_cache *cache, lk_cache_value *value) {
     return true;
 }
 
-bool lk_cache_find(lk_cache *cache, const lk_cache_key *key, lk_cache_value *value) {
+bool lk_cache_find_hash(lk_cache *cache, const lk_cache_key *key, lk_cache_value *value) {
     bool found = false;
     pthread_mutex_lock(&cache->lock);
     if (cache->failure.code == LK_OK) {
@@ -323,7 +323,7 @@ static void add_row(lk_cache *cache, row *added) {
     pthread_mutex_unlock(&cache->lock);
 }
 
-void lk_cache_put(lk_cache *cache, const lk_cache_key *key, const lk_cache_value *value) {
+void lk_cache_put_hash(lk_cache *cache, const lk_cache_key *key, const lk_cache_value *value) {
     size_t size = strlen(key->location) + 1;
     row *added = malloc(sizeof *added + size);
     if (added != NULL) {

@@ -45,9 +45,9 @@ lk_cache *lk_cache_open(const char *path, const lk_hash_options *hashing, lk_sta
  * closing one would drop SQLite's locks. */
 bool lk_cache_owns(const lk_cache *cache, const char *location, const lk_file_stamp *stamp);
 
-bool lk_cache_find(lk_cache *cache, const lk_cache_key *key, lk_cache_value *value);
+bool lk_cache_find_hash(lk_cache *cache, const lk_cache_key *key, lk_cache_value *value);
 
-void lk_cache_put(lk_cache *cache, const lk_cache_key *key, const lk_cache_value *value);
+void lk_cache_put_hash(lk_cache *cache, const lk_cache_key *key, const lk_cache_value *value);
 
 /* Whether what was read from a file may be cached: any later change will show in its stamp.
  * `opened_ms` is lk_unix_ms from before the file was opened. */

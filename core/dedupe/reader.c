@@ -186,7 +186,7 @@ static bool is_detail_hash(const lk_file_reader *reader, const lk_buffer *note) 
 static bool is_cached(lk_file_reader *reader) {
     lk_cache *cache = reader->shared->extras.cache;
     const lk_image_info *image = &reader->value.hashed.image;
-    reader->was_cached = cache != NULL && lk_cache_find(cache, &reader->key, &reader->value) &&
+    reader->was_cached = cache != NULL && lk_cache_find_hash(cache, &reader->key, &reader->value) &&
                          (reader->value.has_sha256 || !needs_digest(reader)) &&
                          (uint64_t)image->width * image->height <= most_pixels(reader->shared);
     if (!reader->was_cached) {
@@ -435,7 +435,7 @@ static bool hash_content(lk_file_reader *reader) {
     lk_cache *cache = reader->shared->extras.cache;
     if (cache != NULL && lk_has_settled(&reader->key.stamp, reader->opened_ms)) {
         identify(reader);
-        lk_cache_put(cache, &reader->key, value);
+        lk_cache_put_hash(cache, &reader->key, value);
     }
     return true;
 }
