@@ -8,8 +8,8 @@ import sys
 import uuid
 
 import grpc
-
 import samples
+
 from lookalike.v1 import lookalike_pb2 as pb
 from lookalike.v1 import lookalike_pb2_grpc as services
 

@@ -44,7 +44,7 @@ static void report(scoring *run, const lk_file *file, const lk_score_result *res
     } else if (result->cut_short) {
         lk_say_about(
             file->path,
-            "taken for new, but it has too many lookalikes for all of them to be verified");
+            "verification was cut short, so it counts as new: too many pictures look like it");
         run->cut_short++;
     }
     run->counts[result != NULL && result->verdict <= LK_VERDICT_FEATURELESS ? result->verdict

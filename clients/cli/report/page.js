@@ -184,8 +184,8 @@ function dropRemarkOf(copy) {
     const standIn = copy.standIn ? `: ${visible(copy.standIn)} stands in for it.` : "";
     return make("p", "drop safe", make("b", "", "Safe to drop"), standIn);
   }
-  const reasons = wordsOf(findings.stayReasons, copy.reasons).join("; ");
-  return make("p", "drop unsafe", make("b", "", "Not safe to drop"), reasons && `: ${reasons}.`);
+  const reasons = wordsOf(findings.stayReasons, copy.reasons).join(", and ");
+  return make("p", "drop unsafe", make("b", "", "Not safe to drop"), reasons && `: it ${reasons}.`);
 }
 
 function memberCardOf(member, kept, isCopy) {
@@ -274,7 +274,7 @@ const VIEWS = {
   },
   cutShort: {
     noun: "picture",
-    note: "They count as new, but had too many lookalikes for all of them to be verified.",
+    note: "They count as new, but not all of their candidates were verified. The command said why.",
     draw: panelOf,
   },
   featureless: {
