@@ -14,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <zlib.h>
 
 /* The application id is "LkHc". Both numbers are in the file's header, at these offsets. */
 #define APPLICATION_ID "1282099299"
@@ -35,7 +36,7 @@ static const char CREATE[] =
     "  UNIQUE (location, member, algorithm, version, decoding));"
     "CREATE TABLE IF NOT EXISTS notes ("
     "  topic INTEGER NOT NULL, version INTEGER NOT NULL, ids BLOB NOT NULL, note BLOB NOT NULL,"
-    "  UNIQUE (ids, topic, version));"
+    "  crc32 INTEGER NOT NULL, UNIQUE (ids, topic, version));"
     "COMMIT;"
     /* Only now, so that the header is never in the log alone. */
     "PRAGMA journal_mode = WAL;"
@@ -50,9 +51,9 @@ static const char PUT[] =
     "INSERT OR REPLACE INTO hashes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
 static const char FIND_NOTE[] =
-    "SELECT note FROM notes WHERE topic = ? AND version = ? AND ids = ?";
+    "SELECT note, crc32 FROM notes WHERE topic = ? AND version = ? AND ids = ?";
 
-static const char PUT_NOTE[] = "INSERT OR REPLACE INTO notes VALUES (?, ?, ?, ?)";
+static const char PUT_NOTE[] = "INSERT OR REPLACE INTO notes VALUES (?, ?, ?, ?, ?)";
 
 typedef struct row {
     struct row *next;
@@ -293,10 +294,18 @@ static void bind_topic(const lk_cache *cache, sqlite3_stmt *statement, lk_topic 
     sqlite3_bind_blob64(statement, at, ids.data, ids.size, SQLITE_STATIC);
 }
 
-static bool read_note(sqlite3_stmt *found, lk_buffer *note) {
-    const void *bytes = sqlite3_column_blob(found, 0);
+/* SQLite does not notice damage within a value, and files are deleted on the word of these. */
+static sqlite3_int64 checksum_of(lk_bytes ids, lk_bytes note) {
+    uLong sum = crc32_z(0, ids.data, ids.size);
+    return (sqlite3_int64)(note.size > 0 ? crc32_z(sum, note.data, note.size) : sum);
+}
+
+static bool read_note(sqlite3_stmt *found, lk_bytes ids, lk_buffer *note) {
+    lk_bytes stored = {.data = sqlite3_column_blob(found, 0)};
+    stored.size = stored.data != NULL ? (size_t)sqlite3_column_bytes(found, 0) : 0;
     note->size = 0;
-    return bytes == NULL || lk_buffer_append(note, bytes, (size_t)sqlite3_column_bytes(found, 0));
+    return checksum_of(ids, stored) == sqlite3_column_int64(found, 1) &&
+           lk_buffer_append(note, stored.data, stored.size);
 }
 
 bool lk_cache_find_note(lk_cache *cache, lk_topic topic, lk_bytes ids, lk_buffer *note) {
@@ -305,7 +314,7 @@ bool lk_cache_find_note(lk_cache *cache, lk_topic topic, lk_bytes ids, lk_buffer
     if (cache->failure.code == LK_OK) {
         bind_topic(cache, cache->find_note, topic, ids);
         int code = sqlite3_step(cache->find_note);
-        found = code == SQLITE_ROW ? read_note(cache->find_note, note)
+        found = code == SQLITE_ROW ? read_note(cache->find_note, ids, note)
                                    : code != SQLITE_DONE && fail(cache);
         sqlite3_reset(cache->find_note);
     }
@@ -348,6 +357,7 @@ static sqlite3_stmt *bind_row(lk_cache *cache, const row *written) {
         bind_topic(cache, cache->put_note, written->topic, written->ids);
         sqlite3_bind_blob64(cache->put_note, 4, written->note.data, written->note.size,
                             SQLITE_STATIC);
+        sqlite3_bind_int64(cache->put_note, 5, checksum_of(written->ids, written->note));
         return cache->put_note;
     }
     const lk_cache_value *value = &written->value;

@@ -56,8 +56,7 @@ bool lk_has_settled(const lk_file_stamp *stamp, uint64_t opened_ms);
 /* Writes the LK_CACHE_ID_BYTES that stand for the key in notes. */
 void lk_cache_identify(const lk_cache_key *key, uint8_t *id);
 
-/* `ids` is one id, or two back to back. What is found replaces what `note` holds. It may be
- * anything, so check it. */
+/* `ids` is one id, or two back to back. What is found replaces what `note` holds. */
 bool lk_cache_find_note(lk_cache *cache, lk_topic topic, lk_bytes ids, lk_buffer *note);
 void lk_cache_put_note(lk_cache *cache, lk_topic topic, lk_bytes ids, lk_bytes note);
 

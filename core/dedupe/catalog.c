@@ -251,14 +251,8 @@ static void note_pair(const lk_item *first, const lk_item *second, lk_topic topi
     }
 }
 
-static bool is_sound(const lk_comparison *comparison) {
-    return comparison->grade >= LK_GRADE_SAME && comparison->grade <= LK_GRADE_SIMILAR &&
-           comparison->area_count <= LK_MAX_AREAS;
-}
-
 bool lk_items_compare(lk_item *first, lk_item *second, lk_pairing *pairing, lk_status *status) {
-    if (recall_pair(first, second, LK_NOTE_COMPARISON, pairing, sizeof *pairing) &&
-        is_sound(&pairing->comparison)) {
+    if (recall_pair(first, second, LK_NOTE_COMPARISON, pairing, sizeof *pairing)) {
         return true;
     }
     if (!verify(first, second, pairing, status)) {
@@ -361,23 +355,11 @@ static bool compare(void *context, lk_bytes query, lk_bytes reference, lk_compar
     return true;
 }
 
-/* It is padded, so that a damaged one can only rank its picture wrongly. */
-static bool find_coarse(lk_cache *cache, lk_bytes id, lk_buffer *coarse) {
-    size_t size = lk_cache_find_note(cache, LK_NOTE_COARSE_LEVEL, id, coarse) ? coarse->size : 0;
-    uint8_t *padding = size > 0 && size <= LK_MAX_COARSE_BYTES
-                           ? lk_buffer_extend(coarse, LK_MAX_COARSE_BYTES - size)
-                           : NULL;
-    if (padding != NULL) {
-        memset(padding, 0, LK_MAX_COARSE_BYTES - size);
-    }
-    coarse->size = padding != NULL ? size : 0;
-    return padding != NULL;
-}
-
 static bool make_coarse(lk_item *item, lk_buffer *coarse, lk_status *status) {
     lk_catalog *catalog = item->catalog;
     lk_bytes id = {item->cache_id, sizeof item->cache_id};
-    if (item->has_cache_id && find_coarse(catalog->cache, id, coarse)) {
+    if (item->has_cache_id &&
+        lk_cache_find_note(catalog->cache, LK_NOTE_COARSE_LEVEL, id, coarse)) {
         return true;
     }
     lk_open_subject *open = take_subject(item, status);

@@ -13,7 +13,7 @@ typedef struct held_file {
 void lk_facts_of(lk_bytes stored, lk_image_facts *facts) {
     memset(facts, 0, offsetof(lk_image_facts, items));
     if (stored.size > 0) {
-        memcpy(facts, stored.data, stored.size);
+        memcpy(facts, stored.data, stored.size < sizeof *facts ? stored.size : sizeof *facts);
     }
 }
 

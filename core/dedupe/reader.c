@@ -9,7 +9,6 @@
 #include <lookalike/clock.h>
 #include <lookalike/verify.h>
 
-#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -166,21 +165,6 @@ static void identify(lk_file_reader *reader) {
     reader->file.cache_id = (lk_bytes){reader->cache_id, sizeof reader->cache_id};
 }
 
-static bool are_facts(const lk_buffer *note) {
-    return note->size >= offsetof(lk_image_facts, items) && note->size <= sizeof(lk_image_facts) &&
-           note->size == lk_image_facts_size((const lk_image_facts *)note->data);
-}
-
-/* It is empty for a picture that has no frame with detail. */
-static bool is_detail_hash(const lk_file_reader *reader, const lk_buffer *note) {
-    for (size_t i = 0; i < note->size; i++) {
-        if (!isxdigit(note->data[i])) {
-            return false;
-        }
-    }
-    return note->size == 0 || note->size == strlen(reader->value.hashed.hash);
-}
-
 /* Whether the cache knows all that is wanted, so that the file need not be read. A picture that is
  * over today's limit is read again, to fail as it would without a cache. */
 static bool is_cached(lk_file_reader *reader) {
@@ -194,13 +178,11 @@ static bool is_cached(lk_file_reader *reader) {
     }
     identify(reader);
     lk_bytes id = reader->file.cache_id;
-    reader->has_facts = lacks_facts(reader) &&
-                        lk_cache_find_note(cache, LK_NOTE_FACTS, id, &reader->facts) &&
-                        are_facts(&reader->facts);
+    reader->has_facts =
+        lacks_facts(reader) && lk_cache_find_note(cache, LK_NOTE_FACTS, id, &reader->facts);
     reader->has_detail_hash =
         lacks_detail_hash(reader) &&
-        lk_cache_find_note(cache, LK_NOTE_DETAIL_HASH, id, &reader->detail_hash) &&
-        is_detail_hash(reader, &reader->detail_hash);
+        lk_cache_find_note(cache, LK_NOTE_DETAIL_HASH, id, &reader->detail_hash);
     return !lacks_facts(reader) && !lacks_detail_hash(reader) &&
            !reader->shared->options.with_sketches;
 }
@@ -457,6 +439,7 @@ static bool read_facts(lk_file_reader *reader) {
     return reader->has_facts;
 }
 
+/* The note is empty for a picture that has no frame with detail. */
 static bool hash_detail(lk_file_reader *reader) {
     lk_hashed hashed;
     reader->has_detail_hash =

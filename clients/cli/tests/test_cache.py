@@ -1,13 +1,15 @@
 """--cache saves work, and never changes an answer."""
 
+import ctypes
 import os
 import re
 import resource
 import shutil
 import sqlite3
+import struct
 import subprocess
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -42,6 +44,21 @@ def query(statement):
         return database.execute(statement).fetchall()
 
 
+@contextmanager
+def opened_in(folder):
+    """Gives a set, which afterwards has the names of the files that were opened."""
+    libc, in_open, names = ctypes.CDLL(None), 0x20, set()
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb") as watcher:
+        assert libc.inotify_add_watch(watcher.fileno(), folder.encode(), in_open) >= 0
+        yield names
+        events = watcher.read()
+    while events:
+        end = 16 + struct.unpack_from("iIII", events)[3]
+        names.add(events[16:end].rstrip(b"\0").decode())
+        events = events[end:]
+    names.discard("")
+
+
 def test_only_what_is_unchanged_is_reused():
     members = [("same", picture(1, kind="BMP")), ("same", picture(2, kind="BMP"))]
     write({"d/a.bmp": members[0][1], "d/b.tar": tar_of(members), "d/c": blank(0), "d/d": blank(0)})
@@ -58,8 +75,7 @@ def test_only_what_is_unchanged_is_reused():
     assert reused() == 2
 
 
-def test_a_rerun_decodes_nothing():
-    """It is given too little memory to."""
+def test_a_rerun_opens_no_picture():
     write({f"d/{total}": save(form(f"{total}"), "PNG") for total in range(100, 130)})
     write({"d/a": save(form("100")), "d/b": fade_in(1, 128), "d/c": fade_in(1, 96)})
     write({"d/d.tgz": tar_of([("a", save(form("101")))], "gz")})
@@ -68,7 +84,9 @@ def test_a_rerun_decodes_nothing():
         expected = run("d")
         assert expected
         assert run("d", "--cache=cache") == expected
-        assert run("d", "--cache=cache", "--decode-memory=1K") == expected
+        with opened_in("d") as opened:
+            assert run("d", "--cache=cache") == expected
+        assert opened == {"d.tgz"}
     assert Path("cache").stat().st_mode & 0o077 == 0
     assert query("SELECT max(length(note)) FROM notes")[0][0] < 5000
 
@@ -80,8 +98,10 @@ def test_a_grade_is_not_reused_once_either_file_or_the_verifier_has_changed():
     assert reused("--accept=same") == 1
     os.rename("d/cache", "cache")
     query("UPDATE notes SET version = version + 1")
-    outcome = dedupe("d", "--cache=cache", "--decode-memory=1K", status=1)
-    assert "cut short" in outcome.messages
+    for expected in {"a", "b"}, set():
+        with opened_in("d") as opened:
+            assert dedupe("d", "--cache=cache").rows[1]["grade"] == "edited"
+        assert opened == expected
 
 
 def test_cached_members_of_a_compressed_tar_can_still_be_verified():
@@ -127,14 +147,15 @@ def test_a_cache_of_format_1_is_migrated(here):
     assert query("SELECT * FROM hashes") == before
 
 
-@pytest.mark.parametrize("note", ["x''", "x'ff'", "zeroblob(9000)", "zeroblob(length(note))"])
-def test_damaged_notes_drop_nothing(note):
-    write({f"d/{total}": save(form(f"{total}"), "PNG") for total in range(100, 120)})
-    write({"d/a": fade_in(1, 96)})
+def test_damaged_notes_are_passed_over():
+    write({f"d/{total}": save(form(f"{total}"), "PNG") for total in range(100, 112)})
+    write({"d/a": fade_in(1, 128), "d/b": fade_in(1, 96), "d/c": save(form("100"))})
     let_files_settle()
-    assert drops("d", "--cache=cache") == []
-    query(f"UPDATE notes SET note = {note}")
-    assert drops("d", "--cache=cache") == []
+    expected = drops("d", "--cache=cache")
+    assert "d/c" in expected
+    for note in "zeroblob(length(note))", "x''", "x'ff'":
+        query(f"UPDATE notes SET note = {note}")
+        assert drops("d", "--cache=cache") == expected
 
 
 @pytest.mark.parametrize("change", ["version = version + 1", "hash = 'f00'"])

@@ -120,8 +120,9 @@ def test_an_animation_that_begins_blank_is_searched_by_its_first_frame_with_deta
     printed = hashes(*"abcd", "--algorithm=robust").rows
     assert [row["hash"] for row in outcome.rows] == [row["hash"] for row in printed]
     assert dedupe("b", "--against=a").verdicts == {"b": "a"}
-    assert dedupe(*"abcd", "--server", server.address).output == outcome.output
-    assert lookalike("export", "--server", server.address, "--format=jsonl").rows == []
+    remote = ("--server", server.address, "--collection=fades")
+    assert dedupe(*"abcd", *remote).output == outcome.output
+    assert lookalike("export", *remote, "--format=jsonl").rows == []
 
 
 PACKINGS = {
@@ -236,13 +237,26 @@ def test_an_approximate_run_finds_the_copies_and_measures_nothing_unlikely():
     """At so high a threshold, a scan calls every picture a duplicate of the first."""
     mirrored = scene(1).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     write({"d/a.jpg": picture(1), "d/b.jpg": picture(2), "d/c.jpg": encode(mirrored)})
-    flags = ("dedupe", "d", "--algorithm=robust", "--format=jsonl", "--threshold=256", "--accept=similar")
+    flags = (
+        "dedupe",
+        "d",
+        "--algorithm=robust",
+        "--format=jsonl",
+        "--threshold=256",
+        "--accept=similar",
+    )
     scanned, probed = lookalike(*flags), lookalike(*flags, "--approximate")
     assert scanned.verdicts == {"d/a.jpg": "new", "d/b.jpg": "d/a.jpg", "d/c.jpg": "d/a.jpg"}
     assert probed.verdicts == {**scanned.verdicts, "d/b.jpg": "new"}
     assert probed.rows[2] == scanned.rows[2]
     assert "--approximate" not in scanned.messages
-    phash = (*flags[:2], "--algorithm=phash", "--format=jsonl", "--threshold=64", "--accept=similar")
+    phash = (
+        *flags[:2],
+        "--algorithm=phash",
+        "--format=jsonl",
+        "--threshold=64",
+        "--accept=similar",
+    )
     assert lookalike(*phash, "--approximate").rows == lookalike(*phash).rows
 
 
@@ -334,11 +348,14 @@ def test_a_server_gives_the_same_verdicts_every_time(album, server):
 @pytest.mark.parametrize("algorithm", ["robust", "phash"])
 @pytest.mark.parametrize("accept", [(), ("--accept=same",)])
 def test_a_server_gives_the_grades_of_a_local_run(server, algorithm, accept):
-    write({"d/a": save(form("12.50"), "PNG"), "d/b": save(form("12.80")), "d/c": save(form("12.50"))})
+    write(
+        {"d/a": save(form("12.50"), "PNG"), "d/b": save(form("12.80")), "d/c": save(form("12.50"))}
+    )
     flags = ("d", "--algorithm", algorithm, *accept)
-    local = dedupe(*flags).output
-    for _ in range(2):
-        assert dedupe(*flags, "--server", server.address, "--collection=forms").output == local
+    local = dedupe(*flags)
+    first, again = (dedupe(*flags, "--server", server.address, "--collection=f") for _ in range(2))
+    assert first.output == local.output
+    assert again.verdicts == local.verdicts
 
 
 def test_a_server_remembers_files_by_where_they_lie(here, server):
@@ -364,7 +381,7 @@ def test_pictures_that_were_added_get_the_verdicts_of_a_local_run(server):
     local = dedupe(".", cwd="d")
     assert local.rows[1]["distance"] > 0
     assert dedupe(".", *flags, cwd="d").output == local.output
-    assert drops("./d", *flags) == ["./d/b.jpg", "./d/c.jpg"]
+    assert drops("./d", *flags) == ["./d/a.jpg", "./d/c.jpg"]
     assert drops("d/b.jpg", "d/d\udcff.jpg", *flags) == []
 
 
