@@ -78,6 +78,12 @@ size_t lk_lookup_known(const lk_lookup *lookup);
 /* Whether that entry would have been compared at any limit. */
 bool lk_lookup_is_decisive(const lk_lookup *lookup, size_t index);
 
+/* Whether a greater limit might find more. */
+static inline bool lk_lookup_is_full(const lk_lookup *lookup) {
+    return lookup->count == lookup->limit ||
+           (lookup->matcher != NULL && lookup->estimated_count == lookup->estimated_limit);
+}
+
 /* Whether references within `radius` are likely to have been left out for lack of room. */
 bool lk_lookup_is_crowded(const lk_lookup *lookup, uint32_t radius);
 

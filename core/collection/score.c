@@ -346,53 +346,35 @@ static bool add_details(lk_scoring *scoring, lk_reader *reader, const lk_entry *
     return true;
 }
 
-/* Returns false after the last. */
-static bool match_at(const lk_scoring *scoring, size_t index, lk_match *match, uint64_t *position,
-                     bool *accepted) {
-    const lk_lookup *lookup = &scoring->lookup;
-    if (scoring->has_candidates) {
-        lk_candidate found = {0};
-        bool exists = lk_shortlist_match(&scoring->shortlist, &scoring->graded, lookup,
-                                         &scoring->terms, index, &found);
-        *match = (lk_match){.distance = found.distance,
-                            .differences = found.differences,
-                            .grade = found.listed_grade};
-        *position = found.position;
-        *accepted = found.accepted;
-        return exists;
-    }
-    if (index >= lookup->count || index >= scoring->terms.top_k) {
-        return false;
-    }
-    uint32_t distance = lk_neighbour_distance(lookup->nearest[index]);
-    *match = (lk_match){.distance = distance,
-                        .differences = lk_lookup_differences(lookup, index),
-                        .grade = distance <= scoring->terms.threshold ? plain_grade(scoring) : 0};
-    *position = lk_neighbour_position(lookup->nearest[index]);
-    *accepted = scoring->verdict == LK_VERDICT_DUPLICATE;
-    return true;
+static bool match_at(const lk_scoring *scoring, size_t index, lk_candidate *match) {
+    return scoring->has_candidates
+               ? lk_shortlist_match(&scoring->shortlist, &scoring->graded, &scoring->lookup,
+                                    &scoring->terms, index, match)
+               : lk_plain_match(&scoring->lookup, &scoring->terms, plain_grade(scoring), index,
+                                match);
 }
 
 static bool add_matches(lk_scoring *scoring, lk_reader *reader) {
     lk_answer *answer = scoring->answer;
     bool detailed = scoring->request->with_details && scoring->verdict != LK_VERDICT_FEATURELESS;
-    lk_match found;
-    uint64_t position = 0;
-    bool accepted = false;
+    lk_candidate found = {0};
     scoring->listed_end = 0;
-    for (size_t i = 0; match_at(scoring, i, &found, &position, &accepted); i++) {
+    for (size_t i = 0; match_at(scoring, i, &found); i++) {
         lk_match *match = lk_answer_item(answer, sizeof *match);
         if (match == NULL) {
             return false;
         }
-        *match = found;
+        *match = (lk_match){.distance = found.distance,
+                            .differences = found.differences,
+                            .grade = found.listed_grade};
+        uint64_t position = found.position;
         scoring->listed_end = position >= scoring->listed_end ? position + 1 : scoring->listed_end;
         lk_entry entry;
         lk_view_find(reader->state->view, position, &entry);
         if (!lk_answer_write(answer, &match->id,
                              lk_label_unpack(reader->collection->algorithm, &entry).id) ||
-            (detailed && found.grade != 0 &&
-             !add_details(scoring, reader, &entry, accepted, match))) {
+            (detailed && match->grade != 0 &&
+             !add_details(scoring, reader, &entry, found.accepted, match))) {
             return false;
         }
         if (answer->text.size > LK_MAX_ANSWER_BYTES) {

@@ -206,11 +206,5 @@ bool lk_shortlist_match(const lk_shortlist *list, const lk_graded *graded, const
         at++;
     }
     at += index - graded->count;
-    if (index >= terms->top_k || at >= lookup->count) {
-        return false;
-    }
-    *match = (lk_candidate){.position = lk_neighbour_position(lookup->nearest[at]),
-                            .distance = (uint16_t)lk_neighbour_distance(lookup->nearest[at]),
-                            .differences = (uint8_t)lk_lookup_differences(lookup, at)};
-    return true;
+    return index < terms->top_k && lk_plain_match(lookup, terms, LK_GRADE_UNVERIFIED, at, match);
 }

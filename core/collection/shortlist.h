@@ -72,4 +72,19 @@ lk_graded lk_shortlist_grade(lk_shortlist *list, const lk_grading_terms *terms,
 bool lk_shortlist_match(const lk_shortlist *list, const lk_graded *graded, const lk_lookup *lookup,
                         const lk_grading_terms *terms, size_t index, lk_candidate *match);
 
+/* The same where there is nothing to examine, and all within the threshold have one grade. */
+static inline bool lk_plain_match(const lk_lookup *lookup, const lk_grading_terms *terms,
+                                  lk_grade grade, size_t index, lk_candidate *match) {
+    if (index >= lookup->count || index >= terms->top_k) {
+        return false;
+    }
+    uint32_t distance = lk_neighbour_distance(lookup->nearest[index]);
+    match->position = lk_neighbour_position(lookup->nearest[index]);
+    match->distance = (uint16_t)distance;
+    match->differences = (uint8_t)lk_lookup_differences(lookup, index);
+    match->listed_grade = distance <= terms->threshold ? (uint8_t)grade : 0;
+    match->accepted = lk_accepts(terms->acceptance, match->listed_grade);
+    return true;
+}
+
 #endif

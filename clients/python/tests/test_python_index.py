@@ -19,6 +19,10 @@ def pairs(matches):
     return [(match.id, match.distance) for match in matches]
 
 
+def grades(matches):
+    return [(match.id, match.grade) for match in matches]
+
+
 def clustered(random, count, size):
     """Near five centres, so that many lie within a small radius."""
     centres = np.random.default_rng(0).integers(0, 256, (5, size), np.uint8)
@@ -93,8 +97,9 @@ def test_an_approximate_index_and_dedupe_list_only_likely_copies(tmp_path):
 
     for number, image in enumerate([*originals, mirrored]):
         image.save(tmp_path / f"{number}.png")
-    assert len(lookalike.dedupe(tmp_path, threshold=256).duplicates) == 3
-    assert len(lookalike.dedupe(tmp_path, threshold=256, approximate=True).duplicates) == 1
+    loosest = {"threshold": 256, "accept": "similar"}
+    assert len(lookalike.dedupe(tmp_path, **loosest).duplicates) == 3
+    assert len(lookalike.dedupe(tmp_path, **loosest, approximate=True).duplicates) == 1
 
 
 def test_items_and_ids_in_every_form(tmp_path):
@@ -109,11 +114,103 @@ def test_items_and_ids_in_every_form(tmp_path):
     index.add_many(["g"], lookalike.hash_many([image]))
     index.add_many(["h"], np.asarray(image)[None])
     index.add_many(["i"], np.array([str(tmp_path / "a.png")]))
+    hashes = ["\udcff\0", "d", "f", "g"]
     for form in forms:
-        assert pairs(index.within(form, 0)) == [(id, 0) for id in index]
+        found = index.within(form, 0)
+        if form is value or isinstance(form, imagehash.ImageHash):
+            assert grades(found) == [(id, "unverified") for id in index]
+        else:
+            same = [(id, "same") for id in index if id not in hashes]
+            assert grades(found) == same + [(id, "unverified") for id in hashes]
     assert len(index) == 9
     assert "\udcff\0" in index
     assert 5 not in index
+
+
+@pytest.mark.parametrize("algorithm", ["phash", "pdq", "robust"])
+def test_it_grades_as_the_server_does(server, algorithm):
+    files = {str(seed): images.encode(images.receipt(seed)) for seed in range(4)}
+    index = lookalike.Index(algorithm)
+    index.add_many(files, files.values())
+    index.add("hash", getattr(lookalike, algorithm)(files["3"]))
+    server.client.create(algorithm, algorithm=getattr(pb, f"ALGORITHM_{algorithm.upper()}"))
+    references = [pb.Reference(id=id, image=file) for id, file in files.items()]
+    references.append(pb.Reference(id="hash", hash=str(index.items()[-1][1])))
+    put = pb.PutReferencesRequest(collection=algorithm, references=references)
+    server.client.collections.PutReferences(put, timeout=PATIENCE)
+
+    copy = images.encode(images.receipt(2), "JPEG", quality=90)
+    queries = [copy, files["1"], images.encode(images.receipt(2, "0.01"))]
+    for accept in (None, "same", "edited", "similar"):
+        number = getattr(pb, f"GRADE_{(accept or 'unspecified').upper()}")
+        for query, matches in zip(queries, index.search_many(queries, accept=accept), strict=True):
+            request = pb.ScoreRequest(collection=algorithm, image=query, accept=number)
+            response = server.client.scorer.Score(request, timeout=PATIENCE)
+            assert [(m.id, m.distance, m.grade or "unspecified") for m in matches] == [
+                (m.id, m.distance, pb.Grade.Name(m.grade)[6:].lower()) for m in response.matches
+            ]
+            is_duplicate = response.verdict == pb.VERDICT_DUPLICATE
+            assert index.find(query, accept=accept) == (matches[0] if is_duplicate else None)
+    assert grades([index.find(copy)]) == [("2", "same")]
+    assert index.find(queries[2], accept="same") is None
+
+
+def test_sketches_come_beside_hashes_and_survive_pickling():
+    receipt, other = images.receipt(1), images.receipt(1, "0.01")
+    index = lookalike.Index(accept="same")
+    index.add("a", lookalike.phash(receipt), sketch=lookalike.sketch(receipt))
+    for held in (index, pickle.loads(pickle.dumps(index))):
+        assert held.find(receipt).grade == "same"
+        assert held.find(lookalike.phash(receipt), sketch=lookalike.sketch(receipt)).id == "a"
+        assert held.find(other) is held.find(lookalike.phash(receipt)) is None
+        assert held.find(other, accept="similar").grade == "unverified"
+    with pytest.raises(ValueError, match="not one that Lookalike made"):
+        index.add("b", lookalike.phash(receipt), sketch=images.encode(receipt))
+    with pytest.raises(ValueError, match="beside a hash"):
+        index.search(receipt, sketch=lookalike.sketch(receipt))
+    with pytest.raises(ValueError, match="accept is 'unverified'"):
+        index.search(receipt, accept="unverified")
+    assert list(index) == ["a"]
+
+
+def test_without_sketches_only_equal_bytes_are_the_same():
+    file = images.encode(images.receipt(1))
+    index = lookalike.Index(no_sketches=True)
+    index.add_many(["pixels", "file"], [images.receipt(1), file])
+    assert len(pickle.dumps(index)) < 500
+    assert grades(index.search(file)) == [("file", "same"), ("pixels", "unverified")]
+
+
+def test_the_state_of_the_last_release_loads():
+    value = lookalike.hex_to_hash("0123456789abcdef")
+    for rest in ((), (True,)):
+        index = lookalike.Index.__new__(lookalike.Index)
+        index.__setstate__(("phash", None, ("a",), bytes(value), *rest))
+        assert (index.items(), index.approximate) == ([("a", value)], bool(rest))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "approximate"), [("phash", False), ("robust", False), ("robust", True)]
+)
+def test_a_copy_is_found_in_a_crowd_at_any_top_k(algorithm, approximate):
+    index = lookalike.Index(algorithm, approximate=approximate)
+    index.add_many(map(str, range(300)), (images.receipt(0, f"{n * 7919}") for n in range(300)))
+    for n in (0, 150, 299):
+        copy = images.encode(images.receipt(0, f"{n * 7919}"), "JPEG", quality=85)
+        for top_k in (1, 12):
+            assert grades(index.search(copy, top_k))[0] == (str(n), "same")
+    assert index.find(images.receipt(0, "none"), accept="same") is None
+
+
+def test_a_picture_that_is_being_replaced_is_always_found():
+    thumbnail = np.frombuffer(pictures.picture(1), np.uint8).reshape(64, 64)
+    index = lookalike.Index()
+    index.add("a", thumbnail)
+    with ThreadPoolExecutor(1) as pool:
+        replacing = pool.submit(lambda: [index.add("a", thumbnail) for _ in range(2000)])
+        found = index.search_many([thumbnail] * 2000, jobs=1)
+        replacing.result()
+    assert [grades(matches) for matches in found] == [[("a", "same")]] * 2000
 
 
 def test_what_is_refused_changes_nothing():

@@ -43,14 +43,25 @@ def compare_subjects(
 
 def robust_distance(query: bytes, reference: bytes, /) -> int: ...
 def index_create(algorithm: int, /) -> _Index: ...
-def index_add(index: _Index, ids: tuple[str, ...], hashes: bytes, /) -> None: ...
+def check_evidence(evidence: bytes, /) -> None: ...
+def index_add(
+    index: _Index, ids: tuple[str, ...], hashes: bytes, evidence: tuple[bytes | None, ...], /
+) -> None:
+    """There may be evidence for fewer than all."""
+
 def index_remove(index: _Index, id: str, /) -> bool: ...
 def index_positions(index: _Index, /) -> Mapping[str, int]: ...
-def index_items(index: _Index, /) -> list[tuple[str, bytes]]: ...
+def index_items(index: _Index, /) -> list[tuple[str, bytes, bytes | None]]: ...
 def index_search(
-    index: _Index, hashes: bytes, limit: int, radius: int, approximate: bool, /
-) -> list[list[tuple[str, int, int]]]:
-    """For each of up to MAX_BATCH hashes, its matches: id, distance and bits of differences."""
+    index: _Index,
+    hashes: bytes,
+    queries: tuple[object, ...],
+    limit_radius_threshold_accept_approximate_and_exhaustive: tuple[int, int, int, int, bool, bool],
+    /,
+) -> list[tuple[list[tuple[str, int, int, int]], bool, bool, bool] | None]:
+    """For each of up to MAX_BATCH hashes: its matches, as id, distance, bits of differences and
+    grade; whether the first is accepted; whether it was cut short; and whether a greater limit
+    might find more. None if a candidate was removed meanwhile."""
 
 def dedupe_create() -> _Dedupe: ...
 def dedupe_run(

@@ -1,23 +1,28 @@
-"""Hashes in memory, and the search for the nearest."""
+"""References in memory, and the search for their matches."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from lookalike import _core
 from lookalike._hashing import check_several, hash_many
+from lookalike._items import Taken, groups_of, note_hex, take_picture, with_sketch
 from lookalike._native import (
     ALGORITHMS,
     DIFFERENCES,
+    GRADES,
+    Accept,
     Algorithm,
     Decoding,
+    accept_of,
     jobs_of,
     method_of,
     whole_number,
 )
-from lookalike._pictures import Picture, hash_one, holds_pixels, with_dtype
+from lookalike._pictures import Picture, checked_array, hash_one, holds_pixels, with_dtype
 from lookalike._tasks import run_in_order
 from lookalike._values import HasBits, Hashes, ImageHash, RobustHash, has_bits, value_of
 from lookalike.results import Match
@@ -36,12 +41,37 @@ _GROWTH = 8
 # Between these, other threads and Ctrl-C get their turn.
 _ADDS_AT_ONCE = 4096
 
+_Result = TypeVar("_Result")
+
+
+class _Terms(NamedTuple):
+    limit: int
+    radius: int
+    threshold: int
+    accept: int
+    approximate: bool
+    exhaustive: bool = False
+
+
+class _Found(NamedTuple):
+    matches: list[Match]
+    is_accepted: bool
+    cut_short: bool
+    is_full: bool
+
+
+_Search: TypeAlias = Callable[[bytes, tuple[Taken | None, ...]], list[_Found]]
+
 
 class Index:
     """References by id, searched as a server's collection is.
 
     Wherever it takes an item, that is a hash or a picture, which it then hashes. Any number of
     threads may use it at once. It can be pickled, and works in a forked child.
+
+    It keeps the sketch of each picture, unless `no_sketches` is set, and grades the matches that
+    are within the threshold. `accept` is the loosest grade that makes a duplicate: by default,
+    edited for the robust hash and same for the others.
 
     With `approximate`, the robust hash is searched faster among many references, and a few
     copies are missed. It changes nothing for pHash and PDQ.
@@ -55,11 +85,17 @@ class Index:
         *,
         decoding: Decoding | None = None,
         approximate: bool = False,
+        accept: Accept | None = None,
+        no_sketches: bool = False,
     ) -> None:
         self._method = method_of(algorithm, decoding, None)
         self._algorithm = algorithm
         self._decoding = decoding
         self._approximate = bool(approximate)
+        self._accept = accept_of(accept)
+        self._no_sketches = bool(no_sketches)
+        # Until it has had a sketch or a digest, a picture is worth no more than its hash.
+        self._has_evidence = False
         self._size = ALGORITHMS[algorithm].size
         self._index = _core.index_create(self._method.algorithm)
         self._positions = _core.index_positions(self._index)
@@ -77,27 +113,61 @@ class Index:
         """The algorithm's greatest distance for a duplicate, and the default radius."""
         return ALGORITHMS[self._algorithm].threshold
 
-    def add(self, id: str, item: Item) -> None:
-        """Stores the item's hash, in place of any that the id had."""
-        _core.index_add(self._index, (_checked_id(id),), self._pack(item))
+    def add(self, id: str, item: Item, *, sketch: bytes | None = None) -> None:
+        """Stores the item, in place of any that the id had. A hash may come with its sketch."""
+        ids = (_checked_id(id),)
+        if sketch is None and (packed := self._pack_hash(item)):
+            _core.index_add(self._index, ids, packed, ())
+        else:
+            self._add_packed(ids, *self._describe([self._take_one(item, sketch)]))
 
     def add_many(self, ids: Iterable[str], items: Items, *, jobs: int | None = None) -> None:
         """Adds each item under its id. If one of either is refused, nothing is added."""
         if isinstance(ids, str):
             raise TypeError("add_many takes an id for each item; for one item, use add")
         checked = tuple(map(_checked_id, ids))
-        packed = self._pack_many(items, jobs)
+        check_several(items)
+        items = with_dtype(items)
+        evidence: list[bytes | None] = []
+        if self._holds_hashes(items) or (self._no_sketches and holds_pixels(items)):
+            packed = self._pack_many(items, jobs)
+        else:
+            parts = list(self._in_groups(self._describe, items, jobs))
+            packed = b"".join(hashes for hashes, _ in parts)
+            evidence = [known for _, part in parts for known in part]
         if len(packed) != len(checked) * self._size:
             raise ValueError(f"there are {len(checked)} ids for {len(packed) // self._size} items")
-        self._add_packed(checked, packed)
+        self._add_packed(checked, packed, tuple(evidence))
 
     def remove(self, id: str) -> bool:
         """Returns whether the id was there."""
         return _core.index_remove(self._index, _checked_id(id))
 
-    def search(self, item: Item, top_k: int = 5, *, max_distance: int | None = None) -> list[Match]:
-        """The nearest references, nearest first and, of equals, oldest first."""
-        return self._nearest(self._pack(item), *self._bounds(top_k, max_distance))[0]
+    def find(
+        self,
+        item: Item,
+        *,
+        max_distance: int | None = None,
+        accept: Accept | None = None,
+        sketch: bytes | None = None,
+    ) -> Match | None:
+        """The reference that the item duplicates: the best match whose grade is accepted."""
+        terms = self._terms(1, self.threshold if max_distance is None else max_distance, accept)
+        found = self._search_one(partial(self._nearest, terms), item, sketch)
+        return found.matches[0] if found.is_accepted else None
+
+    def search(
+        self,
+        item: Item,
+        top_k: int = 5,
+        *,
+        max_distance: int | None = None,
+        accept: Accept | None = None,
+        sketch: bytes | None = None,
+    ) -> list[Match]:
+        """The accepted matches by grade, distance and age, and then the nearest others."""
+        terms = self._terms(top_k, max_distance, accept)
+        return self._search_one(partial(self._nearest, terms), item, sketch).matches
 
     def search_many(
         self,
@@ -105,30 +175,40 @@ class Index:
         top_k: int = 5,
         *,
         max_distance: int | None = None,
+        accept: Accept | None = None,
         jobs: int | None = None,
     ) -> list[list[Match]]:
         """What search gives for each, at a fraction of the cost."""
-        limit, radius = self._bounds(top_k, max_distance)
-        batches = self._batches(self._pack_many(items, jobs))
-        tasks = (partial(self._nearest, batch, limit, radius) for batch in batches)
-        return [matches for part in run_in_order(tasks, jobs_of(jobs)) for matches in part]
+        terms = self._terms(top_k, max_distance, accept)
+        return self._search_many(partial(self._nearest, terms), items, jobs)
 
-    def within(self, item: Item, radius: int | None = None) -> list[Match]:
-        """Every reference that is at most `radius` away, nearest first."""
-        return self._all_within(self._pack(item), self._radius(radius))[0]
+    def within(
+        self,
+        item: Item,
+        radius: int | None = None,
+        *,
+        accept: Accept | None = None,
+        sketch: bytes | None = None,
+    ) -> list[Match]:
+        """Every reference that is at most `radius` away, accepted or not, in search's order."""
+        terms = self._terms(_FIRST_LIMIT, self._radius(radius), accept)
+        return self._search_one(partial(self._all_within, terms), item, sketch).matches
 
     def within_many(
-        self, items: Items, radius: int | None = None, *, jobs: int | None = None
+        self,
+        items: Items,
+        radius: int | None = None,
+        *,
+        accept: Accept | None = None,
+        jobs: int | None = None,
     ) -> list[list[Match]]:
         """What within gives for each, at a fraction of the cost."""
-        radius = self._radius(radius)
-        batches = self._batches(self._pack_many(items, jobs))
-        tasks = (partial(self._all_within, batch, radius) for batch in batches)
-        return [matches for part in run_in_order(tasks, jobs_of(jobs)) for matches in part]
+        terms = self._terms(_FIRST_LIMIT, self._radius(radius), accept)
+        return self._search_many(partial(self._all_within, terms), items, jobs)
 
     def items(self) -> list[tuple[str, Any]]:
         """Each id and its hash, oldest first."""
-        return [(id, value_of(packed, None)) for id, packed in _core.index_items(self._index)]
+        return [(id, value_of(packed, None)) for id, packed, _ in _core.index_items(self._index)]
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -138,28 +218,47 @@ class Index:
 
     def __iter__(self) -> Iterator[str]:
         """The ids as they are now, oldest first."""
-        return (id for id, _ in _core.index_items(self._index))
+        return (id for id, _, _ in _core.index_items(self._index))
 
     def __repr__(self) -> str:
         return f"<Index: {len(self)} of {self._algorithm}>"
 
     def __getstate__(self) -> tuple[Any, ...]:
         items = _core.index_items(self._index)
-        ids = tuple(id for id, _ in items)
-        state = self._algorithm, self._decoding, ids, b"".join(packed for _, packed in items)
-        # Only an approximate index has a fifth part, so that any release can load the others.
+        ids = tuple(id for id, _, _ in items)
+        state = self._algorithm, self._decoding, ids, b"".join(packed for _, packed, _ in items)
+        # It has no more parts than it needs, so that any release can load an index of hashes.
+        if self._has_evidence or self._accept or self._no_sketches:
+            evidence = tuple(known for _, _, known in items)
+            return *state, self._approximate, self._accept, self._no_sketches, evidence
         return (*state, True) if self._approximate else state
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        algorithm, decoding, ids, packed, *approximate = state
-        Index.__init__(self, algorithm, decoding=decoding, approximate=any(approximate))
-        self._add_packed(ids, packed)
+        algorithm, decoding, ids, packed, *given = state
+        approximate, accept, no_sketches, evidence = given + [False, 0, False, ()][len(given) :]
+        Index.__init__(
+            self,
+            algorithm,
+            decoding=decoding,
+            approximate=approximate,
+            accept=GRADES[accept],
+            no_sketches=no_sketches,
+        )
+        self._add_packed(ids, packed, evidence)
 
-    def _add_packed(self, ids: tuple[str, ...], packed: bytes) -> None:
+    def _add_packed(
+        self, ids: tuple[str, ...], packed: bytes, evidence: tuple[bytes | None, ...]
+    ) -> None:
+        if any(evidence):
+            self._has_evidence = True
         for start in range(0, len(ids), _ADDS_AT_ONCE):
             end = start + _ADDS_AT_ONCE
             hashes = packed[start * self._size : end * self._size]
-            _core.index_add(self._index, ids[start:end], hashes)
+            _core.index_add(self._index, ids[start:end], hashes, evidence[start:end])
+
+    def _describe(self, group: list[Taken]) -> tuple[bytes, tuple[bytes | None, ...]]:
+        parts = [taken.describe(with_sketch=not self._no_sketches) for taken in group]
+        return b"".join(packed for packed, _ in parts), tuple(known for _, known in parts)
 
     def _radius(self, radius: int | None) -> int:
         if radius is None:
@@ -168,34 +267,100 @@ class Index:
         most = 255 if self._algorithm == "robust" else 8 * self._size
         return whole_number("radius", radius, 0, most)
 
+    def _terms(self, top_k: int, max_distance: int | None, accept: Accept | None) -> _Terms:
+        limit = whole_number("top_k", top_k, 1, _MOST_MATCHES)
+        radius, threshold = _ANY_DISTANCE, self.threshold
+        if max_distance is not None:
+            radius = threshold = whole_number("max_distance", max_distance, 0, _ANY_DISTANCE)
+        loosest = self._accept if accept is None else accept_of(accept)
+        return _Terms(limit, radius, threshold, loosest, self._approximate)
+
+    def _search_one(self, search: _Search, item: Item, sketch: bytes | None) -> _Found:
+        if self._has_evidence or sketch is not None:
+            found = self._search_group(search, [self._take_one(item, sketch)])[0]
+        else:
+            found = search(self._pack(item), ())[0]
+        if found.cut_short:
+            _warn_cut_short(1)
+        return found
+
+    def _search_many(self, search: _Search, items: Items, jobs: int | None) -> list[list[Match]]:
+        check_several(items)
+        items = with_dtype(items)
+        if self._has_evidence and not self._holds_hashes(items):
+            parts = self._in_groups(partial(self._search_group, search), items, jobs)
+        else:
+            packed, step = self._pack_many(items, jobs), _core.MAX_BATCH * self._size
+            tasks = (
+                partial(search, packed[start : start + step], ())
+                for start in range(0, len(packed), step)
+            )
+            parts = run_in_order(tasks, jobs_of(jobs))
+        found = [one for part in parts for one in part]
+        if count := sum(one.cut_short for one in found):
+            _warn_cut_short(count)
+        return [one.matches for one in found]
+
     @staticmethod
-    def _bounds(top_k: int, max_distance: int | None) -> tuple[int, int]:
-        radius = _ANY_DISTANCE if max_distance is None else max_distance
-        return (
-            whole_number("top_k", top_k, 1, _MOST_MATCHES),
-            whole_number("max_distance", radius, 0, _ANY_DISTANCE),
-        )
+    def _search_group(search: _Search, group: list[Taken]) -> list[_Found]:
+        packed = b"".join(taken.hash() for taken in group)
+        return search(packed, tuple(taken if taken.can_be_graded else None for taken in group))
 
-    def _batches(self, packed: bytes) -> Iterator[bytes]:
-        step = _core.MAX_BATCH * self._size
-        return (packed[start : start + step] for start in range(0, len(packed), step))
-
-    def _nearest(self, packed: bytes, limit: int, radius: int) -> list[list[Match]]:
-        return [
-            [Match(id, distance, DIFFERENCES[bits]) for id, distance, bits in matches]
-            for matches in _core.index_search(self._index, packed, limit, radius, self._approximate)
-        ]
+    def _nearest(
+        self, terms: _Terms, packed: bytes, queries: tuple[Taken | None, ...]
+    ) -> list[_Found]:
+        found = []
+        for number, first in enumerate(_core.index_search(self._index, packed, queries, terms)):
+            answer = first
+            while answer is None:
+                alone = self._hash_at(packed, number), queries[number : number + 1]
+                [answer] = _core.index_search(self._index, *alone, terms)
+            matches = [
+                Match(id, distance, DIFFERENCES[bits], b"", False, False, GRADES[grade])
+                for id, distance, bits, grade in answer[0]
+            ]
+            found.append(_Found(matches, *answer[1:]))
+        return found
 
     def _all_within(
-        self, packed: bytes, radius: int, limit: int = _FIRST_LIMIT
-    ) -> list[list[Match]]:
-        found = self._nearest(packed, limit, radius)
-        if full := [n for n, matches in enumerate(found) if len(matches) == limit]:
-            again = b"".join(packed[n * self._size : (n + 1) * self._size] for n in full)
-            longer = self._all_within(again, radius, limit * _GROWTH)
-            for n, matches in zip(full, longer, strict=True):
-                found[n] = matches
+        self, terms: _Terms, packed: bytes, queries: tuple[Taken | None, ...]
+    ) -> list[_Found]:
+        """Finds how many there are by their hashes, so that none is verified twice."""
+        terms = terms._replace(exhaustive=True)
+        found = self._nearest(terms, packed, ())
+        wider = terms._replace(limit=terms.limit * _GROWTH)
+        full = [n for n, one in enumerate(found) if one.is_full]
+        graded = [
+            n for n, query in enumerate(queries) if query and found[n].matches and n not in full
+        ]
+        for numbers, search in (
+            (full, partial(self._all_within, wider)),
+            (graded, partial(self._nearest, terms)),
+        ):
+            if numbers:
+                again = b"".join(self._hash_at(packed, n) for n in numbers)
+                theirs = tuple(queries[n] for n in numbers if queries)
+                for n, one in zip(numbers, search(again, theirs), strict=True):
+                    found[n] = one
         return found
+
+    def _hash_at(self, packed: bytes, number: int) -> bytes:
+        return packed[number * self._size : (number + 1) * self._size]
+
+    def _take(self, item: Any) -> Taken:
+        packed = self._pack_hash(item)
+        return take_picture(item, self._method) if packed is None else Taken(self._method, packed)
+
+    def _take_one(self, item: Any, sketch: bytes | None) -> Taken:
+        return self._take(item) if sketch is None else with_sketch(self._take(item), sketch)
+
+    def _in_groups(
+        self, work: Callable[[list[Taken]], _Result], items: Any, jobs: int | None
+    ) -> Iterator[_Result]:
+        if holds_pixels(items):
+            items = checked_array(items, batch=True)
+        groups = groups_of(items, self._take, self._method)
+        return run_in_order((partial(work, group) for group in groups), jobs_of(jobs))
 
     def _check_bits(self, bits: int) -> None:
         if bits != 8 * self._size:
@@ -217,15 +382,25 @@ class Index:
         try:
             return self._pack_hash(item) or hash_one(item, self._method)[0]
         except OSError as error:
-            _note_hex(error)
+            note_hex(error)
             raise
 
+    def _holds_hashes(self, items: Any) -> bool:
+        """Whether it is plain that it has no picture in it."""
+        if isinstance(items, list | tuple):
+            return all(isinstance(item, (ImageHash, RobustHash)) for item in items)
+        if not holds_pixels(items):
+            return isinstance(items, Hashes)
+        import numpy as np
+
+        array = np.asarray(items)
+        is_integers = array.ndim == 1 and array.dtype.kind in "iu" and array.itemsize == 8
+        return is_integers or (array.dtype == np.uint8 and array.shape[1:] == (self._size,))
+
     def _pack_many(self, items: Any, jobs: int | None) -> bytes:
-        check_several(items)
         if isinstance(items, Hashes):
             self._check_bits(8 * ALGORITHMS[items.algorithm].size)
             return items._packed
-        items = with_dtype(items)
         if holds_pixels(items):
             return self._pack_array(items, jobs)
         hashes: list[bytes | None] = []
@@ -239,7 +414,7 @@ class Index:
         try:
             made = iter(self._hash_many(pictures(), jobs))
         except OSError as error:
-            _note_hex(error)
+            note_hex(error)
             raise
         return b"".join(packed or bytes(next(made)) for packed in hashes)
 
@@ -247,12 +422,12 @@ class Index:
         import numpy as np
 
         array = np.asarray(items)
-        if array.ndim == 1 and array.dtype.kind in "iu" and array.itemsize == 8:
+        if not self._holds_hashes(array):
+            return self._hash_many(array, jobs)._packed
+        if array.ndim == 1:
             self._check_bits(64)
             return array.astype(">u8").tobytes()
-        if array.dtype == np.uint8 and array.shape[1:] == (self._size,):
-            return array.tobytes()
-        return self._hash_many(array, jobs)._packed
+        return array.tobytes()
 
     def _hash_many(self, pictures: Any, jobs: int | None) -> Hashes:
         return hash_many(pictures, self._algorithm, decoding=self._decoding, jobs=jobs)
@@ -268,7 +443,10 @@ def _checked_id(id: str) -> str:
     return str.__str__(id)
 
 
-def _note_hex(error: OSError) -> None:
-    name = error.filename
-    if isinstance(name, str) and len(name) >= 16 and not name.strip("0123456789abcdefABCDEF"):
-        error.add_note("A str is a path. For hex digits, pass lookalike.hex_to_hash(digits).")
+def _warn_cut_short(count: int) -> None:
+    warnings.warn(
+        f"verification was cut short for {count} of the items, so a duplicate may have been"
+        " missed: too many references look exactly as near",
+        RuntimeWarning,
+        stacklevel=4,
+    )
