@@ -152,8 +152,12 @@ static lk_open_subject *take_subject(lk_item *item, lk_status *status) {
     open->bytes = bytes < LARGEST_SUBJECT ? (size_t)bytes : LARGEST_SUBJECT;
     open->number = item->number;
     pthread_mutex_lock(&catalog->lock);
+    bool is_reopened = item->was_opened;
     item->was_opened = true;
     pthread_mutex_unlock(&catalog->lock);
+    if (is_reopened) {
+        lk_subjects_grow(&catalog->subjects, open->bytes);
+    }
     return open;
 }
 

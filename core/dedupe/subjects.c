@@ -3,10 +3,11 @@
 #include <stdlib.h>
 
 /* Opening one takes a millisecond or more, beside which a walk of the list costs little. */
-enum { MOST_BYTES = 256 << 20, MOST_SUBJECTS = 2048 };
+enum { LEAST_BYTES = 8 << 20, MOST_BYTES = 256 << 20, MOST_SUBJECTS = 2048 };
 
 void lk_subjects_init(lk_subjects *subjects) {
     subjects->idle = NULL;
+    subjects->room = LEAST_BYTES;
     pthread_mutex_init(&subjects->lock, NULL);
 }
 
@@ -44,6 +45,12 @@ lk_open_subject *lk_subjects_take(lk_subjects *subjects, uint64_t number) {
     return taken;
 }
 
+void lk_subjects_grow(lk_subjects *subjects, size_t bytes) {
+    pthread_mutex_lock(&subjects->lock);
+    subjects->room = subjects->room + bytes < MOST_BYTES ? subjects->room + bytes : MOST_BYTES;
+    pthread_mutex_unlock(&subjects->lock);
+}
+
 void lk_subjects_put(lk_subjects *subjects, lk_open_subject *open) {
     if (open == NULL) {
         return;
@@ -54,7 +61,7 @@ void lk_subjects_put(lk_subjects *subjects, lk_open_subject *open) {
     lk_open_subject **end = &open->next;
     size_t bytes = open->bytes;
     for (size_t count = 1;
-         *end != NULL && count < MOST_SUBJECTS && (bytes += (*end)->bytes) <= MOST_BYTES; count++) {
+         *end != NULL && count < MOST_SUBJECTS && (bytes += (*end)->bytes) <= subjects->room; count++) {
         end = &(*end)->next;
     }
     lk_open_subject *evicted = *end;

@@ -23,6 +23,8 @@ typedef struct lk_subjects {
     pthread_mutex_t lock;
     /* The most recent first. */
     lk_open_subject *idle;
+    /* The bytes that those may hold. Most runs never need a subject twice, so it starts small. */
+    size_t room;
 } lk_subjects;
 
 void lk_subjects_init(lk_subjects *subjects);
@@ -33,6 +35,9 @@ lk_open_subject *lk_subjects_take(lk_subjects *subjects, uint64_t number);
 
 /* Takes over one that was taken, or a new one from malloc. Accepts NULL. */
 void lk_subjects_put(lk_subjects *subjects, lk_open_subject *open);
+
+/* Says that one of this size had to be opened again, so that more room would have helped. */
+void lk_subjects_grow(lk_subjects *subjects, size_t bytes);
 
 /* Accepts NULL. */
 void lk_open_subject_destroy(lk_open_subject *open);

@@ -45,13 +45,14 @@ def query(statement):
 
 
 @contextmanager
-def opened_in(folder):
+def opened_in(*folders):
     """Gives a set, which afterwards has the names of the files that were opened."""
     libc, in_open, names = ctypes.CDLL(None), 0x20, set()
     with open(libc.inotify_init1(os.O_NONBLOCK), "rb") as watcher:
-        assert libc.inotify_add_watch(watcher.fileno(), folder.encode(), in_open) >= 0
+        for folder in folders:
+            assert libc.inotify_add_watch(watcher.fileno(), folder.encode(), in_open) >= 0
         yield names
-        events = watcher.read()
+        events = watcher.read() or b""
     while events:
         end = 16 + struct.unpack_from("iIII", events)[3]
         names.add(events[16:end].rstrip(b"\0").decode())
@@ -76,17 +77,18 @@ def test_only_what_is_unchanged_is_reused():
 
 
 def test_a_rerun_opens_no_picture():
-    write({f"d/{total}": save(form(f"{total}"), "PNG") for total in range(100, 130)})
+    write({f"d/crowd/{total}": save(form(f"{total}"), "PNG") for total in range(100, 130)})
     write({"d/a": save(form("100")), "d/b": fade_in(1, 128), "d/c": fade_in(1, 96)})
     write({"d/d.tgz": tar_of([("a", save(form("101")))], "gz")})
     let_files_settle()
-    for run in drops, lambda *flags: dedupe(*flags).output:
-        expected = run("d")
-        assert expected
-        assert run("d", "--cache=cache") == expected
-        with opened_in("d") as opened:
-            assert run("d", "--cache=cache") == expected
-        assert opened == {"d.tgz"}
+    for paths in ("d/crowd/100", "d/a", "d/b", "d/c"), ("d/a", "d/d.tgz", "--against=d/crowd"):
+        for run in drops, lambda *flags: dedupe(*flags).output:
+            expected = run(*paths)
+            assert expected
+            assert run(*paths, "--cache=cache") == expected
+            with opened_in("d", "d/crowd") as opened:
+                assert run(*paths, "--cache=cache") == expected
+            assert opened <= {"crowd", "d.tgz"}
     assert Path("cache").stat().st_mode & 0o077 == 0
     assert query("SELECT max(length(note)) FROM notes")[0][0] < 5000
 
