@@ -35,6 +35,7 @@ CALLS = [
     ("PutReferences", "write", {"references": [{"id": "new", "hash": HASH}]}),
     ("SetPayload", "write", {"id": "old", "payload": b"new"}),
     ("DeleteReferences", "write", {"ids": ["old"]}),
+    ("ExportReferences", "admin", {"with_sketches": True}),
     ("CreateCollection", "admin", {}),
     ("UpdateCollection", "admin", {"max_references": 7}),
     ("DeleteCollection", "admin", {}),
@@ -106,6 +107,7 @@ def test_every_call_of_the_contract_is_tested_here():
 
 @pytest.mark.parametrize(("name", "needs", "fields"), CALLS, ids=[f"{n}-{r}" for n, r, _ in CALLS])
 def test_a_call_needs_its_right_and_its_collection(server, root, name, needs, fields):
+    changes = needs != "read" and name != "ExportReferences"
     for right in RIGHTS:
         for collection in ("photos", f"tenant-{right}", "photos2", "tenant"):
             if name != "CreateCollection":
@@ -116,7 +118,7 @@ def test_a_call_needs_its_right_and_its_collection(server, root, name, needs, fi
             allowed = covered and RIGHTS.index(right) >= RIGHTS.index(needs)
             outcome = attempt(server.callers[right], name, collection, fields)
             assert outcome[:2] == (ALLOWED if allowed else DENIED), (right, collection)
-            assert (contents(root) != before) == (allowed and needs != "read")
+            assert (contents(root) != before) == (allowed and changes)
             attempt(root, "DeleteCollection", collection, {})
 
 

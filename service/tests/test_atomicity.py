@@ -82,7 +82,7 @@ def test_a_read_sees_the_write_before_it_in_the_batch_and_not_the_one_after(clie
     write = pb.ScoreRequest(id="a", hash=some_hash(0), remember=True, payload=b"result")
     before, _, after = client.score_all("ScoreBatches", [read, write, read])
     assert nearest(before) == []
-    assert list(after.matches) == [pb.Match(id="a", payload=b"result")]
+    assert list(after.matches) == [pb.Match(id="a", payload=b"result", grade=pb.GRADE_UNVERIFIED)]
 
 
 @pytest.fixture(scope="module")

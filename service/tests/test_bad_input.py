@@ -152,7 +152,8 @@ def test_a_name_with_a_nul_is_not_reported_as_the_name_before_it(client):
 
 
 def test_unknown_fields_are_ignored(client):
-    reply = unary(client, "Scorer/Score", GOOD + field(15, b"from a newer client"))
+    """The field is number 2047."""
+    reply = unary(client, "Scorer/Score", GOOD + b"\xfa\x7f\x13from a newer client")
     assert pb.ScoreResponse.FromString(reply).hash == HASH
 
 

@@ -12,6 +12,7 @@ from PIL import ImageOps
 from support import images
 from support.operating import http_address
 from support.pictures import hash_references, near_copy, noise, phash, picture, some_hash
+from support.stores import sketched
 from support.web import HTTP, JSON, Web, ask, head, post, post_json
 from support.wire import PATIENCE, nearest, pb
 
@@ -67,8 +68,9 @@ def test_curl_gets_the_top_five(server, tmp_path, flags):
         {"image": images.encode(images.photo(1), "JPEG"), "top_k": 2},
         {"image": images.encode(images.photo(2, 800, 600), "BMP")},
         {"hash": HASH.upper(), "max_distance": 30},
+        {"hash": HASH, "accept": pb.GRADE_SAME},
     ],
-    ids=["details", "radius 0", "exact", "blank", "JPEG", "large", "hash"],
+    ids=["details", "radius 0", "exact", "blank", "JPEG", "large", "hash", "accept"],
 )
 def test_every_form_is_answered_as_grpc_answers(server, web, fields):
     expected = in_full(server.client.score(**fields))
@@ -104,6 +106,28 @@ def test_differences_have_their_names(server, web):
     assert "DIFFERENCE_MIRRORED" in answer["matches"][0]["differences"]
     expected = server.client.score(collection="robust", image=mirrored)
     assert ParseDict(answer, pb.ScoreResponse()) == expected
+
+
+def test_accept_has_many_spellings_and_a_sketch_is_base64(server, web):
+    server.client.create("shop")
+    server.client.put_one("shop", id="a", image=images.encode(images.receipt(0, "41.37")))
+    altered = images.encode(images.receipt(0, "41.87"))
+
+    def outcome(request):
+        answer = web.ask(request).json
+        return answer["verdict"], answer["matches"][0]["grade"], answer["cut_short"]
+
+    assert outcome(post(altered, collection="shop")) == ("VERDICT_NEW", "GRADE_EDITED", False)
+    local = sketched(server.client, image=altered)
+    fields = {"collection": "shop", "hash": local["hash"], "sketch": in_base64(local["sketch"])}
+    for accept in ["edited", "EDITED", "GRADE_EDITED", 2, "2"]:
+        for request in (
+            post(altered, collection="shop", accept=accept),
+            post_json(fields | {"accept": accept}),
+        ):
+            assert outcome(request) == ("VERDICT_DUPLICATE", "GRADE_EDITED", False)
+    assert web.ask(post(altered, accept="unverified")).failure == (422, "bad_accept")
+    assert web.ask(post_json(fields | {"sketch": "AAAA"})).failure == (422, "bad_sketch")
 
 
 def test_an_approximate_search_lists_only_the_copy(server, web):
@@ -183,6 +207,8 @@ def test_wrong_fields_are_422_and_named(web):
         "top_k": [-1, 1.5, 2**32, 1e300, "", "5x", " 5", "0x5", True, [5], {}],
         "max_distance": ["", -1, 2**64, False],
         "remember": ["true", 1, 0, ""],
+        "accept": ["", "sane", "GRADE_", "same\0", True, -1, 1.5, ["same"]],
+        "sketch": ["!", 5],
         "id": [7, True, ["a"]],
         "payload": ["A", "AA=", "A===", "AA AA", "é", "=", 5, "A" * 2000 + "!AAA"],
     }

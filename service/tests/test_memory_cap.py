@@ -10,7 +10,9 @@ import pytest
 
 from support import frames, pictures
 from support.client import Conversation
+from support.images import dots, encode
 from support.pictures import some_hash
+from support.stores import sketched
 from support.waiting import wait_until, wait_until_steady
 from support.wire import MIB, PATIENCE, Code, fails, pb
 
@@ -130,6 +132,19 @@ def test_streams_that_do_not_read_give_way(capped):
     references = pictures.hash_references(1000, id_bytes=1000)
     wait_until(lambda: succeeds(lambda: capped.client.put(references)), "a large request is taken")
     assert peak_bytes(capped) < CAP
+    for stream in streams:
+        stream.cancel()
+
+
+def test_sketches_on_disk_and_exports_that_are_not_read_stay_within_the_cap(launcher):
+    large = sketched(launcher.in_memory().client, image=encode(dots()))
+    server = launcher.on_disk("--max-memory", CAP, "--workers", 2, "--network-threads", 1)
+    for number in range(CAP // len(large["sketch"])):
+        server.client.put_one(id=str(number), **large)
+    streams = [server.connect(FIXED_WINDOW).export_pages(with_sketches=True) for _ in range(40)]
+    wait_until_steady(server.counters)
+    assert server.client.score(thumbnail=pictures.picture(0)).hash
+    assert peak_bytes(server) < CAP
     for stream in streams:
         stream.cancel()
 

@@ -14,6 +14,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from support import ROOT, frames, pictures
 from support.client import Conversation
+from support.images import encode, receipt
 from support.operating import Scrape, fetch, http_address, tool
 from support.pictures import picture, some_hash
 from support.waiting import wait_until
@@ -106,6 +107,18 @@ def test_verdicts_and_http_requests_are_counted_exactly(server):
     assert scrape.total("lookalike_http_requests_total", route="/readyz", code="200") == 1
     assert scrape.total("lookalike_http_request_duration_seconds_count", route="/v1/score") == 2
     assert scrape.total("lookalike_refusals_total") == 0
+
+
+def test_duplicates_are_counted_by_grade(server):
+    client = server.client
+    client.put_one(id="a", image=encode(receipt(0, "41.37")))
+    for page in (receipt(0, "41.37"), receipt(0, "41.87"), receipt(0, "41.17"), receipt(1)):
+        hash = client.score(image=encode(page), accept=pb.GRADE_EDITED).hash
+    client.score(hash=hash)
+    scrape = settled(server)
+    counts = {"same": 1, "edited": 2, "unverified": 1}
+    assert scrape.by("grade", "lookalike_duplicates_total") == counts
+    assert scrape.total("lookalike_verifications_cut_short_total") == 0
 
 
 def test_a_cancelled_stream_is_not_counted_as_a_success(server):

@@ -8,7 +8,7 @@ import pytest
 
 from support.make_fixture import LAPSED, as_json
 from support.pictures import BLANK, near_copy, picture
-from support.wire import nearest, pb
+from support.wire import graded, nearest, pb
 
 
 @pytest.fixture(params=["format-1"])
@@ -25,6 +25,14 @@ def test_a_copy_opens_whole_and_opens_again(launcher, fixture):
         server.stop()
 
 
+@pytest.mark.parametrize(("fixture", "grade"), [("format-1", "unverified")], indirect=["fixture"])
+@pytest.mark.usefixtures("fixture")
+def test_its_references_are_verified_if_they_have_sketches(launcher, grade):
+    client = launcher.on_disk().client
+    response = client.score(collection="gateway", thumbnail=near_copy(picture(3), 0), top_k=1)
+    assert graded(response) == ("duplicate", [("upload-3", grade)])
+
+
 @pytest.mark.usefixtures("fixture")
 def test_its_pictures_are_still_recognised_and_it_takes_writes(launcher):
     client = launcher.on_disk().client
@@ -33,7 +41,7 @@ def test_its_pictures_are_still_recognised_and_it_takes_writes(launcher):
         return client.score(collection="gateway", thumbnail=thumbnail, **fields)
 
     assert score(picture(2), with_details=True).matches[0] == pb.Match(
-        id="upload-2", payload=bytes(range(256)) * 4, identical=True
+        id="upload-2", payload=bytes(range(256)) * 4, identical=True, grade=pb.GRADE_SAME
     )
     assert score(near_copy(picture(3), 0)).verdict == pb.VERDICT_DUPLICATE
     assert nearest(score(BLANK, exact=True)) == [("blank", 0)]

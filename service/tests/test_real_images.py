@@ -3,7 +3,7 @@
 import pytest
 
 from support.client import SCORING_CALLS
-from support.wire import Code, assert_error, pb
+from support.wire import Code, assert_error, graded, pb
 
 ALGORITHMS = pytest.mark.parametrize("algorithm", ["ALGORITHM_PHASH", "ALGORITHM_PDQ"])
 
@@ -29,7 +29,7 @@ def test_compatible_decoding_gives_the_expected_hash_of_every_photograph(server,
 def test_awkward_files(server, test_data, algorithm):
     folder = test_data / "awkward"
     client = server.client
-    client.create("c", algorithm=algorithm)
+    client.create("c", algorithm=algorithm, accept=pb.GRADE_EDITED)
     client.put_one("c", id="plain.png", image=(folder / "plain.png").read_bytes())
     paths = sorted(set(folder.iterdir()) - {folder / "plain.png"})
     responses = client.score_all("ScoreStream", requests_for(paths, remember=True))
@@ -48,14 +48,22 @@ def test_awkward_files(server, test_data, algorithm):
                 "featureless": (pb.VERDICT_FEATURELESS, []),
             }
             assert found == expected[kind], response.id
+    edited = {one.id for one in responses if one.matches and one.matches[0].grade != pb.GRADE_SAME}
+    assert edited == {
+        "same-16-bit-grey.png",
+        "same-grey-alpha.png",
+        "same.pgm",
+        "same-animated.gif",
+    }
 
 
 @ALGORITHMS
 def test_the_eight_orientations_are_one_picture(server, test_data, algorithm):
-    server.client.create("c", algorithm=algorithm)
+    """Each has its own number printed on it."""
+    server.client.create("c", algorithm=algorithm, accept=pb.GRADE_EDITED)
     requests = requests_for(sorted((test_data / "orientation").glob("*.jpg")), remember=True)
-    verdicts = [one.verdict for one in server.client.score_all("ScoreBatches", requests)]
-    assert verdicts == [pb.VERDICT_NEW] + [pb.VERDICT_DUPLICATE] * 7
+    outcomes = list(map(graded, server.client.score_all("ScoreBatches", requests)))
+    assert outcomes == [("new", [])] + [("duplicate", [(requests[0].id, "edited")])] * 7
 
 
 @pytest.mark.parametrize("decoding", ["DECODING_DISPLAYED", "DECODING_COMPATIBLE"])

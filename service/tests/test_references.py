@@ -99,7 +99,9 @@ def test_the_survivors_of_heavy_deletion_keep_their_order_and_payloads(client):
     ]
     requests = [pb.ScoreRequest(hash=one.hash, top_k=1, with_details=True) for one in survivors]
     found = [response.matches[0] for response in client.score_all("ScoreBatches", requests)]
-    assert found == [pb.Match(id=one.id, payload=one.payload) for one in survivors]
+    assert found == [
+        pb.Match(id=one.id, payload=one.payload, grade=pb.GRADE_UNVERIFIED) for one in survivors
+    ]
 
 
 def test_an_export_imported_elsewhere_is_the_same(client, launcher):
@@ -114,5 +116,5 @@ def test_an_export_imported_elsewhere_is_the_same(client, launcher):
     other.put(exported)
     assert other.export() == exported
     (match,) = other.score(thumbnail=picture(0), exact=True, with_details=True).matches
-    assert match == pb.Match(id="seen", payload=b"result", identical=True)
+    assert match == pb.Match(id="seen", payload=b"result", identical=True, grade=pb.GRADE_SAME)
     assert other.score(id="seen", thumbnail=picture(0), remember=True).replayed

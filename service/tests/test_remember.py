@@ -79,6 +79,10 @@ def test_a_deleted_id_and_picture_are_new_again(client):
     assert remember(client, "a", thumbnail=COPY) == STORED
 
 
+def same(**fields):
+    return pb.Match(grade=pb.GRADE_SAME, **fields)
+
+
 def test_details_come_only_on_request_and_only_within_the_threshold(client):
     remember(client, "a", thumbnail=ORIGINAL, payload=b"a cat")
     remember(client, "b", thumbnail=picture(1), payload=b"a dog")
@@ -87,14 +91,18 @@ def test_details_come_only_on_request_and_only_within_the_threshold(client):
     def matches(**fields):
         return list(client.score(**fields).matches)
 
-    assert matches(thumbnail=ORIGINAL) == [pb.Match(id="a"), far]
+    assert matches(thumbnail=ORIGINAL) == [same(id="a"), far]
     assert matches(thumbnail=ORIGINAL, with_details=True) == [
-        pb.Match(id="a", payload=b"a cat", identical=True),
+        same(id="a", payload=b"a cat", identical=True),
         far,
     ]
-    assert matches(thumbnail=TWIN, with_details=True) == [pb.Match(id="a", payload=b"a cat"), far]
-    assert matches(hash=phash(ORIGINAL), with_details=True)[0] == pb.Match(id="a", payload=b"a cat")
-    assert matches(thumbnail=ORIGINAL, with_details=True, max_distance=64)[1].payload == b"a dog"
+    assert matches(thumbnail=TWIN, with_details=True) == [same(id="a", payload=b"a cat"), far]
+    assert matches(hash=phash(ORIGINAL), with_details=True)[0] == pb.Match(
+        id="a", payload=b"a cat", grade=pb.GRADE_UNVERIFIED
+    )
+    widely = {"thumbnail": ORIGINAL, "with_details": True, "max_distance": 64}
+    assert matches(**widely)[1].payload == b""
+    assert matches(**widely, accept=pb.GRADE_SIMILAR)[1].payload == b"a dog"
 
 
 def test_a_duplicate_gets_the_first_payload_and_does_not_change_it(client):
@@ -130,7 +138,7 @@ def test_a_featureless_picture_is_not_remembered_and_gets_no_details(client):
     client.put_one(id="blank", thumbnail=BLANK, payload=b"private")
     response = client.score(thumbnail=BLANK, with_details=True)
     assert response.verdict == pb.VERDICT_FEATURELESS
-    assert list(response.matches) == [pb.Match(id="blank")]
+    assert list(response.matches) == [same(id="blank")]
 
 
 def test_exact_matches_and_remembers_featureless_pictures(client):
@@ -138,4 +146,4 @@ def test_exact_matches_and_remembers_featureless_pictures(client):
     assert remember(client, "b", thumbnail=bytes([201]) * 4096, exact=True) == STORED
     assert remember(client, "c", thumbnail=BLANK, exact=True) == DUPLICATE
     response = client.score(thumbnail=BLANK, exact=True, with_details=True)
-    assert list(response.matches) == [pb.Match(id="a", payload=b"a page", identical=True)]
+    assert list(response.matches) == [same(id="a", payload=b"a page", identical=True)]

@@ -86,7 +86,9 @@ def test_copies_are_found_and_described_in_every_form(server, call):
     assert_copies_are_found(answers)
 
     hashes = [pb.ScoreRequest(collection="c", hash=one.hash) for one in answers]
-    assert [one.matches for one in client.score_all(call, hashes)] == [a.matches for a in answers]
+    unverified = client.score_all(call, hashes)
+    assert_copies_are_found(unverified)
+    assert list(map(nearest, unverified)) == list(map(nearest, answers))
 
     thumbnails = [pb.ScoreRequest(collection="c", thumbnail=thumbnail(c)) for c, _ in copies()]
     assert_copies_are_found(client.score_all(call, thumbnails))
@@ -110,7 +112,7 @@ def test_hashes_survive_a_crash_and_an_export(launcher):
     client = launcher.on_disk().client
     assert client.score_all("Score", as_files()) == before
     client.create("other", algorithm=pb.ALGORITHM_ROBUST)
-    client.put(client.export("c"), "other")
+    client.put(client.export("c", with_sketches=True), "other")
     assert client.score_all("Score", as_files("other")) == before
 
     same = client.score(collection="other", image=encode(photo(7), "BMP"), exact=True)

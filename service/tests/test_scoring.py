@@ -24,6 +24,7 @@ def test_thumbnails_agree_with_imagehash_and_brute_force(launcher, level):
         hash = phash(query)
         requests.append(pb.ScoreRequest(id=f"q{n}", thumbnail=query))
         matches = [pb.Match(id=str(i), distance=d) for i, d in pictures.brute_force(hash, hashes)]
+        matches[0].grade = pb.GRADE_SAME if n % 2 else pb.GRADE_UNSPECIFIED
         verdict = pb.VERDICT_DUPLICATE if n % 2 else pb.VERDICT_NEW
         quality = pictures.quality(query)
         expected.append(

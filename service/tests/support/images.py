@@ -37,15 +37,16 @@ def _letterhead():
     return page
 
 
-def receipt(seed, total=None):
-    """One shop's, in 15-pixel type. The hashes of all lie within the threshold of each other."""
+def receipt(seed, total=None, faded=False):
+    """One shop's, in 15-pixel type. pHash cannot tell them apart, and if `faded`, nor can PDQ."""
     page = _letterhead().copy()
     draw = ImageDraw.Draw(page)
     numbers = noise(("receipt", seed), 32)
     for row in range(10):
         item, price = _ITEMS[numbers[row] % 10], f"{numbers[row + 10] * 0.37:.2f}"
-        draw.text((30 + numbers[row + 20] % 40, 135 + 22 * row), item, 20, _font(15))
-        draw.text((270, 135 + 22 * row), price, 20, _font(15))
+        indent, ink = (0, 130) if faded else (numbers[row + 20] % 40, 20)
+        draw.text((30 + indent, 135 + 22 * row), item, ink, _font(15))
+        draw.text((270, 135 + 22 * row), price, ink, _font(15))
     draw.text((200, 375), f"TOTAL {total or f'{numbers[31] * 1.13:.2f}'}", 20, _font(15))
     return page
 

@@ -1,0 +1,147 @@
+"""Sketches travel only when asked to, outlive a restart, and are erased with their references."""
+
+import stat
+
+import pytest
+
+from support.client import SCORING_CALLS
+from support.images import dots, encode, receipt
+from support.pictures import near_copy, noise, picture, some_hash
+from support.stores import sketched
+from support.waiting import wait_until
+from support.wire import MIB, Code, fails, graded, pb
+
+ORIGINAL = encode(receipt(0, "41.37"))
+COPY = encode(receipt(0, "41.37"), "JPEG", quality=75)
+ALTERED = encode(receipt(0, "41.87"))
+
+
+def assert_verifies(client, collection=""):
+    assert graded(client.score(collection=collection, image=COPY)) == ("duplicate", [("a", "same")])
+    assert graded(client.score(collection=collection, image=ALTERED)) == ("new", [("a", "edited")])
+
+
+def test_sketches_outlive_a_crash_and_are_in_a_backup(launcher):
+    server = launcher.on_disk()
+    server.client.score(id="a", image=ORIGINAL, remember=True, lease_ms=3_600_000)
+    server.client.set_payload("a", b"answer")
+    backup = launcher.folder / "backup"
+    assert launcher.run("--data", launcher.data, "--backup", backup).returncode == 0
+    server.kill()
+    for folder in (launcher.data, backup):
+        assert_verifies(launcher.start("--data", folder).client)
+        assert {stat.S_IMODE(file.stat().st_mode) for file in folder.iterdir()} == {0o600}
+
+
+def test_only_an_export_that_asks_gets_sketches_and_an_import_keeps_them(client):
+    client.put_one(id="a", image=ORIGINAL, payload=b"answer")
+    client.put_one(id="thumbnail", thumbnail=picture(0))
+    client.put_one(id="hash", hash=some_hash(0))
+    assert not any(one.sketch for one in [*client.export(), client.get("a")])
+    exported = client.export(with_sketches=True)
+    assert [bool(one.sketch) for one in exported] == [True, True, False]
+
+    client.create("with")
+    client.put(exported, "with")
+    assert client.export("with", with_sketches=True) == exported
+    response = client.score(collection="with", thumbnail=near_copy(picture(0), 0), top_k=1)
+    assert graded(response) == ("duplicate", [("thumbnail", "same")])
+    client.delete(["thumbnail", "hash"], "with")
+    assert_verifies(client, "with")
+
+    client.create("without")
+    client.put(client.export()[:1], "without")
+    response = client.score(collection="without", image=ALTERED)
+    assert graded(response) == ("duplicate", [("a", "unverified")])
+
+
+@pytest.mark.parametrize("call", SCORING_CALLS)
+def test_a_sketch_beside_a_hash_is_verified_and_remembered(client, call):
+    requests = [
+        pb.ScoreRequest(id=id, remember=True, **sketched(client, image=image))
+        for id, image in (("a", ORIGINAL), ("copy", COPY), ("altered", ALTERED))
+    ]
+    assert list(map(graded, client.score_all(call, requests))) == [
+        ("new", []),
+        ("duplicate", [("a", "same")]),
+        ("new", [("a", "edited")]),
+    ]
+    client.delete(["altered"])
+    assert_verifies(client)
+
+
+def test_no_sketches_stores_none_however_they_come(client):
+    client.create("bare", no_sketches=True)
+    client.put_one("bare", id="a", image=ORIGINAL)
+    client.put_one("bare", id="b", **sketched(client, thumbnail=picture(0)))
+    client.score(collection="bare", id="c", thumbnail=picture(1), remember=True)
+    assert [one.sketch for one in client.export("bare", with_sketches=True)] == [b""] * 3
+    response = client.score(collection="bare", image=ALTERED, top_k=1)
+    assert graded(response) == ("duplicate", [("a", "unverified")])
+
+
+def test_a_bad_sketch_is_refused_and_nothing_is_stored(client):
+    good = sketched(client, image=ORIGINAL)
+    bad = [b"x", noise(0, 5000), good["sketch"][:-1], good["sketch"] + bytes(3 * MIB)]
+    cases = [good | {"sketch": sketch} for sketch in bad]
+    cases += [{"image": ORIGINAL, "sketch": good["sketch"]}]
+    for fields in cases:
+        with fails(Code.INVALID_ARGUMENT, naming="sketch") as scoring:
+            client.score(id="a", remember=True, **fields)
+        with fails(Code.INVALID_ARGUMENT, naming="sketch") as putting:
+            client.put([pb.Reference(id="good", **good), pb.Reference(id="a", **fields)])
+        assert scoring.reason == putting.reason == "bad_sketch"
+    assert client.count() == 0
+
+
+def test_an_export_of_large_sketches_is_split_to_fit(client):
+    large = sketched(client, image=encode(dots()))
+    count = 10 * MIB // len(large["sketch"])
+    assert count < 100
+    client.put([pb.Reference(id=str(n), payload=bytes(65536), **large) for n in range(count)])
+    pages = list(client.export_pages(with_sketches=True))
+    assert max(page.ByteSize() for page in pages) < 4 * MIB
+    exported = [(one.id, one.sketch) for page in pages for one in page.references]
+    assert exported == [(str(n), large["sketch"]) for n in range(count)]
+
+
+def pieces_on_disk(folder, sketch):
+    """How many of the sketch's 32-byte pieces lie in the files, leaving out the blank ones."""
+    held = b"".join(file.read_bytes() for file in folder.iterdir())
+    pieces = (sketch[at : at + 32] for at in range(0, len(sketch) - 32, 199))
+    return sum(piece in held for piece in pieces if len(set(piece)) > 8)
+
+
+REMOVALS = {
+    "deleted": lambda client: client.delete(["a"], "shop"),
+    "replaced": lambda client: client.put_one("shop", id="a", hash=some_hash(0)),
+    "dropped": lambda client: client.drop("shop"),
+    "expired": lambda client: client.update("shop", ttl_seconds=1),
+    "evicted": lambda client: client.update("shop", max_references=1),
+}
+
+
+@pytest.mark.parametrize("removal", REMOVALS)
+def test_a_removed_sketch_is_erased_from_the_files(launcher, removal):
+    server = launcher.on_disk()
+    client = server.client
+    client.create("shop")
+    client.put_one("shop", id="a", image=ORIGINAL, stored_at_ms=1)
+    client.put_one("shop", id="b", thumbnail=picture(0))
+    sketch = client.export("shop", with_sketches=True)[0].sketch
+    assert pieces_on_disk(launcher.data, sketch) > 10
+
+    REMOVALS[removal](client)
+    if removal in ("expired", "evicted"):
+        wait_until(lambda: pieces_on_disk(launcher.data, sketch) == 0, "it was erased")
+    server.kill()
+    assert pieces_on_disk(launcher.data, sketch) == 0
+
+
+def test_a_lapsed_lease_is_erased_after_a_restart(launcher):
+    server = launcher.on_disk()
+    sketch = sketched(server.client, image=ORIGINAL)["sketch"]
+    server.client.score(id="a", image=ORIGINAL, remember=True, lease_ms=500)
+    server.kill()
+    launcher.on_disk()
+    wait_until(lambda: pieces_on_disk(launcher.data, sketch) == 0, "it was erased")
