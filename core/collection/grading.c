@@ -352,6 +352,7 @@ lk_graded lk_grade_candidates(lk_candidate *candidates, size_t count, const lk_g
     sort(&work, by_nearness);
     take_known(&work);
     decide(&work);
+    work.outcome.cut_short |= work.outcome.unfinished;
     list_others(&work);
     sort(&work, as_listed);
     lk_graded *outcome = &work.outcome;
@@ -360,7 +361,7 @@ lk_graded lk_grade_candidates(lk_candidate *candidates, size_t count, const lk_g
         outcome->count++;
     }
     outcome->duplicate = work.best != UINT64_MAX;
-    outcome->cut_short = (outcome->cut_short || outcome->unfinished) && !outcome->duplicate;
+    outcome->cut_short = outcome->cut_short && !outcome->duplicate;
     return *outcome;
 }
 

@@ -16,12 +16,12 @@ if(LOOKALIKE_SANITIZE STREQUAL "thread")
                               PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
 endif()
 
-foreach(subject allocation cancellation catalog concurrency decodes disk_faults model overload
-                overtaken_reads reclaiming stalled_disk)
+foreach(subject allocation cancellation catalog concurrency decodes disk_faults grading model
+                overload overtaken_reads reclaiming stalled_disk verifying)
   lookalike_test(engine_${subject} test_${subject}.c LIBRARIES lookalike_engine_testing)
 endforeach()
 
-target_link_options(test_engine_decodes PRIVATE LINKER:--wrap=lk_image_decode)
+target_link_options(test_engine_decodes PRIVATE LINKER:--wrap=lk_image_decode,--wrap=lk_subject_of_image)
 
 foreach(subject allocation reclaiming)
   target_sources(test_engine_${subject} PRIVATE allocator.c)

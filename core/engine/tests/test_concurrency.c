@@ -4,19 +4,19 @@
 
 #include <time.h>
 
-enum { SENDERS = 16, SUBJECTS = 200 };
+enum { SENDERS = 16, SUBJECTS = 200, PIECE = 8 };
 
 typedef struct sender {
     lk_client *client;
     pthread_barrier_t *start;
     lk_request requests[SUBJECTS];
+    size_t count;
 } sender;
 
 static void *send_copies(void *argument) {
-    enum { PIECE = 8 };
     sender *self = argument;
     pthread_barrier_wait(self->start);
-    for (size_t sent = 0; sent < SUBJECTS; sent += PIECE) {
+    for (size_t sent = 0; sent < self->count; sent += PIECE) {
         lk_client_send(self->client, self->requests + sent, PIECE);
         /* Staying just ahead of its answers keeps the senders abreast. */
         (void)lk_client_result(self->client, sent);
@@ -24,59 +24,75 @@ static void *send_copies(void *argument) {
     return NULL;
 }
 
-static void assert_one_is_new(sender *senders, size_t subject) {
+/* Of the senders from `first` on, in steps of `marks`, who all sent copies of one picture. */
+static void assert_one_is_new(sender *senders, size_t subject, size_t first, size_t marks) {
     lk_bytes winner = {0};
-    for (size_t i = 0; i < SENDERS; i++) {
+    for (size_t i = first; i < SENDERS; i += marks) {
         const lk_result *result = lk_client_result(senders[i].client, subject);
         assert_int_equal(result->status.code, LK_OK);
         assert_int_equal(result->score.remembered, result->score.verdict == LK_VERDICT_NEW);
+        assert_false(result->score.cut_short);
         if (result->score.remembered) {
             assert_int_equal(winner.size, 0);
             winner = senders[i].requests[subject].score.id;
         }
     }
-    for (size_t i = 0; i < SENDERS; i++) {
+    for (size_t i = first; i < SENDERS; i += marks) {
         const lk_score_result *score = &lk_client_result(senders[i].client, subject)->score;
-        if (!score->remembered) {
-            assert_int_equal(score->match_count, 1);
-            assert_true(lk_bytes_equal(score->matches[0].id, winner));
-            assert_true(lk_bytes_equal(score->matches[0].payload, winner));
+        assert_true(marks > 1 || score->match_count == !score->remembered);
+        for (size_t k = 0; k < score->match_count; k++) {
+            const lk_match *match = &score->matches[k];
+            bool is_winner = k == 0 && !score->remembered;
+            assert_int_equal(lk_bytes_equal(match->id, winner), is_winner);
+            assert_int_equal(match->grade == LK_GRADE_SAME, is_winner);
+            assert_true(lk_bytes_equal(match->payload, is_winner ? winner : (lk_bytes){0}));
+            assert_int_equal(match->pending, is_winner && marks > 1);
         }
     }
 }
 
-static void of_simultaneous_copies_exactly_one_is_new(void **state) {
-    lk_harness *harness = *state;
+/* Each subject comes with so many marks, which make lookalikes. Those have leases. */
+static void send_at_once(lk_harness *harness, size_t marks) {
     lk_arena *arena = &harness->arena;
     lk_harness_start(harness);
     sender *senders = lk_arena_take(arena, SENDERS * sizeof *senders);
     pthread_t threads[SENDERS];
     pthread_barrier_t start;
     pthread_barrier_init(&start, NULL, SENDERS);
+    size_t subjects = SUBJECTS / marks / PIECE * PIECE;
     for (size_t i = 0; i < SENDERS; i++) {
-        senders[i].client = lk_client_create(harness->engine, SUBJECTS);
-        senders[i].start = &start;
-        for (size_t subject = 0; subject < SUBJECTS; subject++) {
+        senders[i] =
+            (sender){lk_client_create(harness->engine, subjects), &start, .count = subjects};
+        for (size_t subject = 0; subject < subjects; subject++) {
             lk_bytes id = lk_arena_name(arena, "upload-", i * SUBJECTS + subject);
             lk_request *request = &senders[i].requests[subject];
-            *request = lk_remember(id, lk_thumbnail(arena, subject, i));
+            *request = lk_remember(id, lk_marked_thumbnail(arena, subject, i % marks, i));
             request->score.payload = id;
             request->score.with_details = true;
+            request->score.lease_ms = marks > 1 ? 1000 : 0;
         }
         assert_int_equal(pthread_create(&threads[i], NULL, send_copies, &senders[i]), 0);
     }
     for (size_t i = 0; i < SENDERS; i++) {
         pthread_join(threads[i], NULL);
     }
-    for (size_t subject = 0; subject < SUBJECTS; subject++) {
-        assert_one_is_new(senders, subject);
+    for (size_t picture = 0; picture < subjects * marks; picture++) {
+        assert_one_is_new(senders, picture / marks, picture % marks, marks);
     }
     for (size_t i = 0; i < SENDERS; i++) {
         lk_client_destroy(senders[i].client);
     }
     pthread_barrier_destroy(&start);
-    assert_int_equal(lk_count(harness), SUBJECTS);
-    assert_int_equal(lk_engine_counters(harness->engine).writes, SUBJECTS);
+    assert_int_equal(lk_count(harness), subjects * marks);
+    assert_int_equal(lk_engine_counters(harness->engine).writes, subjects * marks);
+}
+
+static void of_simultaneous_copies_exactly_one_is_new(void **state) {
+    send_at_once(*state, 1);
+}
+
+static void of_simultaneous_lookalikes_exactly_one_of_each_is_new(void **state) {
+    send_at_once(*state, SENDERS / 2);
 }
 
 static size_t idle_workers(const lk_harness *harness) {
@@ -251,6 +267,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         DISK_TEST(of_simultaneous_copies_exactly_one_is_new),
         MEMORY_TEST(of_simultaneous_copies_exactly_one_is_new),
+        DISK_TEST(of_simultaneous_lookalikes_exactly_one_of_each_is_new),
+        MEMORY_TEST(of_simultaneous_lookalikes_exactly_one_of_each_is_new),
         MEMORY_TEST(one_remembering_stream_uses_every_worker),
         DISK_TEST(readers_never_miss_a_reference_that_is_only_replaced),
         MEMORY_TEST(readers_never_miss_a_reference_that_is_only_replaced),

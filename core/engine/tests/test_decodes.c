@@ -1,6 +1,8 @@
-/* Image files keep no other work waiting. Each decode stops at a gate, until the test opens it. */
+/* Image files keep no other work waiting, and are decoded only when they must be. Each decode for a
+ * hash stops at a gate, until the test opens it. */
 #include "engine/tests/client.h"
 #include "engine/tests/harness.h"
+#include "verify/verify.h"
 
 #include <lookalike/hash.h>
 
@@ -13,7 +15,20 @@ static struct {
     sem_t opened;
     /* Of the latest to arrive. */
     _Atomic(const uint8_t *) file;
+    atomic_size_t hashings;
+    atomic_size_t sketchings;
 } gate;
+
+typedef bool opener(lk_subject *subject, lk_bytes file, const uint8_t *digest,
+                    const lk_image_limits *limits, lk_status *status);
+opener __real_lk_subject_of_image;
+opener __wrap_lk_subject_of_image;
+
+bool __wrap_lk_subject_of_image(lk_subject *subject, lk_bytes file, const uint8_t *digest,
+                                const lk_image_limits *limits, lk_status *status) {
+    gate.sketchings++;
+    return __real_lk_subject_of_image(subject, file, digest, limits, status);
+}
 
 typedef bool decoder(lk_bytes file, lk_decoding decoding, const lk_image_limits *limits,
                      const lk_reducer *reducer, void *result, lk_image_info *info,
@@ -24,9 +39,12 @@ decoder __wrap_lk_image_decode;
 bool __wrap_lk_image_decode(lk_bytes file, lk_decoding decoding, const lk_image_limits *limits,
                             const lk_reducer *reducer, void *result, lk_image_info *info,
                             lk_status *status) {
-    gate.file = file.data;
-    sem_post(&gate.arrived);
-    sem_wait(&gate.opened);
+    if (reducer == &lk_phash_algorithm.reduce_image) {
+        gate.hashings++;
+        gate.file = file.data;
+        sem_post(&gate.arrived);
+        sem_wait(&gate.opened);
+    }
     return __real_lk_image_decode(file, decoding, limits, reducer, result, info, status);
 }
 
@@ -42,13 +60,17 @@ static void let_pass(size_t count) {
     }
 }
 
-static lk_picture image_file(lk_arena *arena, size_t subject) {
+static lk_picture marked_file(lk_arena *arena, size_t subject, size_t mark) {
     static const char HEADER[] = "P5 64 64 255\n";
     size_t size = sizeof HEADER - 1 + LK_THUMBNAIL_BYTES;
     uint8_t *file = lk_arena_take(arena, size);
-    memcpy(mempcpy(file, HEADER, sizeof HEADER - 1), lk_thumbnail(arena, subject, 0).bytes.data,
-           LK_THUMBNAIL_BYTES);
+    memcpy(mempcpy(file, HEADER, sizeof HEADER - 1),
+           lk_marked_thumbnail(arena, subject, mark, 0).bytes.data, LK_THUMBNAIL_BYTES);
     return (lk_picture){LK_PICTURE_IMAGE, {file, size}};
+}
+
+static lk_picture image_file(lk_arena *arena, size_t subject) {
+    return marked_file(arena, subject, 0);
 }
 
 static void files_that_fill_their_queue_leave_room_for_thumbnails(void **state) {
@@ -150,6 +172,74 @@ static void a_put_goes_on_when_the_queue_has_no_room_for_it(void **state) {
     lk_client_destroy(other);
 }
 
+static const lk_score_result *run_decoding(lk_harness *harness, lk_request request, size_t hashings,
+                                           size_t sketchings) {
+    gate.hashings = gate.sketchings = 0;
+    let_pass(1);
+    const lk_result *result = lk_run_request(harness, request);
+    assert_int_equal(gate.hashings, hashings);
+    assert_int_equal(gate.sketchings, sketchings);
+    sem_wait(hashings > 0 ? &gate.arrived : &gate.opened);
+    return &result->score;
+}
+
+static lk_request score(lk_picture picture) {
+    return lk_score((lk_score_request){.picture = picture});
+}
+
+static void a_file_that_was_seen_before_is_not_decoded(void **state) {
+    lk_harness *harness = *state;
+    lk_arena *arena = &harness->arena;
+    lk_picture file = image_file(arena, 1);
+    lk_harness_start(harness);
+    lk_score_result first = *run_decoding(harness, lk_remember(lk_bytes_of("a"), file), 1, 1);
+    first.hash = lk_arena_copy(arena, first.hash);
+    run_decoding(harness, lk_remember(lk_bytes_of("b"), marked_file(arena, 1, 1)), 1, 1);
+    run_decoding(harness, score(image_file(arena, 2)), 1, 0);
+
+    lk_harness_start(harness);
+    const lk_score_result *again = run_decoding(harness, score(file), 0, 0);
+    assert_true(lk_bytes_equal(again->hash, first.hash) && again->quality == first.quality);
+    assert_int_equal(again->verdict, LK_VERDICT_DUPLICATE);
+    assert_int_equal(again->matches[0].grade, LK_GRADE_SAME);
+    assert_in_range(again->matches[1].grade, LK_GRADE_EDITED, LK_GRADE_SIMILAR);
+    assert_true(run_decoding(harness, lk_remember(lk_bytes_of("a"), file), 0, 0)->replayed);
+}
+
+static void a_digest_beside_a_hash_does_not_stand_for_its_file(void **state) {
+    lk_harness *harness = *state;
+    lk_arena *arena = &harness->arena;
+    lk_picture file = image_file(arena, 1);
+    lk_harness_start(harness);
+    run_decoding(harness, lk_remember(lk_bytes_of("other"), image_file(arena, 2)), 1, 1);
+    lk_reference wrong = {.id = lk_bytes_of("wrong"),
+                          .picture = lk_random_hash(arena, 1),
+                          .sha256 = lk_picture_sha256(arena, file)};
+    lk_run_request(harness, lk_put(&wrong, 1));
+    const lk_score_result *result = run_decoding(harness, score(file), 1, 0);
+    assert_false(lk_bytes_equal(result->hash, wrong.picture.bytes));
+    assert_int_equal(result->verdict, LK_VERDICT_NEW);
+}
+
+/* More of them than the table of digests lists, and then only those that it does not. */
+static void exact_finds_every_reference_with_the_same_bytes(void **state) {
+    enum { COPIES = 40, DELETED = 25 };
+    lk_harness *harness = *state;
+    lk_picture picture = lk_thumbnail(&harness->arena, 1, 0);
+    lk_reference references[COPIES];
+    lk_bytes ids[COPIES];
+    for (size_t i = 0; i < COPIES; i++) {
+        ids[i] = lk_arena_name(&harness->arena, "id-", i);
+        references[i] = (lk_reference){.id = ids[i], .picture = picture};
+    }
+    lk_harness_start(harness);
+    lk_run_request(harness, lk_put(references, COPIES));
+    lk_request exact = lk_score((lk_score_request){.picture = picture, .exact = true, .top_k = 99});
+    assert_int_equal(lk_run_request(harness, exact)->score.match_count, COPIES);
+    lk_run_request(harness, lk_delete(ids, DELETED));
+    assert_int_equal(lk_run_request(harness, exact)->score.match_count, COPIES - DELETED);
+}
+
 int main(void) {
     sem_init(&gate.arrived, 0, 0);
     sem_init(&gate.opened, 0, 0);
@@ -158,6 +248,9 @@ int main(void) {
         MEMORY_TEST(one_stream_uses_every_decoder),
         MEMORY_TEST(a_put_gives_way_after_each_file_and_stops_when_cancelled),
         MEMORY_TEST(a_put_goes_on_when_the_queue_has_no_room_for_it),
+        DISK_TEST(a_file_that_was_seen_before_is_not_decoded),
+        MEMORY_TEST(a_digest_beside_a_hash_does_not_stand_for_its_file),
+        MEMORY_TEST(exact_finds_every_reference_with_the_same_bytes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

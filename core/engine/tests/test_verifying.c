@@ -1,0 +1,213 @@
+/* Verifying holds up only the stream that needs it. The pictures come from a source whose grades
+ * the test dictates, and whose comparisons can be stopped at a gate. */
+#include "engine/tests/client.h"
+#include "engine/tests/harness.h"
+
+#include <lookalike/source.h>
+
+#include <string.h>
+#include <time.h>
+
+/* A key is a picture's number. Two of one number are the same, and any others are similar. */
+static struct {
+    lk_harness *harness;
+    /* Every picture's, so ranking tells none apart. */
+    lk_bytes coarse;
+    /* Comparisons of this query stop at the gate. */
+    atomic_size_t gated;
+    sem_t arrived;
+    sem_t opened;
+    atomic_size_t comparisons;
+    bool deletes_compared;
+} pictures;
+
+static size_t number_of(lk_bytes key) {
+    size_t number = 0;
+    memcpy(&number, key.data, sizeof number);
+    return number;
+}
+
+static bool give_coarse(void *context, lk_bytes key, lk_bytes *coarse) {
+    (void)context;
+    (void)key;
+    *coarse = pictures.coarse;
+    return true;
+}
+
+static void delete_reference(size_t number) {
+    lk_arena arena = {0};
+    lk_bytes id = lk_arena_name(&arena, "", number);
+    lk_client *client = lk_client_create(pictures.harness->engine, 1);
+    REQUIRE(lk_client_ask(client, lk_delete(&id, 1))->status.code == LK_OK);
+    lk_client_destroy(client);
+    lk_arena_release(&arena);
+}
+
+static bool compare(void *context, lk_bytes query, lk_bytes reference, lk_comparison *comparison) {
+    (void)context;
+    pictures.comparisons++;
+    if (number_of(query) == pictures.gated) {
+        sem_post(&pictures.arrived);
+        sem_wait(&pictures.opened);
+    }
+    if (pictures.deletes_compared) {
+        delete_reference(number_of(reference));
+    }
+    bool same = number_of(query) == number_of(reference);
+    *comparison = (lk_comparison){.grade = same ? LK_GRADE_SAME : LK_GRADE_SIMILAR};
+    return true;
+}
+
+static void start(lk_harness *harness, size_t gated) {
+    static const lk_picture_source SOURCE = {give_coarse, compare, NULL};
+    pictures.harness = harness;
+    pictures.coarse = lk_picture_sketch(&harness->arena, lk_thumbnail(&harness->arena, 0, 0));
+    pictures.gated = gated;
+    pictures.comparisons = 0;
+    pictures.deletes_compared = false;
+    harness->options.pictures = &SOURCE;
+    lk_harness_start(harness);
+}
+
+static void await_comparison(void) {
+    struct timespec deadline = {.tv_sec = time(NULL) + LK_PATIENCE_SECONDS};
+    assert_int_equal(sem_timedwait(&pictures.arrived, &deadline), 0);
+}
+
+/* Pictures of one template share a hash. */
+static lk_request remember(size_t id, size_t template, size_t picture) {
+    lk_arena *arena = &pictures.harness->arena;
+    lk_request request = lk_remember(lk_arena_name(arena, "", id), lk_random_hash(arena, template));
+    request.score.sketch = lk_arena_copy(arena, (lk_bytes){(uint8_t *)&picture, sizeof picture});
+    return request;
+}
+
+/* Numbered from 1. */
+static void put_crowd(lk_harness *harness, size_t count) {
+    lk_reference *references = lk_arena_take(&harness->arena, count * sizeof *references);
+    for (size_t i = 0; i < count; i++) {
+        lk_score_request like = remember(i + 1, 1, i + 1).score;
+        references[i] =
+            (lk_reference){.id = like.id, .picture = like.picture, .sketch = like.sketch};
+    }
+    lk_run_request(harness, lk_put(references, count));
+}
+
+static const lk_score_result *score_of(lk_client *client, size_t number) {
+    const lk_result *result = lk_client_result(client, number);
+    assert_int_equal(result->status.code, LK_OK);
+    return &result->score;
+}
+
+static void a_job_that_leaves_its_turn_holds_back_only_its_stream(void **state) {
+    lk_harness *harness = *state;
+    start(harness, 2);
+    lk_faulty_disk_stall_syncs();
+    lk_request requests[] = {remember(1, 1, 1), remember(2, 1, 2), remember(3, 2, 3),
+                             lk_get(lk_bytes_of("2"))};
+    lk_client *client = lk_client_create(harness->engine, COUNT_OF(requests));
+    lk_client_send(client, requests, COUNT_OF(requests));
+    await_comparison();
+    lk_faulty_disk_release_syncs();
+
+    assert_true(lk_run_request(harness, remember(4, 2, 3))->score.remembered);
+    assert_int_equal(lk_count(harness), 2);
+    sem_post(&pictures.opened);
+    assert_true(score_of(client, 1)->remembered);
+    assert_int_equal(score_of(client, 1)->matches[0].grade, LK_GRADE_SIMILAR);
+    assert_int_equal(score_of(client, 2)->verdict, LK_VERDICT_DUPLICATE);
+    assert_int_equal(lk_client_result(client, 3)->reference_count, 1);
+    assert_int_equal(pictures.comparisons, 2);
+    lk_client_destroy(client);
+}
+
+static void new_lookalikes_cannot_keep_a_job_from_its_verdict(void **state) {
+    enum { SLOW = 100, OVERTAKERS = 3 };
+    lk_harness *harness = *state;
+    start(harness, SLOW);
+    put_crowd(harness, 1);
+    lk_client *slow = lk_client_create(harness->engine, 1);
+    lk_client *copy = lk_client_create(harness->engine, 1);
+    lk_client_send_one(slow, remember(SLOW, 1, SLOW));
+    for (size_t i = 2; i < 2 + OVERTAKERS; i++) {
+        await_comparison();
+        assert_true(lk_run_request(harness, remember(i, 1, i))->score.remembered);
+        sem_post(&pictures.opened);
+    }
+    await_comparison();
+    pictures.gated = 0;
+    lk_client_send_one(copy, remember(SLOW + 1, 1, SLOW));
+    /* Pictures of other templates pass it, and give the copy time to. */
+    for (size_t i = 10; i < 30; i++) {
+        assert_true(lk_run_request(harness, remember(i, i, i))->score.remembered);
+    }
+    assert_int_equal(lk_client_answered(copy), 0);
+    sem_post(&pictures.opened);
+    assert_true(score_of(slow, 0)->remembered && !score_of(slow, 0)->cut_short);
+    assert_int_equal(score_of(copy, 0)->verdict, LK_VERDICT_DUPLICATE);
+    lk_client_destroy(slow);
+    lk_client_destroy(copy);
+}
+
+static void a_job_whose_candidates_keep_leaving_is_cut_short(void **state) {
+    enum { CROWD = 2000 };
+    lk_harness *harness = *state;
+    start(harness, 0);
+    put_crowd(harness, CROWD);
+    pictures.deletes_compared = true;
+    const lk_score_result *score = &lk_run_request(harness, remember(9999, 1, 9999))->score;
+    assert_true(score->remembered && score->cut_short);
+    assert_true(lk_count(harness) > CROWD / 2);
+}
+
+static void a_grade_is_not_kept_for_a_position_that_was_taken_back(void **state) {
+    lk_harness *harness = *state;
+    start(harness, 7);
+    lk_faulty_disk_stall_syncs();
+    lk_client *failing = lk_client_create(harness->engine, 1);
+    lk_client *copy = lk_client_create(harness->engine, 1);
+    lk_client_send_one(failing, remember(1, 1, 7));
+    assert_true(lk_faulty_disk_await_stall(LK_PATIENCE_SECONDS * 1000));
+    lk_client_send_one(copy, remember(2, 1, 7));
+    await_comparison();
+    lk_faulty_disk_fail((lk_fault){.operations = LK_OPERATION_SYNC});
+    lk_faulty_disk_release_syncs();
+    assert_int_equal(lk_client_result(failing, 0)->status.code, LK_UNAVAILABLE);
+
+    assert_true(lk_run_request(harness, remember(3, 1, 8))->score.remembered);
+    pictures.gated = 0;
+    sem_post(&pictures.opened);
+    assert_true(score_of(copy, 0)->remembered);
+    assert_int_equal(score_of(copy, 0)->matches[0].grade, LK_GRADE_SIMILAR);
+    lk_client_destroy(failing);
+    lk_client_destroy(copy);
+}
+
+static void the_work_on_a_crowd_is_bounded_and_what_it_skips_is_not_accepted(void **state) {
+    enum { CROWD = 500 };
+    lk_harness *harness = *state;
+    start(harness, 0);
+    put_crowd(harness, CROWD);
+    lk_request request = remember(0, 1, CROWD);
+    request.score.remember = false;
+    request.score.top_k = LK_MAX_TOP_K;
+    const lk_score_result *score = &lk_run_request(harness, request)->score;
+    assert_int_equal(score->verdict, LK_VERDICT_NEW);
+    assert_true(score->cut_short && pictures.comparisons <= 2 * 64);
+    assert_int_equal(score->match_count, CROWD);
+    assert_int_equal(score->matches[0].grade, LK_GRADE_SIMILAR);
+    assert_int_equal(score->matches[CROWD - 1].grade, LK_GRADE_UNVERIFIED);
+}
+
+int main(void) {
+    sem_init(&pictures.arrived, 0, 0);
+    sem_init(&pictures.opened, 0, 0);
+    const struct CMUnitTest tests[] = {
+        DISK_TEST(a_job_that_leaves_its_turn_holds_back_only_its_stream),
+        MEMORY_TEST(new_lookalikes_cannot_keep_a_job_from_its_verdict),
+        MEMORY_TEST(a_job_whose_candidates_keep_leaving_is_cut_short),
+        DISK_TEST(a_grade_is_not_kept_for_a_position_that_was_taken_back),
+        MEMORY_TEST(the_work_on_a_crowd_is_bounded_and_what_it_skips_is_not_accepted),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
