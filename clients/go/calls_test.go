@@ -131,7 +131,7 @@ func TestMatchesHaveTheirDetails(t *testing.T) {
 	result, err := client.Score(ctx, query)
 	check(t, err)
 	equal(t, result.Verdict.String(), "duplicate")
-	equal(t, result.Matches, []lookalike.Match{{ID: first.ID, Payload: []byte("p"), Identical: true, Pending: true}})
+	equal(t, result.Matches, []lookalike.Match{{ID: first.ID, Payload: []byte("p"), Identical: true, Pending: true, Grade: lookalike.GradeSame}})
 
 	for row := range slices.Chunk(pixels, 64) {
 		slices.Reverse(row)

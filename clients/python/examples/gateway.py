@@ -18,7 +18,7 @@ from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from lookalike import Client, LookalikeError, Verdict, errors
+from lookalike import Client, Grade, LookalikeError, Verdict, errors
 from lookalike.client import Score
 
 log = logging.getLogger("gateway")
@@ -86,6 +86,11 @@ class Gateway:
             if score.verdict is Verdict.NEW:
                 return id
             match = score.matches[0]
+            if match.grade is not Grade.SAME and not match.identical:
+                # A server that ignores `accept` calls every lookalike a duplicate.
+                raise errors.InternalError(
+                    "the server did not verify its match; upgrade it", "bad_response"
+                )
             payload = self._wait_for(match.id) if match.pending else match.payload
             if payload:
                 return payload.removeprefix(RESULT_MARK)
@@ -103,6 +108,7 @@ class Gateway:
             lease=self._lease,
             with_details=True,
             exact=exact,
+            accept=Grade.SAME,
         )
 
     def _wait_for(self, id: str) -> bytes:

@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 
 import lookalike
 from client_rig import connector, raises, some_hash, thumbnail
+from lookalike.client import Request
 from support import ROOT, images, pictures
 from support.wire import MIB, PATIENCE, pb
 
@@ -60,6 +61,64 @@ def test_a_collection_from_creation_to_deletion(client):
         client.create_collection("life", algorithm="dhash")
 
 
+def test_an_update_keeps_accept_and_no_sketches(client):
+    name = create(client, accept="edited", no_sketches=True)
+    updated = client.update_collection(
+        dataclasses.replace(client.get_collection(name), threshold=3)
+    )
+    assert (updated.threshold, updated.accept, updated.no_sketches) == (3, "edited", True)
+    assert client.update_collection(dataclasses.replace(updated, accept=None)).accept is None
+    with raises("InvalidArgumentError", "bad_option", "'same', 'edited' or 'similar'"):
+        create(client, accept=lookalike.Grade.UNVERIFIED)
+
+
+def test_matches_are_graded_from_pictures_or_sketches(client):
+    where = {"collection": create(client), "top_k": 1}
+    page, edited = images.receipt(1, "13.50"), images.receipt(1, "18.50")
+    copy = images.encode(page, "JPEG", quality=85)
+    client.score(lookalike.phash(page), sketch=lookalike.sketch(page), remember=True, **where)
+    requests = [
+        copy,
+        Request(lookalike.phash(copy), sketch=lookalike.sketch(copy)),
+        Request(edited, accept=lookalike.Grade.EDITED),
+        lookalike.phash(edited),
+        Request(lookalike.phash(page), accept="same"),
+        edited,
+    ]
+    scores = list(client.score_stream(requests, **where))
+    assert [score.verdict for score in scores] == ["duplicate"] * 4 + ["new"] * 2
+    grades = [score.matches[0].grade for score in scores[:5]]
+    assert grades == ["same", "same", "edited", "unverified", "unverified"]
+    assert scores[2].matches[0].differences == {lookalike.Difference.ALTERED}
+    assert not any(score.cut_short for score in scores)
+    with raises("InvalidArgumentError", "bad_option", "accept is 'any'"):
+        client.score(page, accept="any")
+    with pytest.raises(TypeError, match="a sketch is of one picture"):
+        client.score_stream([], sketch=lookalike.sketch(page))
+
+
+def test_sketches_are_exported_on_request(client):
+    first, page = create(client), images.receipt(1)
+    client.put_references({"page": page}, collection=first)
+    for with_sketches, grade in ((False, "unverified"), (True, "same")):
+        second = create(client)
+        exported = list(client.export_references(collection=first, with_sketches=with_sketches))
+        client.put_references(exported, collection=second)
+        score = client.score(images.encode(page, "JPEG", quality=85), collection=second)
+        assert score.matches[0].grade == grade
+
+
+def test_a_pillow_image_is_sent_with_all_its_frames(blocking):
+    where = {"collection": create(blocking), "remember": True}
+    one, other = (images.animation([images.photo(1), images.photo(n)], "GIF") for n in (2, 3))
+    pictures = images.decode(one), images.decode(other), one
+    assert [blocking.score(each, **where).verdict for each in pictures] == [
+        "new",
+        "new",
+        "duplicate",
+    ]
+
+
 def test_references_go_in_come_out_and_copy(client):
     first, second = create(client), create(client)
     then = datetime(2024, 2, 29, 1, 2, 3, 4000, UTC)
@@ -99,7 +158,7 @@ def test_each_option_of_a_score_takes_effect(client):
     again = client.score(thumbnail(1), id="again", top_k=1, with_details=True, **where)
     assert (again.id, again.verdict, again.error) == ("again", lookalike.Verdict.DUPLICATE, None)
     assert again.matches == [
-        lookalike.Match(stored.id, 0, payload=b"p", identical=True, pending=True)
+        lookalike.Match(stored.id, 0, payload=b"p", identical=True, pending=True, grade="same")
     ]
     assert pickle.loads(pickle.dumps(again)) == again != stored
 

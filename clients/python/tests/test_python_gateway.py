@@ -11,6 +11,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from hashlib import sha256
 from http.client import HTTPConnection
 
 import pytest
@@ -19,7 +20,7 @@ from PIL import Image
 import lookalike
 from client_rig import Proxy, frozen, refusing_address
 from support import PACKAGE_PATH, ROOT
-from support.images import encode, photo
+from support.images import animation, decode, encode, photo, receipt
 from support.waiting import wait_until
 from support.wire import PATIENCE
 
@@ -77,6 +78,53 @@ def test_copies_that_arrive_together_run_the_model_once(example, client):
         results = list(pool.map(example(watched, "default", infer), uploads))
     assert results == list(uploads.values())
     assert sorted(runs) == [b"0", b"1", b"2"]
+
+
+def serves_its_own(gateway, uploads):
+    return [gateway(lambda upload: sha256(upload).digest())(upload) for upload in uploads] == [
+        sha256(upload).digest() for upload in uploads
+    ]
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"algorithm": "robust"}, {"algorithm": "pdq", "accept": "similar"}]
+)
+def test_only_the_same_picture_shares_a_result(example, client, settings):
+    gateway = partial(example, client, client.create_collection("shop", **settings).name)
+    pages = [receipt(1, "13.50"), receipt(1, "18.50"), receipt(2)]
+    clips = [animation([photo(1), photo(seed)], "GIF") for seed in (2, 3)]
+    assert serves_its_own(gateway, [*map(encode, pages), *clips])
+    for page in pages:
+        assert gateway(never)(encode(page, "JPEG", quality=80)) == sha256(encode(page)).digest()
+
+
+def test_an_unverified_match_is_not_served(example, gateway, client):
+    imported = lookalike.client.Reference("old", lookalike.phash(UPLOAD), b"=another's")
+    client.put_references([imported])
+    assert serves_its_own(gateway, [UPLOAD])
+
+    bare = partial(example, client, client.create_collection("bare", no_sketches=True).name)
+    assert serves_its_own(bare, [UPLOAD, encode(photo(0), "JPEG")])
+    assert bare(never)(UPLOAD) == sha256(UPLOAD).digest()
+
+
+def test_a_server_that_does_not_verify_is_not_believed(gateway, client):
+    score = client.score
+    client.score = lambda upload, **options: score(upload, **options | {"accept": "similar"})
+    assert serves_its_own(gateway, [encode(receipt(1)), encode(receipt(2))])
+
+
+def test_real_pairs_never_share_a_result_and_their_copies_do(example, client, test_data):
+    firsts = sorted(test_data.glob("pairs/*/*-a.*"))
+    assert firsts
+    for number, first in enumerate(firsts):
+        (second,) = first.parent.glob(first.stem[:-1] + "b.*")
+        gateway = partial(example, client, client.create_collection(str(number)).name)
+        upload = first.read_bytes()
+        assert serves_its_own(gateway, [upload, second.read_bytes()]), first
+        if number % 4 == 0:
+            copy = encode(decode(upload).convert("RGB"), "JPEG", quality=85)
+            assert gateway(never)(copy) == sha256(upload).digest(), first
 
 
 def test_a_copy_takes_over_from_a_caller_that_died(gateway):

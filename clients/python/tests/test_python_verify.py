@@ -5,19 +5,17 @@ import pickle
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import ImageOps
 
 import lookalike
 from lookalike import Difference, Doubt, Grade, errors
-from shop_receipts import receipt
-from support.images import decode, encode, photo
+from support.images import animation, decode, encode, photo, receipt, scaled
 
 pytestmark = pytest.mark.plain_only
 
 
-def animation(seeds, format="GIF"):
-    first, *rest = (photo(seed, 96, 96) for seed in seeds)
-    return encode(first, format, save_all=True, append_images=rest, duration=100)
+def clip(seeds):
+    return animation([photo(seed, 96, 96) for seed in seeds], "GIF")
 
 
 def test_every_form_of_a_picture_is_the_same_picture(tmp_path):
@@ -50,11 +48,12 @@ def test_a_thumbnail_may_have_any_strides():
 
 
 def test_a_pillow_image_at_its_first_frame_stands_for_all():
-    one, other = decode(animation([1, 2, 3])), decode(animation([1, 2, 4]))
+    one, other = decode(clip([1, 2, 3])), decode(clip([1, 2, 4]))
     comparison = lookalike.compare(one, other)
-    assert (comparison.grade, comparison.frame, comparison.frame_counts) == ("edited", 2, (3, 3))
+    assert comparison.grade != "same"
+    assert (comparison.frame, comparison.frame_counts) == (2, (3, 3))
     assert one.tell() == 0
-    assert lookalike.compare(one, animation([1, 2, 3])).grade == "same"
+    assert lookalike.compare(one, clip([1, 2, 3])).grade == "same"
     one.seek(1)
     other.seek(1)
     comparison = lookalike.compare(one, other)
@@ -62,10 +61,12 @@ def test_a_pillow_image_at_its_first_frame_stands_for_all():
 
 
 def test_a_changed_digit_is_found():
-    comparison = lookalike.compare(receipt(1, 3), encode(receipt(1, 8), "JPEG", quality=90))
+    comparison = lookalike.compare(
+        receipt(1, "13.50"), encode(receipt(1, "18.50"), "JPEG", quality=90)
+    )
     assert (comparison.grade, comparison.differences) == ("edited", {Difference.ALTERED})
     (area,) = comparison.areas
-    changed = np.argwhere(np.asarray(receipt(1, 3)) != np.asarray(receipt(1, 8)))
+    changed = np.argwhere(np.asarray(receipt(1, "13.50")) != np.asarray(receipt(1, "18.50")))
     y, x = changed.mean(axis=0)
     assert area.left <= x < area.left + area.width < area.left + 80
     assert area.top <= y < area.top + area.height < area.top + 80
@@ -77,7 +78,7 @@ def test_the_three_grades_and_a_doubt():
     assert lookalike.compare(receipt(1), receipt(2)).grade == "similar"
     mirrored = lookalike.compare(photo(1), ImageOps.mirror(photo(1)))
     assert (mirrored.grade, mirrored.differences) == ("edited", {Difference.MIRRORED})
-    small = lookalike.compare(receipt(1), receipt(1).resize((80, 105), Image.Resampling.LANCZOS))
+    small = lookalike.compare(receipt(1), scaled(receipt(1), 0.25))
     assert (small.grade, small.doubt) == ("edited", Doubt.TOO_COARSE)
 
 

@@ -19,6 +19,9 @@ const (
 	mostPayloadBytes = 64 << 10
 )
 
+// A server that ignores Accept calls every lookalike a duplicate.
+var errUnverified = errors.New("the server did not verify its match; upgrade it")
+
 // A Gateway runs a model once for each distinct picture. Any number of goroutines, processes and
 // machines may share a collection.
 type Gateway struct {
@@ -71,7 +74,7 @@ func (g *Gateway) Serve(ctx context.Context, upload []byte) ([]byte, error) {
 func (g *Gateway) findOrClaim(ctx context.Context, id string, upload []byte) (owner string, payload []byte, err error) {
 	request := lookalike.Request{
 		ID: id, Collection: g.Collection, Picture: lookalike.Image(upload),
-		TopK: 1, Remember: true, Lease: g.Lease, WithDetails: true,
+		TopK: 1, Remember: true, Lease: g.Lease, WithDetails: true, Accept: lookalike.GradeSame,
 	}
 	for {
 		result, err := g.Client.Score(ctx, request)
@@ -86,6 +89,9 @@ func (g *Gateway) findOrClaim(ctx context.Context, id string, upload []byte) (ow
 			continue
 		}
 		match := result.Matches[0]
+		if match.Grade != lookalike.GradeSame && !match.Identical {
+			return "", nil, errUnverified
+		}
 		if !match.Pending {
 			// One that was imported may have no payload.
 			return match.ID, match.Payload, nil

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -58,6 +60,53 @@ func TestCopiesThatArriveTogetherRunOnce(t *testing.T) {
 			}()
 		}
 		callers.Wait()
+	}
+}
+
+func TestOnlyTheSamePictureSharesAResult(t *testing.T) {
+	t.Parallel()
+	server := testbed.Start(t)
+	for _, collection := range []lookalike.Collection{
+		{Name: "phash"},
+		{Name: "robust", Algorithm: lookalike.Robust},
+		{Name: "loose", Algorithm: lookalike.PDQ, Accept: lookalike.GradeSimilar},
+	} {
+		g := gatewayTo(t, server, testbed.Patience, &model{})
+		g.Collection = collection.Name
+		_, err := g.Client.CreateCollection(testbed.Context(t), collection)
+		testbed.Check(t, err)
+		serves(t, g, testbed.PNG(testbed.Receipt("1350")), "1")
+		serves(t, g, testbed.PNG(testbed.Receipt("1850")), "2")
+		serves(t, g, testbed.JPEG(testbed.Receipt("1350")), "1")
+		serves(t, g, testbed.JPEG(testbed.Receipt("1850")), "2")
+	}
+}
+
+func TestAnUnverifiedMatchIsNotServed(t *testing.T) {
+	t.Parallel()
+	ctx, upload := testbed.Context(t), testbed.Photo(1)
+	g := gatewayTo(t, testbed.Start(t), testbed.Patience, &model{})
+	result, err := g.Client.Score(ctx, lookalike.Request{Picture: lookalike.Image(upload)})
+	testbed.Check(t, err)
+	_, err = g.Client.PutReferences(ctx, "", []lookalike.Reference{{ID: "old", Picture: lookalike.Hash(result.Hash), Payload: []byte("=old")}})
+	testbed.Check(t, err)
+	serves(t, g, upload, "1")
+	serves(t, g, upload, "1")
+}
+
+func TestRealPagesThatDifferByACharacter(t *testing.T) {
+	t.Parallel()
+	data := os.Getenv("LOOKALIKE_TEST_DATA")
+	paths, err := filepath.Glob(filepath.Join(data, "pairs/one-character/*-0[01]-?.*"))
+	testbed.Check(t, err)
+	if data == "" || len(paths) == 0 {
+		t.Skip("it needs the real pictures in LOOKALIKE_TEST_DATA")
+	}
+	g := gatewayTo(t, testbed.Start(t), testbed.Patience, &model{})
+	for n, path := range paths {
+		upload, err := os.ReadFile(path)
+		testbed.Check(t, err)
+		serves(t, g, upload, fmt.Sprint(n+1))
 	}
 }
 
