@@ -1,7 +1,8 @@
-add_library(lookalike_join STATIC bucket.c cell.c column.c join.c masks.c robust_join.c verdicts.c)
+add_library(lookalike_join STATIC
+  bucket.c cell.c column.c groups.c join.c masks.c robust_join.c verdicts.c)
 target_link_libraries(lookalike_join
   PUBLIC lookalike_core
-  PRIVATE lookalike_private lookalike_hash_list lookalike_kernels lookalike_base m)
+  PRIVATE lookalike_dedupe lookalike_private lookalike_hash_list lookalike_kernels lookalike_base m)
 
 if(LOOKALIKE_TESTS)
   lookalike_test(join tests/test_join.c LIBRARIES lookalike_join lookalike_private)

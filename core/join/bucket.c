@@ -1,5 +1,7 @@
 #include "join/bucket.h"
 
+#include "join/groups.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -25,6 +27,10 @@ typedef struct answering {
     uint64_t *codes;
     uint64_t *tags;
     size_t count;
+    /* For a join that spans: the sets that are known to be connected, and for each entry the end of
+     * a run from it on that lies in one set. */
+    uint32_t *parents;
+    uint32_t *run_ends;
 } answering;
 
 static uint64_t *entry_of(const lk_bucket_search *search, uint32_t member) {
@@ -110,6 +116,60 @@ static bool ask_for_all(const lk_bucket_search *search, size_t depth, const answ
     return true;
 }
 
+/* Codes that share a slot by chance need not agree. */
+static bool agree_here(const lk_bucket_search *search, size_t depth, const uint64_t *left,
+                       const uint64_t *right) {
+    for (const lk_split *split = search->splits; split < search->splits + depth; split++) {
+        if (!lk_agree(left, right, split->cover.masks[split->mask], search->join->words)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The first entry from `from` on that is not in the set. It lets a clump be passed in a step. */
+static uint32_t skip_set(const answering *earlier, uint32_t from, uint32_t root) {
+    uint32_t end = from;
+    while (end < earlier->count && lk_root_of(earlier->parents, end) == root) {
+        end = earlier->run_ends[end];
+    }
+    while (from < end) {
+        uint32_t next = earlier->run_ends[from];
+        earlier->run_ends[from] = end;
+        from = next;
+    }
+    return end;
+}
+
+/* A pair that agrees here but is not reported here belongs to an earlier mask, whose links connect
+ * it already. */
+static bool ask_for_sets(const lk_bucket_search *search, size_t depth, const answering *earlier,
+                         const uint64_t *entry) {
+    uint32_t *own = &earlier->parents[earlier->count];
+    for (uint32_t at = 0; at < earlier->count;) {
+        uint32_t distance = 0;
+        at = (uint32_t)next_within(search, earlier, at, entry + 1, search->join->radius, &distance);
+        if (at == earlier->count) {
+            break;
+        }
+        uint32_t root = lk_root_of(earlier->parents, at);
+        if (root != *own) {
+            if (!agree_here(search, depth, earlier->codes + at * search->join->words, entry + 1)) {
+                at++;
+                continue;
+            }
+            /* The entry itself is never a parent, since it may not stay to answer. */
+            *own = *own == earlier->count ? root : *own;
+            earlier->parents[root] = *own;
+            if (!report(search, depth, LK_LINK_NEAR, earlier, at, entry, distance)) {
+                return false;
+            }
+        }
+        at = skip_set(earlier, at, *own);
+    }
+    return true;
+}
+
 static void mark_crowded(const lk_bucket_search *search, group compared, uint64_t last_tag) {
     for (size_t i = 0; i < compared.count; i++) {
         uint64_t *tag = entry_of(search, compared.members[i]);
@@ -119,17 +179,32 @@ static void mark_crowded(const lk_bucket_search *search, group compared, uint64_
     }
 }
 
+static bool ask(const lk_bucket_search *search, size_t depth, const answering *earlier,
+                uint64_t *entry, size_t *crowded) {
+    if (search->join->spans) {
+        return ask_for_sets(search, depth, earlier, entry);
+    }
+    return search->join->most_links == 0 ? ask_for_nearest(search, depth, earlier, entry)
+                                         : ask_for_all(search, depth, earlier, entry, crowded);
+}
+
 static bool compare_all(lk_bucket_search *search, group compared) {
     size_t words = search->join->words;
     uint64_t *codes = (uint64_t *)search->answering.data;
-    answering earlier = {codes, codes + compared.count * words, 0};
+    answering earlier = {.codes = codes, .tags = codes + compared.count * words};
+    bool spans = search->join->spans;
+    if (spans) {
+        earlier.parents = (uint32_t *)search->forest.data;
+        earlier.run_ends = earlier.parents + compared.count;
+    }
     size_t crowded = 0;
     for (size_t i = 0; i < compared.count; i++) {
         uint64_t *entry = entry_of(search, compared.members[i]);
-        if ((entry[0] & LK_ASKS) &&
-            !(search->join->most_links == 0
-                  ? ask_for_nearest(search, compared.depth, &earlier, entry)
-                  : ask_for_all(search, compared.depth, &earlier, entry, &crowded))) {
+        if (spans) {
+            earlier.parents[earlier.count] = (uint32_t)earlier.count;
+            earlier.run_ends[earlier.count] = (uint32_t)earlier.count + 1;
+        }
+        if ((entry[0] & LK_ASKS) && !ask(search, compared.depth, &earlier, entry, &crowded)) {
             return false;
         }
         if (entry[0] & LK_ANSWERS) {
@@ -279,7 +354,8 @@ bool lk_bucket_search_run(lk_bucket_search *search, uint64_t *entries, size_t co
     lk_joined *joined = search->joined;
     size_t bytes = count * (search->join->words + 1) * sizeof *entries;
     uint32_t *members = reuse(&search->members, count * sizeof *members);
-    if (members == NULL || reuse(&search->answering, bytes) == NULL) {
+    if (members == NULL || reuse(&search->answering, bytes) == NULL ||
+        (search->join->spans && reuse(&search->forest, 2 * count * sizeof(uint32_t)) == NULL)) {
         return false;
     }
     for (uint32_t i = 0; i < count; i++) {
@@ -319,5 +395,6 @@ void lk_bucket_search_destroy(lk_bucket_search *search) {
     }
     lk_buffer_release(&search->members);
     lk_buffer_release(&search->answering);
+    lk_buffer_release(&search->forest);
     free(search);
 }

@@ -27,6 +27,8 @@ typedef struct lk_bucket_search {
     lk_buffer members;
     /* The codes that answer in the group that is being compared, and then their tags. */
     lk_buffer answering;
+    /* For a join that spans: two numbers for each of those. */
+    lk_buffer forest;
     /* The caller sets the first one's cover and mask, to those of the table. */
     lk_split splits[LK_MOST_SPLITS];
 } lk_bucket_search;

@@ -24,12 +24,28 @@ static bool read_hash(const lk_column *column, lk_bytes cell, uint64_t *signatur
            read_hex(algorithm, lk_bytes_of(hex), signature, fault);
 }
 
+/* An animation that begins blank is searched by its first frame with detail. */
+static bool read_image(const lk_column *column, lk_bytes cell, uint64_t *signature,
+                       uint32_t *quality, lk_status *fault) {
+    if (!lk_signature_of_image(column->algorithm, cell, column->decoding, &column->limits,
+                               signature, quality, NULL, fault)) {
+        return false;
+    }
+    lk_hash_options options = {column->algorithm->id, column->decoding, column->limits};
+    lk_hashed later;
+    if (*quality >= LK_LEAST_QUALITY || !lk_hash_first_detail(&options, cell, &later, fault) ||
+        later.quality < LK_LEAST_QUALITY) {
+        return true;
+    }
+    *quality = later.quality;
+    return read_hex(column->algorithm, lk_bytes_of(later.hash), signature, fault);
+}
+
 static lk_row_state read_cell(const lk_column *column, lk_bytes cell, uint64_t *signature,
                               lk_status *fault) {
     uint32_t quality = LK_LEAST_QUALITY;
     bool is_read = column->form == LK_COLUMN_IMAGES
-                       ? lk_signature_of_image(column->algorithm, cell, column->decoding,
-                                               &column->limits, signature, &quality, NULL, fault)
+                       ? read_image(column, cell, signature, &quality, fault)
                        : read_hash(column, cell, signature, fault);
     if (!is_read) {
         memset(signature, 0, column->algorithm->signature_words * sizeof *signature);
@@ -38,9 +54,9 @@ static lk_row_state read_cell(const lk_column *column, lk_bytes cell, uint64_t *
     return quality < LK_LEAST_QUALITY ? LK_ROW_FEATURELESS : LK_ROW_HASHED;
 }
 
-static bool add_detail(lk_row_state state, lk_bytes cell, const lk_status *fault,
-                       lk_buffer *details) {
-    if (state == LK_ROW_FEATURELESS) {
+static bool add_detail(lk_column_form form, lk_row_state state, lk_bytes cell,
+                       const lk_status *fault, lk_buffer *details) {
+    if (form == LK_COLUMN_IMAGES && state != LK_ROW_FAILED) {
         uint8_t digest[LK_SHA256_BYTES];
         lk_digest(cell, digest);
         return lk_buffer_append(details, digest, sizeof digest);
@@ -59,7 +75,7 @@ bool lk_column_read(const lk_column *column, uint64_t *signatures, uint8_t *stat
         lk_bytes cell = {column->data + offsets[0], (size_t)(offsets[1] - offsets[0])};
         lk_row_state state =
             read_cell(column, cell, signatures + i * column->algorithm->signature_words, &fault);
-        if (!add_detail(state, cell, &fault, details)) {
+        if (!add_detail(column->form, state, cell, &fault, details)) {
             return lk_fail_memory(status);
         }
         states[i] = (uint8_t)state;

@@ -19,8 +19,8 @@ typedef struct lk_column {
 } lk_column;
 
 typedef enum lk_row_state {
+    /* With these two, the detail of an image is the SHA-256 of its file. */
     LK_ROW_HASHED,
-    /* Its detail is the SHA-256 of its file. */
     LK_ROW_FEATURELESS,
     /* Its detail is the message. */
     LK_ROW_FAILED,

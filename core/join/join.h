@@ -20,6 +20,9 @@ typedef struct lk_join {
     uint64_t most_links;
     /* A bucket that would take several times as many is handed back. 0 for no limit. */
     uint64_t most_comparisons;
+    /* In place of what `most_links` says: each bucket lists only a spanning forest of its near
+     * pairs. Over all tables, those connect what every near pair would. */
+    bool spans;
 } lk_join;
 
 /* The degree with the fewest tables whose buckets, for so many codes, fit a task. */

@@ -18,7 +18,7 @@ enum {
     LK_TAG_BITS = 8,
 };
 
-/* The kinds from LK_LINK_OPEN on speak of one picture, which is `later`. */
+/* The kinds from LK_LINK_OPEN to LK_LINK_DROPPED speak of one picture, which is `later`. */
 typedef enum lk_link_kind {
     /* The two are within the threshold, and the earlier has no verdict yet. */
     LK_LINK_NEAR,
@@ -33,6 +33,12 @@ typedef enum lk_link_kind {
     /* Another task holds a link to it of the first kind, or of the second. */
     LK_LINK_WAITS,
     LK_LINK_DROPPED,
+    /* Verification's answers. With these two, the later is a duplicate of the earlier. */
+    LK_LINK_SAME,
+    LK_LINK_EDITED,
+    /* With these two it is new, and the earlier is its nearest candidate. */
+    LK_LINK_REFUSED,
+    LK_LINK_CUT_SHORT,
 } lk_link_kind;
 
 typedef struct lk_pair_link {

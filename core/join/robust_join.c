@@ -11,6 +11,8 @@ typedef struct search {
     const lk_kernels *kernels;
     const uint64_t *answering;
     size_t answer_count;
+    /* By member, or NULL. */
+    const uint64_t *groups;
     uint64_t most_links;
     lk_joined *joined;
 
@@ -19,6 +21,7 @@ typedef struct search {
     lk_listing *listings;
 
     lk_robust_probes probes;
+    uint64_t own_group;
     /* The query's members so far, and a mark at each. None from `end` on is wanted. */
     uint32_t *found;
     size_t found_count;
@@ -90,7 +93,9 @@ static void try_probe(search *searching, size_t probe) {
             break;
         }
         uint32_t member = listings[at].offset;
-        if (!searching->is_found[member] &&
+        bool is_joined =
+            searching->groups != NULL && searching->groups[member] == searching->own_group;
+        if (!is_joined && !searching->is_found[member] &&
             lk_robust_probe_fits(&searching->probes, probe, entry_of(searching, member) + 1)) {
             searching->is_found[member] = true;
             searching->found[searching->found_count++] = member;
@@ -133,8 +138,8 @@ static bool ask(search *searching, const uint64_t *entry) {
 }
 
 bool lk_robust_join_search(const uint64_t *asking, size_t ask_count, const uint64_t *answering,
-                           size_t answer_count, uint64_t most_links, lk_joined *joined,
-                           lk_status *status) {
+                           size_t answer_count, const uint64_t *groups, uint64_t most_links,
+                           lk_joined *joined, lk_status *status) {
     search *searching = calloc(1, sizeof *searching);
     if (searching == NULL) {
         return lk_fail_memory(status);
@@ -143,6 +148,7 @@ bool lk_robust_join_search(const uint64_t *asking, size_t ask_count, const uint6
     searching->answering = answering;
     searching->answer_count = answer_count;
     searching->most_links = most_links > 0 && most_links < answer_count ? most_links : answer_count;
+    searching->groups = groups != NULL ? groups + ask_count : NULL;
     searching->joined = joined;
     searching->listings = malloc((answer_count * LK_ROBUST_KEYS + 1) * sizeof(lk_listing));
     searching->found = malloc((answer_count + 1) * sizeof *searching->found);
@@ -153,6 +159,7 @@ bool lk_robust_join_search(const uint64_t *asking, size_t ask_count, const uint6
         list_members(searching);
     }
     for (size_t i = 0; searched && i < ask_count; i++) {
+        searching->own_group = groups != NULL ? groups[i] : 0;
         searched = ask(searching, asking + i * ASKING_STRIDE);
     }
     free(searching->is_found);

@@ -11,10 +11,11 @@ enum { LK_ANSWERING_WORDS = LK_MAP_WORD };
 
 /* Links each entry that asks to the earlier ones that pass steps 1 to 3, at distance 0. One that
  * has more than `most_links` gets only the earliest so many, and is open; 0 is no limit. Those that
- * answer are fewer than 2^28, and in order of place. */
+ * answer are fewer than 2^28, and in order of place. `groups` is NULL, or has a number for each
+ * entry, those that ask first: two entries with one number are not linked. */
 bool lk_robust_join_search(const uint64_t *asking, size_t ask_count, const uint64_t *answering,
-                           size_t answer_count, uint64_t most_links, lk_joined *joined,
-                           lk_status *status);
+                           size_t answer_count, const uint64_t *groups, uint64_t most_links,
+                           lk_joined *joined, lk_status *status);
 
 /* Step 4. Pair i is the signatures numbered `pairs[2 i]` of `queries` and `pairs[2 i + 1]` of
  * `references`. It is quickest if a query's pairs lie together. */

@@ -4,6 +4,7 @@
 
 #include "dedupe/names.h"
 #include "join/column.h"
+#include "join/groups.h"
 #include "join/robust_join.h"
 #include "join/verdicts.h"
 
@@ -57,12 +58,14 @@ static int to_join(PyObject *tuple, void *result) {
     unsigned words = 0;
     unsigned long long most_links = 0;
     unsigned long long most_comparisons = 0;
+    int spans = 0;
     lk_join *join = result;
-    if (!PyArg_ParseTuple(tuple, "IIIKK", &words, &join->radius, &join->degree, &most_links,
-                          &most_comparisons)) {
+    if (!PyArg_ParseTuple(tuple, "IIIKK|p", &words, &join->radius, &join->degree, &most_links,
+                          &most_comparisons, &spans)) {
         return 0;
     }
     join->words = words;
+    join->spans = spans;
     join->most_links = most_links;
     join->most_comparisons = most_comparisons;
     return 1;
@@ -131,17 +134,21 @@ static PyObject *robust_search(PyObject *Py_UNUSED(module), PyObject *arguments)
     call made = {0};
     Py_buffer *asking = &made.arrays[0];
     Py_buffer *answering = &made.arrays[1];
+    Py_buffer *groups = &made.arrays[2];
     unsigned long long most_links = 0;
-    if (!PyArg_ParseTuple(arguments, "y*y*K", asking, answering, &most_links)) {
+    if (!PyArg_ParseTuple(arguments, "y*y*K|y*", asking, answering, &most_links, groups)) {
         return NULL;
     }
     lk_joined joined = {0};
     size_t ask_count = count_of(asking, ASKING_BYTES);
     size_t answer_count = count_of(answering, ANSWERING_BYTES);
     if (begin(&made, holds(asking, ask_count, ASKING_BYTES) &&
-                         holds(answering, answer_count, ANSWERING_BYTES))) {
-        lk_robust_join_search(asking->buf, ask_count, answering->buf, answer_count, most_links,
-                              &joined, &made.status);
+                         holds(answering, answer_count, ANSWERING_BYTES) &&
+                         (groups->len == 0 ||
+                          holds(groups, ask_count + answer_count, sizeof(uint64_t))))) {
+        lk_robust_join_search(asking->buf, ask_count, answering->buf, answer_count,
+                              groups->len > 0 ? groups->buf : NULL, most_links, &joined,
+                              &made.status);
     }
     PyObject *result = end(&made) ? Py_BuildValue("NK", bytes_of(&joined.links),
                                                   (unsigned long long)joined.comparisons)
@@ -224,6 +231,59 @@ static PyObject *choose_matches(PyObject *Py_UNUSED(module), PyObject *arguments
     return end(&made) ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *find_groups(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    call made = {0};
+    Py_buffer *pairs = &made.arrays[0];
+    Py_buffer *roots = &made.arrays[1];
+    if (!PyArg_ParseTuple(arguments, "y*w*", pairs, roots)) {
+        return NULL;
+    }
+    size_t pair_count = count_of(pairs, 2 * sizeof(uint32_t));
+    size_t count = count_of(roots, sizeof(uint32_t));
+    bool fit =
+        holds(pairs, 2 * pair_count, sizeof(uint32_t)) && holds(roots, count, sizeof(uint32_t));
+    for (size_t i = 0; fit && i < 2 * pair_count; i++) {
+        fit = ((const uint32_t *)pairs->buf)[i] < count;
+    }
+    if (begin(&made, fit)) {
+        lk_find_groups(pairs->buf, pair_count, roots->buf, count);
+    }
+    return end(&made) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *verify_groups(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    call made = {0};
+    Py_buffer *signatures = &made.arrays[0];
+    Py_buffer *pictures = &made.arrays[1];
+    Py_buffer *spans = &made.arrays[2];
+    Py_buffer *links = &made.arrays[3];
+    const lk_algorithm *algorithm = NULL;
+    lk_settings settings = {.has_threshold = true};
+    unsigned references = 0;
+    unsigned workers = 0;
+    unsigned long long max_pixels = 0;
+    if (!PyArg_ParseTuple(arguments, "(O&IIIIK)y*y*y*w*", lk_python_to_algorithm, &algorithm,
+                          &settings.threshold, &settings.accept, &references, &workers, &max_pixels,
+                          signatures, pictures, spans, links)) {
+        return NULL;
+    }
+    settings.algorithm = algorithm->id;
+    size_t count = count_of(links, sizeof(lk_pair_link));
+    lk_members members = {count,         references, signatures->buf,
+                          pictures->buf, spans->buf, {.max_pixels = max_pixels}};
+    bool fit = references <= count && holds(links, count, sizeof(lk_pair_link)) &&
+               holds(signatures, count, lk_signature_bytes(algorithm)) &&
+               holds(spans, count, 2 * sizeof(uint64_t));
+    for (size_t i = 0; fit && i < count; i++) {
+        const uint64_t *span = members.spans + 2 * i;
+        fit = span[0] <= (size_t)pictures->len && span[1] <= (size_t)pictures->len - span[0];
+    }
+    if (begin(&made, fit)) {
+        lk_verify_groups(&members, &settings, workers, links->buf, &made.status);
+    }
+    return end(&made) ? Py_NewRef(Py_None) : NULL;
+}
+
 static bool lie_within(const int64_t *offsets, size_t count, Py_ssize_t size) {
     bool rise = offsets[0] >= 0;
     for (size_t i = 0; i < count; i++) {
@@ -291,6 +351,8 @@ bool lk_python_add_join(PyObject *module) {
                                       {"find_copies", find_copies, METH_VARARGS, NULL},
                                       {"settle_links", settle_links, METH_VARARGS, NULL},
                                       {"choose_matches", choose_matches, METH_VARARGS, NULL},
+                                      {"find_groups", find_groups, METH_VARARGS, NULL},
+                                      {"verify_groups", verify_groups, METH_VARARGS, NULL},
                                       {"read_column", read_column, METH_VARARGS, NULL},
                                       {"is_picture_file", is_picture_file, METH_VARARGS, NULL},
                                       {0}};

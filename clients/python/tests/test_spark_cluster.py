@@ -15,6 +15,7 @@ import command
 from spark_model import hard_hashes, in_turn
 from spark_rig import require_spark
 from support import PACKAGE_PATH, ROOT
+from support.images import receipt
 
 require_spark(java=True)
 
@@ -68,6 +69,7 @@ def wrong_arguments_are_refused(spark):
         ([good, "dhash"], {}, "algorithm is 'dhash'"),
         ([good, "phash", 65], {}, "threshold is 65; it must be 0 to 64"),
         ([good], {"decoding": "fast"}, "decoding is 'fast'"),
+        ([good], {"accept": "unverified"}, "accept is 'unverified'"),
         ([good], {"notation": "octal"}, "notation is 'octal'"),
         ([good], {"quality_column": "score"}, "no column score"),
         ([good], {"partitions": 0}, "partitions is 0"),
@@ -90,6 +92,9 @@ def pictures():
             "set/empty.jpg": b"",
             "set/mirrored.jpg": command.encode(command.scene(1).transpose(0)),
             "set/notes.txt": b"no picture",
+            "set/receipt-1.png": command.encode(receipt(1), "PNG"),
+            "set/receipt-2.png": command.encode(receipt(2), "PNG"),
+            "set/receipt-2.webp": command.encode(receipt(2), "WEBP"),
         }
     )
     for folder in ("awkward", "photos"):
@@ -114,10 +119,13 @@ def the_entry_point_gives_the_commands_verdicts():
     rows = pq.read_table("verdicts").sort_by("id").to_pylist()
     for row in rows:
         row["path"] = row.pop("id").removeprefix("file:")
-        row["duplicate_of"] = row["duplicate_of"] and row["duplicate_of"].removeprefix("file:")
-    expected = command.dedupe(folder, "--algorithm=phash", "--compatible", status=1).rows
+        for name in ("duplicate_of", "similar_to"):
+            row[name] = row[name] and row[name].removeprefix("file:")
+        assert row.pop("cut_short") is False
+    expected = command.dedupe(folder, "--algorithm=pdq", "--compatible", status=1).rows
     assert rows == [{name: row.get(name) for name in rows[0]} for row in expected]
     assert {row["verdict"] for row in rows} == {"new", "duplicate", "featureless", "error"}
+    assert any(row["similar_to"] for row in rows)
 
 
 def a_job_outlives_an_executor(spark, monkeypatch):
@@ -138,6 +146,7 @@ def a_job_outlives_an_executor(spark, monkeypatch):
     assert [(row["duplicate_of"], row["distance"]) for row in rows] == [
         match or (None, None) for match in in_turn(codes, 4)
     ]
+    assert {row["grade"] for row in rows} == {None, "unverified"}
     assert main(["hashes.parquet", "judged", *columns]) == 2
 
 

@@ -11,51 +11,13 @@ from spark_rig import Partitions, require_spark
 
 require_spark(java=False)
 
-import pyarrow as pa
-
-from lookalike._native import ALGORITHMS, method_of
+from lookalike._native import ALGORITHMS
 from lookalike.spark._found import Limits
 from lookalike.spark._job import Job
-from lookalike.spark._rows import Form, Reader, unpacked
+from lookalike.spark._rows import Form
+from spark_jobs import blocks_of, check_against_the_command, run, run_on_images
 
 pytestmark = pytest.mark.plain_only
-
-TIGHT = Limits(
-    home_rows=150, task_bytes=1 << 18, task_comparisons=300, task_links=400, first_links=2
-)
-
-
-def blocks_of(cells, algorithm="phash", form=Form.HEX, ids=None, **more):
-    """The rows are in no order. By default an id is the number of its cell."""
-    table = pa.table({"id": range(len(cells)) if ids is None else ids, "cell": cells, **more})
-    table = table.take(np.random.default_rng(0).permutation(len(cells)))
-    read = Reader(form, method_of(algorithm, "displayed", None)).blocks
-    parts = (read(table[at : at + 400].to_batches(130)) for at in range(0, len(cells), 400))
-    return Partitions([(batch["block"][0].as_py(),) for batch in part] for part in parts)
-
-
-def run(pictures, against=None, algorithm="phash", threshold=4, limits=TIGHT):
-    job = Job(ALGORITHMS[algorithm], threshold, 3, limits)
-    blocks = job.run(pictures, against).collect()
-    return [row for (block,) in blocks for row in unpacked(block).to_pylist()], job.counts
-
-
-def check_against_the_command(files, others, algorithm, limits):
-    def read(paths):
-        cells = [path.read_bytes() for path in paths]
-        return blocks_of(cells, algorithm, Form.IMAGES, list(map(str, paths)))
-
-    threshold = ALGORITHMS[algorithm].threshold
-    rows, counts = run(read(files), read(others) if others else None, algorithm, threshold, limits)
-    flags = [f"--algorithm={algorithm}", *(f"--against={path}" for path in others)]
-    flags += ["--approximate"] * (algorithm == "robust")
-    status = int(any(row["error"] for row in rows))
-    for row, expected in zip(rows, command.dedupe(*files, *flags, status=status).rows, strict=True):
-        expected["id"] = expected["path"]
-        for name, value in row.items():
-            assert (value.decode() if isinstance(value, bytes) else value) == expected.get(name)
-    assert any(row["verdict"] == "duplicate" for row in rows)
-    return counts
 
 
 def matches_of(rows):
@@ -145,12 +107,12 @@ def test_long_ids_are_spread_over_more_tasks():
 
 def test_featureless_pictures_match_only_the_same_bytes():
     files = [command.blank(number % 7) for number in range(40)] + [b"", None, b"<html>"]
-    rows, _ = run(blocks_of(files, form=Form.IMAGES))
+    rows, _ = run_on_images(files)
     assert matches_of(rows)[:40] == [None] * 7 + [(number % 7, 0) for number in range(7, 40)]
     assert [row["verdict"] for row in rows[:7] + rows[40:]] == ["featureless"] * 7 + ["error"] * 3
     assert [row["error"] is not None for row in rows] == [False] * 40 + [True] * 3
 
-    rows, _ = run(*(blocks_of(part, form=Form.IMAGES) for part in (files[:14], files[5:9])))
+    rows, _ = run_on_images(files[:14], files[5:9])
     assert [row["duplicate_of"] for row in rows] == [2, 3, None, None, None, 0, 1] * 2
 
 

@@ -1,4 +1,5 @@
 #include "join/bucket.h"
+#include "join/groups.h"
 #include "join/verdicts.h"
 #include "store/tests/random.h"
 
@@ -187,8 +188,10 @@ static void tables_get_wider_keys_as_the_collection_grows(void **state) {
 
 static void each_near_pair_is_listed_once(void **state) {
     (void)state;
-    const lk_join joins[] = {{1, 1, 1, 0, 0}, {1, 2, 1, 0, 0}, {1, 4, 1, 0, 0},  {1, 6, 2, 0, 0},
-                             {1, 9, 0, 0, 0}, {4, 3, 1, 0, 0}, {4, 31, 1, 0, 0}, {4, 20, 3, 0, 0}};
+    const lk_join joins[] = {{1, 1, 1, 0, 0, false},  {1, 2, 1, 0, 0, false},
+                             {1, 4, 1, 0, 0, false},  {1, 6, 2, 0, 0, false},
+                             {1, 9, 0, 0, 0, false},  {4, 3, 1, 0, 0, false},
+                             {4, 31, 1, 0, 0, false}, {4, 20, 3, 0, 0, false}};
     for (size_t i = 0; i < sizeof joins / sizeof joins[0]; i++) {
         collection made = make_collection(joins[i], 1500, 3, UINT32_MAX, i);
         made.join.most_links = UINT64_MAX;
@@ -205,9 +208,65 @@ static void each_near_pair_is_listed_once(void **state) {
 static void a_clump_gives_few_links_and_marks_the_rest(void **state) {
     (void)state;
     for (size_t words = 1; words <= LK_MAX_CODE_WORDS; words *= 4) {
-        collection made = make_collection((lk_join){words, 6, 1, 3, 0}, 1200, 2, 1, words);
+        collection made = make_collection((lk_join){words, 6, 1, 3, 0, false}, 1200, 2, 1, words);
         lk_joined joined = join_all(&made);
         assert_true(check_pairs(&made, &joined) > link_count(&joined));
+        lk_joined_release(&joined);
+        free(made.entries);
+    }
+}
+
+/* Returns how many near pairs there are. */
+static size_t check_groups(const collection *made, const lk_joined *joined) {
+    lk_buffer all = {0};
+    for (uint32_t later = 0; later < made->count; later++) {
+        for (uint32_t earlier = 0; earlier < later; earlier++) {
+            if ((*entry_at(made, earlier) & LK_ANSWERS) && (*entry_at(made, later) & LK_ASKS) &&
+                distance_between(made, earlier, later) <= made->join.radius) {
+                assert_true(lk_buffer_append(&all, (uint32_t[]){earlier, later}, 8));
+            }
+        }
+    }
+    const lk_pair_link *links = (const lk_pair_link *)joined->links.data;
+    uint32_t *listed = calloc(2 * link_count(joined) + 2 * made->count, sizeof *listed);
+    for (size_t i = 0; i < link_count(joined); i++) {
+        assert_int_equal(links[i].kind, LK_LINK_NEAR);
+        listed[2 * i] = (uint32_t)links[i].earlier;
+        listed[2 * i + 1] = (uint32_t)links[i].later;
+    }
+    uint32_t *found = listed + 2 * link_count(joined);
+    uint32_t *expected = found + made->count;
+    size_t pair_count = all.size / 8;
+    lk_find_groups(listed, link_count(joined), found, made->count);
+    lk_find_groups((const uint32_t *)all.data, pair_count, expected, made->count);
+    assert_memory_equal(found, expected, made->count * sizeof *found);
+    free(listed);
+    lk_buffer_release(&all);
+    return pair_count;
+}
+
+static void a_group_is_named_after_its_least_node(void **state) {
+    (void)state;
+    const uint32_t expected[] = {0, 1, 1, 3, 1, 1, 3};
+    uint32_t roots[7];
+    lk_find_groups((const uint32_t[]){4, 5, 6, 3, 2, 5, 4, 4, 2, 1}, 5, roots, 7);
+    assert_memory_equal(roots, expected, sizeof roots);
+}
+
+static void spanning_links_connect_what_every_pair_would(void **state) {
+    (void)state;
+    enum { COUNT = 1000 };
+    for (uint32_t seed = 0; seed < 16; seed++) {
+        bool is_wide = seed & 1;
+        bool is_clump = seed & 2;
+        lk_join join = {is_wide ? 4 : 1, is_wide ? 20 : 4, 1 + seed / 8, 0, 0, true};
+        collection made = make_collection(join, COUNT, 2, is_clump ? 2 : UINT32_MAX, seed);
+        for (size_t place = 0; (seed & 4) && place < COUNT; place++) {
+            entry_at(&made, place)[0] ^= place < COUNT / 2 ? LK_ASKS : LK_ANSWERS;
+        }
+        lk_joined joined = join_all(&made);
+        size_t pair_count = check_groups(&made, &joined);
+        assert_true(pair_count > (is_clump ? 3 * link_count(&joined) : 50));
         lk_joined_release(&joined);
         free(made.entries);
     }
@@ -216,7 +275,7 @@ static void a_clump_gives_few_links_and_marks_the_rest(void **state) {
 static void an_entry_that_only_asks_gets_its_nearest(void **state) {
     (void)state;
     enum { COUNT = 2000, KEPT = 1000 };
-    collection made = make_collection((lk_join){1, 5, 1, 0, 0}, COUNT, 2, 40, 7);
+    collection made = make_collection((lk_join){1, 5, 1, 0, 0, false}, COUNT, 2, 40, 7);
     for (size_t place = 0; place < COUNT; place++) {
         entry_at(&made, place)[0] ^= place < KEPT ? LK_ASKS : LK_ANSWERS;
     }
@@ -238,7 +297,7 @@ static void an_entry_that_only_asks_gets_its_nearest(void **state) {
 
 static void a_bucket_that_cannot_be_split_is_handed_back(void **state) {
     (void)state;
-    collection made = make_collection((lk_join){1, 20, 0, 8, 10000}, 400, 9, 400, 3);
+    collection made = make_collection((lk_join){1, 20, 0, 8, 10000, false}, 400, 9, 400, 3);
     lk_joined joined = join_all(&made);
     const lk_oversized expected = {400, 400 * 399 / 2 / 10000};
     assert_int_equal(joined.comparisons, 0);
@@ -268,7 +327,8 @@ static void verdicts_are_those_of_taking_pictures_in_turn(void **state) {
     enum { COUNT = 300 };
     lk_status status = {0};
     for (uint64_t seed = 0; seed < 30; seed++) {
-        collection made = make_collection((lk_join){1, 2, 1, UINT64_MAX, 0}, COUNT, 2, 1, seed);
+        collection made =
+            make_collection((lk_join){1, 2, 1, UINT64_MAX, 0, false}, COUNT, 2, 1, seed);
         uint64_t codes[COUNT];
         uint64_t random = seed;
         for (size_t place = 0; place < COUNT; place++) {
@@ -327,6 +387,8 @@ int main(void) {
         cmocka_unit_test(tables_get_wider_keys_as_the_collection_grows),
         cmocka_unit_test(each_near_pair_is_listed_once),
         cmocka_unit_test(a_clump_gives_few_links_and_marks_the_rest),
+        cmocka_unit_test(a_group_is_named_after_its_least_node),
+        cmocka_unit_test(spanning_links_connect_what_every_pair_would),
         cmocka_unit_test(an_entry_that_only_asks_gets_its_nearest),
         cmocka_unit_test(a_bucket_that_cannot_be_split_is_handed_back),
         cmocka_unit_test(verdicts_are_those_of_taking_pictures_in_turn),

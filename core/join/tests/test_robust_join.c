@@ -40,7 +40,7 @@ static void check_link(const lk_pair_link *link, uint32_t earlier, uint32_t late
 /* Returns how many links there are. */
 static size_t check_search(uint64_t most_links) {
     lk_joined joined = {0};
-    assert_true(lk_robust_join_search(*asking, COUNT, *answering, COUNT, most_links, &joined,
+    assert_true(lk_robust_join_search(*asking, COUNT, *answering, COUNT, NULL, most_links, &joined,
                                       &(lk_status){0}));
     const lk_pair_link *links = (const lk_pair_link *)joined.links.data;
     size_t count = 0;

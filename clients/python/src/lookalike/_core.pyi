@@ -1,6 +1,7 @@
 """The C extension. Algorithms and decodings are the contract's numbers, and hashes are bytes."""
 
 from collections.abc import Callable, Mapping
+from mmap import mmap
 from typing import Any, NewType, TypeAlias
 
 import numpy as np
@@ -94,7 +95,7 @@ def dedupe_measure(run: _Dedupe, /) -> tuple[int, int, int, int] | None:
 def dedupe_cancel(run: _Dedupe, /) -> None: ...
 
 # For lookalike.spark. core/join's headers describe these, and each array is contiguous.
-_Join: TypeAlias = tuple[int, int, int, int, int]
+_Join: TypeAlias = tuple[int, int, int, int, int] | tuple[int, int, int, int, int, bool]
 _Array: TypeAlias = NDArray[Any]
 
 def join_plan(words: int, radius: int, count: int, /) -> tuple[int, int]:
@@ -104,7 +105,9 @@ def join_deal(join: _Join, table: int, entries: _Array, dealt: _Array, ends: _Ar
 def join_search(join: _Join, table: int, entries: _Array, /) -> tuple[bytes, int, bytes, bytes]:
     """The fields of lk_joined."""
 
-def robust_search(asking: _Array, answering: _Array, most_links: int, /) -> tuple[bytes, int]:
+def robust_search(
+    asking: _Array, answering: _Array, most_links: int, groups: _Array = ..., /
+) -> tuple[bytes, int]:
     """The links, and the count of comparisons."""
 
 def robust_measure(
@@ -113,6 +116,15 @@ def robust_measure(
 def find_copies(signatures: _Array, words: int, firsts: _Array, lasts: _Array, /) -> None: ...
 def settle_links(links: _Array, /) -> None: ...
 def choose_matches(matches: _Array, first_place: int, lasts: _Array, chosen: _Array, /) -> None: ...
+def find_groups(pairs: _Array, roots: _Array, /) -> None: ...
+def verify_groups(
+    algorithm_threshold_accept_references_workers_and_max_pixels: tuple[int, ...],
+    signatures: _Array,
+    pictures: bytes | mmap,
+    spans: _Array,
+    links: _Array,
+    /,
+) -> None: ...
 def is_picture_file(path: bytes, file: memoryview, /) -> bool: ...
 def read_column(
     form: int,

@@ -33,8 +33,17 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     add("--input-format", choices=_FORMATS, help="default: parquet if INPUT has *.parquet files")
     add("--against", metavar="PATH", help="compare only with this set")
     add("--against-format", choices=_FORMATS)
-    add("--algorithm", choices=("phash", "pdq", "robust"), default="phash", help="default: phash")
-    add("--threshold", type=int, metavar="N", help="the greatest distance of a duplicate")
+    add(
+        "--algorithm",
+        choices=("phash", "pdq", "robust"),
+        help="default: pdq for images without --threshold, and otherwise phash",
+    )
+    add(
+        "--accept",
+        choices=("same", "edited", "similar"),
+        help="the loosest grade of a duplicate; default: edited",
+    )
+    add("--threshold", type=int, metavar="N", help="the greatest distance of a candidate")
     add("--decoding", choices=("displayed", "compatible"))
     add("--compatible", action="store_const", dest="decoding", const="compatible")
     add("--max-pixels", type=int, metavar="N")
@@ -97,15 +106,19 @@ def run(spark: SparkSession, arguments: argparse.Namespace) -> None:
     against = None
     if arguments.against is not None:
         against, _ = read(spark, arguments.against, arguments.against_format, arguments)
-    names = "decoding", "max_pixels", "notation", "quality_column", "partitions"
+    names = "accept", "decoding", "max_pixels", "notation", "quality_column", "partitions"
     options = {name: getattr(arguments, name) for name in names}
     verdicts = dedupe(frame, arguments.algorithm, arguments.threshold, against=against, **options)
     if unread is not None:
+        unread = unread.withColumn("cut_short", functions.lit(False))
         verdicts = verdicts.unionByName(unread, allowMissingColumns=True)
     observation = Observation()
     counts = (functions.count_if(verdicts["verdict"] == name).alias(name) for name in _VERDICTS)
-    verdicts.observe(observation, *counts).write.parquet(arguments.output)
+    cut_short = functions.count_if("cut_short").alias("cut_short")
+    verdicts.observe(observation, cut_short, *counts).write.parquet(arguments.output)
     summary = ", ".join(f"{observation.get[name]:,} {name}" for name in _VERDICTS)
+    if count := observation.get["cut_short"]:
+        summary += f"; {count:,} of the new ones were not fully verified: see the column cut_short"
     print(f"Wrote {arguments.output}: {summary}", file=sys.stderr)
 
 

@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 from pyspark import RDD
 
-from lookalike.spark._links import LINK, MATCH, NEAR, OPEN, Links, home_of, kept
+from lookalike.spark._links import LINK, MATCH, NEAR, OPEN, SAME, Links, home_of, kept
 
 
 @dataclass(frozen=True)
 class Limits:
-    """How work is cut into tasks. The verdicts do not depend on them."""
+    """How work is cut into tasks. But for `file_bytes`, the verdicts do not depend on them."""
 
     home_rows: int = 1 << 21
     # What a task of a search sends, or is sent.
     task_bytes: int = 1 << 28
     task_comparisons: int = 1 << 29
     task_links: int = 1 << 23
+    # How many a task verifies, unless one group has more.
+    task_pictures: int = 1 << 12
+    # A larger file travels as its sketch, whose grades can differ in borderline cases.
+    file_bytes: int = 1 << 24
     # How many near pictures one may list in a bucket, in the first pass.
     first_links: int = 32
 
@@ -43,7 +47,8 @@ def _tally(item: Any) -> Tally:
         return Tally()
     kinds = item["kind"]
     near = np.bincount(home_of(item["earlier"][kinds == NEAR]))
-    counts = {"matches": int((kinds == MATCH).sum()), "open": int((kinds == OPEN).sum())}
+    matches = (kinds == MATCH) | (kinds >= SAME)
+    counts = {"matches": int(matches.sum()), "open": int((kinds == OPEN).sum())}
     return Tally(Counter(dict(enumerate(near.tolist()))), Counter(counts))
 
 

@@ -1,7 +1,7 @@
 """lookalike.spark.dedupe: checks what it is given, and goes between frames and blocks."""
 
 import logging
-from functools import partial
+from functools import partial, reduce
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
@@ -11,20 +11,24 @@ from pyspark.sql import Column, DataFrame, functions, types
 from lookalike._native import (
     PHASH,
     ROBUST,
+    Accept,
     Algorithm,
     Decoding,
     Described,
     Method,
+    accept_of,
     algorithm_of,
     method_of,
     whole_number,
 )
+from lookalike.spark._groups import Picker
 from lookalike.spark._job import Job
 from lookalike.spark._rows import Form, Reader
 from lookalike.spark._verdicts import unpack_verdicts
 
 _log = logging.getLogger("lookalike.spark")
 _BLOCKS = "block binary"
+_PICKED = "task int, digest binary, picture binary"
 _MOST_PARTITIONS = 100_000
 # The key of a column's metadata that says that not all of its files need be pictures.
 ANY_FILES = "lookalike.any_files"
@@ -58,10 +62,11 @@ class _Source(NamedTuple):
 
 def dedupe(
     frame: DataFrame,
-    algorithm: Algorithm = "phash",
+    algorithm: Algorithm | None = None,
     threshold: int | None = None,
     *,
     against: DataFrame | None = None,
+    accept: Accept | None = None,
     decoding: Decoding | None = None,
     max_pixels: int | None = None,
     notation: Literal["hex", "decimal"] = "hex",
@@ -71,11 +76,21 @@ def dedupe(
     """Gives each row the verdict that `lookalike dedupe` would, taking them in order of id.
 
     `frame` has the columns `id`, and either `image` (the bytes of a file) or `hash`. With
-    `against`, which is another such frame, rows are compared only with that. The result has `id`,
-    `verdict`, `duplicate_of`, `distance` and `error`. The hashing and the search are done before
-    this returns. docs/spark.md has the rest.
+    `against`, which is another such frame, rows are compared only with that. The algorithm is PDQ
+    where every frame holds images and no threshold is given, and otherwise pHash. Where every frame
+    holds images, matches are verified, and `accept` is the loosest grade that makes a duplicate.
+
+    The result has `id`, `verdict`, `duplicate_of`, `distance`, `error`, `grade`, `similar_to` and
+    `cut_short`. The work is done before this returns. docs/spark.md has the rest.
     """
+    frames = [frame] if against is None else [frame, against]
+    has_hashes = any(
+        isinstance(one, DataFrame) and _field(one, "hash") is not None for one in frames
+    )
+    if algorithm is None:
+        algorithm = "phash" if has_hashes or threshold is not None else "pdq"
     described = algorithm_of(algorithm)
+    grade = accept_of(accept)
     if threshold is not None:
         whole_number("threshold", threshold, 0, min(256, 8 * described.size))
     if partitions is not None:
@@ -85,10 +100,9 @@ def dedupe(
     check = partial(_check, described, notation, quality_column)
     pictures = check("frame", frame)
     others = pictures if against is None else check("against", against)
-    # As the command does, it takes hashes that bring no quality for imagehash's or pdqhash's.
-    has_hashes = {pictures.form, others.form} != {Form.IMAGES}
     if quality_column is not None and not has_hashes:
         raise ValueError("quality_column is for hashes; the quality of an image is measured")
+    # As the command does, it takes hashes that bring no quality for imagehash's or pdqhash's.
     is_foreign = has_hashes and quality_column is None and described.number != ROBUST
     usual = "compatible" if is_foreign else "displayed"
     method = method_of(algorithm, usual if decoding is None else decoding, max_pixels)
@@ -97,11 +111,23 @@ def dedupe(
         described,
         described.threshold if threshold is None else int(threshold),
         int(partitions or frame.sparkSession.sparkContext.defaultParallelism),
+        accept=grade,
+        reread=None
+        if has_hashes
+        else partial(_reread, [pictures] + [others] * (against is not None)),
+        max_pixels=method.max_pixels,
     )
     blocks = job.run(pictures.blocks(method), None if against is None else others.blocks(method))
     counted = ", ".join(f"{name} {count:,}" for name, count in sorted(job.counts.items()))
     _log.info("Searched: %s", counted, extra={"counts": dict(job.counts)})
     return _frame_of(blocks, pictures, others)
+
+
+def _reread(sources: list[_Source], picker: Picker) -> RDD:
+    cells = reduce(
+        lambda left, right: left.union(right), (one.frame.select("cell") for one in sources)
+    )
+    return cells.mapInArrow(picker, _PICKED).rdd
 
 
 def _field(frame: DataFrame, name: str) -> types.StructField | None:
@@ -184,6 +210,9 @@ def _frame_of(blocks: RDD | None, pictures: _Source, others: _Source) -> DataFra
         "duplicate_of": (others.arrow_id_type, others.sql_id_type, others.id_type),
         "distance": (pa.int32(), "int", "int"),
         "error": (pa.binary(), "binary", "string"),
+        "grade": (pa.string(), "string", "string"),
+        "similar_to": (others.arrow_id_type, others.sql_id_type, others.id_type),
+        "cut_short": (pa.bool_(), "boolean", "boolean"),
     }
     schema = pa.schema({name: arrow for name, (arrow, _, _) in columns.items()})
     rows = spark.createDataFrame([] if blocks is None else blocks, _BLOCKS).mapInArrow(

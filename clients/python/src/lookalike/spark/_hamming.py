@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from pyspark import RDD
@@ -17,6 +17,9 @@ from lookalike.spark._links import ANSWERS, ASKS, LINK, Words, blocks, delivered
 
 # A task gets several shards, so that the tasks come out about even.
 _SHARDS_A_TASK = 4
+
+# The fields of lk_join.
+_Join: TypeAlias = tuple[int, int, int, int, int, bool]
 
 
 class Piece(NamedTuple):
@@ -51,17 +54,17 @@ class HammingSearch:
         needed = math.ceil(self.count * self.bytes_a_row / self.limits.task_bytes)
         return max(self.least_tasks, needed)
 
-    def _join(self, most_links: int, most_comparisons: int) -> tuple[int, int, int, int, int]:
+    def _join(self, most_links: int, most_comparisons: int, spans: bool = False) -> _Join:
         degree, _ = _core.join_plan(self.words, self.radius, self.count)
-        return self.words, self.radius, degree, most_links, most_comparisons
+        return self.words, self.radius, degree, most_links, most_comparisons, spans
 
-    def run(self, homes: RDD, most_links: int) -> list[Found]:
-        search = partial(self._search, self._join(most_links, self.limits.task_comparisons))
+    def run(self, homes: RDD, most_links: int, *, spans: bool = False) -> list[Found]:
+        search = partial(self._search, self._join(most_links, self.limits.task_comparisons, spans))
         dealt = delivered(homes.flatMap(self._deal), self._tasks)
         found = Found(dealt.mapPartitionsWithIndex(search))
         if not found.tally.counts["oversized buckets"]:
             return [found]
-        search = partial(self._search, self._join(most_links, 0))
+        search = partial(self._search, self._join(most_links, 0, spans))
         shared = delivered(found.items.flatMap(self._share), self._tasks)
         return [found, Found(shared.mapPartitionsWithIndex(search))]
 
@@ -78,9 +81,7 @@ class HammingSearch:
                 if len(part) > 0:
                     yield (table * len(ends) + shard) % tasks, Piece(table, (shard,), part)
 
-    def _search(
-        self, join: tuple[int, int, int, int, int], task: int, pieces: Iterable[tuple[int, Piece]]
-    ) -> Iterator[Any]:
+    def _search(self, join: _Join, task: int, pieces: Iterable[tuple[int, Piece]]) -> Iterator[Any]:
         shards = defaultdict(list)
         for _, piece in pieces:
             shards[piece.table, piece.name].append(piece.entries)

@@ -26,7 +26,7 @@ from lookalike.spark._rows import FEATURELESS, HASHED, as_words, gathered, packe
 
 _SAMPLED_IDS = 1 << 16
 _SCATTERED_BYTES = 1 << 26
-_DIGEST_BYTES = 32
+DIGEST_BYTES = 32
 
 
 @dataclass
@@ -38,6 +38,8 @@ class Home:
     roles: NDArray[np.uint8]
     # For each row, the last that has the same hash.
     lasts: NDArray[np.uint32]
+    # If set, the robust search does not link two rows that have the same number here.
+    groups: Words | None = None
 
     @property
     def first_place(self) -> int:
@@ -54,7 +56,7 @@ class Home:
         """What such rows are compared by: their signatures, or the digests of their files."""
         if state == HASHED:
             return as_words(self.rows["signature"]).take(rows, axis=0)
-        return as_words(self.rows["detail"].take(rows).cast(pa.binary(_DIGEST_BYTES)))
+        return as_words(self.rows["detail"].take(rows).cast(pa.binary(DIGEST_BYTES)))
 
 
 def home_and_messages(items: Iterable[tuple[int, Any]]) -> tuple[Home | None, list[Any]]:

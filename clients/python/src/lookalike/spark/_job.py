@@ -9,8 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 from pyspark import RDD
 
-from lookalike._native import ROBUST, Described
+from lookalike._native import GRADES, ROBUST, Described
+from lookalike.results import Grade
 from lookalike.spark._found import Found, Limits, Tally, links_among
+from lookalike.spark._groups import Rereader, Verifier, connect, with_open_asking
 from lookalike.spark._hamming import HammingSearch
 from lookalike.spark._homes import (
     Census,
@@ -28,6 +30,7 @@ from lookalike.spark._links import (
     DROPPED,
     MATCH,
     OPEN,
+    ROW_BITS,
     Links,
     addressed,
     beside,
@@ -41,7 +44,7 @@ from lookalike.spark._links import (
 from lookalike.spark._robust import RobustSearch
 from lookalike.spark._rounds import settle, union
 from lookalike.spark._rows import FEATURELESS, HASHED
-from lookalike.spark._verdicts import verdicts
+from lookalike.spark._verdicts import Rules, verdicts
 
 # Each pass lets a picture list this many times as many near ones as the pass before.
 _LINK_GROWTH = 8
@@ -50,11 +53,15 @@ _DIGEST_WORDS = 4
 
 class Search(Protocol):
     @property
+    def state(self) -> int:
+        """Of the rows that it is for."""
+
+    @property
     def bytes_a_row(self) -> int:
         """What a home sends for each of its rows."""
 
-    def run(self, homes: RDD, most_links: int) -> list[Found]:
-        """The links between the rows that have roles. `most_links` is as lk_join's."""
+    def run(self, homes: RDD, most_links: int, *, spans: bool = False) -> list[Found]:
+        """The links between the rows that have roles. The options are as lk_join's."""
 
 
 @dataclass
@@ -63,6 +70,11 @@ class Job:
     threshold: int
     least_tasks: int
     limits: Limits = field(default_factory=Limits)
+    # An lk_grade, or 0 if none was given.
+    accept: int = 0
+    # It is given where every frame holds images.
+    reread: Rereader | None = None
+    max_pixels: int = 0
     # What it has done, for the log.
     counts: Counter[str] = field(default_factory=Counter)
 
@@ -79,12 +91,23 @@ class Job:
             for blocks in frames.values():
                 blocks.unpersist()
         self.counts["pictures"] = censuses[-1].total
-        if against is None:
-            found = self._compare_with_each_other(homes, searches)
-        else:
-            found = self._search(homes, searches, 0)
+        is_strict = GRADES[self.accept] in (Grade.SAME, Grade.EDITED)
+        found: list[Found] = []
+        collapsed = {HASHED, FEATURELESS}
+        # A hash that nothing verifies is not accepted then, and so every picture is kept.
+        keeps_all = is_strict and self.reread is None
+        if self.reread is not None and GRADES[self.accept] is not Grade.SIMILAR:
+            hashed = [search for search in searches if search.state == HASHED]
+            searches = [search for search in searches if search.state != HASHED]
+            found += self._verify(homes, hashed, against_homes)
+            collapsed = {FEATURELESS}
+        if against is None and not keeps_all:
+            found += self._compare_with_each_other(homes, searches)
+        elif searches:
+            found += self._search(homes, searches, 0)
         matches = [each.items for each in found if each.tally.counts["matches"]]
-        return verdicts(homes, matches, against_homes)
+        rules = Rules(against_homes, frozenset(collapsed), keeps_all, self.reread is not None)
+        return verdicts(homes, matches, rules)
 
     def _plan(self, censuses: list[Census]) -> list[Search]:
         """A search for each state that every frame has rows in."""
@@ -119,18 +142,49 @@ class Job:
         against_homes = counts[0] if len(frames) > 1 else None
         return make_homes(union(messages), sum(counts), against_homes), against_homes or 0
 
-    def _search(self, homes: RDD, searches: list[Search], most_links: int) -> list[Found]:
-        found = [each for search in searches for each in search.run(homes, most_links)]
+    def _search(
+        self, homes: RDD, searches: list[Search], most_links: int, *, spans: bool = False
+    ) -> list[Found]:
+        found = [each for search in searches for each in search.run(homes, most_links, spans=spans)]
         tally = sum((each.tally for each in found), Tally())
         self.counts += tally.counts + Counter(passes=1, links=tally.near.total())
         return found
+
+    def _verify(self, homes: RDD, searches: list[Search], against_homes: int) -> list[Found]:
+        """Where a pass leaves pictures open, the next seeks only links between other groups."""
+        if not searches:
+            return []
+        cast, most_links = homes, self.limits.first_links
+        earlier: list[RDD] = []
+        while True:
+            found = self._search(cast, searches, most_links, spans=True)
+            stars = connect([*earlier, *(each.items for each in found)])
+            if not any(each.tally.counts["open"] for each in found):
+                break
+            cast, earlier = with_open_asking(homes, stars, found), [stars.items]
+            most_links *= _LINK_GROWTH
+        if not stars.tally.near:
+            return []
+        verifier = Verifier(
+            self.algorithm,
+            self.threshold,
+            self.accept or GRADES.index(Grade.EDITED),
+            self.max_pixels,
+            self.least_tasks,
+            self.limits,
+            against_homes << ROW_BITS,
+        )
+        assert self.reread is not None
+        verified = verifier.run(homes, stars, self.reread)
+        self.counts += verified.tally.counts
+        return [verified]
 
     def _compare_with_each_other(self, homes: RDD, searches: list[Search]) -> list[Found]:
         """A pass lists only some of the links in a clump. Those settle most of it, and the next
         pass searches only what is left."""
         rounds: list[Found] = []
         cast, most_links = homes, self.limits.first_links
-        while found := self._search(cast, searches, most_links):
+        while searches and (found := self._search(cast, searches, most_links)):
             tally = sum((each.tally for each in found), Tally())
             links, near = [each.items for each in found], tally.near
             if rounds and rounds[-1].tally.near:

@@ -15,7 +15,8 @@ Links: TypeAlias = NDArray[np.void]
 Words: TypeAlias = NDArray[np.uint64]
 
 LINK = np.dtype([("earlier", "u8"), ("later", "u8"), ("distance", "u4"), ("kind", "u4")])
-NEAR, MATCH, VOID, OPEN, CROWDED, WAITS, DROPPED = range(7)
+NEAR, MATCH, VOID, OPEN, CROWDED, WAITS, DROPPED, SAME, EDITED, REFUSED, CUT_SHORT = range(11)
+DUPLICATES = MATCH, SAME, EDITED
 ASKS, ANSWERS = 1, 2
 TAG_BITS = 8
 ROW_BITS = 32

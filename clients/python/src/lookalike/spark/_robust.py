@@ -73,9 +73,11 @@ class RobustSearch:
     threshold: int
     least_tasks: int
     limits: Limits
+    state: int = HASHED
     bytes_a_row: int = _HELD_BYTES[ASKS]
 
-    def run(self, homes: RDD, most_links: int) -> list[Found]:
+    def run(self, homes: RDD, most_links: int, *, spans: bool = False) -> list[Found]:
+        """It cannot tell which links span until they are measured, so it lists them as usual."""
         grid = self._plan(homes)
         dealt = delivered(homes.flatMap(partial(_deal, grid)), max(1, int(grid.starts[-1])))
         found = Found(dealt.mapPartitions(partial(_search, most_links)))
@@ -123,7 +125,8 @@ def _deal(grid: _Grid, item: tuple[int, Home]) -> Iterator[tuple[int, tuple[int,
     for role, words in _WORDS.items():
         rows = _rows_that(home, role)
         codes = as_words(home.rows["signature"])[rows, :words]
-        for block in blocks(np.column_stack([home.tags(rows), codes])):
+        groups = [] if home.groups is None else [home.groups[rows]]
+        for block in blocks(np.column_stack([home.tags(rows), codes, *groups])):
             for task in grid.tasks(role, number):
                 yield task, (role, block)
 
@@ -132,9 +135,11 @@ def _search(most_links: int, items: Iterable[tuple[int, tuple[int, Words]]]) -> 
     parts = sorted((part for _, part in items), key=lambda part: int(part[1][0, 0]))
     asking, answering = ([block for own, block in parts if own == role] for role in _WORDS)
     if asking and answering:
-        entries = np.concatenate(asking), np.concatenate(answering)
-        del parts, asking, answering
-        links, comparisons = _core.robust_search(*entries, most_links)
+        sides = list(zip((asking, answering), _WORDS.values(), strict=True))
+        entries = [np.concatenate([part[:, : 1 + words] for part in own]) for own, words in sides]
+        groups = np.concatenate([part[:, 1 + words :] for own, words in sides for part in own])
+        del parts, asking, answering, sides
+        links, comparisons = _core.robust_search(entries[0], entries[1], most_links, groups)
         yield from blocks(np.frombuffer(links, LINK))
         yield Counter(candidates=comparisons)
 
