@@ -376,32 +376,37 @@ static bool make_coarse(lk_item *item, lk_buffer *coarse, lk_status *status) {
     return is_made;
 }
 
-static bool give_coarse(void *context, lk_bytes key, lk_bytes *coarse) {
-    lk_catalog *catalog = context;
-    lk_item *item = item_of(key);
-    pthread_mutex_lock(&catalog->lock);
-    *coarse = item->coarse;
-    pthread_mutex_unlock(&catalog->lock);
-    if (coarse->size > 0) {
-        return true;
-    }
+static void learn_coarse(lk_item *item) {
     lk_status status = {0};
     lk_buffer made = {0};
+    lk_bytes *copy = NULL;
     if (!make_coarse(item, &made, &status)) {
         note_fault(item, &status);
-        lk_buffer_release(&made);
-        return false;
+    } else if ((copy = malloc(sizeof *copy + made.size)) == NULL) {
+        lk_fail_memory(&status);
+        blame(item, &status);
+    } else {
+        *copy = (lk_bytes){memcpy(copy + 1, made.data, made.size), made.size};
+        /* Another thread may have made it meanwhile. */
+        lk_bytes *none = NULL;
+        if (!atomic_compare_exchange_strong(&item->coarse, &none, copy)) {
+            free(copy);
+        }
     }
-    pthread_mutex_lock(&catalog->lock);
-    /* Another thread may have made it meanwhile. */
-    if (item->coarse.size == 0) {
-        item->coarse = bytes_of(&made);
-        made = (lk_buffer){0};
-    }
-    *coarse = item->coarse;
-    pthread_mutex_unlock(&catalog->lock);
     lk_buffer_release(&made);
-    return true;
+}
+
+static bool give_coarse(void *context, lk_bytes key, lk_bytes *coarse) {
+    (void)context;
+    lk_item *item = item_of(key);
+    if (atomic_load(&item->coarse) == NULL) {
+        learn_coarse(item);
+    }
+    const lk_bytes *known = atomic_load(&item->coarse);
+    if (known != NULL) {
+        *coarse = *known;
+    }
+    return known != NULL;
 }
 
 /* ---- Threads ---- */
@@ -502,7 +507,7 @@ static void forget_memos(lk_item *item) {
 
 static void destroy_item(lk_item *item) {
     forget_memos(item);
-    free((void *)item->coarse.data);
+    free(item->coarse);
     free(item->fault);
     free(item);
 }

@@ -36,7 +36,8 @@ typedef struct lk_item {
     bool has_digest;
     uint8_t cache_id[LK_CACHE_ID_BYTES];
     uint8_t digest[LK_SHA256_BYTES];
-    lk_bytes coarse;
+    /* Set once, and then read without the lock: a crowd asks for it for every pair. */
+    _Atomic(lk_bytes *) coarse;
     struct lk_memo *memos;
     char *fault;
     struct lk_item *next_retained;

@@ -254,7 +254,9 @@ static bool settle_options(lk_dedupe *dedupe, lk_status *status) {
                       .accept = accept_of(options),
                       .no_sketches = options->judge != NULL && given.no_sketches};
     if (options->keep == 0) {
-        options->keep = options->list_drops ? LK_KEEP_BEST : LK_KEEP_FIRST;
+        /* Against another set the order changes no verdict, so nothing need be held. */
+        options->keep =
+            options->list_drops && options->against_count == 0 ? LK_KEEP_BEST : LK_KEEP_FIRST;
     }
     options->jobs = options->jobs != 0 ? options->jobs : lk_usable_cpus();
     options->jobs = options->jobs < LK_MAX_WORKERS ? options->jobs : LK_MAX_WORKERS;

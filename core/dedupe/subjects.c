@@ -61,7 +61,8 @@ void lk_subjects_put(lk_subjects *subjects, lk_open_subject *open) {
     lk_open_subject **end = &open->next;
     size_t bytes = open->bytes;
     for (size_t count = 1;
-         *end != NULL && count < MOST_SUBJECTS && (bytes += (*end)->bytes) <= subjects->room; count++) {
+         *end != NULL && count < MOST_SUBJECTS && (bytes += (*end)->bytes) <= subjects->room;
+         count++) {
         end = &(*end)->next;
     }
     lk_open_subject *evicted = *end;
