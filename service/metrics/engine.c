@@ -40,6 +40,8 @@ void lk_write_engine_metrics(FILE *text, const lk_engine *engine) {
                      (double)counters.dropped_jobs);
     lk_write_counter(text, "lookalike_decodes_total", "Image files that decoding threads took.",
                      (double)counters.decodes);
+    lk_write_counter(text, "lookalike_verifications_total", "Jobs that verifying threads took.",
+                     (double)counters.verifications);
     lk_write_counter(text, "lookalike_writes_total", "Requests that changed something.",
                      (double)counters.writes);
     lk_write_counter(text, "lookalike_commits_total", "The transactions that held those writes.",
