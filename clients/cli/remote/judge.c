@@ -36,6 +36,7 @@ static void take_answer(void *context, const lk_score_answer *answer) {
         return;
     }
     lk_result result = {.score = answer->result, .status = answer->status};
+    (void)lk_check_verified(judge->flags.accept, &result.score, &result.status);
     judge->answer(judge->asker, judge->answered++, &result);
 }
 

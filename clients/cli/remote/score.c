@@ -66,7 +66,9 @@ static void take_result(scoring *run, const lk_file *file, const lk_score_result
         return;
     }
     if (outcome->code == LK_OK) {
-        report(run, file, result, NULL);
+        if (lk_check_verified(run->options->settings.accept, result, &run->failure)) {
+            report(run, file, result, NULL);
+        }
     } else if (concerns_one_file(outcome)) {
         report(run, file, NULL, outcome->message);
     } else {

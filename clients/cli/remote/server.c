@@ -122,6 +122,14 @@ bool lk_remote_join(lk_remote *remote, const lk_settings *flags, const lk_settin
     return check_flags(remote, flags, status);
 }
 
+bool lk_check_verified(uint32_t accept, const lk_score_result *result, lk_status *status) {
+    return accept == 0 || accept == LK_GRADE_SIMILAR || result->verdict != LK_VERDICT_DUPLICATE ||
+           result->matches[0].grade != 0 ||
+           lk_fail(status, LK_FAILED_PRECONDITION, "old_server",
+                   "the server does not verify matches, so --accept %s cannot be met; upgrade it",
+                   lk_accept_word(accept));
+}
+
 void lk_remote_close(lk_remote *remote) {
     lk_client_close(remote->client);
 }

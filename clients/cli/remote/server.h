@@ -23,6 +23,9 @@ bool lk_remote_open(lk_remote *remote, const lk_cli_options *options, lk_status 
 bool lk_remote_join(lk_remote *remote, const lk_settings *flags, const lk_settings *fresh,
                     lk_status *status);
 
+/* Fails if a server that does not know `accept` has given a duplicate in spite of it. */
+bool lk_check_verified(uint32_t accept, const lk_score_result *result, lk_status *status);
+
 /* The reasons of its statuses go with it. Accepts a zeroed one. */
 void lk_remote_close(lk_remote *remote);
 

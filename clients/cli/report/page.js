@@ -164,7 +164,10 @@ function alterationOf(member) {
 
 function explain(member, kept) {
   const grade = GRADES[member.grade];
-  if (grade === "similar") return "It looks alike, but is another picture.";
+  if (grade === "similar") {
+    const marked = marksOf(member).length ? " The largest differences are marked." : "";
+    return `It looks alike, but is another picture.${marked}`;
+  }
   if (grade === "same") {
     const resized = kept.width && (member.width !== kept.width || member.height !== kept.height);
     return resized ? "The same picture, at another size." : "The same picture.";

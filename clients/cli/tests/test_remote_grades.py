@@ -1,5 +1,6 @@
 """Grades and sketches in the commands that talk to a server."""
 
+import contextlib
 import csv
 import io
 from concurrent.futures import ThreadPoolExecutor
@@ -73,7 +74,7 @@ def test_a_collection_without_sketches_is_sent_none(remote):
 def test_an_export_carries_sketches_only_on_request(remote, here, format):
     remote("add", "old")
     plain = remote("export", "--format", format).output
-    assert b"sketch" not in plain
+    assert b"sketch" not in plain.replace(bytes(here), b"")
     remote("import", "-", "--collection=hashes", input=plain)
     assert score(remote, "--collection=hashes") == UNVERIFIED
     strict = remote("import", "-", "--collection=strict", "--accept=same", input=plain)
@@ -128,14 +129,17 @@ def test_excluded_files_and_the_trash_are_left_out(remote, server, here):
     assert lookalike("hash", *flags, "--format=jsonl").paths == ["new/stamped.png"]
 
 
-class Overrun(services.CollectionsServicer, services.ScorerServicer):
-    """A server that never finishes verifying."""
+class Canned(services.CollectionsServicer, services.ScorerServicer):
+    """Gives every picture the same answer."""
+
+    def __init__(self, answer):
+        self.answer = answer
 
     def GetCollection(self, request, context):
         return pb.Collection(algorithm=pb.ALGORITHM_PHASH, decoding=pb.DECODING_DISPLAYED)
 
     def Score(self, request, context):
-        return pb.ScoreResponse(id=request.id, verdict=pb.VERDICT_NEW, cut_short=True)
+        return pb.ScoreResponse(id=request.id, **self.answer)
 
     def ScoreStream(self, requests, context):
         return (self.Score(request, context) for request in requests)
@@ -145,19 +149,40 @@ class Overrun(services.CollectionsServicer, services.ScorerServicer):
             yield pb.ScoreBatchesResponse(responses=self.ScoreStream(batch.requests, context))
 
 
-@pytest.mark.parametrize("command", ["score", "dedupe"])
-def test_a_picture_whose_verification_was_cut_short_is_named(here, command):
+@contextlib.contextmanager
+def answering(folder, **answer):
     write({"a.jpg": picture(1)})
     with ThreadPoolExecutor(2) as threads:
         server = grpc.server(threads)
-        services.add_CollectionsServicer_to_server(Overrun(), server)
-        services.add_ScorerServicer_to_server(Overrun(), server)
-        remote = Remote(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}", here)
+        services.add_CollectionsServicer_to_server(Canned(answer), server)
+        services.add_ScorerServicer_to_server(Canned(answer), server)
+        port = server.add_insecure_port("127.0.0.1:0")
         server.start()
         try:
-            outcome = remote(command, "a.jpg", "--format=jsonl", status=1)
+            yield Remote(f"127.0.0.1:{port}", folder)
         finally:
             server.stop(None).wait()
+
+
+@pytest.mark.parametrize("command", ["score", "dedupe"])
+def test_a_picture_whose_verification_was_cut_short_is_named(here, command):
+    with answering(here, verdict=pb.VERDICT_NEW, cut_short=True) as remote:
+        outcome = remote(command, "a.jpg", "--format=jsonl", status=1)
     [row] = outcome.objects()
     assert (row["verdict"], row["cut_short"]) == ("new", True)
-    assert "lookalike: a.jpg: " in outcome.messages
+    assert "lookalike: a.jpg: verification was cut short" in outcome.messages
+
+
+def test_the_report_lists_what_was_cut_short(here):
+    with answering(here, verdict=pb.VERDICT_NEW, cut_short=True) as remote:
+        remote("dedupe", "a.jpg", "--report=out.html", status=1)
+    assert '"cutShort":{"count":1,"listed":[["a.jpg",' in (here / "out.html").read_text()
+
+
+@pytest.mark.parametrize("command", ["score", "dedupe"])
+def test_a_server_that_ignores_accept_is_not_believed(here, command):
+    with answering(here, verdict=pb.VERDICT_DUPLICATE, matches=[pb.Match(id="old")]) as remote:
+        assert b"old" in remote(command, "a.jpg").output
+        outcome = remote(command, "a.jpg", "--accept=same", status=2)
+    assert "does not verify" in outcome.messages
+    assert outcome.output == b""

@@ -212,7 +212,12 @@ def test_the_page_shows_each_group_and_names_stay_text(
     album: Path, browser: chromium.Browser
 ) -> None:
     browser.open(report(album, "in", status=1))
-    assert browser.texts("#summary dd")[:2] == ["9", "4"]
+    assert browser.texts("#summary dd")[:3] == ["9", "4", "1"]
+    # The red copy is the larger, so it stays and frees nothing.
+    assert browser.texts(".group h2") == ["3 copies", "1 copy"]
+    assert "it has more pixels" in browser.texts(".drop.unsafe")[-1]
+    assert "--keep best" in browser.texts("#advice code")
+    browser.click("#sort [value=name]")
     assert browser.texts(".kept .name") == ["in/a-red.png", "in/b-green.png"]
     assert browser.texts(".copy .name") == [
         f"in/z</script>{HOSTILE}.png",
