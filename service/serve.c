@@ -79,6 +79,7 @@ static lk_engine *open_engine(const lk_options *options, lk_status *status) {
         .queue_delay_ns = options->queue_delay_ms * UINT64_C(1000000),
         .max_pixels = options->max_pixels,
         .decode_bytes = options->decode_memory,
+        .sketch_bytes = options->request_memory,
         .warn = log_warning,
     };
     return lk_engine_open(&wanted, status);

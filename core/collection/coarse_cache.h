@@ -1,5 +1,6 @@
-/* Coarse levels and digests of committed references, so that most verifying reads no disk. It is
- * set-associative, holds a bounded number of entries, and serves all of an engine's collections.
+/* Coarse levels, digests and grades of committed references, so that most verifying reads no disk.
+ * It is set-associative, holds a bounded number of entries, and serves all of an engine's
+ * collections.
  *
  * Any thread may use it. */
 #ifndef LOOKALIKE_COLLECTION_COARSE_CACHE_H
@@ -11,7 +12,7 @@
 
 typedef struct lk_coarse_cache lk_coarse_cache;
 
-typedef enum lk_cached { LK_CACHED_COARSE, LK_CACHED_DIGEST } lk_cached;
+typedef enum lk_cached { LK_CACHED_COARSE, LK_CACHED_DIGEST, LK_CACHED_GRADES } lk_cached;
 
 typedef struct lk_cache_key {
     /* The collection's serial. */

@@ -2,7 +2,9 @@
 
 #include "base/text.h"
 #include "hash/signature.h"
+#include "image/budget.h"
 #include "index/search.h"
+#include "verify/verify.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -151,6 +153,38 @@ bool lk_collection_append(lk_collection *collection, lk_state *state,
     return lk_index_append(&state->view, reference->position, signature,
                            lk_label_pack(algorithm, reference, label),
                            (lk_lifetime){reference->stored_at_ms, due});
+}
+
+/* It waits with nothing in hand, so that no two can wait for each other. */
+void lk_collection_make_room(const lk_collection *collection, uint32_t width, uint32_t height,
+                             size_t *held) {
+    /* Two pages and the scratch of comparing them. Larger ones are reduced. */
+    enum { PIXEL_BYTES = 4, MOST_BYTES = 128 << 20 };
+    uint64_t pixels = (uint64_t)width * height;
+    size_t bytes = pixels < MOST_BYTES / PIXEL_BYTES ? pixels * PIXEL_BYTES : MOST_BYTES;
+    size_t whole = lk_budget_size(collection->verifying);
+    bytes = bytes < whole ? bytes : whole;
+    if (bytes > *held) {
+        lk_collection_free_room(collection, *held);
+        lk_budget_take(collection->verifying, bytes);
+        *held = bytes;
+    }
+}
+
+void lk_collection_free_room(const lk_collection *collection, size_t held) {
+    if (held > 0) {
+        lk_budget_give_back(collection->verifying, held);
+    }
+}
+
+bool lk_collection_open_image(const lk_collection *collection, lk_bytes file, const uint8_t *digest,
+                              size_t *held, lk_subject *subject, lk_status *status) {
+    lk_image_info info;
+    if (!lk_image_probe(file, &info, status)) {
+        return false;
+    }
+    lk_collection_make_room(collection, info.width, info.height, held);
+    return lk_subject_of_image(subject, file, digest, collection->limits, status);
 }
 
 bool lk_fail_no_collection(lk_bytes name, lk_status *status) {

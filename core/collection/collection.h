@@ -39,6 +39,7 @@ enum { LK_SAVING_RADII = 64 };
 
 typedef struct lk_changes lk_changes;
 struct lk_job;
+struct lk_subject;
 
 typedef struct lk_collection {
     atomic_size_t holders;
@@ -47,6 +48,7 @@ typedef struct lk_collection {
     lk_coarse_cache *cache;
     const lk_picture_source *pictures;
     const lk_image_limits *limits;
+    lk_budget *verifying;
     const lk_algorithm *algorithm;
     lk_decoding decoding;
     uint32_t key;
@@ -138,6 +140,16 @@ bool lk_collection_append(lk_collection *collection, lk_state *state,
 
 /* Updates the estimates. Only the thread that may change the collection calls it. */
 void lk_collection_note_payload(lk_collection *collection, size_t size);
+
+/* Waits until `*held` is the memory for verifying pictures of this size. One that needs more than
+ * there is runs alone. Give it back with lk_collection_free_room. */
+void lk_collection_make_room(const lk_collection *collection, uint32_t width, uint32_t height,
+                             size_t *held);
+void lk_collection_free_room(const lk_collection *collection, size_t held);
+
+/* Opens an image file for verifying, within such room. */
+bool lk_collection_open_image(const lk_collection *collection, lk_bytes file, const uint8_t *digest,
+                              size_t *held, struct lk_subject *subject, lk_status *status);
 
 /* Fails with LK_NOT_FOUND. */
 bool lk_fail_no_collection(lk_bytes name, lk_status *status);

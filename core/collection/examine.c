@@ -4,6 +4,7 @@
 
 #include "hash/signature.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -26,8 +27,12 @@ typedef struct examining {
     lk_fetcher fetcher;
     lk_subject query;
     bool query_is_open;
+    bool has_verified;
+    /* The memory that it has reserved. */
+    size_t room;
     /* The candidate that is being verified, and its fine levels. */
     uint64_t position;
+    lk_subject reference;
     lk_buffer fine;
 } examining;
 
@@ -52,7 +57,6 @@ static bool afford(examining *work, uint64_t cost_ns) {
 static void borrow_sketch(examining *work) {
     lk_scoring *scoring = work->scoring;
     lk_fetcher fetcher = {.collection = work->fetcher.collection, .status = &(lk_status){0}};
-    scoring->has_twin = false;
     scoring->sketch_is_borrowed =
         lk_fetch_sketch(&fetcher, scoring->twin, LK_WHOLE_SKETCH, &scoring->sketch) &&
         lk_sketch_check((lk_bytes){scoring->sketch.data, scoring->sketch.size}, fetcher.status);
@@ -62,16 +66,16 @@ static void borrow_sketch(examining *work) {
 
 static bool open_image(examining *work) {
     lk_scoring *scoring = work->scoring;
-    if (scoring->has_twin) {
+    if (scoring->has_twin && scoring->sketch.size == 0) {
         borrow_sketch(work);
     }
     if (scoring->sketch_is_borrowed) {
         lk_subject_of_sketch(&work->query, lk_scoring_sketch(scoring));
         return true;
     }
-    return lk_subject_of_image(&work->query, scoring->request->picture.bytes,
-                               lk_scoring_digest(scoring).data, work->fetcher.collection->limits,
-                               status_of(work)) &&
+    return lk_collection_open_image(work->fetcher.collection, scoring->request->picture.bytes,
+                                    lk_scoring_digest(scoring).data, &work->room, &work->query,
+                                    status_of(work)) &&
            (scoring->sketch.size > 0 ||
             lk_subject_coarse(&work->query, &scoring->sketch, status_of(work)));
 }
@@ -130,12 +134,19 @@ static bool rank(void *context, lk_candidate *candidate) {
     return true;
 }
 
+static void make_room(examining *work, const lk_subject *subject) {
+    lk_collection_make_room(work->fetcher.collection, subject->width, subject->height, &work->room);
+}
+
 static bool fetch_fine(void *context, lk_bytes *fine, lk_status *status) {
     examining *work = context;
     (void)status;
+    if (!is_full(work)) {
+        return false;
+    }
+    make_room(work, &work->reference);
     work->fine.size = 0;
-    bool fetched =
-        is_full(work) && lk_fetch_sketch(&work->fetcher, work->position, LK_FINE_PART, &work->fine);
+    bool fetched = lk_fetch_sketch(&work->fetcher, work->position, LK_FINE_PART, &work->fine);
     *fine = (lk_bytes){work->fine.data, fetched ? work->fine.size : 0};
     return fetched;
 }
@@ -149,12 +160,15 @@ static bool verify(void *context, lk_candidate *candidate, bool fully) {
         !lk_fetch_coarse(&work->fetcher, candidate->position, space, &coarse)) {
         return false;
     }
-    lk_subject reference;
-    lk_subject_of_coarse(&reference, coarse, (lk_fine_source){fetch_fine, work});
+    if (!work->scoring->terms.coarse_only) {
+        make_room(work, &work->query);
+    }
+    lk_subject_of_coarse(&work->reference, coarse, (lk_fine_source){fetch_fine, work});
     work->position = candidate->position;
     bool verified =
-        lk_candidate_verify(candidate, &work->query, &reference, fully, status_of(work));
-    lk_subject_close(&reference);
+        lk_candidate_verify(candidate, &work->query, &work->reference, fully, status_of(work));
+    lk_subject_close(&work->reference);
+    work->has_verified = true;
     return verified;
 }
 
@@ -253,6 +267,60 @@ static bool identify_all(examining *work) {
     return true;
 }
 
+/* ---- A file that keeps coming ---- */
+
+/* A committed reference never changes, so nor does its grade against another. */
+typedef struct known_grade {
+    uint64_t position;
+    uint8_t grade;
+    uint8_t differences;
+} known_grade;
+
+enum { MOST_KNOWN = LK_MAX_COARSE_BYTES / sizeof(known_grade) };
+
+static lk_cache_key key_of_grades(const examining *work) {
+    return (lk_cache_key){work->fetcher.collection->serial, work->scoring->twin, LK_CACHED_GRADES};
+}
+
+static int by_position(const void *left, const void *right) {
+    uint64_t first = ((const known_grade *)left)->position;
+    uint64_t second = ((const known_grade *)right)->position;
+    return (first > second) - (first < second);
+}
+
+static void recall_grades(examining *work) {
+    known_grade known[MOST_KNOWN];
+    size_t count = lk_coarse_cache_get(work->fetcher.collection->cache, key_of_grades(work),
+                                       (uint8_t *)known) /
+                   sizeof *known;
+    lk_candidate *items = lk_shortlist_items(&work->scoring->shortlist);
+    for (size_t i = 0; count > 0 && i < lk_shortlist_count(&work->scoring->shortlist); i++) {
+        const known_grade *found = bsearch(&(known_grade){.position = items[i].position}, known,
+                                           count, sizeof *known, by_position);
+        if (found != NULL && items[i].verifiable && items[i].distance != LK_UNMEASURED) {
+            items[i].grade = found->grade;
+            items[i].differences = found->differences;
+        }
+    }
+}
+
+static void keep_grades(const examining *work) {
+    known_grade known[MOST_KNOWN] = {0};
+    size_t count = 0;
+    const lk_candidate *items = lk_shortlist_items(&work->scoring->shortlist);
+    for (size_t i = 0; count < MOST_KNOWN && i < lk_shortlist_count(&work->scoring->shortlist);
+         i++) {
+        if (items[i].grade != 0) {
+            known[count++] = (known_grade){items[i].position, items[i].grade, items[i].differences};
+        }
+    }
+    qsort(known, count, sizeof *known, by_position);
+    if (count > 0) {
+        lk_coarse_cache_put(work->fetcher.collection->cache, key_of_grades(work),
+                            (lk_bytes){(const uint8_t *)known, count * sizeof *known});
+    }
+}
+
 /* ---- The whole ---- */
 
 static bool grade(examining *work) {
@@ -261,11 +329,18 @@ static bool grade(examining *work) {
     if (!identified && !scoring->hurried) {
         return false;
     }
+    bool shares_grades = scoring->has_twin && !work->fetcher.uncommitted;
+    if (shares_grades) {
+        recall_grades(work);
+    }
     lk_examiner examiner = work->source != NULL
                                ? (lk_examiner){rank_by_source, measure, verify_by_source, work}
                                : (lk_examiner){rank, measure, verify, work};
     lk_graded graded =
         lk_shortlist_grade(&scoring->shortlist, &scoring->terms, &examiner, scoring->hurried);
+    if (shares_grades && work->has_verified) {
+        keep_grades(work);
+    }
     graded.cut_short |= !identified && !graded.duplicate;
     scoring->graded = graded;
     if (scoring->verdict != LK_VERDICT_FEATURELESS) {
@@ -286,6 +361,7 @@ bool lk_scoring_examine(lk_scoring *scoring, lk_fetcher *fetcher, lk_effort effo
     finished = finished && (!scoring->keeps_sketch || !may_be_new || make_sketch(&work));
     lk_subject_close(&work.query);
     lk_buffer_release(&work.fine);
+    lk_collection_free_room(fetcher->collection, work.room);
     fetcher->gone = work.fetcher.gone;
     return finished;
 }

@@ -12,6 +12,7 @@ enum {
      * by rank. Those that rank about as well as the best are then tried too, up to the most. */
     NEAREST_FOR_SAME = 2,
     BEST_FOR_SAME = 3,
+    RIVALS = 3,
     MOST = 64,
     MOST_THUMBNAILS = 1024,
     /* An edited copy is sought among the nearest and the best by rank. */
@@ -186,15 +187,15 @@ static void nominate(grading *work, lk_candidate *candidate, uint32_t grade) {
 }
 
 /* Where the whole grade is likely to be wanted, one verification is cheaper than two. */
-static bool try_as_same(grading *work, lk_candidate *candidate, bool likely_listed) {
-    const lk_grading_terms *terms = work->terms;
-    bool fully =
-        !terms->coarse_only && (likely_listed || terms->acceptance.loosest == LK_GRADE_EDITED);
-    uint32_t grade = verify(work, candidate, fully);
+static void try_as_same(grading *work, lk_candidate *candidate, bool wants_grade) {
+    uint32_t grade = verify(work, candidate, wants_grade && !work->terms->coarse_only);
     if (grade == LK_GRADE_SAME || grade == LK_GRADE_UNVERIFIED) {
         nominate(work, candidate, grade);
     }
-    return grade == LK_GRADE_SAME;
+}
+
+static bool wants_edited(const grading *work) {
+    return work->terms->acceptance.loosest == LK_GRADE_EDITED && !has_found(work, LK_GRADE_SAME);
 }
 
 /* ---- The verdict ---- */
@@ -228,18 +229,21 @@ static bool seek_same_by_nearness(grading *work) {
         if (work->crowded && misses++ == NEAREST_FOR_SAME) {
             return false;
         }
-        (void)try_as_same(work, each, (size_t)(each - work->first) < work->terms->top_k);
+        try_as_same(work, each,
+                    wants_edited(work) || (size_t)(each - work->first) < work->terms->top_k);
     }
     return !work->unordered;
 }
 
-/* Noise moves the ranks of a crowd together, so a copy is not far behind the best. */
+/* Noise moves the ranks of a crowd together. Among 10,000 forms that differ in a few digits, no
+ * copy was more than 1.5% behind the best. */
 static bool ranks_about_as_well(uint64_t rank, uint64_t best) {
-    return rank <= best + best / 8;
+    return rank <= best + best / 50;
 }
 
 static void seek_same_by_rank(grading *work) {
     size_t depth = 0;
+    size_t rivals = 0;
     uint32_t best_rank = 0;
     for (lk_candidate *each = work->first; each < work->end; each++) {
         if (!contends(each) || !each->ranked || is_refuted(each)) {
@@ -254,8 +258,12 @@ static void seek_same_by_rank(grading *work) {
             work->outcome.cut_short = true;
             return;
         }
+        /* Once there is a copy, a few more are tried, in case another comes ahead of it. */
+        if (work->crowded && has_found(work, LK_GRADE_SAME) && rivals++ == RIVALS) {
+            return;
+        }
         if (is_within(work, each) && precedence(each, LK_GRADE_SAME) < work->best) {
-            (void)try_as_same(work, each, false);
+            try_as_same(work, each, wants_edited(work) && depth <= BEST_FOR_EDITED);
         }
     }
 }
@@ -271,10 +279,6 @@ static void seek_edited(grading *work, size_t tries, bool only_decisive) {
             nominate(work, each, verify(work, each, true));
         }
     }
-}
-
-static bool wants_edited(const grading *work) {
-    return work->terms->acceptance.loosest == LK_GRADE_EDITED && !has_found(work, LK_GRADE_SAME);
 }
 
 static void decide(grading *work) {

@@ -8,6 +8,9 @@
 
 /* What preparing makes of a put. It starts zeroed, and keeps its buffers between uses. */
 typedef struct lk_put_work {
+    /* The caller sets it, to under 4 GiB. A few kilobytes of image can make a sketch of megabytes.
+     */
+    size_t most_sketch_bytes;
     /* How many references have been prepared. */
     size_t prepared;
     bool with_sketches;

@@ -6,9 +6,6 @@
 
 #include <string.h>
 
-/* A few kilobytes of image can make a sketch of megabytes. */
-enum { MOST_SKETCH_BYTES = 256 << 20 };
-
 /* A put has one for each reference. All but the signature is only for a picture. */
 typedef struct record {
     uint8_t digest[LK_DIGEST_BYTES];
@@ -27,19 +24,23 @@ static record *record_at(const lk_collection *collection, const lk_put_work *wor
 }
 
 static bool add_sketch(const lk_collection *collection, lk_picture picture, const uint8_t *digest,
-                       lk_buffer *sketches, lk_status *status) {
+                       lk_put_work *work, lk_status *status) {
     lk_subject subject = {0};
-    if (picture.form == LK_PICTURE_THUMBNAIL) {
+    size_t room = 0;
+    bool is_thumbnail = picture.form == LK_PICTURE_THUMBNAIL;
+    if (is_thumbnail) {
         lk_subject_of_thumbnail(&subject, picture.bytes.data);
-    } else if (!lk_subject_of_image(&subject, picture.bytes, digest, collection->limits, status)) {
-        return false;
     }
-    bool added = lk_subject_sketch(&subject, sketches, status);
+    bool added = (is_thumbnail || lk_collection_open_image(collection, picture.bytes, digest, &room,
+                                                           &subject, status)) &&
+                 lk_subject_sketch(&subject, &work->sketches, status);
     lk_subject_close(&subject);
-    return added && (sketches->size <= MOST_SKETCH_BYTES ||
+    lk_collection_free_room(collection, room);
+    return added && (work->sketches.size <= work->most_sketch_bytes ||
                      lk_fail(status, LK_INVALID_ARGUMENT, "too_many_references",
-                             "the sketches of these pictures come to more than 256 MiB; put fewer "
-                             "in one request"));
+                             "the sketches of these pictures come to more than %zu bytes; put "
+                             "fewer in one request",
+                             work->most_sketch_bytes));
 }
 
 static bool prepare_reference(const lk_collection *collection, const lk_reference *reference,
@@ -65,8 +66,8 @@ static bool prepare_reference(const lk_collection *collection, const lk_referenc
                        "a hash with it");
     }
     work->lacks_sketches = !work->with_sketches;
-    bool sketched = !work->with_sketches || add_sketch(collection, reference->picture, made->digest,
-                                                       &work->sketches, status);
+    bool sketched = !work->with_sketches ||
+                    add_sketch(collection, reference->picture, made->digest, work, status);
     made->sketch_end = (uint32_t)work->sketches.size;
     return sketched;
 }

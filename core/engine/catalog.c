@@ -84,6 +84,7 @@ static lk_collection *create_in(lk_engine *engine, const lk_stored_collection *s
         collection->cache = engine->cache;
         collection->pictures = engine->options.pictures;
         collection->limits = &engine->limits;
+        collection->verifying = engine->verifying;
     }
     return collection;
 }

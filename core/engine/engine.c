@@ -48,13 +48,17 @@ static bool start(lk_engine *engine, lk_status *status) {
     options->batch_limit = or_default(options->batch_limit, LK_MAX_BATCH);
     options->queue_jobs = or_default(options->queue_jobs, 65536);
     options->queue_bytes = or_default(options->queue_bytes, LK_DEFAULT_QUEUE_BYTES);
+    if (options->sketch_bytes == 0 || options->sketch_bytes > LK_DEFAULT_QUEUE_BYTES) {
+        options->sketch_bytes = LK_DEFAULT_QUEUE_BYTES;
+    }
     if (options->workers > LK_MAX_WORKERS || options->batch_limit > LK_MAX_BATCH) {
         return lk_fail(status, LK_INVALID_ARGUMENT, "bad_option",
                        "workers is %zu and batch_limit is %zu; the most are %d and %d",
                        options->workers, options->batch_limit, LK_MAX_WORKERS, LK_MAX_BATCH);
     }
     engine->cache = lk_coarse_cache_create(&engine->spare_bytes);
-    if (engine->cache == NULL) {
+    engine->verifying = lk_budget_create(options->decode_bytes, status);
+    if (engine->cache == NULL || engine->verifying == NULL) {
         return lk_fail_memory(status);
     }
     engine->store = lk_store_open(options->folder, status);
@@ -98,6 +102,7 @@ void lk_engine_close(lk_engine *engine) {
     lk_committer_stop(engine->committer);
     lk_remains_destroy(engine->remains);
     lk_registry_release(&engine->registry);
+    lk_budget_destroy(engine->verifying);
     lk_coarse_cache_destroy(engine->cache);
     lk_store_close(engine->store);
     free(engine);

@@ -28,6 +28,7 @@ struct lk_engine {
     /* Takes, one at a time, the other jobs whose verifying is too slow for where they were. */
     lk_pool *verifiers;
     lk_image_limits limits;
+    lk_budget *verifying;
     lk_coarse_cache *cache;
     lk_committer *committer;
     lk_janitor *janitor;
@@ -41,6 +42,8 @@ struct lk_engine {
      * they cannot take the room of the others. */
     lk_backlog ordered;
     lk_backlog ordered_decodes;
+    /* Of the sketches that they have made. */
+    atomic_size_t sketch_bytes;
     atomic_uint_least64_t writes;
     atomic_uint_least64_t commits;
     atomic_uint_least64_t dropped_jobs;
@@ -71,8 +74,9 @@ void lk_verify_and_return(lk_engine *engine, lk_job *job);
 /* Fails the job if its stream was cancelled or is past its deadline. */
 bool lk_job_drop_if_unwanted(lk_job *job);
 
-/* Counts the sketches that a job has made, in all, against the bound on writes in flight. */
-void lk_job_charge_sketches(lk_job *job, size_t bytes);
+/* Counts the sketches that a job has made, in all, against the bound on writes in flight. Returns
+ * false if those of all jobs are now over their limit. */
+bool lk_job_charge_sketches(lk_job *job, size_t bytes);
 
 /* Passes on each job whose turn has come. Returns the collections whose queues this thread has
  * come to own, linked by `next_owned`. */

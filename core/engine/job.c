@@ -215,6 +215,7 @@ void lk_job_admit(lk_job *job, lk_engine *engine, const lk_job *previous, bool b
     job->writes = false;
     job->decodes = false;
     job->put.prepared = 0;
+    job->put.most_sketch_bytes = engine->options.sketch_bytes;
     job->sketch_bytes = 0;
     job->deferred = false;
     job->trips = 0;

@@ -31,6 +31,11 @@ static bool is_wanted(lk_job *job) {
     return !job->task.shed;
 }
 
+static bool has_more_to_prepare(const lk_job *job) {
+    return job->request.operation == LK_PUT_REFERENCES && !lk_job_failed(job) &&
+           job->put.prepared < job->request.put.count;
+}
+
 static void begin(lk_engine *engine, lk_job *job) {
     const lk_request *request = &job->request;
     if (!is_wanted(job)) {
@@ -44,17 +49,14 @@ static void begin(lk_engine *engine, lk_job *job) {
     } else if (request->operation == LK_LIST_COLLECTIONS) {
         lk_catalog_list(engine, &job->answer);
     } else if (request->operation == LK_PUT_REFERENCES) {
-        (void)lk_put_prepare(job->collection, request, &job->put, lk_job_status(job));
-        lk_job_charge_sketches(job, job->put.sketches.size);
+        if (lk_put_prepare(job->collection, request, &job->put, lk_job_status(job)) &&
+            !lk_job_charge_sketches(job, job->put.sketches.size) && has_more_to_prepare(job)) {
+            lk_fail_overloaded(lk_job_status(job));
+        }
     } else if (job->collection != NULL && lk_operation_check(request, lk_job_status(job)) &&
                !job->ordered) {
         read_published(engine, job);
     }
-}
-
-static bool has_more_to_prepare(const lk_job *job) {
-    return job->request.operation == LK_PUT_REFERENCES && !lk_job_failed(job) &&
-           job->put.prepared < job->request.put.count;
 }
 
 /* A put goes to the back of the queue after each image file, so that it holds up no other, and
@@ -80,7 +82,7 @@ static void anticipate(lk_job *job, const lk_reader *reader) {
         (void)lk_scoring_digest(&job->scoring);
     }
     lk_scoring_anticipate(&job->scoring, reader);
-    lk_job_charge_sketches(job, job->scoring.sketch.size);
+    (void)lk_job_charge_sketches(job, job->scoring.sketch.size);
 }
 
 /* Grades a job that has been searched for, and answers it unless it needs a turn. Returns false if

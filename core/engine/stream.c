@@ -55,11 +55,15 @@ static bool reserve_turn(lk_engine *engine, const lk_job *job) {
     return jobs == 0 || (jobs < engine->options.queue_jobs && bytes <= engine->options.queue_bytes);
 }
 
-void lk_job_charge_sketches(lk_job *job, size_t bytes) {
-    if (job->ordered && bytes > job->sketch_bytes) {
-        atomic_fetch_add(&backlog_of(job->stream->engine, job)->bytes, bytes - job->sketch_bytes);
-        job->sketch_bytes = bytes;
+bool lk_job_charge_sketches(lk_job *job, size_t bytes) {
+    lk_engine *engine = job->stream->engine;
+    if (!job->ordered || bytes <= job->sketch_bytes) {
+        return true;
     }
+    size_t more = bytes - job->sketch_bytes;
+    job->sketch_bytes = bytes;
+    atomic_fetch_add(&backlog_of(engine, job)->bytes, more);
+    return atomic_fetch_add(&engine->sketch_bytes, more) + more <= engine->options.sketch_bytes;
 }
 
 void lk_stream_settle(lk_stream *stream, lk_job *job) {
@@ -68,6 +72,9 @@ void lk_stream_settle(lk_stream *stream, lk_job *job) {
         lk_backlog *backlog = backlog_of(stream->engine, job);
         atomic_fetch_sub(&backlog->jobs, 1);
         atomic_fetch_sub(&backlog->bytes, job->task.bytes + job->sketch_bytes);
+    }
+    if (job->sketch_bytes > 0) {
+        atomic_fetch_sub(&stream->engine->sketch_bytes, job->sketch_bytes);
     }
     job->stage = LK_STAGE_DONE;
 }

@@ -203,6 +203,10 @@ static void a_file_that_was_seen_before_is_not_decoded(void **state) {
     assert_int_equal(again->verdict, LK_VERDICT_DUPLICATE);
     assert_int_equal(again->matches[0].grade, LK_GRADE_SAME);
     assert_in_range(again->matches[1].grade, LK_GRADE_EDITED, LK_GRADE_SIMILAR);
+    lk_match lookalike = again->matches[1];
+    again = run_decoding(harness, score(file), 0, 0);
+    assert_int_equal(again->matches[1].grade, lookalike.grade);
+    assert_int_equal(again->matches[1].differences, lookalike.differences);
     assert_true(run_decoding(harness, lk_remember(lk_bytes_of("a"), file), 0, 0)->replayed);
 }
 
@@ -219,6 +223,20 @@ static void a_digest_beside_a_hash_does_not_stand_for_its_file(void **state) {
     const lk_score_result *result = run_decoding(harness, score(file), 1, 0);
     assert_false(lk_bytes_equal(result->hash, wrong.picture.bytes));
     assert_int_equal(result->verdict, LK_VERDICT_NEW);
+}
+
+static void a_put_whose_sketches_are_too_large_is_refused(void **state) {
+    lk_harness *harness = *state;
+    lk_reference references[FILES];
+    for (size_t i = 0; i < FILES; i++) {
+        references[i] = (lk_reference){.id = lk_arena_name(&harness->arena, "id-", i),
+                                       .picture = lk_thumbnail(&harness->arena, i, 0)};
+    }
+    harness->options.sketch_bytes = FILES * LK_THUMBNAIL_BYTES;
+    lk_harness_start(harness);
+    lk_assert_refused(&lk_try(harness, lk_put(references, FILES))->status, LK_INVALID_ARGUMENT,
+                      "too_many_references");
+    assert_int_equal(lk_run_request(harness, lk_put(references, FILES - 1))->count, FILES - 1);
 }
 
 /* More of them than the table of digests lists, and then only those that it does not. */
@@ -250,6 +268,7 @@ int main(void) {
         MEMORY_TEST(a_put_goes_on_when_the_queue_has_no_room_for_it),
         DISK_TEST(a_file_that_was_seen_before_is_not_decoded),
         MEMORY_TEST(a_digest_beside_a_hash_does_not_stand_for_its_file),
+        MEMORY_TEST(a_put_whose_sketches_are_too_large_is_refused),
         MEMORY_TEST(exact_finds_every_reference_with_the_same_bytes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

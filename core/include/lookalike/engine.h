@@ -34,7 +34,7 @@ typedef struct lk_engine_options {
      * long. Default: only a full queue refuses. */
     uint64_t queue_delay_ns;
     /* The largest image, and the memory of all decodes in flight. Defaults: LK_DEFAULT_MAX_PIXELS
-     * and LK_DEFAULT_DECODE_BYTES. */
+     * and LK_DEFAULT_DECODE_BYTES. Pictures that are being verified may hold as much again. */
     uint64_t max_pixels;
     size_t decode_bytes;
     /* Told, from any thread, of what an operator should know. */
@@ -44,6 +44,9 @@ typedef struct lk_engine_options {
     void *context;
     /* For Lookalike's own dedupe. Others leave it NULL. */
     const struct lk_picture_source *pictures;
+    /* The memory of the sketches that writes in flight have made, past which a put is refused.
+     * Default, and at most, LK_DEFAULT_QUEUE_BYTES. */
+    size_t sketch_bytes;
 } lk_engine_options;
 
 /* The CPUs that this process may really use, by its affinity and its cgroup's quota. */
