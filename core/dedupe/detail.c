@@ -48,8 +48,10 @@ static void transform(const float cosines[SIDE][SIDE], float block[SIDE][SIDE]) 
 
 static double bits_of_block(const float cosines[SIDE][SIDE], const uint8_t *pixels, size_t stride) {
     float block[SIDE][SIDE];
-    for (size_t at = 0; at < SIDE * SIDE; at++) {
-        block[at / SIDE][at % SIDE] = (float)pixels[at / SIDE * stride + at % SIDE] / FAINT;
+    for (size_t y = 0; y < SIDE; y++) {
+        for (size_t x = 0; x < SIDE; x++) {
+            block[y][x] = (float)pixels[y * stride + x] / FAINT;
+        }
     }
     transform(cosines, block);
     transform(cosines, block);

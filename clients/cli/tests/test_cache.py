@@ -106,6 +106,7 @@ def test_a_grade_is_not_reused_once_either_file_or_the_verifier_has_changed():
         assert opened == expected
 
 
+@pytest.mark.racing
 def test_cached_members_of_a_compressed_tar_can_still_be_verified():
     large = save(photograph(1), "BMP")
     write({"d/a.tgz": tar_of([("a", picture(2)), ("b", large)], "gz")})

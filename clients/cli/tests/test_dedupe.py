@@ -95,6 +95,7 @@ def test_a_chance_match_is_no_duplicate():
     assert (row["verdict"], row["similar_to"]) == ("new", "a")
 
 
+@pytest.mark.racing
 def test_copies_are_found_in_a_crowd_whatever_the_threads():
     totals = [f"{number * 37:04}" for number in range(60)]
     write({f"d/a{total}": save(form(total), "PNG") for total in totals})
