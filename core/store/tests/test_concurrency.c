@@ -95,6 +95,61 @@ static void the_log_stays_bounded_under_constant_readers(void **state) {
     assert_in_range(write_under_readers(DATA, 3, 150), 1, 16 << 20);
 }
 
+static void *read_sketches_constantly(void *argument) {
+    shared_work *work = argument;
+    lk_buffer sketch = {0};
+    while (!atomic_load(&work->stop)) {
+        uint64_t position = atomic_load(&work->end);
+        bool found = false;
+        sketch.size = 0;
+        bool right = lk_store_read_sketch(work->store, 1, position, LK_WHOLE_SKETCH, &sketch,
+                                          &found, &(lk_status){0});
+        right = right && (found ? sketch.size == 2 * PAYLOAD_BYTES &&
+                                      sketch.data[sketch.size - 1] == (uint8_t)position
+                                : position < atomic_load(&work->oldest));
+        atomic_fetch_add(&work->wrong_count, !right);
+    }
+    lk_buffer_release(&sketch);
+    return NULL;
+}
+
+/* Leaves only the sketch at `position`. */
+static bool replace_sketch(shared_work *work, uint64_t position, lk_status *status) {
+    uint8_t bytes[PAYLOAD_BYTES];
+    lk_bytes part = {memset(bytes, (uint8_t)position, sizeof bytes), sizeof bytes};
+    lk_stored_reference reference = {
+        .position = position, .id = part, .signature = part, .coarse = part, .fine = part};
+    atomic_store(&work->oldest, position);
+    bool done = lk_store_begin(work->store, status) &&
+                lk_store_remove(work->store, 1, 0, position, status) &&
+                lk_store_insert(work->store, 1, &reference, status) &&
+                lk_store_commit(work->store, status);
+    atomic_store(&work->end, position);
+    lk_store_erase(work->store);
+    return done;
+}
+
+static void a_sketch_that_is_being_erased_is_read_whole_or_not_at_all(void **state) {
+    (void)state;
+    static const char *const folders[] = {NULL, DATA};
+    for (size_t backend = 0; backend < 2; backend++) {
+        lk_status status = {0};
+        shared_work work = {.store = lk_open_or_fail(folders[backend])};
+        ASSERT_DONE(replace_sketch(&work, 1, &status));
+        pthread_t reader;
+        assert_int_equal(pthread_create(&reader, NULL, read_sketches_constantly, &work), 0);
+        bool written = true;
+        for (uint64_t position = 2; written && position < 200; position++) {
+            written = replace_sketch(&work, position, &status);
+        }
+        atomic_store(&work.stop, true);
+        pthread_join(reader, NULL);
+        lk_store_close(work.store);
+        ASSERT_DONE(written);
+        assert_int_equal(atomic_load(&work.wrong_count), 0);
+    }
+}
+
 static void *commit_one_run(void *argument) {
     shared_work *work = argument;
     lk_status status = {0};
@@ -154,6 +209,7 @@ static void a_commit_costs_one_sync(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        SCRATCH_TEST(a_sketch_that_is_being_erased_is_read_whole_or_not_at_all),
         SCRATCH_TEST(many_readers_see_whole_references),
         SCRATCH_TEST(the_log_stays_bounded_under_constant_readers),
         SCRATCH_TEST(reads_do_not_wait_for_a_sync),
