@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 static const char query[] =
-    "SELECT number, stored_at_ms, lease_until_ms, payload_size, id, signature, digest"
+    "SELECT number, stored_at_ms, lease_until_ms, extras, id, signature, digest"
     " FROM reference ORDER BY number";
 enum { INTEGER_COLUMNS = 4, COLUMNS = 7 };
 
