@@ -21,7 +21,7 @@ groups:
         annotations:
           summary: "{{ $labels.grpc_method }} fails with {{ $labels.grpc_code }}. Read the log."
       - alert: LookalikeMissesCopies
-        expr: rate(lookalike_verifications_cut_short_total[15m]) > 0.01 * ignoring(verdict) rate(lookalike_verdicts_total{verdict="new"}[15m])
+        expr: rate(lookalike_verifications_cut_short_total[15m]) > ignoring(verdict) 0.01 * rate(lookalike_verdicts_total{verdict="new"}[15m])
         for: 15m
         annotations:
           summary: Over 1% of new pictures had too many lookalikes to verify. Split the collection.

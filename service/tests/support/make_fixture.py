@@ -1,6 +1,7 @@
 """Makes a store in the server's present format: python -m support.make_fixture fixtures/NAME
 
-Beside the store it writes contents.json, which is what the server said that the store held.
+Beside the store it writes contents.json, which is what the server said that the store held, and
+the image files that it was given, because another version of Pillow may draw them differently.
 """
 
 import json
@@ -12,6 +13,7 @@ from pathlib import Path
 from google.protobuf.json_format import MessageToDict
 
 from support import stores
+from support.images import encode, photo, receipt
 from support.pictures import picture
 from support.server import Launcher
 
@@ -30,6 +32,10 @@ def main(destination):
     with tempfile.TemporaryDirectory() as folder, Launcher(Path(folder)) as launcher:
         server = launcher.on_disk()
         stores.fill(server.client)
+        server.client.create("files")
+        for name, image in (("receipt.png", receipt(0)), ("photo.png", photo(0, 150, 100))):
+            (destination / name).write_bytes(encode(image))
+            server.client.put_one("files", id=name, image=encode(image))
         contents = as_json(server.client)
         # The server stops while this lease runs, so whoever opens the store finds it lapsed.
         server.client.score(

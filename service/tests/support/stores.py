@@ -28,12 +28,15 @@ def fill(client):
 
     client.create("capped", max_references=5)
     client.put(hash_references(12), "capped")
+    client.create("bare", accept=pb.GRADE_EDITED, no_sketches=True)
+    client.put_one("bare", id="a", thumbnail=picture(0))
     client.drop("gone")
 
 
 def contents(client):
     return [
-        (collection, client.export(collection.name)) for collection in client.list_collections()
+        (collection, client.export(collection.name, with_sketches=True))
+        for collection in client.list_collections()
     ]
 
 
