@@ -18,7 +18,8 @@ static void print_overview(FILE *file) {
     }
     (void)fputs("\n\"lookalike COMMAND --help\" lists a command's flags, and --version prints the "
                 "version.\nThe exit status is 0 when all went well, 1 when some inputs could not "
-                "be read,\nand 2 when the command could not run.\n",
+                "be read,\nand 2 when the command could not run. From compare, 1 means that the "
+                "pictures differ.\n",
                 file);
 }
 
