@@ -141,6 +141,11 @@ bool lk_decoder_begin(lk_decoder *decoder, const lk_plan *plan) {
 
 void lk_decoder_push(lk_decoder *decoder, const uint8_t *row) {
     const uint8_t *pixels = lk_convert_row(&decoder->converter, row, decoder->scratch);
+    const lk_converter *converter = &decoder->converter;
+    if (converter->alpha && decoder->reducer->alpha_row) {
+        decoder->reducer->alpha_row(decoder->reducer_memory, converter->alpha,
+                                    converter->alpha_step);
+    }
     if (decoder->held) {
         size_t size = (size_t)decoder->frame.width * decoder->frame.channels;
         memcpy(decoder->held + size * decoder->rows_pushed, pixels, size);
@@ -196,7 +201,7 @@ bool lk_decoder_read_file(void *context) {
 bool lk_decoder_reduce(lk_decoder *decoder, bool (*read)(void *context), void *context) {
     decoder->ground = WHITE;
     bool sound = read(context);
-    if (sound && lost_on_white(&decoder->converter.coverage)) {
+    if (sound && lost_on_white(&decoder->converter.coverage) && !decoder->reducer->alpha_row) {
         decoder->ground = MID_GREY;
         sound = read(context);
     }

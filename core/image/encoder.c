@@ -44,6 +44,7 @@ static void compress_rows(encoder *self, const lk_frame *frame, const uint8_t *p
                           const unsigned *steps) {
     struct jpeg_compress_struct *jpeg = &self->jpeg;
     lk_frame upright = lk_upright_frame(frame);
+    lk_orientation turn = frame->orientation;
     jpeg_create_compress(jpeg);
     jpeg->dest = &self->destination;
     jpeg->image_width = upright.width;
@@ -59,8 +60,12 @@ static void compress_rows(encoder *self, const lk_frame *frame, const uint8_t *p
     JSAMPARRAY row = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE,
                                              upright.width * upright.channels, 1);
     for (uint32_t y = 0; y < upright.height; y++) {
-        lk_upright_row(frame, pixels, y, row[0]);
-        jpeg_write_scanlines(jpeg, row, 1);
+        /* libjpeg only reads the rows, though its type does not say so. */
+        JSAMPROW next = (JSAMPROW)pixels + (size_t)y * upright.width * upright.channels;
+        if (turn.mirror_left_right || turn.mirror_top_bottom || turn.transpose) {
+            lk_upright_row(frame, pixels, y, next = row[0]);
+        }
+        jpeg_write_scanlines(jpeg, &next, 1);
     }
     jpeg_finish_compress(jpeg);
 }

@@ -45,6 +45,9 @@ typedef struct lk_reducer {
     void (*row)(void *memory, const uint8_t *pixels);
     /* Called only if the whole file proved sound. */
     void (*finish)(void *memory, void *result);
+    /* May be NULL. Gets the opacity of each row that has one, a byte in every `step`, just before
+     * the row. With it, the ground is always white. */
+    void (*alpha_row)(void *memory, const uint8_t *alpha, size_t step);
 } lk_reducer;
 
 /* `result` is handed to the reducer. `limits` and `info` may be NULL. In compatible decoding the

@@ -252,6 +252,8 @@ const uint8_t *lk_convert_row(lk_converter *converter, const uint8_t *row, uint8
     }
     bool grey = converter->channels == 1;
     if (in.has_alpha && converter->displayed) {
+        converter->alpha = in.pixels + converter->channels;
+        converter->alpha_step = in.step;
         grey ? flatten(converter, in, 1, finished) : flatten(converter, in, 3, finished);
     } else {
         grey ? pack(in, width, 1, finished) : pack(in, width, 3, finished);

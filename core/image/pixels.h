@@ -45,6 +45,9 @@ typedef struct lk_converter {
     /* The grey that shows through transparency. */
     uint8_t ground;
     lk_coverage coverage;
+    /* The last row's opacity, a byte in every `alpha_step`, if it was flattened. */
+    const uint8_t *alpha;
+    size_t alpha_step;
 } lk_converter;
 
 /* Makes every entry opaque black. */

@@ -139,6 +139,12 @@ typedef struct lk_kernels {
      * point to its top left pixel, and have LK_MOMENTS_MARGIN more on every side. */
     void (*measure_tiles)(const uint8_t *first, const uint8_t *second, size_t stride, size_t side,
                           size_t count, lk_moments *moments);
+
+    /* Takes two thumbnails. */
+    void (*expand_flow)(const uint8_t *first, const uint8_t *second, lk_flow_terms *terms);
+
+    /* The greatest size of the difference less each term times its factor. */
+    float (*flow_residual)(const lk_flow_terms *terms, const float *factors);
 } lk_kernels;
 
 /* The pHash of 32 x 32 grey pixels. It runs once for a whole image file, so it has one form. */

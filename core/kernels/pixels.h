@@ -60,4 +60,34 @@ typedef struct lk_moments {
 /* The outermost pixels only serve as neighbours. */
 enum { LK_MOMENTS_MARGIN = 2 };
 
+/* Two thumbnails are halved and blurred, in quarters of a level. The difference of the two is then
+ * modelled by these terms of their mean, which are 0 in the outermost cells. */
+enum {
+    LK_FLOW_SIDE = 32,
+    LK_FLOW_CELLS = LK_FLOW_SIDE * LK_FLOW_SIDE,
+    LK_FLOW_INNER_CELLS = (LK_FLOW_SIDE - 2) * (LK_FLOW_SIDE - 2),
+};
+enum {
+    /* A constant, the mean less mid-grey, and its square. */
+    LK_FLOW_OFFSET,
+    LK_FLOW_GAIN,
+    LK_FLOW_GAMMA,
+    /* The slopes, and those times the place, which is -1 and 1 at the picture's sides. */
+    LK_FLOW_ACROSS,
+    LK_FLOW_DOWN,
+    LK_FLOW_WIDEN,
+    LK_FLOW_HEIGHTEN,
+    /* The Laplacian. */
+    LK_FLOW_BLUR,
+    LK_FLOW_TERMS,
+};
+
+typedef struct lk_flow_terms {
+    /* The difference comes after the terms. */
+    _Alignas(32) int16_t cells[LK_FLOW_TERMS + 1][LK_FLOW_CELLS];
+    int32_t products[LK_FLOW_TERMS + 1][LK_FLOW_TERMS + 1];
+    /* Of the inner cells, those with no slope to speak of. */
+    uint32_t flat_count;
+} lk_flow_terms;
+
 #endif

@@ -3,6 +3,7 @@
 #ifndef LOOKALIKE_KERNELS_PIXELS_KERNELS_H
 #define LOOKALIKE_KERNELS_PIXELS_KERNELS_H
 
+#include "kernels/flow_kernels.h"
 #include "kernels/inline.h"
 #include "kernels/levels.h"
 
@@ -228,6 +229,12 @@ static void compare_tiles(const uint8_t *first, const uint8_t *second, size_t wi
                           lk_tile *tiles) {
     size_t padded = (width + LK_TILE_SIDE - 1) / LK_TILE_SIDE * LK_TILE_SIDE;
     for (size_t top = 0; top < height; top += LK_TILE_SIDE) {
+        /* A thumbnail's rows are so short that it pays to know their length. */
+        if (width == 2 * LK_FLOW_SIDE) {
+            compare_strip(first, second, 2 * LK_FLOW_SIDE, height, 0, top, 2 * LK_FLOW_SIDE, tiles);
+            tiles += width / LK_TILE_SIDE;
+            continue;
+        }
         for (size_t left = 0; left < padded; left += STRIP) {
             size_t count = padded - left < STRIP ? padded - left : STRIP;
             compare_strip(first, second, width, height, left, top, count, tiles);
@@ -330,6 +337,8 @@ LK_INLINE void use_pixels_kernels(lk_kernels *kernels) {
     kernels->blend_rows = blend_rows;
     kernels->transpose_pixels = transpose_pixels;
     kernels->compare_tiles = compare_tiles;
+    kernels->expand_flow = expand_flow;
+    kernels->flow_residual = flow_residual;
     kernels->measure_tiles = measure_tiles;
     kernels->compare_cells = LK_COMPARE_CELLS;
 }

@@ -5,6 +5,7 @@
 
 #include "kernels/kernels.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,17 +26,7 @@ typedef struct tolerance {
 } tolerance;
 
 static const tolerance LUMA = {6, 25, 56, 192};
-static const tolerance CHROMA = {7, 30, 56, 224};
-
-/* A sketch's quantiser leaves noise in flat tiles too. */
-static tolerance allowing_for(tolerance allowed, const lk_fine_level *first,
-                              const lk_fine_level *second) {
-    int most = (int)(first->step > second->step ? first->step : second->step);
-    int steps = most + (int)(first->step + second->step - (uint32_t)most) / 2;
-    allowed.least_peak += steps / 4;
-    allowed.least_mean += 5 * steps / 2;
-    return allowed;
-}
+static const tolerance CHROMA = {7, 32, 56, 224};
 
 /* One channel of the pair, at one size. */
 typedef struct tiling {
@@ -46,6 +37,9 @@ typedef struct tiling {
     int noise;
     int worst;
     uint64_t total;
+    /* Nearly every tile, and nearly every busy one, is equal in the two. */
+    bool is_exact;
+    lk_resampling filter;
     lk_tile stack[STACK_TILES];
 } tiling;
 
@@ -58,16 +52,16 @@ static bool same_grid(const lk_channel *first, const lk_channel *second) {
            first->span[0] == second->span[0] && first->span[1] == second->span[1];
 }
 
-/* The channel on `grid`: itself, or a copy that `*owned` points to. NULL stands for grey. */
+/* The channel on `grid`: itself, or a copy that `*owned` points to. Missing chroma is grey. */
 static const uint8_t *pixels_on(const lk_channel *channel, const lk_channel *grid,
                                 lk_resampling filter, uint8_t **owned, lk_status *status) {
-    if (channel != NULL && same_grid(channel, grid)) {
+    if (channel->pixels != NULL && same_grid(channel, grid)) {
         return channel->pixels;
     }
     lk_channel copy = *grid;
     bool made = lk_channel_allocate(&copy, status);
     *owned = copy.pixels;
-    if (made && channel == NULL) {
+    if (made && channel->pixels == NULL) {
         return memset(copy.pixels, LK_NEUTRAL, lk_channel_size(&copy));
     }
     return made && lk_channel_resample(channel, filter, &copy, status) ? copy.pixels : NULL;
@@ -79,17 +73,24 @@ static void measure_noise(tiling *found) {
     uint32_t busy = 0;
     int worst = 0;
     uint64_t total = 0;
+    size_t unequal = 0;
+    size_t busy_unequal = 0;
     for (size_t i = 0; i < found->across * found->down; i++) {
         lk_tile tile = found->tiles[i];
         worst = tile.peak > worst ? tile.peak : worst;
+        bool is_unequal = tile.peak > 0 || tile.sum != 0;
+        unequal += is_unequal;
         if (tile.range >= BUSY_RANGE) {
             counts[lesser(tile.peak, BINS - 1)]++;
             busy++;
+            busy_unequal += is_unequal;
             total += tile.peak;
         }
     }
     found->worst = worst;
     found->total = total;
+    found->is_exact =
+        16 * unequal <= found->across * found->down && busy > 0 && 4 * busy_unequal <= busy;
     /* With no edges to go by, assume an ordinary JPEG. */
     found->noise = busy > 0 ? 0 : 3;
     for (uint32_t below = counts[0]; 2 * below < busy; below += counts[found->noise]) {
@@ -110,6 +111,7 @@ static bool tile_pair(const lk_channel *first, const lk_channel *second, const l
     found->down = (grid->height + LK_TILE_SIDE - 1) / LK_TILE_SIDE;
     size_t count = found->across * found->down;
     found->tiles = count <= STACK_TILES ? found->stack : malloc(count * sizeof(lk_tile));
+    found->filter = filter;
     uint8_t *owned[2] = {0};
     const uint8_t *ours = pixels_on(first, grid, filter, &owned[0], status);
     const uint8_t *theirs = pixels_on(second, grid, filter, &owned[1], status);
@@ -144,10 +146,9 @@ static bool has_changed(const tiling *found, const tolerance *allowed, size_t x,
     if (tile.peak <= allowed->least_peak && mean <= allowed->least_mean) {
         return false;
     }
-    int range = range_around(found, x, y);
-    int noise = lesser(5 * found->noise + 2, range / 4);
+    int noise = lesser(5 * found->noise + 2, 2 + range_around(found, x, y) / 7);
     return tile.peak > lesser(allowed->least_peak + noise, allowed->most_peak) ||
-           mean > lesser(allowed->least_mean + 7 * noise, allowed->most_mean);
+           mean > lesser(allowed->least_mean + 9 * noise, allowed->most_mean);
 }
 
 /* Marks the map, in which a tile is `scale` cells wide. With no map it stops at the first. */
@@ -180,14 +181,32 @@ static size_t mark_changes(const tiling *found, const tolerance *allowed, size_t
     return count;
 }
 
-static const lk_channel *channel_of(const lk_fine_level *level, size_t index) {
-    return index < level->channel_count ? &level->channels[index] : NULL;
+/* A channel's tolerance for this pair, by what their lumas showed. */
+static tolerance tolerance_for(size_t channel, const lk_fine_level *first,
+                               const lk_fine_level *second, const tiling *luma) {
+    bool is_chroma = channel == LK_BLUE || channel == LK_RED;
+    tolerance allowed = is_chroma ? CHROMA : LUMA;
+    /* A sketch's quantiser leaves noise in flat tiles too. */
+    uint32_t most = first->step > second->step ? first->step : second->step;
+    int step = (int)(most + (first->step + second->step - most) / 2);
+    allowed.least_peak += step / 4;
+    allowed.least_mean += 5 * step / 2;
+    if (luma->is_exact) {
+        /* Only rounding is left, which tips one of the quantiser's waves here and there. */
+        allowed.least_peak = allowed.most_peak = 4 + step / 8;
+    } else if (is_chroma && luma->filter >= LK_BOX) {
+        /* These filters move edges by part of a pixel, which halved chroma cannot follow. */
+        allowed.least_peak *= 2;
+        allowed.least_mean *= 2;
+    }
+    return allowed;
 }
 
-static const lk_channel *smaller_of(const lk_channel *first, const lk_channel *second) {
-    return second == NULL || (first != NULL && lk_channel_size(first) <= lk_channel_size(second))
-               ? first
-               : second;
+/* On each axis, the coarser of the two. */
+static lk_channel common_grid(const lk_channel *first, const lk_channel *second) {
+    const lk_channel *across = first->span[0] <= second->span[0] ? first : second;
+    const lk_channel *down = first->span[1] <= second->span[1] ? first : second;
+    return (lk_channel){NULL, across->width, down->height, {across->span[0], down->span[1]}};
 }
 
 /* Resizing with another filter leaves a little at every edge, and a change much at a few. */
@@ -196,19 +215,22 @@ static bool may_be_the_filter(const tiling *found) {
 }
 
 /* Tiles the lumas under the first filter that explains them, or else the one that does best. */
-static bool tile_lumas(const lk_channel *first, const lk_channel *second, const tolerance *allowed,
-                       tiling *found, lk_status *status) {
-    const lk_channel *grid = smaller_of(first, second);
-    if (!tile_pair(first, second, grid, LK_CUBIC, found, status)) {
+static bool tile_lumas(const lk_fine_level *ours, const lk_fine_level *theirs, tiling *found,
+                       lk_status *status) {
+    const lk_channel *first = &ours->channels[LK_LUMA];
+    const lk_channel *second = &theirs->channels[LK_LUMA];
+    lk_channel grid = common_grid(first, second);
+    if (!tile_pair(first, second, &grid, LK_CUBIC, found, status)) {
         return false;
     }
+    tolerance allowed = tolerance_for(LK_LUMA, ours, theirs, found);
     if (same_grid(first, second) || !may_be_the_filter(found) ||
-        mark_changes(found, allowed, 1, NULL) == 0) {
+        mark_changes(found, &allowed, 1, NULL) == 0) {
         return true;
     }
     for (lk_resampling other = LK_TRIANGLE; other <= LK_NEAREST; other++) {
         tiling tried;
-        if (!tile_pair(first, second, grid, other, &tried, status)) {
+        if (!tile_pair(first, second, &grid, other, &tried, status)) {
             release_tiling(found);
             return false;
         }
@@ -218,54 +240,93 @@ static bool tile_lumas(const lk_channel *first, const lk_channel *second, const 
             found->noise = tried.noise;
             found->worst = tried.worst;
             found->total = tried.total;
+            found->filter = other;
         }
         release_tiling(&tried);
     }
     return true;
 }
 
+/* A copy that was flattened on white is the same picture, unless white shapes vanished with that.
+ * They are edges in the alpha that the luma does not show. */
+static bool loses_shapes(const lk_fine_level *level, bool *loses, lk_status *status) {
+    enum { EDGE_RANGE = 128, UNSEEN_RANGE = 16, EDGES_TO_A_LOSS = 6 };
+    const lk_channel *luma = &level->channels[LK_LUMA];
+    const lk_channel *alpha = &level->channels[LK_ALPHA];
+    tiling seen = {0};
+    tiling shapes = {0};
+    bool done = tile_pair(luma, luma, luma, LK_CUBIC, &seen, status) &&
+                tile_pair(alpha, alpha, luma, LK_CUBIC, &shapes, status);
+    size_t edges = 0;
+    size_t lost = 0;
+    for (size_t i = 0; done && i < shapes.across * shapes.down; i++) {
+        edges += shapes.tiles[i].range >= EDGE_RANGE;
+        lost += shapes.tiles[i].range >= EDGE_RANGE && seen.tiles[i].range < UNSEEN_RANGE;
+    }
+    *loses = EDGES_TO_A_LOSS * lost > edges;
+    release_tiling(&seen);
+    release_tiling(&shapes);
+    return done;
+}
+
+static bool compare_channel(const lk_fine_level *first, const lk_fine_level *second, size_t index,
+                            const tiling *luma, bool *changed, lk_change_map *map,
+                            lk_status *status) {
+    bool has[2] = {lk_has_channel(first, index), lk_has_channel(second, index)};
+    if (!has[0] && !has[1]) {
+        *changed = false;
+        return true;
+    }
+    if (index == LK_ALPHA && has[0] != has[1]) {
+        return loses_shapes(has[0] ? first : second, changed, status);
+    }
+    lk_channel grid = common_grid(first->channels, second->channels);
+    lk_channel half = {
+        NULL, (grid.width + 1) / 2, (grid.height + 1) / 2, {grid.span[0] / 2, grid.span[1] / 2}};
+    tolerance allowed = tolerance_for(index, first, second, luma);
+    tiling found;
+    if (!tile_pair(&first->channels[index], &second->channels[index],
+                   index == LK_ALPHA ? &grid : &half, LK_CUBIC, &found, status)) {
+        return false;
+    }
+    *changed = mark_changes(&found, &allowed, index == LK_ALPHA ? 1 : 2, map) > 0;
+    release_tiling(&found);
+    return true;
+}
+
 bool lk_find_changes(const lk_fine_level *first, const lk_fine_level *second, bool *changed,
                      lk_change_map *map, lk_status *status) {
     tiling found;
-    tolerance luma = allowing_for(LUMA, first, second);
-    tolerance chroma = allowing_for(CHROMA, first, second);
-    if (!tile_lumas(first->channels, second->channels, &luma, &found, status)) {
+    if (!tile_lumas(first, second, &found, status)) {
         return false;
     }
-    const lk_channel *grid = smaller_of(first->channels, second->channels);
+    tolerance allowed = tolerance_for(LK_LUMA, first, second, &found);
+    lk_channel grid = common_grid(first->channels, second->channels);
     bool done = map == NULL || lk_change_map_begin(map, found.across, found.down, status);
     for (size_t axis = 0; map != NULL && axis < 2; axis++) {
-        map->cell[axis] = LK_TILE_SIDE / grid->span[axis];
+        map->cell[axis] = LK_TILE_SIDE / grid.span[axis];
     }
-    *changed = done && mark_changes(&found, &luma, 1, map) > 0;
+    *changed = done && mark_changes(&found, &allowed, 1, map) > 0;
     release_tiling(&found);
-    lk_channel half = {NULL,
-                       (grid->width + 1) / 2,
-                       (grid->height + 1) / 2,
-                       {grid->span[0] / 2, grid->span[1] / 2}};
     for (size_t i = LK_BLUE; done && i < LK_CHANNELS && (map != NULL || !*changed); i++) {
-        const lk_channel *ours = channel_of(first, i);
-        const lk_channel *theirs = channel_of(second, i);
-        if (ours != NULL || theirs != NULL) {
-            done = tile_pair(ours, theirs, &half, LK_CUBIC, &found, status);
-            *changed |= done && mark_changes(&found, &chroma, 2, map) > 0;
-            release_tiling(&found);
-        }
+        bool differs = false;
+        done = compare_channel(first, second, i, &found, &differs, map, status);
+        *changed |= differs;
     }
     return done;
 }
 
 bool lk_is_too_coarse(const lk_fine_level *first, const lk_fine_level *second, bool *too_coarse,
                       lk_status *status) {
-    /* Texture is lost at little cost to meaning, so a photograph may lose more than a page. */
-    enum { PAGE_LOSS = 24, PHOTOGRAPH_LOSS = 44 };
+    /* Down to this scale, what a changed digit leaves is still above the tolerance. */
+    const float least_scale = 0.72F;
     bool is_first_larger =
         (uint64_t)first->width * first->height > (uint64_t)second->width * second->height;
     const lk_fine_level *larger = is_first_larger ? first : second;
     const lk_fine_level *smaller = is_first_larger ? second : first;
     *too_coarse = false;
-    /* Down to 72%, what a change leaves is still above the tolerance. */
-    if (smaller->channels[LK_LUMA].span[0] >= 0.72F * larger->channels[LK_LUMA].span[0]) {
+    float scale = smaller->channels[LK_LUMA].span[0] / larger->channels[LK_LUMA].span[0];
+    if (scale >= least_scale) {
         return true;
     }
     tiling found;
@@ -273,7 +334,9 @@ bool lk_is_too_coarse(const lk_fine_level *first, const lk_fine_level *second, b
                    status)) {
         return false;
     }
-    *too_coarse = found.worst > (larger->is_page ? PAGE_LOSS : PHOTOGRAPH_LOSS);
+    /* The smaller the copy, the more that text loses. A page's may be fainter. */
+    float least_loss = (larger->is_page ? 24.0F : 30.0F) + fminf(50 * (least_scale - scale), 16);
+    *too_coarse = found.worst > (int)least_loss;
     release_tiling(&found);
     return true;
 }

@@ -9,7 +9,8 @@
 bool lk_find_changes(const lk_fine_level *first, const lk_fine_level *second, bool *changed,
                      lk_change_map *map, lk_status *status);
 
-/* Whether one has text or small marks that the other has too few pixels to show. */
+/* Whether one has text or small marks that the other has too few pixels to show. The two have one
+ * shape. */
 bool lk_is_too_coarse(const lk_fine_level *first, const lk_fine_level *second, bool *too_coarse,
                       lk_status *status);
 

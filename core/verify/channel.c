@@ -142,3 +142,21 @@ bool lk_channel_turn(lk_channel *channel, lk_orientation orientation, lk_status 
     *channel = turned;
     return true;
 }
+
+int lk_furthest_from(const lk_channel *channel, uint8_t plain) {
+    uint8_t least = plain;
+    uint8_t most = plain;
+    const uint8_t *pixels = channel->pixels;
+    size_t count = pixels != NULL ? lk_channel_size(channel) : 0;
+    for (size_t at = 0; at < count; at++) {
+        least = pixels[at] < least ? pixels[at] : least;
+        most = pixels[at] > most ? pixels[at] : most;
+    }
+    return most - plain > plain - least ? most - plain : plain - least;
+}
+
+bool lk_shows_colour(const lk_channel *channels) {
+    enum { UNSEEN_CHROMA = 9 };
+    return lk_furthest_from(&channels[LK_BLUE], LK_NEUTRAL) > UNSEEN_CHROMA ||
+           lk_furthest_from(&channels[LK_RED], LK_NEUTRAL) > UNSEEN_CHROMA;
+}

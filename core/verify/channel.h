@@ -4,10 +4,10 @@
 
 #include "image/image.h"
 
-enum { LK_LUMA, LK_BLUE, LK_RED, LK_CHANNELS };
+enum { LK_LUMA, LK_BLUE, LK_RED, LK_ALPHA, LK_CHANNELS, LK_COLOUR_CHANNELS = LK_ALPHA };
 
-/* The chroma of grey. */
-enum { LK_NEUTRAL = 128 };
+/* The chroma of grey, and the alpha of what is opaque. */
+enum { LK_NEUTRAL = 128, LK_SOLID = 255 };
 
 typedef struct lk_channel {
     uint8_t *pixels;
@@ -37,5 +37,11 @@ bool lk_channel_resample(const lk_channel *from, lk_resampling filter, const lk_
 
 /* Turns a channel that owns its pixels. */
 bool lk_channel_turn(lk_channel *channel, lk_orientation orientation, lk_status *status);
+
+/* How far any pixel is from `plain`: 0 if there are none. */
+int lk_furthest_from(const lk_channel *channel, uint8_t plain);
+
+/* Whether a picture's channels have more chroma than codecs add to grey. */
+bool lk_shows_colour(const lk_channel *channels);
 
 #endif

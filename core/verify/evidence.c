@@ -5,11 +5,12 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     /* A smaller grid gets tiles of half the side. */
     LARGE_GRID_SIDE = 96,
-    MOST_SAMPLES = 512,
+    MOST_SAMPLES = 320,
     /* Variances, in levels squared. A tile with less has no detail. Noise is added to each tile's
      * detail, so that a faint one cannot differ by much. */
     DETAIL = 25,
@@ -136,9 +137,7 @@ static void fit_filter(tiling *grid) {
         unchanged += is_unchanged;
         drift += is_unchanged ? lk_luma_of(at->means[0]) - lk_luma_of(at->means[1]) : 0;
     }
-    const bool *has_colour = grid->registration->has_colour;
-    if (count == 0 || (has_colour[0] == has_colour[1] && 4 * unchanged > 3 * foreground &&
-                       fabsf(drift) <= 2 * (float)unchanged)) {
+    if (count == 0 || (4 * unchanged > 3 * foreground && fabsf(drift) <= 2 * (float)unchanged)) {
         return;
     }
     /* A fit always gains a little, from noise alone. */
@@ -266,6 +265,16 @@ static float fit_blur(const tiling *grid) {
     return fmaxf(fminf(both / curve, most), -most);
 }
 
+/* A filter that brightens a tile to white takes its detail, and how much is hard to predict. */
+static bool is_burnt_out(const tiling *grid, const tile *at) {
+    enum { WHITE = 236, BRIGHTENING = 12 };
+    float lumas[2] = {lk_luma_of(at->means[0]), lk_luma_of(at->means[1])};
+    lk_colour darker = at->means[lumas[1] < lumas[0]];
+    return grid->is_filtered && fmaxf(lumas[0], lumas[1]) >= WHITE &&
+           fabsf(lk_luma_of(lk_filter_colour(&grid->filter, darker)) - lk_luma_of(darker)) >=
+               BRIGHTENING;
+}
+
 static void weigh_detail(const tiling *grid, lk_evidence *evidence) {
     enum { BINS = 1000 };
     uint32_t counts[BINS + 1] = {0};
@@ -279,7 +288,8 @@ static void weigh_detail(const tiling *grid, lk_evidence *evidence) {
             float misfit = (found.difference - 2 * blur * found.both + blur * blur * found.curve) /
                            (found.first + found.second + NOISE);
             counts[misfit <= 0 ? 0 : misfit >= 1 ? BINS : (size_t)(misfit * BINS)]++;
-            evidence->changes.cells[i] = misfit > CLEAR_MISFIT ? LK_CLEAR_CHANGE : 0;
+            evidence->changes.cells[i] =
+                misfit > CLEAR_MISFIT && !is_burnt_out(grid, at) ? LK_CLEAR_CHANGE : 0;
             evidence->detailed_count++;
             at->is_foreground = true;
         }
@@ -298,8 +308,20 @@ static void weigh_detail(const tiling *grid, lk_evidence *evidence) {
                        : 1;
 }
 
+static bool take_colour_away(const lk_registration *registration) {
+    size_t side = registration->has_colour[1];
+    const lk_channel *channels = registration->channels[side];
+    if (registration->has_colour[!side] || !lk_shows_colour(channels)) {
+        return false;
+    }
+    memset(channels[LK_BLUE].pixels, LK_NEUTRAL, lk_channel_size(&channels[LK_BLUE]));
+    memset(channels[LK_RED].pixels, LK_NEUTRAL, lk_channel_size(&channels[LK_RED]));
+    return true;
+}
+
 static void weigh(tiling *grid, lk_evidence *evidence) {
     const float least_ground = 0.15F;
+    evidence->is_greyed = take_colour_away(grid->registration);
     for (size_t i = 0; i < grid->count; i++) {
         read_tile(grid, i, &grid->tiles[i]);
     }

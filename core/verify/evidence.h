@@ -27,11 +27,13 @@ typedef struct lk_evidence {
 
     /* The share of the foreground's pixels that are flat, in the picture with fewer. */
     float flatness;
+    /* One has lost the other's colour, which was then left out of all the above. */
+    bool is_greyed;
     /* Both show an object on a plain ground. */
     bool is_cut_out;
 } lk_evidence;
 
-/* May change the registration's lumas. The caller releases `changes`. */
+/* May change the registration's pixels. The caller releases `changes`. */
 bool lk_weigh_evidence(const lk_registration *registration, lk_evidence *evidence,
                        lk_status *status);
 

@@ -31,6 +31,7 @@ static inline void fill_terms(float sample, float luma, float *terms) {
 
 static inline lk_colour filter_colour(const lk_colour_filter *filter, lk_colour colour) {
     float luma = luma_of(colour);
+    LK_UNROLL
     for (size_t i = 0; i < 3; i++) {
         const float *factors = filter->terms[i];
         float terms[TERMS];
@@ -65,22 +66,23 @@ float lk_colour_distance(lk_colour first, lk_colour second) {
 /* `scale` is the error at which a colour counts a quarter, or 0 to count all alike. */
 static void refit(const lk_colour *from, const lk_colour *to, size_t count, float scale,
                   lk_colour_filter *filter) {
-    lk_least_squares fits[3] = {{.size = TERMS}, {.size = TERMS}, {.size = TERMS}};
+    lk_least_squares fits[3] = {0};
     for (size_t at = 0; at < count; at++) {
         float error =
             scale > 0 ? lk_colour_distance(filter_colour(filter, from[at]), to[at]) / scale : 0;
         float weight = 1 / ((1 + error * error) * (1 + error * error));
         for (size_t i = 0; i < 3; i++) {
-            float terms[LK_MOST_UNKNOWNS] = {0};
+            float own[TERMS];
             float target = to[at].samples[i];
-            fill_terms(from[at].samples[i], luma_of(from[at]), terms);
+            fill_terms(from[at].samples[i], luma_of(from[at]), own);
+            lk_terms terms = {own[0], own[1], own[2], own[3]};
             /* A clipped sample only bounds the curve. */
-            lk_least_squares_add(&fits[i], terms, target - from[at].samples[i],
+            lk_least_squares_add(&fits[i], TERMS, &terms, target - from[at].samples[i],
                                  target > 251 || target < 3 ? weight / 20 : weight);
         }
     }
     for (size_t i = 0; i < 3; i++) {
-        lk_least_squares_solve(&fits[i], 1e-4F * (float)count, filter->terms[i]);
+        lk_least_squares_solve(&fits[i], TERMS, 1e-4F * (float)count, filter->terms[i]);
     }
 }
 
@@ -104,16 +106,30 @@ float lk_filter_error(const lk_colour_filter *filter, const lk_colour *from, con
     return sum / (float)count;
 }
 
+/* Chroma is doubled first, which leaves a loop that the compiler vectorises. */
+static void filter_row(const lk_colour_filter *restrict filter, const uint8_t *blue,
+                       const uint8_t *red, size_t width, uint8_t *restrict luma) {
+    enum { RUN = 64 };
+    for (size_t start = 0; start < width; start += RUN) {
+        size_t count = width - start < RUN ? width - start : RUN;
+        float chromas[2][RUN];
+        for (size_t x = 0; x < count; x++) {
+            chromas[0][x] = blue[(start + x) / 2];
+            chromas[1][x] = red[(start + x) / 2];
+        }
+        for (size_t x = 0; x < count; x++) {
+            lk_colour colour = colour_of(luma[start + x], chromas[0][x], chromas[1][x]);
+            luma[start + x] = (uint8_t)(int32_t)(luma_of(filter_colour(filter, colour)) + 0.49F);
+        }
+    }
+}
+
 void lk_filter_luma(const lk_colour_filter *filter, const lk_channel *channels) {
-    const lk_colour_filter own = *filter;
     size_t width = channels[LK_LUMA].width;
     for (size_t y = 0; y < channels[LK_LUMA].height; y++) {
         uint8_t *luma = channels[LK_LUMA].pixels + y * width;
         const uint8_t *blue = channels[LK_BLUE].pixels + y / 2 * channels[LK_BLUE].width;
         const uint8_t *red = channels[LK_RED].pixels + y / 2 * channels[LK_RED].width;
-        for (size_t x = 0; x < width; x++) {
-            lk_colour colour = colour_of(luma[x], blue[x / 2], red[x / 2]);
-            luma[x] = (uint8_t)(luma_of(filter_colour(&own, colour)) + 0.49F);
-        }
+        filter_row(filter, blue, red, width, luma);
     }
 }

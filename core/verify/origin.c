@@ -5,8 +5,14 @@
 
 #include "verify/changes.h"
 #include "verify/evidence.h"
+#include "verify/flow.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+/* A misfit that no other placement would better, and a filter's shift that can be seen. */
+static const float SURE_MISFIT = 0.006F;
+static const float LEAST_SHIFT = 2.5F;
 
 /* One way of laying the pictures over each other, and the grade that it gives. */
 typedef struct attempt {
@@ -19,8 +25,9 @@ typedef struct attempt {
 } attempt;
 
 /* A product, a page or a drawing. Unlike ones share far more than unlike photographs do. */
-static bool is_graphic(const lk_evidence *evidence) {
-    return evidence->is_cut_out || evidence->flatness >= 0.55F;
+static bool is_graphic(const lk_fine_level *levels, const lk_evidence *evidence) {
+    return (levels[0].is_page && levels[1].is_page) || evidence->is_cut_out ||
+           evidence->flatness >= 0.55F;
 }
 
 /* A small drawing, such as an emoji or a flag, in which any part may be what tells it apart. */
@@ -29,25 +36,26 @@ static bool is_icon(const lk_fine_level *levels, const lk_evidence *evidence) {
     uint64_t pixels[2] = {(uint64_t)levels[0].width * levels[0].height,
                           (uint64_t)levels[1].width * levels[1].height};
     uint64_t most = pixels[0] > pixels[1] ? pixels[0] : pixels[1];
-    return is_graphic(evidence) ? most <= SMALL && evidence->flatness >= 0.28F
-                                : most <= TINY && evidence->flatness >= 0.33F;
+    return most <= TINY ? evidence->flatness >= (evidence->is_cut_out ? 0.28F : 0.33F)
+                        : most <= SMALL && evidence->flatness >= 0.62F;
 }
 
 /* A graphic has so few colours that some filter takes them to any others. */
-static bool is_mild_filter(const lk_registration *registration, const lk_evidence *evidence,
-                           bool icon) {
-    if (registration->has_colour[0] != registration->has_colour[1]) {
+static bool is_mild_filter(const lk_evidence *evidence, bool icon) {
+    if (evidence->is_greyed) {
         return evidence->luma_shift <= 12;
     }
     return evidence->shift <= (icon ? 24.0F : 45.0F) && evidence->hue_shift <= 15;
 }
 
-static bool has_one_origin(const lk_registration *registration, const lk_evidence *evidence,
-                           const lk_places *clear, const attempt *tried) {
+static bool has_one_origin(const lk_evidence *evidence, const lk_places *clear,
+                           const attempt *tried) {
     bool graphic = tried->is_graphic || tried->is_icon;
     float detailed = (float)evidence->detailed_count;
     float scattered = (float)(clear->cell_count - clear->sizes[0] - clear->sizes[1]);
-    if (evidence->misfit > (graphic ? 0.018F : 0.04F) ||
+    /* Hard compression raises the misfit everywhere, but leaves almost no tile clearly changed. */
+    bool is_even = !graphic && (float)clear->cell_count <= 0.03F * detailed;
+    if (evidence->misfit > (is_even ? 0.055F : 0.018F) ||
         (float)clear->cell_count > 0.5F * detailed ||
         scattered > (graphic ? 0.008F : 0.03F) * detailed) {
         return false;
@@ -56,7 +64,7 @@ static bool has_one_origin(const lk_registration *registration, const lk_evidenc
         evidence->repainted_share > (graphic ? 0.06F : 0.12F)) {
         return false;
     }
-    return !graphic || is_mild_filter(registration, evidence, tried->is_icon);
+    return !graphic || is_mild_filter(evidence, tried->is_icon);
 }
 
 static void set_areas(const lk_places *places, lk_comparison *comparison) {
@@ -66,28 +74,33 @@ static void set_areas(const lk_places *places, lk_comparison *comparison) {
     comparison->differences |= places->count > 0 ? LK_ALTERED : 0U;
 }
 
+static void set_shared(const lk_fine_level *levels, const lk_registration *registration,
+                       lk_comparison *result) {
+    for (size_t i = 0; i < 2; i++) {
+        result->shared[i] = lk_area_of(registration->boxes[i], levels[i].width, levels[i].height);
+    }
+}
+
 static bool judge(const lk_fine_level *levels, const lk_registration *registration,
                   const lk_evidence *evidence, attempt *tried, lk_status *status) {
-    const float least_shift = 2.5F;
     *tried = (attempt){.misfit = evidence->misfit,
                        .blur = evidence->blur,
                        .is_edge_to_edge = registration->is_edge_to_edge,
-                       .is_graphic = is_graphic(evidence),
+                       .is_graphic = is_graphic(levels, evidence),
                        .is_icon = is_icon(levels, evidence)};
     lk_places places;
     if (!lk_find_places(&evidence->changes, LK_CLEAR_CHANGE, levels->width, levels->height, &places,
                         status)) {
         return false;
     }
-    bool is_edited = has_one_origin(registration, evidence, &places, tried);
+    bool is_edited = has_one_origin(evidence, &places, tried);
     lk_comparison *result = &tried->comparison;
     result->grade = is_edited ? LK_GRADE_EDITED : LK_GRADE_SIMILAR;
     /* How another picture happens to lie says nothing about it. */
-    result->differences = (is_edited ? registration->differences : 0) |
-                          (evidence->shift >= least_shift ? LK_RECOLOURED : 0U);
-    for (size_t i = 0; i < 2; i++) {
-        result->shared[i] = lk_area_of(registration->boxes[i], levels[i].width, levels[i].height);
-    }
+    result->differences =
+        (is_edited ? registration->differences : 0) |
+        (evidence->is_greyed || evidence->shift >= LEAST_SHIFT ? LK_RECOLOURED : 0U);
+    set_shared(levels, registration, result);
     /* Codecs shift the colour of a tile here and there. */
     bool is_repainted = !is_edited || evidence->repainted_share > 0.02F;
     if (is_repainted && !lk_find_places(&evidence->changes, LK_CLEAR_CHANGE | LK_FAINT_CHANGE,
@@ -162,24 +175,52 @@ static bool look_closer(const lk_fine_level *levels, lk_change_map *changes, att
     return true;
 }
 
-bool lk_trace_origin(const lk_fine_level *levels, lk_closeness closeness, lk_change_map *changes,
-                     lk_comparison *comparison, lk_status *status) {
-    const float sure_misfit = 0.006F;
-    bool search = closeness == LK_APART;
-    attempt best;
-    if (!try_placement(levels, search, &best, status)) {
+/* Returns false unless the first-order model leaves no doubt that two thumbnails have one origin.
+ */
+static bool try_flow(const lk_fine_level *levels, attempt *tried) {
+    lk_flow flow = lk_fit_flow(levels[0].channels->pixels, levels[1].channels->pixels);
+    bool is_drawing = flow.flatness > 0.4F;
+    if (!(flow.misfit <= (is_drawing ? 0.012F : 0.028F + flow.shift / 1000) &&
+          flow.peak <= 18 + flow.shift / 4 && flow.shift <= (is_drawing ? 6.0F : 64.0F))) {
         return false;
     }
-    bool is_settled = best.comparison.grade == LK_GRADE_EDITED ? best.misfit <= sure_misfit
-                                                               : best.is_edge_to_edge && search;
-    if (!is_settled) {
-        attempt other;
-        if (!try_placement(levels, !search, &other, status)) {
-            return false;
-        }
-        best = is_better(&other, &best) ? other : best;
+    lk_registration registration =
+        lk_registration_under(flow.affine, levels[0].channels, levels[1].channels);
+    *tried =
+        (attempt){.comparison = {.grade = LK_GRADE_EDITED,
+                                 .differences = registration.differences |
+                                                (flow.shift >= LEAST_SHIFT ? LK_RECOLOURED : 0U)},
+                  .blur = flow.blur,
+                  .is_edge_to_edge = registration.is_edge_to_edge};
+    set_shared(levels, &registration, &tried->comparison);
+    return true;
+}
+
+/* Starts with the likelier placement, and tries the other unless that settles it. */
+static bool try_placements(const lk_fine_level *levels, bool search, attempt *best,
+                           lk_status *status) {
+    if (!try_placement(levels, search, best, status)) {
+        return false;
     }
-    if (best.is_edge_to_edge && best.misfit <= 10 * sure_misfit &&
+    bool is_settled = (best->is_edge_to_edge && search) ||
+                      (best->comparison.grade == LK_GRADE_EDITED && best->misfit <= SURE_MISFIT);
+    attempt other = *best;
+    if (!is_settled && !try_placement(levels, !search, &other, status)) {
+        return false;
+    }
+    *best = is_better(&other, best) ? other : *best;
+    return true;
+}
+
+static bool trace(const lk_fine_level *levels, lk_closeness closeness, lk_change_map *changes,
+                  lk_comparison *comparison, lk_status *status) {
+    attempt best;
+    if (!(lk_is_thumbnail_level(&levels[0]) && lk_is_thumbnail_level(&levels[1]) &&
+          try_flow(levels, &best)) &&
+        !try_placements(levels, closeness == LK_APART, &best, status)) {
+        return false;
+    }
+    if (best.is_edge_to_edge && best.misfit <= 10 * SURE_MISFIT && best.blur < 0.25F &&
         !(best.comparison.differences & LK_RECOLOURED) &&
         !look_closer(levels, changes, &best, status)) {
         return false;
@@ -189,4 +230,33 @@ bool lk_trace_origin(const lk_fine_level *levels, lk_closeness closeness, lk_cha
         comparison->doubt = LK_TOO_COARSE;
     }
     return true;
+}
+
+/* Darkens the white ground of a transparent picture, so that its white shapes show too. */
+static bool lay_on_grey(lk_fine_level *level, lk_status *status) {
+    lk_channel *luma = &level->channels[LK_LUMA];
+    const uint8_t *on_white = luma->pixels;
+    const uint8_t *alpha = level->channels[LK_ALPHA].pixels;
+    if (!lk_channel_allocate(luma, status)) {
+        return false;
+    }
+    for (size_t i = 0; i < lk_channel_size(luma); i++) {
+        int darker = on_white[i] - (LK_SOLID - alpha[i]) / 4;
+        luma->pixels[i] = (uint8_t)(darker > 0 ? darker : 0);
+    }
+    return true;
+}
+
+bool lk_trace_origin(const lk_fine_level *levels, lk_closeness closeness, lk_change_map *changes,
+                     lk_comparison *comparison, lk_status *status) {
+    if (!lk_has_channel(&levels[0], LK_ALPHA) || !lk_has_channel(&levels[1], LK_ALPHA)) {
+        return trace(levels, closeness, changes, comparison, status);
+    }
+    lk_fine_level laid[2] = {levels[0], levels[1]};
+    bool ready = lay_on_grey(&laid[0], status);
+    ready &= lay_on_grey(&laid[1], status);
+    bool done = ready && trace(laid, closeness, changes, comparison, status);
+    free(laid[0].channels[LK_LUMA].pixels);
+    free(laid[1].channels[LK_LUMA].pixels);
+    return done;
 }

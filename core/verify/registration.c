@@ -240,18 +240,18 @@ static bool look_up(const lk_channel *other, lk_affine map, point *points, size_
 static lk_affine step_for(const lk_channel *fixed, const point *points, size_t count,
                           float *length) {
     float half[2] = {fixed->span[0] / 2, fixed->span[1] / 2};
-    lk_least_squares fit = {.size = 6};
+    lk_least_squares fit = {0};
     for (const point *at = points; at < points + count; at++) {
         float x = at->x / half[0] - 1;
         float y = at->y / half[1] - 1;
         const float *slopes = at->slopes;
-        float terms[LK_MOST_UNKNOWNS] = {slopes[0] * x, slopes[0] * y, slopes[0],
-                                         slopes[1] * x, slopes[1] * y, slopes[1]};
-        lk_least_squares_add(&fit, terms, at->other - at->value, at->weight);
+        lk_terms terms = {slopes[0] * x, slopes[0] * y, slopes[0],
+                          slopes[1] * x, slopes[1] * y, slopes[1]};
+        lk_least_squares_add(&fit, 6, &terms, at->other - at->value, at->weight);
     }
     /* Stripes say nothing of a move along them, so damping keeps that at none. */
     float moves[6];
-    lk_least_squares_solve(&fit, 0.002F * (fit.sums[2][2] + fit.sums[5][5]) + 1, moves);
+    lk_least_squares_solve(&fit, 6, 0.002F * (fit.sums[2][2] + fit.sums[5][5]) + 1, moves);
     *length = 0;
     for (size_t i = 0; i < 6; i++) {
         *length += fabsf(moves[i]) / 2;
@@ -312,7 +312,7 @@ static bool build_pyramid(const lk_fine_level *level, const float *size, size_t 
         built = reduce(i == 0 ? level->channels : &self->levels[i - 1],
                        lk_channel_shape(width, height, i), &self->levels[i], status);
     }
-    for (size_t i = LK_BLUE; built && i < level->channel_count; i++) {
+    for (size_t i = LK_BLUE; built && i <= LK_RED && lk_has_channel(level, i); i++) {
         built = reduce(&level->channels[i], lk_channel_shape(width, height, 1),
                        &self->chroma[i - LK_BLUE], status);
     }
@@ -369,7 +369,7 @@ static uint32_t describe_margins(const lk_channel *luma, const float *box) {
     for (size_t side = 0; side < 4; side++) {
         float span = luma->span[side % 2];
         float width = (side < 2 ? box[side] : 1 - box[side]) * span;
-        if (width <= fmaxf(0.006F * span, 0.6F)) {
+        if (width <= fmaxf(0.006F * span, 0.5F)) {
             continue;
         }
         /* The pixels next to the box are blended with it. */
@@ -399,6 +399,17 @@ static bool is_identity(lk_affine map, const lk_channel *grid) {
                                    fabsf(apply(map.y, x, y) - y) * grid->span[1]));
     }
     return worst < 0.5F;
+}
+
+lk_registration lk_registration_under(lk_affine map, const lk_channel *first,
+                                      const lk_channel *second) {
+    lk_registration result = {.is_edge_to_edge = is_identity(map, first)};
+    result.affine = result.is_edge_to_edge ? IDENTITY : map;
+    box_under(invert(result.affine), result.boxes[0]);
+    box_under(result.affine, result.boxes[1]);
+    result.differences = describe_turn(result.affine) | describe_margins(first, result.boxes[0]) |
+                         describe_margins(second, result.boxes[1]);
+    return result;
 }
 
 /* `map` takes the pixels of `to` to shares of the picture. No pixels stands for grey. */
@@ -448,7 +459,7 @@ static bool fill_channels(const pyramid *pyramids, const uint32_t *sides, lk_reg
     const lk_affine doubling = {{2, 0, 0.5F}, {0, 2, 0.5F}};
     for (size_t side = 0; side < 2; side++) {
         lk_affine map = side == 0 ? result->grid : compose(result->affine, result->grid);
-        for (size_t i = 0; i < LK_CHANNELS; i++) {
+        for (size_t i = 0; i < LK_COLOUR_CHANNELS; i++) {
             lk_channel *channel = &result->channels[side][i];
             *channel = shapes[i != LK_LUMA];
             channel->pixels = memory;
@@ -468,10 +479,6 @@ static bool overlay(const pyramid *pyramids, lk_registration *result, lk_status 
     /* Each picture must give at least this share of each side. */
     const float least_share = 0.3F;
     const lk_channel *luma = pyramids[0].levels;
-    box_under(invert(result->affine), result->boxes[0]);
-    box_under(result->affine, result->boxes[1]);
-    result->differences = describe_turn(result->affine) | describe_margins(luma, result->boxes[0]) |
-                          describe_margins(pyramids[1].levels, result->boxes[1]);
     float starts[2];
     uint32_t sides[2];
     for (size_t axis = 0; axis < 2; axis++) {
@@ -510,8 +517,7 @@ bool lk_register(const lk_fine_level *first, const lk_fine_level *second, bool s
         for (size_t i = level_count; i-- > 0;) {
             map = refine_on(&pyramids[0].levels[i], &pyramids[1].levels[i], map);
         }
-        registration->is_edge_to_edge = is_identity(map, pyramids[0].levels);
-        registration->affine = registration->is_edge_to_edge ? IDENTITY : map;
+        *registration = lk_registration_under(map, pyramids[0].levels, pyramids[1].levels);
         done = overlay(pyramids, registration, status);
     }
     release_pyramid(&pyramids[0]);

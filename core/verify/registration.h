@@ -21,13 +21,17 @@ typedef struct lk_registration {
     bool is_edge_to_edge;
     bool has_colour[2];
     /* Chroma is at half size. There are no pixels if the two share too little. */
-    lk_channel channels[2][LK_CHANNELS];
+    lk_channel channels[2][LK_COLOUR_CHANNELS];
 } lk_registration;
 
 /* With `search`, it starts where the robust hash places them, and otherwise edge to edge. The grid
  * is halved `halvings` times. */
 bool lk_register(const lk_fine_level *first, const lk_fine_level *second, bool search,
                  uint32_t halvings, lk_registration *registration, lk_status *status);
+
+/* All but the grid and its pixels, for two lumas whose placement is known. */
+lk_registration lk_registration_under(lk_affine map, const lk_channel *first,
+                                      const lk_channel *second);
 
 void lk_registration_release(lk_registration *registration);
 

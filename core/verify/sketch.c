@@ -21,11 +21,11 @@ enum {
     IS_PAGE,
     STEP,
     FILE_SIZES,
-    LEVEL_WORDS = FILE_SIZES + 4
+    LEVEL_WORDS = FILE_SIZES + LK_CHANNELS
 };
 enum { HEADER_BYTES = 4 * HEADER_WORDS, LEVEL_BYTES = 4 * LEVEL_WORDS };
 
-enum { KNOWN_FLAGS = LK_HAS_CHROMA | LK_HAS_DIGEST | LK_SHOWS_COLOUR | LK_PARTIAL };
+enum { KNOWN_FLAGS = LK_HAS_CHROMA | LK_HAS_DIGEST | LK_SHOWS_COLOUR | LK_PARTIAL | LK_HAS_ALPHA };
 enum {
     CHROMA_BYTES = 2 * LK_COARSE_CHROMA_CELLS,
     FINEST_STEP = 4,
@@ -71,30 +71,36 @@ static void fill_steps(uint32_t step, unsigned *steps) {
     }
 }
 
-bool lk_fine_level_write(const lk_fine_level *level, bool is_first, lk_buffer *fine,
-                         lk_status *status) {
+static bool write_level(const lk_fine_level *level, uint32_t step, lk_buffer *fine,
+                        lk_status *status) {
     uint8_t header[LEVEL_BYTES] = {0};
     set_word(header, LEVEL_WIDTH, level->width);
     set_word(header, LEVEL_HEIGHT, level->height);
     set_word(header, HALVINGS, level->halvings);
     set_word(header, IS_PAGE, level->is_page);
-    set_word(header, STEP, step_for(level, is_first));
+    set_word(header, STEP, step);
     size_t start = fine->size;
     if (!append(fine, header, sizeof header, status)) {
         return false;
     }
     unsigned steps[64];
-    fill_steps(step_for(level, is_first), steps);
-    for (size_t i = 0; i < level->channel_count; i++) {
+    fill_steps(step, steps);
+    for (size_t i = 0; i < LK_CHANNELS; i++) {
         const lk_channel *channel = &level->channels[i];
         lk_frame frame = {.width = channel->width, .height = channel->height, .channels = 1};
         size_t before = fine->size;
-        if (!lk_jpeg_encode(&frame, channel->pixels, steps, fine, status)) {
+        if (channel->pixels != NULL &&
+            !lk_jpeg_encode(&frame, channel->pixels, steps, fine, status)) {
             return false;
         }
         set_word(fine->data + start, FILE_SIZES + i, fine->size - before);
     }
     return true;
+}
+
+bool lk_fine_level_write(const lk_fine_level *level, bool is_first, lk_buffer *fine,
+                         lk_status *status) {
+    return write_level(level, step_for(level, is_first), fine, status);
 }
 
 static bool is_side(uint32_t side) {
@@ -118,11 +124,12 @@ static bool take_level(lk_bytes *fine, lk_fine_level *level, lk_bytes *files) {
     uint32_t width = word_at(header, LEVEL_WIDTH);
     uint32_t height = word_at(header, LEVEL_HEIGHT);
     if (!is_side(width) || !is_side(height) || word_at(header, HALVINGS) > 16 ||
-        word_at(header, STEP) > COARSEST_STEP) {
+        word_at(header, STEP) < FINEST_STEP || word_at(header, STEP) > COARSEST_STEP ||
+        files[LK_LUMA].size == 0 || (files[LK_BLUE].size == 0) != (files[LK_RED].size == 0)) {
         return false;
     }
-    *level = lk_fine_level_shape(width, height, word_at(header, HALVINGS),
-                                 files[LK_BLUE].size > 0 ? LK_CHANNELS : 1);
+    *level = (lk_fine_level){.owns_pixels = true};
+    lk_fine_level_shape(level, width, height, word_at(header, HALVINGS));
     level->is_page = word_at(header, IS_PAGE) != 0;
     level->step = word_at(header, STEP);
     *fine = (lk_bytes){header + end, fine->size - end};
@@ -179,8 +186,8 @@ bool lk_fine_level_read(lk_bytes *fine, lk_fine_level *level, lk_status *status)
     lk_bytes files[LK_CHANNELS];
     lk_status cause = {0};
     bool sound = take_level(fine, level, files);
-    for (size_t i = 0; sound && i < level->channel_count; i++) {
-        sound = decode_channel(files[i], &level->channels[i], &cause);
+    for (size_t i = 0; sound && i < LK_CHANNELS; i++) {
+        sound = files[i].size == 0 || decode_channel(files[i], &level->channels[i], &cause);
     }
     if (!sound) {
         lk_fine_level_release(level);
@@ -345,19 +352,37 @@ bool lk_subject_first_frame(lk_subject *subject, lk_fine_level *level, lk_status
         }
         *level = subject->memory->first;
         level->owns_pixels = false;
-        if (level->channel_count > 0) {
+        if (lk_has_channel(level, LK_LUMA)) {
             return true;
         }
         subject->flags |= LK_PARTIAL;
     }
-    *level = (lk_fine_level){LK_COARSE_SIDE, LK_COARSE_SIDE, .channel_count = 1};
-    level->channels[LK_LUMA] = lk_channel_shape(LK_COARSE_SIDE, LK_COARSE_SIDE, 0);
+    *level = (lk_fine_level){0};
+    lk_fine_level_shape(level, LK_COARSE_SIDE, LK_COARSE_SIDE, 0);
     level->channels[LK_LUMA].pixels = (uint8_t *)subject->luma;
     for (size_t i = 0; subject->chroma != NULL && i < 2; i++) {
-        lk_channel *channel = &level->channels[level->channel_count++];
+        lk_channel *channel = &level->channels[LK_BLUE + i];
         *channel = lk_channel_shape(LK_COARSE_CHROMA_SIDE, LK_COARSE_CHROMA_SIDE, 0);
         channel->pixels = (uint8_t *)subject->chroma + i * LK_COARSE_CHROMA_CELLS;
     }
+    return true;
+}
+
+bool lk_subject_quantised_frame(lk_subject *subject, uint32_t step, lk_fine_level *level,
+                                lk_status *status) {
+    lk_fine_level *quantised = &subject->memory->quantised;
+    if (quantised->step != step) {
+        lk_buffer fine = {0};
+        lk_fine_level_release(quantised);
+        bool done = write_level(&subject->memory->first, step, &fine, status) &&
+                    lk_fine_level_read(&(lk_bytes){fine.data, fine.size}, quantised, status);
+        lk_buffer_release(&fine);
+        if (!done) {
+            return false;
+        }
+    }
+    *level = *quantised;
+    level->owns_pixels = false;
     return true;
 }
 

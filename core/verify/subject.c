@@ -14,19 +14,23 @@ enum {
     PHOTOGRAPH_PIXELS = 4200000,
     /* Enough for the longest side that a decoder admits, and for chroma. */
     MOST_HALVINGS = 12,
-    /* Chroma this near neutral is rounding, and this far from it can be seen. */
-    GREY_CHROMA = 2,
-    VISIBLE_CHROMA = 10,
+    /* Levels of chroma or alpha that are no more than rounding. */
+    ROUNDING = 2,
 };
 
-lk_fine_level lk_fine_level_shape(uint32_t width, uint32_t height, uint32_t halvings,
-                                  uint32_t channel_count) {
-    lk_fine_level level = {width, height, halvings, .channel_count = channel_count,
-                           .owns_pixels = true};
-    for (uint32_t i = 0; i < channel_count; i++) {
-        level.channels[i] = lk_channel_shape(width, height, halvings + (i != LK_LUMA));
+static uint32_t extra_halvings(size_t channel) {
+    return channel == LK_BLUE || channel == LK_RED;
+}
+
+void lk_fine_level_shape(lk_fine_level *level, uint32_t width, uint32_t height, uint32_t halvings) {
+    level->width = width;
+    level->height = height;
+    level->halvings = halvings;
+    for (size_t i = 0; i < LK_CHANNELS; i++) {
+        uint8_t *pixels = level->channels[i].pixels;
+        level->channels[i] = lk_channel_shape(width, height, halvings + extra_halvings(i));
+        level->channels[i].pixels = pixels;
     }
-    return level;
 }
 
 void lk_fine_level_release(lk_fine_level *level) {
@@ -103,6 +107,7 @@ typedef struct reading {
 } reading;
 
 typedef struct splitter {
+    reading *pass;
     lk_frame frame;
     bool is_ready;
     halver halvers[LK_CHANNELS];
@@ -124,19 +129,26 @@ static size_t splitter_memory(const lk_frame *frame) {
     return sizeof(splitter) + LK_CHANNELS * (frame->width + halver_bytes(frame->width));
 }
 
+static void begin_channel(splitter *self, size_t index) {
+    lk_fine_level *level = &self->pass->level;
+    size_t width = self->frame.width;
+    self->is_ready =
+        self->is_ready && lk_channel_allocate(&level->channels[index], &self->pass->status);
+    halver_begin(&self->halvers[index], width, level->halvings + extra_halvings(index),
+                 self->space + LK_CHANNELS * width + index * halver_bytes(width),
+                 level->channels[index].pixels);
+}
+
 static void splitter_begin(void *memory, const lk_frame *frame, void *result) {
     splitter *self = memory;
     reading *pass = result;
-    uint32_t halvings = halvings_for(frame->width, frame->height, pass->most_pixels);
     lk_fine_level_release(&pass->level);
-    pass->level = lk_fine_level_shape(frame->width, frame->height, halvings, frame->channels);
-    *self = (splitter){.frame = *frame, .is_ready = true};
-    uint8_t *space = self->space + (size_t)LK_CHANNELS * frame->width;
-    for (uint32_t i = 0; self->is_ready && i < frame->channels; i++) {
-        lk_channel *channel = &pass->level.channels[i];
-        self->is_ready = lk_channel_allocate(channel, &pass->status);
-        halver_begin(&self->halvers[i], frame->width, halvings + (i != LK_LUMA),
-                     space + i * halver_bytes(frame->width), channel->pixels);
+    pass->level.owns_pixels = true;
+    lk_fine_level_shape(&pass->level, frame->width, frame->height,
+                        halvings_for(frame->width, frame->height, pass->most_pixels));
+    *self = (splitter){.pass = pass, .frame = *frame, .is_ready = true};
+    for (size_t i = 0; i < frame->channels; i++) {
+        begin_channel(self, i);
     }
 }
 
@@ -146,7 +158,7 @@ static void splitter_row(void *memory, const uint8_t *pixels) {
     if (!self->is_ready) {
         return;
     }
-    if (self->frame.channels == LK_CHANNELS) {
+    if (self->frame.channels == LK_COLOUR_CHANNELS) {
         lk_kernels_brief()->split_colours(pixels, width, self->space, self->space + width,
                                           self->space + 2 * width);
         pixels = self->space;
@@ -156,19 +168,29 @@ static void splitter_row(void *memory, const uint8_t *pixels) {
     }
 }
 
-static uint32_t strongest_chroma(const lk_fine_level *level) {
-    uint8_t least = LK_NEUTRAL;
-    uint8_t most = LK_NEUTRAL;
-    for (size_t i = LK_BLUE; i < level->channel_count; i++) {
-        const uint8_t *pixels = level->channels[i].pixels;
-        size_t count = lk_channel_size(&level->channels[i]);
-        for (size_t at = 0; at < count; at++) {
-            least = pixels[at] < least ? pixels[at] : least;
-            most = pixels[at] > most ? pixels[at] : most;
-        }
+static inline void gather(const uint8_t *restrict from, size_t step, size_t count,
+                          uint8_t *restrict to) {
+    for (size_t x = 0; x < count; x++) {
+        to[x] = from[x * step];
     }
-    return (uint32_t)(most - LK_NEUTRAL > LK_NEUTRAL - least ? most - LK_NEUTRAL
-                                                             : LK_NEUTRAL - least);
+}
+
+static void splitter_alpha_row(void *memory, const uint8_t *alpha, size_t step) {
+    splitter *self = memory;
+    size_t width = self->frame.width;
+    if (!lk_has_channel(&self->pass->level, LK_ALPHA)) {
+        begin_channel(self, LK_ALPHA);
+    }
+    if (self->is_ready) {
+        /* A constant step lets the usual case be vectorised. */
+        step == 4 ? gather(alpha, 4, width, self->space) : gather(alpha, step, width, self->space);
+        halver_push(&self->halvers[LK_ALPHA], 0, self->space);
+    }
+}
+
+static void drop_channel(lk_fine_level *level, size_t index) {
+    free(level->channels[index].pixels);
+    level->channels[index].pixels = NULL;
 }
 
 /* Samples runs of pixels along the rows. In a photograph, most of what is not blank is soft. */
@@ -194,21 +216,22 @@ static bool is_page(const lk_channel *luma) {
 }
 
 static bool finish_level(lk_fine_level *level, lk_orientation orientation, lk_status *status) {
-    if (strongest_chroma(level) <= GREY_CHROMA) {
-        for (; level->channel_count > 1; level->channel_count--) {
-            free(level->channels[level->channel_count - 1].pixels);
-            level->channels[level->channel_count - 1] = (lk_channel){0};
+    if (lk_furthest_from(&level->channels[LK_BLUE], LK_NEUTRAL) <= ROUNDING &&
+        lk_furthest_from(&level->channels[LK_RED], LK_NEUTRAL) <= ROUNDING) {
+        drop_channel(level, LK_BLUE);
+        drop_channel(level, LK_RED);
+    }
+    if (lk_furthest_from(&level->channels[LK_ALPHA], LK_SOLID) <= ROUNDING) {
+        drop_channel(level, LK_ALPHA);
+    }
+    for (size_t i = 0; i < LK_CHANNELS; i++) {
+        if (lk_has_channel(level, i) &&
+            !lk_channel_turn(&level->channels[i], orientation, status)) {
+            return false;
         }
     }
     if (orientation.transpose) {
-        uint32_t width = level->height;
-        level->height = level->width;
-        level->width = width;
-    }
-    for (size_t i = 0; i < level->channel_count; i++) {
-        if (!lk_channel_turn(&level->channels[i], orientation, status)) {
-            return false;
-        }
+        lk_fine_level_shape(level, level->height, level->width, level->halvings);
     }
     level->is_page = is_page(&level->channels[LK_LUMA]);
     return true;
@@ -234,7 +257,7 @@ static void keep_level(reading *pass) {
 static void splitter_finish(void *memory, void *result) {
     splitter *self = memory;
     reading *pass = result;
-    for (size_t i = 0; self->is_ready && i < self->frame.channels; i++) {
+    for (size_t i = 0; self->is_ready && i < LK_CHANNELS; i++) {
         halver_finish(&self->halvers[i]);
     }
     if (self->is_ready && finish_level(&pass->level, self->frame.orientation, &pass->status)) {
@@ -267,7 +290,8 @@ static bool read_frames(const picture *from, uint64_t most_pixels, lk_subject *s
                           .memory = splitter_memory,
                           .begin = splitter_begin,
                           .row = splitter_row,
-                          .finish = splitter_finish};
+                          .finish = splitter_finish,
+                          .alpha_row = splitter_alpha_row};
     reducer.least_side += reducer.least_side == 0;
     lk_fine_level *first = &subject->memory->first;
     lk_fine_level_release(first);
@@ -286,12 +310,7 @@ static bool read_frames(const picture *from, uint64_t most_pixels, lk_subject *s
     lk_channel luma = lk_channel_shape(width, height, halvings);
     if (luma.width == first->channels[LK_LUMA].width &&
         luma.height == first->channels[LK_LUMA].height) {
-        lk_fine_level shape = lk_fine_level_shape(width, height, halvings, first->channel_count);
-        for (size_t i = 0; i < first->channel_count; i++) {
-            shape.channels[i].pixels = first->channels[i].pixels;
-        }
-        shape.is_page = first->is_page;
-        *first = shape;
+        lk_fine_level_shape(first, width, height, halvings);
     }
     subject->width = first->width;
     subject->height = first->height;
@@ -303,7 +322,7 @@ static bool read_frames(const picture *from, uint64_t most_pixels, lk_subject *s
 static bool fill_coarse_level(lk_subject *subject, lk_status *status) {
     lk_subject_memory *memory = subject->memory;
     const lk_fine_level *first = &memory->first;
-    for (size_t i = 0; i < first->channel_count; i++) {
+    for (size_t i = 0; i < LK_COLOUR_CHANNELS && lk_has_channel(first, i); i++) {
         uint32_t side = i == LK_LUMA ? LK_COARSE_SIDE : LK_COARSE_CHROMA_SIDE;
         lk_channel coarse = lk_channel_shape(side, side, 0);
         coarse.pixels =
@@ -313,10 +332,11 @@ static bool fill_coarse_level(lk_subject *subject, lk_status *status) {
         }
     }
     subject->luma = memory->luma;
-    if (first->channel_count == LK_CHANNELS) {
+    subject->flags |= lk_has_channel(first, LK_ALPHA) ? LK_HAS_ALPHA : 0U;
+    if (lk_has_channel(first, LK_BLUE)) {
         subject->chroma = memory->chroma;
         subject->flags |= LK_HAS_CHROMA;
-        subject->flags |= strongest_chroma(first) >= VISIBLE_CHROMA ? LK_SHOWS_COLOUR : 0U;
+        subject->flags |= lk_shows_colour(first->channels) ? LK_SHOWS_COLOUR : 0U;
     }
     return true;
 }
@@ -374,6 +394,7 @@ void lk_subject_of_thumbnail(lk_subject *subject, const uint8_t *pixels) {
 void lk_subject_close(lk_subject *subject) {
     if (subject->memory != NULL) {
         lk_fine_level_release(&subject->memory->first);
+        lk_fine_level_release(&subject->memory->quantised);
         lk_buffer_release(&subject->memory->later_frames);
         free(subject->memory);
     }

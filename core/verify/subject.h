@@ -21,11 +21,13 @@ enum {
     LK_SHOWS_COLOUR = 4,
     /* Some frame has no fine level. */
     LK_PARTIAL = 8,
+    LK_HAS_ALPHA = 16,
 };
 
 /* One frame or page in detail. */
 typedef struct lk_fine_level {
-    /* Of the frame itself. Its luma has been halved `halvings` times, and its chroma once more. */
+    /* Of the frame itself. Its luma and alpha have been halved `halvings` times, and its chroma
+     * once more. */
     uint32_t width;
     uint32_t height;
     uint32_t halvings;
@@ -33,14 +35,16 @@ typedef struct lk_fine_level {
     bool is_page;
     /* The quantiser's finest step, if it has been through a sketch, and otherwise 0. */
     uint32_t step;
-    /* 1 for grey, or LK_CHANNELS. 0 if it could not be decoded. */
-    uint32_t channel_count;
+    /* Transparency is flattened on white. A grey picture has no chroma pixels, an opaque one no
+     * alpha, and one that could not be decoded none at all. */
     lk_channel channels[LK_CHANNELS];
     bool owns_pixels;
 } lk_fine_level;
 
 typedef struct lk_subject_memory {
     lk_fine_level first;
+    /* The same as a sketch would hold it, once a comparison has needed that. */
+    lk_fine_level quantised;
     /* For a subject that was decoded from its picture: the coarse level, and the frames after the
      * first as a sketch holds them. */
     bool from_picture;
@@ -53,12 +57,20 @@ typedef struct lk_subject_memory {
 /* Whether the coarse level is the whole picture. */
 static inline bool lk_is_thumbnail(const lk_subject *subject) {
     return subject->width == LK_COARSE_SIDE && subject->height == LK_COARSE_SIDE &&
-           subject->frame_count == 1 && subject->chroma == NULL;
+           subject->frame_count == 1 && subject->chroma == NULL && !(subject->flags & LK_HAS_ALPHA);
 }
 
-/* Gives a level of this size its channels, with no pixels yet. */
-lk_fine_level lk_fine_level_shape(uint32_t width, uint32_t height, uint32_t halvings,
-                                  uint32_t channel_count);
+static inline bool lk_has_channel(const lk_fine_level *level, size_t index) {
+    return level->channels[index].pixels != NULL;
+}
+
+static inline bool lk_is_thumbnail_level(const lk_fine_level *level) {
+    return level->width == LK_COARSE_SIDE && level->height == LK_COARSE_SIDE &&
+           level->halvings == 0 && !lk_has_channel(level, LK_BLUE);
+}
+
+/* Sets the level's size and its channels' shapes, and leaves their pixels alone. */
+void lk_fine_level_shape(lk_fine_level *level, uint32_t width, uint32_t height, uint32_t halvings);
 void lk_fine_level_release(lk_fine_level *level);
 
 /* Appends a level as a sketch holds it. */
@@ -66,12 +78,17 @@ bool lk_fine_level_write(const lk_fine_level *level, bool is_first, lk_buffer *f
                          lk_status *status);
 
 /* Decodes the level that `fine` begins with, and moves past it. A damaged or missing one has no
- * channels. */
+ * pixels. */
 bool lk_fine_level_read(lk_bytes *fine, lk_fine_level *level, lk_status *status);
 
 /* The first frame, borrowed from the subject. Where there is no sound fine level it is the coarse
  * one, and the subject becomes LK_PARTIAL unless it is a thumbnail. */
 bool lk_subject_first_frame(lk_subject *subject, lk_fine_level *level, lk_status *status);
+
+/* The same for a subject that was decoded from its picture, but through a quantiser of this step.
+ */
+bool lk_subject_quantised_frame(lk_subject *subject, uint32_t step, lk_fine_level *level,
+                                lk_status *status);
 
 /* The other frames, for lk_fine_level_read. lk_subject_first_frame must have been called. */
 lk_bytes lk_subject_later_frames(const lk_subject *subject);

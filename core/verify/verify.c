@@ -83,10 +83,32 @@ typedef struct frame_pair {
     uint32_t count;
 } frame_pair;
 
+/* Two pictures that came the same way, such as two screenshots, have equal pixels wherever nothing
+ * changed. Their coarse levels show that, since those are made before the quantiser. */
+static bool have_equal_pixels(const lk_subject *first, const lk_subject *second) {
+    uint32_t unequal = 0;
+    for (size_t i = 0; i < LK_COARSE_CELLS; i++) {
+        unequal += first->luma[i] != second->luma[i];
+    }
+    return first->width == second->width && first->height == second->height &&
+           unequal <= LK_COARSE_CELLS / 64;
+}
+
+/* If one of those is a sketch, putting the other through the same quantiser cancels its noise. */
+static bool cancel_quantiser(lk_subject *first, lk_subject *second, lk_fine_level *levels,
+                             lk_status *status) {
+    size_t exact = levels[1].step == 0;
+    lk_subject *subject = exact == 0 ? first : second;
+    return levels[exact].step != 0 || levels[!exact].step == 0 || subject->memory == NULL ||
+           !subject->memory->from_picture || !have_equal_pixels(first, second) ||
+           lk_subject_quantised_frame(subject, levels[!exact].step, &levels[exact], status);
+}
+
 static bool open_frames(lk_subject *first, lk_subject *second, frame_pair *frames,
                         lk_status *status) {
     if (!lk_subject_first_frame(first, &frames->levels[0], status) ||
-        !lk_subject_first_frame(second, &frames->levels[1], status)) {
+        !lk_subject_first_frame(second, &frames->levels[1], status) ||
+        !cancel_quantiser(first, second, frames->levels, status)) {
         return false;
     }
     frames->later[0] = lk_subject_later_frames(first);
@@ -108,7 +130,8 @@ static bool next_frames(frame_pair *frames, lk_status *status) {
 }
 
 static bool has_both(const frame_pair *frames) {
-    return frames->levels[0].channel_count > 0 && frames->levels[1].channel_count > 0;
+    return lk_has_channel(&frames->levels[0], LK_LUMA) &&
+           lk_has_channel(&frames->levels[1], LK_LUMA);
 }
 
 static bool have_one_level_shape(const lk_fine_level *levels) {
@@ -163,12 +186,15 @@ static bool grade_frame(const lk_fine_level *levels, lk_closeness closeness, lk_
     lk_change_map changes = {0};
     bool changed = true;
     bool too_coarse = false;
+    /* Thumbnails are compared again sooner than a map is allocated. */
+    lk_change_map *map = lk_is_thumbnail_level(&levels[0]) ? NULL : &changes;
     bool done =
-        closeness != LK_NEAR || lk_find_changes(&levels[0], &levels[1], &changed, &changes, status);
+        closeness != LK_NEAR || lk_find_changes(&levels[0], &levels[1], &changed, map, status);
     if (done && changed) {
         done = lk_trace_origin(levels, closeness, &changes, result, status);
     } else if (done) {
-        done = lk_is_too_coarse(&levels[0], &levels[1], &too_coarse, status);
+        done = !have_one_level_shape(levels) ||
+               lk_is_too_coarse(&levels[0], &levels[1], &too_coarse, status);
         *result = (lk_comparison){.grade = too_coarse ? LK_GRADE_EDITED : LK_GRADE_SAME,
                                   .doubt = too_coarse ? LK_TOO_COARSE : LK_NO_DOUBT,
                                   .shared = {{0, 0, levels[0].width, levels[0].height},
