@@ -396,13 +396,16 @@ static void learn_coarse(lk_item *item) {
     lk_buffer_release(&made);
 }
 
-static bool give_coarse(void *context, lk_bytes key, lk_bytes *coarse) {
-    (void)context;
-    lk_item *item = item_of(key);
+const lk_bytes *lk_item_coarse(lk_item *item) {
     if (atomic_load(&item->coarse) == NULL) {
         learn_coarse(item);
     }
-    const lk_bytes *known = atomic_load(&item->coarse);
+    return atomic_load(&item->coarse);
+}
+
+static bool give_coarse(void *context, lk_bytes key, lk_bytes *coarse) {
+    (void)context;
+    const lk_bytes *known = lk_item_coarse(item_of(key));
     if (known != NULL) {
         *coarse = *known;
     }

@@ -110,6 +110,9 @@ bool lk_items_compare(lk_item *first, lk_item *second, lk_pairing *pairing, lk_s
 bool lk_items_measure(lk_item *first, lk_item *second, bool with_colour, lk_detail details[2],
                       lk_status *status);
 
+/* Its coarse level, which lasts as long as it does. NULL if that cannot be made. */
+const lk_bytes *lk_item_coarse(lk_item *item);
+
 /* Appends its sketch. */
 bool lk_item_sketch(lk_item *item, lk_buffer *sketch, lk_status *status);
 

@@ -5,12 +5,13 @@
 #include "dedupe/file.h"
 #include "dedupe/order.h"
 #include "dedupe/reread.h"
+#include "verify/verify.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* How many of the duplicates that stay, the best first, are verified as another's stand-in. */
-enum { MOST_STAND_INS = 16 };
+/* How many of the duplicates that stay, the likeliest first, are verified as another's stand-in. */
+enum { MOST_STAND_INS = 4 };
 
 typedef struct duplicate {
     lk_item *item;
@@ -198,26 +199,54 @@ static bool can_stand_in(const lk_drops *drops, lk_item *item, lk_item *stand_in
            losses(drops, item, stand_in, &pairing) == 0;
 }
 
-/* Equal bytes are looked for among all, since that takes no decode. */
+typedef struct shortlist {
+    struct {
+        lk_item *item;
+        uint32_t distance;
+    } best[MOST_STAND_INS + 1];
+    size_t count;
+} shortlist;
+
+static void consider(const lk_drops *drops, shortlist *list, lk_item *item, lk_item *other) {
+    const lk_bytes *levels[2] = {lk_item_coarse(item), lk_item_coarse(other)};
+    if (levels[0] == NULL || levels[1] == NULL) {
+        return;
+    }
+    lk_subject subjects[2];
+    lk_subject_of_coarse(&subjects[0], *levels[0], (lk_fine_source){0});
+    lk_subject_of_coarse(&subjects[1], *levels[1], (lk_fine_source){0});
+    lk_coarse_match match = lk_compare_coarse(&subjects[0], &subjects[1]);
+    if (!match.may_be_same && drops->accept == LK_GRADE_SAME) {
+        return;
+    }
+    size_t at = list->count;
+    for (; at > 0 && list->best[at - 1].distance > match.distance; at--) {
+        list->best[at] = list->best[at - 1];
+    }
+    list->best[at].item = other;
+    list->best[at].distance = match.distance;
+    list->count += list->count < MOST_STAND_INS;
+}
+
 static const lk_item *find_stand_in(const lk_drops *drops, lk_item *item,
                                     const duplicate *staying) {
+    shortlist list = {0};
     for (const duplicate *other = staying; other != NULL; other = other->next_staying) {
         bool identical = false;
         lk_status ignored;
-        if (faults_of_stand_in(drops, item, other->item) == 0 &&
-            lk_items_are_identical(item, other->item, &identical, &ignored) && identical) {
+        if (faults_of_stand_in(drops, item, other->item) != 0) {
+            continue;
+        }
+        if (lk_items_are_identical(item, other->item, &identical, &ignored) && identical) {
             return other->item;
         }
+        if (lost_holdings(item, other->item, NULL) == 0) {
+            consider(drops, &list, item, other->item);
+        }
     }
-    size_t tries = 0;
-    for (const duplicate *other = staying; other != NULL && tries < MOST_STAND_INS;
-         other = other->next_staying) {
-        if (faults_of_stand_in(drops, item, other->item) == 0 &&
-            lost_holdings(item, other->item, NULL) == 0) {
-            if (can_stand_in(drops, item, other->item)) {
-                return other->item;
-            }
-            tries++;
+    for (size_t i = 0; i < list.count; i++) {
+        if (can_stand_in(drops, item, list.best[i].item)) {
+            return list.best[i].item;
         }
     }
     return NULL;
@@ -233,6 +262,10 @@ static void try_kept(void *context, size_t index) {
     } else {
         copy->reasons = reasons_against_kept(drops, copy);
         copy->stand_in = copy->kept;
+    }
+    /* Now, on every thread: the edits of one picture can be a crowd, which one thread ranks. */
+    if (copy->reasons == LK_STAYS_NOT_SAME) {
+        (void)lk_item_coarse(copy->item);
     }
 }
 
@@ -268,6 +301,12 @@ static int by_arrival(const void *left, const void *right) {
     return compare_numbers(((const duplicate *)left)->arrival, ((const duplicate *)right)->arrival);
 }
 
+static uint64_t turn_as_edit(const duplicate *copy) {
+    return copy->reasons == LK_STAYS_NOT_SAME ? copy->finding + 1 : 0;
+}
+
+/* Edits come last, in the order that they were judged: a run that accepts only the same would keep
+ * them in that order, and this must tell what that run drops. */
 static int by_group_and_merit(const void *left_duplicate, const void *right_duplicate) {
     const duplicate *left = left_duplicate;
     const duplicate *right = right_duplicate;
@@ -275,6 +314,7 @@ static int by_group_and_merit(const void *left_duplicate, const void *right_dupl
     const lk_item *other = right->item;
     int order = compare_numbers(left->kept != NULL ? left->kept->number : 0,
                                 right->kept != NULL ? right->kept->number : 0);
+    order = order != 0 ? order : compare_numbers(turn_as_edit(left), turn_as_edit(right));
     order = order != 0 ? order : one->is_trash - other->is_trash;
     order =
         order != 0 ? order : lk_compare_holdings(one->facts, one->size, other->facts, other->size);
@@ -287,10 +327,11 @@ static bool choose_stand_ins(lk_drops *drops, lk_status *status) {
     if (drops->count == 0) {
         return true;
     }
-    qsort(duplicates_of(drops), drops->count, sizeof(duplicate), by_group_and_merit);
-    bool chosen = lk_catalog_for_each(drops->catalog, drops->count, try_kept, drops, status) &&
-                  (drops->has_against || lk_catalog_for_each(drops->catalog, drops->count,
-                                                             try_each_other, drops, status));
+    bool chosen = lk_catalog_for_each(drops->catalog, drops->count, try_kept, drops, status);
+    if (chosen && !drops->has_against) {
+        qsort(duplicates_of(drops), drops->count, sizeof(duplicate), by_group_and_merit);
+        chosen = lk_catalog_for_each(drops->catalog, drops->count, try_each_other, drops, status);
+    }
     qsort(duplicates_of(drops), drops->count, sizeof(duplicate), by_arrival);
     return chosen;
 }

@@ -189,6 +189,18 @@ def test_a_server_is_not_taken_at_its_word(server):
         assert drops(*flags) == ["d/c"]
 
 
+def test_copies_are_dropped_from_among_many_edits_of_one_picture(server):
+    """Unlike a local run with --print0, a server's collection groups the edits too."""
+    totals = [str(total) for total in range(100, 130)]
+    write({f"d/a{total}": save(form(total), "PNG") for total in totals})
+    write({f"d/{name}": save(form(name[1:])) for name in ("b127", "b129", "_128")})
+    for keep in "first", "best":
+        flags = ("d", "--keep", keep)
+        remote = ("--server", server.address, "--collection", keep)
+        expected = ["d/_128"] * (keep == "best") + ["d/b127", "d/b129"]
+        assert drops(*flags) == drops(*flags, *remote) == expected
+
+
 TRASH = [
     ".Trash-1000/files/a.jpg",
     ".Trashes/501/a.jpg",
