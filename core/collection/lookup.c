@@ -11,7 +11,7 @@ enum {
      * approximate search's, which have no ranks. */
     LEAST_RANKED = 16,
     LEAST_ESTIMATED = 8,
-    LEAST_PROBED = 64,
+    LEAST_PROBED = 256,
     LONG_SCAN = 50000,
     FARTHEST = 64 * LK_MAX_CODE_WORDS,
 };
