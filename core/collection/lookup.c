@@ -57,12 +57,22 @@ static bool passes_filter(const lk_lookup *lookup, const lk_entry *entry) {
     return lookup->query.accept == NULL || lookup->query.accept(lookup->query.context, entry);
 }
 
+/* Few picks are no crowd, and a pick may be a stranger, so ever fewer of the later ones are tried.
+ * A scan meets them oldest first, so it always learns from the same one. */
+static bool may_teach(size_t number) {
+    return number >= LEAST_ESTIMATED && (number < LEAST_RANKED || (number & (number - 1)) == 0);
+}
+
 static void estimate(void *context, const lk_entry *entry) {
     lk_lookup *lookup = context;
     const lk_estimator *estimator = lookup->matcher->estimator;
-    if (!lookup->has_estimator) {
+    if (lookup->estimates++ == 0) {
         estimator->prepare(lookup->query.codes, lookup->estimator);
-        lookup->has_estimator = true;
+    }
+    if (lookup->matcher->sift != NULL && !lookup->has_learnt && may_teach(lookup->estimates)) {
+        uint64_t member[LK_MAX_SIGNATURE_WORDS];
+        lk_entry_signature(lookup->algorithm, lookup->view, entry, member);
+        lookup->has_learnt = estimator->learn(lookup->estimator, lookup->prepared, member);
     }
     lk_neighbour *list = lookup->estimated;
     bool full = lookup->estimated_count == lookup->estimated_limit;
@@ -95,7 +105,7 @@ void lk_lookup_begin(lk_lookup *lookup, const lk_algorithm *algorithm, bool appr
         return;
     }
     lookup->query.limit = ranked_limit(matcher, limit);
-    lookup->query.observer = (lk_observer){estimate, lookup, matcher->estimator->worst_rank};
+    lookup->query.observer = (lk_observer){estimate, lookup};
     lookup->estimated_limit = estimated_limit(matcher, limit);
     size_t picks = lookup->query.limit + lookup->estimated_limit;
     lookup->estimated = lookup->query.nearest + lookup->query.limit;
@@ -231,27 +241,21 @@ static void sift(const lk_view *view, uint64_t from, lk_lookup *const *lookups, 
     }
 }
 
-typedef struct probed {
-    const lk_view *view;
-    lk_lookup *const *lookups;
-} probed;
-
-static void estimate_probed(void *context, size_t number, uint64_t position) {
-    const probed *search = context;
+static void estimate_probed(void *lookups, size_t number, uint64_t position) {
+    lk_lookup *lookup = ((lk_lookup *const *)lookups)[number];
     lk_entry entry;
-    if (lk_view_find(search->view, position, &entry)) {
-        estimate(search->lookups[number], &entry);
+    if (lk_view_find(lookup->view, position, &entry)) {
+        estimate(lookup, &entry);
     }
 }
 
-static lk_demand probe(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
-                       size_t count) {
+static lk_demand probe(const lk_view *view, uint64_t from, lk_lookup **lookups, size_t count) {
     void *prepared[LK_MAX_BATCH];
     for (size_t i = 0; i < count; i++) {
         prepared[i] = lookups[i]->prepared;
     }
     return lookups[0]->matcher->probe(prepared, count, view, from,
-                                      (lk_candidates){estimate_probed, &(probed){view, lookups}});
+                                      (lk_candidates){estimate_probed, lookups});
 }
 
 static lk_demand search_by_matchers(const lk_view *view, uint64_t from, lk_lookup *const *lookups,
@@ -260,6 +264,7 @@ static lk_demand search_by_matchers(const lk_view *view, uint64_t from, lk_looku
     size_t sizes[2] = {0};
     for (size_t i = 0; i < count; i++) {
         bool approximate = lookups[i]->matcher->probe != NULL;
+        lookups[i]->view = view;
         groups[approximate][sizes[approximate]++] = lookups[i];
     }
     sift(view, from, groups[0], sizes[0]);

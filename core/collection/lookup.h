@@ -26,9 +26,12 @@ typedef struct lk_lookup {
     lk_neighbour *estimated;
     size_t estimated_count;
     size_t estimated_limit;
-    /* Prepared for the first pick that needs it. */
+    /* Prepared for the first pick that needs it, and taught by one of a crowd. */
     void *estimator;
-    bool has_estimator;
+    size_t estimates;
+    bool has_learnt;
+    /* The one that is being searched. */
+    const lk_view *view;
     /* The picks of both lists by distance, and how each differs. */
     lk_neighbour *compared;
     uint32_t *differences;
@@ -46,7 +49,8 @@ void lk_lookup_set_radius(lk_lookup *lookup, uint32_t radius);
 
 /* Empties its lists, to search from the start again. It still knows the distances it has found. */
 static inline void lk_lookup_restart(lk_lookup *lookup) {
-    lookup->query.count = lookup->estimated_count = lookup->count = 0;
+    lookup->query.count = lookup->estimated_count = lookup->estimates = lookup->count = 0;
+    lookup->has_learnt = false;
 }
 
 /* Carries up to LK_MAX_BATCH lookups on, through the view's references from position `from`.

@@ -34,9 +34,10 @@ typedef struct lk_candidates {
 typedef struct lk_estimator {
     /* Of what is prepared from a query: a multiple of 8. */
     size_t bytes;
-    /* Unlike pictures reach worse ranks by chance, and those are not worth an estimate. */
-    uint32_t worst_rank;
     void (*prepare)(const uint64_t *signature, void *prepared);
+    /* For a matcher that sifts, and its prepared `query`. Learns from one member of a crowd how the
+     * query lies over the others, or returns false. It may succeed only once. */
+    bool (*learn)(void *prepared, const void *query, const uint64_t *member);
     /* `rest` is the stored form of the words after the code. The result is at most `bound`. */
     uint32_t (*estimate)(const void *prepared, const uint8_t *rest, uint32_t bound);
 } lk_estimator;

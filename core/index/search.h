@@ -22,11 +22,11 @@ static inline uint64_t lk_neighbour_position(lk_neighbour neighbour) {
     return neighbour & ((UINT64_C(1) << LK_POSITION_BITS) - 1);
 }
 
-/* lk_view_sift shows it each live reference of up to this rank, whether or not that is kept. */
+/* lk_view_sift shows it each live reference that is ranked within the radius, whether or not that
+ * is kept. */
 typedef struct lk_observer {
     void (*see)(void *context, const lk_entry *entry);
     void *context;
-    uint32_t worst_rank;
 } lk_observer;
 
 /* Asks for the `limit` nearest references that are at most `radius` away. */

@@ -23,8 +23,7 @@ static void show_picks(const lk_query *query, const lk_part *part, size_t base,
     const lk_observer *observer = &query->observer;
     for (size_t i = 0; observer->see != NULL && i < found->count; i++) {
         lk_pick pick = found->picks[i];
-        if (pick.rank <= observer->worst_rank && pick.rank <= query->radius &&
-            lk_bit(part->live, base + pick.lane)) {
+        if (pick.rank <= query->radius && lk_bit(part->live, base + pick.lane)) {
             lk_entry entry = lk_part_entry(part, base + pick.lane);
             observer->see(observer->context, &entry);
         }

@@ -202,6 +202,18 @@ uint32_t lk_robust_place(const uint64_t *query, const uint64_t *reference,
     return best.likeness.distance;
 }
 
+bool lk_robust_overlay(const lk_robust_query *query, const uint64_t *reference, lk_map *turned,
+                       lk_overlay *overlay) {
+    choice chosen = choose_guess(query, reference);
+    picture ours;
+    picture theirs;
+    read_picture(query->signature, 0, &ours);
+    read_picture(reference, chosen.symmetry, &theirs);
+    *turned = theirs.map;
+    lk_affine start = start_of(chosen.guess->window);
+    return chosen.rank <= LK_WORST_RANK && lk_align(turned, &ours.map, &start, overlay);
+}
+
 bool lk_robust_glance(const uint64_t *query, const uint64_t *reference, const lk_window *window,
                       unsigned symmetry) {
     picture ours;

@@ -5,6 +5,7 @@
 
 #include "hash/algorithm.h"
 #include "kernels/kernels.h"
+#include "robust/align.h"
 #include "robust/code.h"
 #include "robust/signature.h"
 
@@ -69,6 +70,11 @@ void lk_robust_sift(const void *const *prepared, const lk_view *view, uint64_t f
                     lk_query *const *queries, size_t count);
 lk_likeness lk_robust_compare(const void *prepared, const uint64_t *reference);
 extern const lk_estimator lk_robust_estimator;
+
+/* Gives the reference's map, turned to fit, and the query's laid over it. False if they do not
+ * align. */
+bool lk_robust_overlay(const lk_robust_query *query, const uint64_t *reference, lk_map *turned,
+                       lk_overlay *overlay);
 
 /* Whether two maps are at all alike before they are aligned, with the turned reference's frame at
  * the query's `window` or, if that is NULL, with the untrimmed pictures edge to edge. */

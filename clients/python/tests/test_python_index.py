@@ -202,6 +202,21 @@ def test_a_copy_is_found_in_a_crowd_at_any_top_k(algorithm, approximate):
     assert index.find(images.receipt(0, "none"), accept="same") is None
 
 
+def test_hashes_alone_find_a_turned_or_cropped_copy_in_a_crowd():
+    receipts = [images.receipt(seed) for seed in range(400)]
+    index = lookalike.Index("robust")
+    index.add_many(map(str, range(400)), lookalike.hash_many(receipts, "robust"))
+    for edit in (
+        lambda page: images.scaled(page, 0.8),
+        lambda page: page.transpose(Image.Transpose.ROTATE_90),
+        lambda page: page.crop((0, 0, 360, 470)),
+    ):
+        queries = lookalike.hash_many(map(edit, receipts[20::20]), "robust")
+        first = [matches[0] for matches in index.search_many(queries, 1)]
+        assert [match.id for match in first] == [str(n) for n in range(20, 400, 20)]
+        assert [matches[0] for matches in index.search_many(queries, 100)] == first
+
+
 def test_a_picture_that_is_being_replaced_is_always_found():
     thumbnail = np.frombuffer(pictures.picture(1), np.uint8).reshape(64, 64)
     index = lookalike.Index()
