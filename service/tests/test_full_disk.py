@@ -53,6 +53,7 @@ def test_writes_are_refused_reads_go_on_and_writes_resume(launcher):
     assert (retried.remembered, retried.replayed) == (True, False)
     after = stores.contents(client)
     assert [(one.name, one.reference_count) for one, _ in after] == [
+        ("bare", 1),
         ("capped", 1),
         ("default", 36),
         ("empty", 0),

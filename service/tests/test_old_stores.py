@@ -6,14 +6,17 @@ from pathlib import Path
 
 import pytest
 
+from support.images import decode, encode
 from support.make_fixture import LAPSED, as_json
 from support.pictures import BLANK, near_copy, picture
 from support.wire import graded, nearest, pb
 
+FIXTURES = Path(__file__).parent / "fixtures"
 
-@pytest.fixture(params=["format-1"])
+
+@pytest.fixture(params=["format-1", "format-2"])
 def fixture(request, launcher):
-    folder = Path(__file__).parent / "fixtures" / request.param
+    folder = FIXTURES / request.param
     shutil.copytree(folder / "data", launcher.data)
     return json.loads((folder / "contents.json").read_text())
 
@@ -25,12 +28,27 @@ def test_a_copy_opens_whole_and_opens_again(launcher, fixture):
         server.stop()
 
 
-@pytest.mark.parametrize(("fixture", "grade"), [("format-1", "unverified")], indirect=["fixture"])
+@pytest.mark.parametrize(
+    ("fixture", "grade"), [("format-1", "unverified"), ("format-2", "same")], indirect=["fixture"]
+)
 @pytest.mark.usefixtures("fixture")
 def test_its_references_are_verified_if_they_have_sketches(launcher, grade):
     client = launcher.on_disk().client
     response = client.score(collection="gateway", thumbnail=near_copy(picture(3), 0), top_k=1)
     assert graded(response) == ("duplicate", [("upload-3", grade)])
+
+
+@pytest.mark.parametrize("fixture", ["format-2"], indirect=True)
+@pytest.mark.parametrize("name", ["receipt.png", "photo.png"])
+@pytest.mark.usefixtures("fixture")
+def test_its_fine_levels_still_tell_a_copy_from_an_edit(launcher, name):
+    client = launcher.on_disk().client
+    image = decode((FIXTURES / "format-2" / name).read_bytes())
+    response = client.score(collection="files", image=encode(image, "JPEG", quality=85), top_k=1)
+    assert graded(response) == ("duplicate", [(name, "same")])
+    image.paste("white", (10, 10, 13, 19))
+    response = client.score(collection="files", image=encode(image), top_k=1)
+    assert graded(response) == ("new", [(name, "edited")])
 
 
 @pytest.mark.usefixtures("fixture")

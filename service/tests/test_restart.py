@@ -22,7 +22,7 @@ def test_everything_comes_back(launcher, restart):
     server = launcher.on_disk()
     stores.fill(server.client)
     before = stores.contents(server.client)
-    assert [len(references) for _, references in before] == [5, 36, 0, 6]
+    assert [len(references) for _, references in before] == [1, 5, 36, 0, 6]
     assert stores.contents(restart(server).client) == before
 
 
