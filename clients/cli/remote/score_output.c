@@ -48,9 +48,9 @@ static const lk_match *original_of(const lk_score_result *result) {
 
 /* Only a match within the threshold has a grade, and a new picture has none that was accepted. */
 static lk_field similar_field(const lk_score_result *result) {
-    bool has_candidate = result != NULL && result->verdict == LK_VERDICT_NEW &&
-                         result->match_count > 0 && result->matches[0].grade != 0;
-    return has_candidate ? lk_field_text(result->matches[0].id) : ABSENT;
+    bool is_new = result != NULL && result->verdict == LK_VERDICT_NEW;
+    const lk_match *nearest = is_new && result->match_count > 0 ? result->matches : NULL;
+    return nearest != NULL && nearest->grade != 0 ? lk_field_text(nearest->id) : ABSENT;
 }
 
 static lk_field cut_short_field(const lk_score_result *result) {

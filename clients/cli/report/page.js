@@ -271,7 +271,7 @@ const VIEWS = {
   similar: {
     noun: "group",
     none: "No picture only resembled another.",
-    note: "These are not duplicates, and all of them stay. Their hashes are near, but their grade was not accepted.",
+    note: "These are not duplicates, and all stay: their hashes are near, but their grade is not accepted.",
     size: findings.similarPictures,
     draw: (shown) => shown.map((one) => groupOf(one, false)),
   },
@@ -373,8 +373,10 @@ function advise() {
     ? ["With ", make("code", "", flags), ", the command lists the copies that are safe to drop."]
     : ["No copy is safe to drop."];
   const staysThoughSame = (copy) => !copy.safe && !copy.inArchive && GRADES[copy.grade] === "same";
-  if (KEEPS[keep] !== "best" && !isAgainst && items.groups.some(({ members }) => members.some(staysThoughSame))) {
-    words.push(" Where a copy holds more than the kept one, ", make("code", "", "--keep best"), " keeps it instead.");
+  const someStay = items.groups.some(({ members }) => members.some(staysThoughSame));
+  if (someStay && KEEPS[keep] !== "best" && !isAgainst) {
+    const best = make("code", "", "--keep best");
+    words.push(" Where a copy holds more than the kept one, ", best, " keeps it instead.");
   }
   return words;
 }
@@ -384,7 +386,8 @@ function fillLegend() {
     if (!word) continue;
     const copies = findings.grades[grade];
     const tally = copies ? ` ${count(copies, "duplicate")}.` : "";
-    byId("legend").lastElementChild.append(make("dt", "", tagOf(gradeTag(grade))), make("dd", "", MEANINGS[word], tally));
+    const term = make("dt", "", tagOf(gradeTag(grade)));
+    byId("legend").lastElementChild.append(term, make("dd", "", MEANINGS[word], tally));
   }
   byId("legend").hidden = false;
 }
