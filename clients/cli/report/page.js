@@ -166,7 +166,8 @@ function explain(member, kept) {
   const grade = GRADES[member.grade];
   if (grade === "similar") {
     const marked = marksOf(member).length ? " The largest differences are marked." : "";
-    return `It looks alike, but is another picture.${marked}`;
+    const where = member.frame > 0 ? ` ${alterationOf(member)}` : marked;
+    return `It looks alike, but is another picture.${where}`;
   }
   if (grade === "same") {
     const resized = kept.width && (member.width !== kept.width || member.height !== kept.height);
