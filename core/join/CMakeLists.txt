@@ -6,6 +6,7 @@ target_link_libraries(lookalike_join
 
 if(LOOKALIKE_TESTS)
   lookalike_test(join tests/test_join.c LIBRARIES lookalike_join lookalike_private)
+  lookalike_test(groups tests/test_groups.c LIBRARIES lookalike_join lookalike_private)
   lookalike_test(robust_join tests/test_robust_join.c ../robust/tests/scenes.c
                  LIBRARIES lookalike_join lookalike_private)
 endif()

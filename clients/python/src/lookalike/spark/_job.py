@@ -176,7 +176,7 @@ class Job:
         )
         assert self.reread is not None
         verified = verifier.run(homes, stars, self.reread)
-        self.counts += verified.tally.counts
+        self.counts += verified.tally.counts - Counter(matches=verified.tally.counts["matches"])
         return [verified]
 
     def _compare_with_each_other(self, homes: RDD, searches: list[Search]) -> list[Found]:
