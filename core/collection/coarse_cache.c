@@ -1,5 +1,7 @@
 #include "collection/coarse_cache.h"
 
+#include "base/buffer.h"
+
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -83,19 +85,32 @@ static void move_to_front(way *set, size_t at, way moved) {
     set[0] = moved;
 }
 
-size_t lk_coarse_cache_get(lk_coarse_cache *cache, lk_cache_key key, uint8_t *space) {
+bool lk_coarse_cache_visit(lk_coarse_cache *cache, lk_cache_key key,
+                           void (*visit)(void *context, lk_bytes bytes), void *context) {
     size_t number = set_of(key.collection, key.position);
     way *set = lock_set(cache, number);
     size_t at = way_of(set, key);
-    size_t size = is_of(&set[at], key) ? set[at].size : 0;
-    if (size != 0) {
-        memcpy(space, set[at].bytes, size);
+    bool found = is_of(&set[at], key);
+    if (found) {
+        visit(context, (lk_bytes){set[at].bytes, set[at].size});
     }
-    if (size != 0 && at > 0) {
+    if (found && at > 0) {
         move_to_front(set, at, set[at]);
     }
     unlock_set(cache, number);
-    return size;
+    return found;
+}
+
+static void copy_out(void *context, lk_bytes bytes) {
+    lk_buffer *copy = context;
+    memcpy(copy->data, bytes.data, bytes.size);
+    copy->size = bytes.size;
+}
+
+size_t lk_coarse_cache_get(lk_coarse_cache *cache, lk_cache_key key, uint8_t *space) {
+    lk_buffer copy = {.data = space};
+    (void)lk_coarse_cache_visit(cache, key, copy_out, &copy);
+    return copy.size;
 }
 
 static bool take_memory(lk_coarse_cache *cache, size_t bytes) {

@@ -27,6 +27,10 @@ lk_coarse_cache *lk_coarse_cache_create(atomic_size_t *spare_bytes);
 /* Accepts NULL. */
 void lk_coarse_cache_destroy(lk_coarse_cache *cache);
 
+/* Shows `visit` the entry, under a lock, if there is one. */
+bool lk_coarse_cache_visit(lk_coarse_cache *cache, lk_cache_key key,
+                           void (*visit)(void *context, lk_bytes bytes), void *context);
+
 /* Copies the entry into `space`, which must have room for it. Returns its size, or 0. */
 size_t lk_coarse_cache_get(lk_coarse_cache *cache, lk_cache_key key, uint8_t *space);
 

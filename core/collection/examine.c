@@ -113,24 +113,42 @@ static bool make_sketch(examining *work) {
 
 /* ---- An examiner of stored sketches ---- */
 
+typedef struct ranking {
+    const lk_subject *query;
+    lk_candidate *candidate;
+} ranking;
+
+static void rank_against(void *context, lk_bytes coarse) {
+    const ranking *pair = context;
+    lk_subject reference;
+    lk_subject_of_coarse(&reference, coarse, (lk_fine_source){0});
+    lk_candidate_rank(pair->candidate, pair->query, &reference);
+}
+
 static bool rank(void *context, lk_candidate *candidate) {
     examining *work = context;
-    const lk_scoring *scoring = work->scoring;
+    const lk_collection *collection = work->fetcher.collection;
     /* An image's coarse level is kept, so that ranking never decodes it twice. */
-    bool is_kept = scoring->sketch.size > 0;
-    uint8_t space[LK_MAX_COARSE_BYTES];
-    lk_bytes coarse;
-    if (!afford(work, RANK_NS) || (!is_kept && !open_query(work)) ||
-        !lk_fetch_coarse(&work->fetcher, candidate->position, space, &coarse)) {
+    bool is_kept = work->scoring->sketch.size > 0;
+    if (!afford(work, RANK_NS) || (!is_kept && !open_query(work))) {
         return false;
     }
     lk_subject kept;
-    lk_subject reference;
     if (is_kept) {
-        lk_subject_of_coarse(&kept, lk_scoring_sketch(scoring), (lk_fine_source){0});
+        lk_subject_of_coarse(&kept, lk_scoring_sketch(work->scoring), (lk_fine_source){0});
     }
-    lk_subject_of_coarse(&reference, coarse, (lk_fine_source){0});
-    lk_candidate_rank(candidate, is_kept ? &kept : &work->query, &reference);
+    ranking pair = {is_kept ? &kept : &work->query, candidate};
+    /* A crowd is bound by reading memory, so what is cached is compared where it lies. */
+    lk_cache_key key = {collection->serial, candidate->position, LK_CACHED_COARSE};
+    if (lk_coarse_cache_visit(collection->cache, key, rank_against, &pair)) {
+        return true;
+    }
+    uint8_t space[LK_MAX_COARSE_BYTES];
+    lk_bytes coarse;
+    if (!lk_fetch_coarse(&work->fetcher, candidate->position, space, &coarse)) {
+        return false;
+    }
+    rank_against(&pair, coarse);
     return true;
 }
 
