@@ -51,6 +51,14 @@ static bool afford(examining *work, uint64_t cost_ns) {
            work->spent_ns + work->fetcher.store_reads * STORE_READ_NS <= allowed_ns;
 }
 
+/* Gives a candidate a grade that was found elsewhere. Measuring would replace its differences. */
+static void learn(lk_candidate *candidate, uint8_t grade, uint8_t differences) {
+    if (candidate->verifiable && candidate->distance != LK_UNMEASURED) {
+        candidate->grade = grade;
+        candidate->differences = differences;
+    }
+}
+
 /* ---- The query ---- */
 
 /* A reference that was made from the same file has the sketch that decoding would give. */
@@ -228,15 +236,8 @@ static bool rank_by_source(void *context, lk_candidate *candidate) {
     return true;
 }
 
-static bool verify_by_source(void *context, lk_candidate *candidate, bool fully) {
-    examining *work = context;
+static void compare_by_source(const examining *work, lk_bytes key, lk_candidate *candidate) {
     const lk_picture_source *source = work->source;
-    uint8_t space[LK_MAX_COARSE_BYTES];
-    lk_bytes key;
-    (void)fully;
-    if (!is_full(work) || !lk_fetch_coarse(&work->fetcher, candidate->position, space, &key)) {
-        return false;
-    }
     lk_comparison comparison = {0};
     if (source->compare(source->context, work->scoring->request->sketch, key, &comparison)) {
         candidate->grade = (uint8_t)comparison.grade;
@@ -244,7 +245,49 @@ static bool verify_by_source(void *context, lk_candidate *candidate, bool fully)
     } else {
         candidate->grade = LK_GRADE_UNVERIFIED;
     }
+}
+
+static bool verify_by_source(void *context, lk_candidate *candidate, bool fully) {
+    examining *work = context;
+    uint8_t space[LK_MAX_COARSE_BYTES];
+    lk_bytes key;
+    (void)fully;
+    if (!is_full(work) || !lk_fetch_coarse(&work->fetcher, candidate->position, space, &key)) {
+        return false;
+    }
+    compare_by_source(work, key, candidate);
     return true;
+}
+
+/* ---- A picture that is not yet a reference ---- */
+
+static void foresee(examining *work) {
+    lk_foresight *foresight = &work->scoring->foresight;
+    if (work->source != NULL) {
+        compare_by_source(work, foresight->sketch, &foresight->candidate);
+    } else if (open_query(work)) {
+        lk_subject_of_sketch(&work->reference, foresight->sketch);
+        make_room(work, &work->query);
+        make_room(work, &work->reference);
+        (void)lk_candidate_verify(&foresight->candidate, &work->query, &work->reference, true,
+                                  status_of(work));
+        lk_subject_close(&work->reference);
+    }
+    foresight->sketch = (lk_bytes){0};
+}
+
+static void use_foresight(lk_scoring *scoring) {
+    const lk_foresight *foresight = &scoring->foresight;
+    if (!foresight->is_stored || foresight->undoings != scoring->undoings ||
+        foresight->candidate.grade == 0) {
+        return;
+    }
+    lk_candidate *items = lk_shortlist_items(&scoring->shortlist);
+    for (size_t i = 0; i < lk_shortlist_count(&scoring->shortlist); i++) {
+        if (items[i].position == foresight->candidate.position) {
+            learn(&items[i], foresight->candidate.grade, foresight->candidate.differences);
+        }
+    }
 }
 
 /* ---- Equal bytes ---- */
@@ -315,9 +358,8 @@ static void recall_grades(examining *work) {
     for (size_t i = 0; count > 0 && i < lk_shortlist_count(&work->scoring->shortlist); i++) {
         const known_grade *found = bsearch(&(known_grade){.position = items[i].position}, known,
                                            count, sizeof *known, by_position);
-        if (found != NULL && items[i].verifiable && items[i].distance != LK_UNMEASURED) {
-            items[i].grade = found->grade;
-            items[i].differences = found->differences;
+        if (found != NULL) {
+            learn(&items[i], found->grade, found->differences);
         }
     }
 }
@@ -351,6 +393,9 @@ static bool grade(examining *work) {
     if (shares_grades) {
         recall_grades(work);
     }
+    if (work->fetcher.uncommitted) {
+        use_foresight(scoring);
+    }
     lk_examiner examiner = work->source != NULL
                                ? (lk_examiner){rank_by_source, measure, verify_by_source, work}
                                : (lk_examiner){rank, measure, verify, work};
@@ -373,6 +418,9 @@ bool lk_scoring_examine(lk_scoring *scoring, lk_fetcher *fetcher, lk_effort effo
                       .effort = effort,
                       .fetcher = *fetcher};
     work.fetcher.avoids_store = effort == LK_BRIEF_EFFORT;
+    if (scoring->foresight.sketch.size > 0) {
+        foresee(&work);
+    }
     bool finished = !scoring->has_candidates || grade(&work);
     /* One that is hurried must find its sketch ready, whatever its verdict turns out to be. */
     bool may_be_new = scoring->verdict == LK_VERDICT_NEW || (scoring->hurried && is_full(&work));

@@ -1,6 +1,7 @@
 #include "collection/lookup.h"
 
 #include "index/sift.h"
+#include "kernels/ones.h"
 
 #include <lookalike/engine.h>
 
@@ -160,6 +161,17 @@ static void forget_displaced(lk_lookup *lookup) {
                 lists(lookup->estimated, lookup->estimated_count, position);
     }
     lookup->compared_count = kept;
+}
+
+lk_likeness lk_lookup_compare(const lk_lookup *lookup, const uint64_t *signature) {
+    if (lookup->matcher != NULL) {
+        return lookup->matcher->compare(lookup->prepared, signature);
+    }
+    lk_likeness likeness = {0};
+    for (size_t i = 0; i < lookup->algorithm->shape.code_words; i++) {
+        likeness.distance += lk_count_ones(lookup->query.codes[i] ^ signature[i]);
+    }
+    return likeness;
 }
 
 static lk_likeness compare(const lk_lookup *lookup, const lk_view *view, uint64_t position) {

@@ -74,6 +74,9 @@ static inline uint32_t lk_lookup_differences(const lk_lookup *lookup, size_t ind
                : 0;
 }
 
+/* How far the query is from any signature. */
+lk_likeness lk_lookup_compare(const lk_lookup *lookup, const uint64_t *signature);
+
 /* ---- Beyond the limit ---- */
 
 /* How many entries from `nearest` on have a known distance. It may be more than `count`. */

@@ -54,6 +54,11 @@ static void remember(lk_scoring *scoring, lk_edit *edit) {
         .hashed_here = request->picture.form == LK_PICTURE_IMAGE,
         .quality = (uint8_t)scoring->quality,
     };
+    for (lk_foresight *each = scoring->followers; each != NULL; each = each->next) {
+        each->candidate.position = lk_view_end(edit->reader.state->view);
+        each->is_stored = true;
+        each->undoings = edit->reader.collection->undoings;
+    }
     scoring->answer->result.score.remembered =
         lk_edit_insert(edit, &reference, lk_scoring_sketch(scoring)) && lk_edit_trim(edit);
 }
@@ -99,6 +104,61 @@ lk_turn lk_scoring_decide(lk_scoring *scoring, lk_edit *edit, bool gives_way) {
         return LK_TURN_DECIDED;
     }
     return resting_before(edit, scoring->listed_end);
+}
+
+/* ---- Verifying ahead of a turn ---- */
+
+static bool have_same_bytes(const lk_scoring *first, const lk_scoring *second) {
+    return first->has_digest && second->has_digest &&
+           memcmp(first->digest, second->digest, LK_DIGEST_BYTES) == 0;
+}
+
+/* Returns whether it has a copy among them. */
+static bool follow_nearest(lk_scoring *scoring, const lk_forerunners *forerunners) {
+    lk_scoring *nearest = NULL;
+    uint64_t ceiling = (uint64_t)scoring->terms.threshold + 1;
+    for (size_t i = 0; i < forerunners->count && i < LK_FORERUNNERS; i++) {
+        lk_scoring *earlier = forerunners->latest[i];
+        uint32_t distance = lk_lookup_compare(&scoring->lookup, earlier->signature).distance;
+        nearest = distance < ceiling ? earlier : nearest;
+        ceiling = distance < ceiling ? distance : ceiling;
+    }
+    if (nearest != NULL && !have_same_bytes(scoring, nearest)) {
+        scoring->foresight =
+            (lk_foresight){.sketch = lk_scoring_sketch(nearest), .next = nearest->followers};
+        nearest->followers = &scoring->foresight;
+    }
+    return nearest != NULL;
+}
+
+bool lk_scoring_look_ahead(lk_scoring *scoring, lk_edit *edit, bool before,
+                           lk_forerunners *forerunners) {
+    const lk_score_request *request = scoring->request;
+    const lk_collection *collection = edit->reader.collection;
+    /* Thumbnails are verified sooner than they are handed over. */
+    if (request->picture.form == LK_PICTURE_THUMBNAIL || !lk_has_picture(request) ||
+        request->exact) {
+        return false;
+    }
+    bool unverified = false;
+    if (!before) {
+        take_turn(scoring, edit);
+        unverified = !lk_scoring_grade(scoring, &edit->reader, LK_BRIEF_EFFORT);
+        if (scoring->answer->result.status.code != LK_OK) {
+            lk_answer_forget_failure(scoring->answer);
+            lk_scoring_forget(scoring);
+            return false;
+        }
+        scoring->seems_new =
+            !unverified && scoring->verdict == LK_VERDICT_NEW &&
+            !(lk_needs_verifying(lk_acceptance_of(request, collection->working.rules.accept,
+                                                  collection->algorithm->id)) &&
+              follow_nearest(scoring, forerunners));
+    }
+    if (scoring->seems_new && scoring->keeps_sketch) {
+        forerunners->latest[forerunners->count++ % LK_FORERUNNERS] = scoring;
+    }
+    return !before && (unverified || scoring->foresight.sketch.size > 0);
 }
 
 /* A candidate that has gone meanwhile is no failure: the next turn will not find it. */

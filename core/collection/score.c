@@ -43,13 +43,9 @@ static bool recall(lk_scoring *scoring, lk_collection *collection) {
     return recalled;
 }
 
-static bool has_picture(const lk_score_request *request) {
-    return request->picture.form != LK_PICTURE_HASH || request->sketch.size > 0;
-}
-
 /* Whether any match could be graded other than unverified. */
 static bool can_grade(const lk_collection *collection, const lk_score_request *request) {
-    return (has_picture(request) && atomic_load(&collection->has_sketches)) ||
+    return (lk_has_picture(request) && atomic_load(&collection->has_sketches)) ||
            (request->picture.form != LK_PICTURE_HASH && atomic_load(&collection->has_digests));
 }
 
@@ -77,6 +73,9 @@ bool lk_scoring_begin(lk_scoring *scoring, lk_collection *collection,
     scoring->has_digest = scoring->had_turn = scoring->hurried = false;
     scoring->sketch_is_whole = scoring->has_twin = scoring->sketch_is_borrowed = false;
     scoring->sketch.size = 0;
+    scoring->foresight = (lk_foresight){0};
+    scoring->followers = NULL;
+    scoring->seems_new = false;
     lk_shortlist_clear(&scoring->shortlist);
     if (!recall(scoring, collection) &&
         !lk_signature_of(algorithm, request->picture, collection->decoding, collection->limits,

@@ -20,6 +20,18 @@ typedef enum lk_effort {
     LK_FULL_EFFORT,
 } lk_effort;
 
+/* A picture's grade against an earlier one of its stream, found before that one is a reference. */
+typedef struct lk_foresight {
+    /* The earlier one's, until the two have been verified. */
+    lk_bytes sketch;
+    /* Gets the grade, and then the position, when the collection had had so many undoings. */
+    lk_candidate candidate;
+    bool is_stored;
+    uint64_t undoings;
+    /* Another that follows the same picture. */
+    struct lk_foresight *next;
+} lk_foresight;
+
 /* Failures go to the answer's status. It starts zeroed, and keeps its two buffers between uses. */
 typedef struct lk_scoring {
     const lk_score_request *request;
@@ -65,11 +77,21 @@ typedef struct lk_scoring {
     bool has_twin;
     bool sketch_is_borrowed;
     uint64_t twin;
+
+    /* Looking ahead found no copy of it, and its sketch is ready. */
+    bool seems_new;
+    lk_foresight foresight;
+    /* Those of later jobs, which want the position that this picture gets. */
+    lk_foresight *followers;
 } lk_scoring;
 
 /* The matches that a request asks for. */
 static inline size_t lk_top_k(const lk_score_request *request) {
     return request->top_k == 0 || request->top_k > LK_MAX_TOP_K ? LK_DEFAULT_TOP_K : request->top_k;
+}
+
+static inline bool lk_has_picture(const lk_score_request *request) {
+    return request->picture.form != LK_PICTURE_HASH || request->sketch.size > 0;
 }
 
 static inline lk_bytes lk_scoring_sketch(const lk_scoring *scoring) {
@@ -118,7 +140,20 @@ bool lk_scoring_only_reads(const lk_scoring *scoring, const lk_reader *reader);
  * `gives_way`, it does not store a picture that has candidates. */
 lk_turn lk_scoring_decide(lk_scoring *scoring, lk_edit *edit, bool gives_way);
 
-/* On any thread, does the work that a turn left with LK_TURN_UNVERIFIED. */
+/* The latest pictures of a stream that wait for their turn, and are likely to be stored then. */
+enum { LK_FORERUNNERS = 16 };
+typedef struct lk_forerunners {
+    lk_scoring *latest[LK_FORERUNNERS];
+    size_t count;
+} lk_forerunners;
+
+/* For a job that waits for its turn behind others of its stream, which come here in order. Unless
+ * it has come `before`, this finds what the turn is likely to need verified: candidates in the
+ * working state, or a copy among the forerunners. Returns whether there is any. */
+bool lk_scoring_look_ahead(lk_scoring *scoring, lk_edit *edit, bool before,
+                           lk_forerunners *forerunners);
+
+/* On any thread, does the work that LK_TURN_UNVERIFIED or lk_scoring_look_ahead left. */
 void lk_scoring_verify(lk_scoring *scoring, lk_collection *collection);
 
 #endif

@@ -10,6 +10,7 @@
 
 enum {
     ROUND_JOBS = 256,
+    HELPERS_PER_WORKER = 8,
     TRIPS_TO_CONTEND = 2,
     /* A contender can still lose its candidates to expiry and deletes. Then it is cut short. */
     TRIPS_TO_HURRY = 12,
@@ -136,6 +137,25 @@ static void postpone(round *turns, lk_job *job, lk_turn turn) {
     add_to(&turns->leaving, job);
 }
 
+/* Copies often lie side by side in a stream, and would then be verified one pair at a time. So a
+ * job that leaves takes with it those behind it that are likely to have to leave too. */
+static void choose_helpers(round *turns, lk_job *job, size_t most) {
+    lk_forerunners forerunners = {.count = 0};
+    lk_job **link = &job->next_helper;
+    size_t passed = 0;
+    for (lk_job *held = job->held.first; held != NULL && most > 0 && passed++ < ROUND_JOBS;
+         held = held->next) {
+        if (held->request.operation == LK_SCORE &&
+            lk_scoring_look_ahead(&held->scoring, &turns->edit, held->looked_ahead, &forerunners)) {
+            *link = held;
+            link = &held->next_helper;
+            most--;
+        }
+        held->looked_ahead = true;
+    }
+    *link = NULL;
+}
+
 /* ---- Rounds ---- */
 
 static lk_turn decide(lk_job *job, lk_edit *edit) {
@@ -206,6 +226,10 @@ static lk_job *decide_round(lk_engine *engine, lk_job *first) {
                            (!begun || turns.edit.failure.code == LK_OK);
          count++) {
         give_turn(&turns);
+    }
+    for (lk_job *job = turns.leaving.first; job != NULL; job = job->next) {
+        size_t workers = turns.edit.failure.code == LK_OK ? engine->options.workers : 1;
+        choose_helpers(&turns, job, HELPERS_PER_WORKER * (workers - 1));
     }
     if (begun) {
         end_edit(engine, &turns.edit, turns.waiting.first);

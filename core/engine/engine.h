@@ -66,7 +66,8 @@ void lk_prepare(void *engine, lk_task *const *tasks, size_t count);
 /* Answers from the published state a job that does not write, and whose round was undone. */
 void lk_read_again(lk_engine *engine, lk_job *job);
 
-/* Has a job's slow work done after a turn that left it unverified, and then queues it again. */
+/* Has the slow work of a job and its helpers done after a turn that left it unverified, and then
+ * queues it again. */
 void lk_verify_and_return(lk_engine *engine, lk_job *job);
 
 /* ---- Order, and reply ---- */

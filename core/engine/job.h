@@ -64,6 +64,12 @@ struct lk_job {
     lk_job_list held;
     lk_job *next_holder;
     lk_job *next_contender;
+    /* A job that leaves takes some that it holds with it. They are a list, each of which `helps`
+     * it, and it returns when none is `busy`. */
+    bool looked_ahead;
+    lk_job *next_helper;
+    lk_job *helps;
+    atomic_size_t busy;
 
     /* What preparing has added to its share of the backlog. */
     size_t sketch_bytes;

@@ -193,22 +193,39 @@ static bool defer(lk_engine *engine, lk_job *job) {
 }
 
 void lk_verify_and_return(lk_engine *engine, lk_job *job) {
-    lk_task *task = &job->task;
-    task->lane = LK_LANE_URGENT;
-    task->sheddable = false;
-    task->admitted = true;
-    (void)lk_pool_submit(job->decodes ? engine->decoders : engine->verifiers, &task, 1);
+    size_t count = 0;
+    for (lk_job *each = job; each != NULL; each = each->next_helper) {
+        each->helps = job;
+        count++;
+    }
+    atomic_store(&job->busy, count);
+    for (lk_job *each = job, *next = NULL; each != NULL; each = next) {
+        lk_task *task = &each->task;
+        next = each->next_helper;
+        task->lane = LK_LANE_URGENT;
+        task->sheddable = false;
+        task->admitted = true;
+        (void)lk_pool_submit(each->decodes ? engine->decoders : engine->verifiers, &task, 1);
+    }
 }
 
 static void verify_for_turn(lk_engine *engine, lk_job *job) {
+    lk_job *holder = job->helps;
+    job->helps = NULL;
     if (job->request.operation == LK_SCORE) {
         lk_scoring_verify(&job->scoring, job->collection);
     } else {
         lk_put_sketch(job->collection, &job->request, &job->put, lk_job_status(job));
     }
-    lk_collection *owned = NULL;
-    lk_decide_enqueue(job, &owned);
-    lk_decide_all(engine, owned);
+    /* A helper's work may turn out not to be needed. If it is, it will fail again. */
+    if (job != holder) {
+        lk_answer_forget_failure(&job->answer);
+    }
+    if (atomic_fetch_sub(&holder->busy, 1) == 1) {
+        lk_collection *owned = NULL;
+        lk_decide_enqueue(holder, &owned);
+        lk_decide_all(engine, owned);
+    }
 }
 
 /* ---- A batch ---- */
@@ -244,7 +261,7 @@ static void prepare_batch(lk_engine *engine, lk_task *const *tasks, size_t count
 /* A job that comes a second time comes alone. */
 void lk_prepare(void *engine, lk_task *const *tasks, size_t count) {
     lk_job *job = (lk_job *)tasks[0];
-    if (job->holds) {
+    if (job->helps != NULL) {
         verify_for_turn(engine, job);
     } else if (job->deferred) {
         if (is_wanted(job)) {

@@ -1,5 +1,6 @@
 /* Verifying holds up only the stream that needs it. The pictures come from a source whose grades
  * the test dictates, and whose comparisons can be stopped at a gate. */
+#include "engine/stream.h"
 #include "engine/tests/client.h"
 #include "engine/tests/harness.h"
 
@@ -19,6 +20,8 @@ static struct {
     sem_t opened;
     atomic_size_t comparisons;
     bool deletes_compared;
+    /* So do those of every query from this one on. */
+    atomic_size_t gated_from;
 } pictures;
 
 static size_t number_of(lk_bytes key) {
@@ -46,7 +49,7 @@ static void delete_reference(size_t number) {
 static bool compare(void *context, lk_bytes query, lk_bytes reference, lk_comparison *comparison) {
     (void)context;
     pictures.comparisons++;
-    if (number_of(query) == pictures.gated) {
+    if (number_of(query) == pictures.gated || number_of(query) >= pictures.gated_from) {
         sem_post(&pictures.arrived);
         sem_wait(&pictures.opened);
     }
@@ -63,6 +66,7 @@ static void start(lk_harness *harness, size_t gated) {
     pictures.harness = harness;
     pictures.coarse = lk_picture_sketch(&harness->arena, lk_thumbnail(&harness->arena, 0, 0));
     pictures.gated = gated;
+    pictures.gated_from = SIZE_MAX;
     pictures.comparisons = 0;
     pictures.deletes_compared = false;
     harness->options.pictures = &SOURCE;
@@ -72,6 +76,16 @@ static void start(lk_harness *harness, size_t gated) {
 static void await_comparison(void) {
     struct timespec deadline = {.tv_sec = time(NULL) + LK_PATIENCE_SECONDS};
     assert_int_equal(sem_timedwait(&pictures.arrived, &deadline), 0);
+}
+
+/* Until all its jobs have been released to be decided. */
+static void await_prepared(lk_client *client) {
+    for (bool prepared = false; !prepared;) {
+        pthread_mutex_lock(&client->stream->lock);
+        prepared = client->stream->turn == NULL;
+        pthread_mutex_unlock(&client->stream->lock);
+        (void)nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    }
 }
 
 /* Pictures of one template share a hash. */
@@ -119,6 +133,46 @@ static void a_job_that_leaves_its_turn_holds_back_only_its_stream(void **state) 
     assert_int_equal(lk_client_result(client, 3)->reference_count, 1);
     assert_int_equal(pictures.comparisons, 2);
     lk_client_destroy(client);
+}
+
+/* Each pair lies side by side, or all the originals come first. */
+static void verify_pairs_at_once(lk_harness *harness, bool side_by_side) {
+    enum { PAIRS = 4, FIRST = 100 };
+    harness->options.workers = PAIRS;
+    start(harness, 1);
+    lk_faulty_disk_stall_syncs();
+    lk_request requests[2 + 2 * PAIRS] = {remember(0, 0, 0), remember(1, 0, 1)};
+    for (size_t i = 0; i < 2 * PAIRS; i++) {
+        size_t pair = FIRST + (side_by_side ? i / 2 : i % PAIRS);
+        requests[2 + i] = remember(FIRST + i, pair, pair);
+    }
+    pictures.gated_from = FIRST;
+    lk_client *client = lk_client_create(harness->engine, COUNT_OF(requests));
+    /* A first lookalike waits at the gate until the others have queued behind it. */
+    lk_client_send(client, requests, 2);
+    await_comparison();
+    lk_client_send(client, requests + 2, 2 * PAIRS);
+    await_prepared(client);
+    sem_post(&pictures.opened);
+    for (size_t i = 0; i < PAIRS; i++) {
+        await_comparison();
+    }
+    for (size_t i = 0; i < PAIRS; i++) {
+        sem_post(&pictures.opened);
+    }
+    lk_faulty_disk_release_syncs();
+    for (size_t i = 0; i < 2 * PAIRS; i++) {
+        assert_int_equal(score_of(client, 2 + i)->remembered,
+                         side_by_side ? i % 2 == 0 : i < PAIRS);
+    }
+    assert_int_equal(pictures.comparisons, 1 + PAIRS);
+    lk_client_destroy(client);
+    lk_harness_erase(harness);
+}
+
+static void the_copies_within_one_stream_are_verified_side_by_side(void **state) {
+    verify_pairs_at_once(*state, true);
+    verify_pairs_at_once(*state, false);
 }
 
 static void new_lookalikes_cannot_keep_a_job_from_its_verdict(void **state) {
@@ -204,6 +258,7 @@ int main(void) {
     sem_init(&pictures.opened, 0, 0);
     const struct CMUnitTest tests[] = {
         DISK_TEST(a_job_that_leaves_its_turn_holds_back_only_its_stream),
+        DISK_TEST(the_copies_within_one_stream_are_verified_side_by_side),
         MEMORY_TEST(new_lookalikes_cannot_keep_a_job_from_its_verdict),
         MEMORY_TEST(a_job_whose_candidates_keep_leaving_is_cut_short),
         DISK_TEST(a_grade_is_not_kept_for_a_position_that_was_taken_back),
