@@ -95,6 +95,10 @@ void lk_engine_close(lk_engine *engine) {
         return;
     }
     lk_janitor_stop(engine->janitor);
+    /* A thread of one pool may still be waking another, for a job that is long done. */
+    lk_pool_stop(engine->verifiers);
+    lk_pool_stop(engine->decoders);
+    lk_pool_stop(engine->pool);
     lk_pool_destroy(engine->verifiers);
     lk_pool_destroy(engine->decoders);
     lk_pool_destroy(engine->pool);

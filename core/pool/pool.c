@@ -170,7 +170,7 @@ lk_pool *lk_pool_create(const lk_pool_options *options, lk_status *status) {
     return pool;
 }
 
-void lk_pool_destroy(lk_pool *pool) {
+void lk_pool_stop(lk_pool *pool) {
     if (pool == NULL) {
         return;
     }
@@ -178,9 +178,16 @@ void lk_pool_destroy(lk_pool *pool) {
     pool->stopping = true;
     pthread_mutex_unlock(&pool->lock);
     pthread_cond_broadcast(&pool->work_arrived);
-    for (size_t i = 0; i < pool->started; i++) {
-        pthread_join(pool->workers[i].thread, NULL);
+    while (pool->started > 0) {
+        pthread_join(pool->workers[--pool->started].thread, NULL);
     }
+}
+
+void lk_pool_destroy(lk_pool *pool) {
+    if (pool == NULL) {
+        return;
+    }
+    lk_pool_stop(pool);
     pthread_cond_destroy(&pool->work_arrived);
     pthread_mutex_destroy(&pool->lock);
     free(pool);

@@ -58,6 +58,9 @@ typedef struct lk_pool lk_pool;
 lk_pool *lk_pool_create(const lk_pool_options *options, lk_status *status);
 
 /* Runs what is queued, then stops the workers. Accepts NULL. */
+void lk_pool_stop(lk_pool *pool);
+
+/* Stops it first. No thread may still be returning from lk_pool_submit. Accepts NULL. */
 void lk_pool_destroy(lk_pool *pool);
 
 /* Queues tasks, from the first on, until its lane refuses one. Returns how many. */
