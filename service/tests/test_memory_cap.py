@@ -7,10 +7,11 @@ from pathlib import Path
 
 import grpc
 import pytest
+from PIL import Image
 
 from support import frames, pictures
 from support.client import Conversation
-from support.images import dots, encode
+from support.images import dots, encode, receipt
 from support.pictures import some_hash
 from support.stores import sketched
 from support.waiting import wait_until, wait_until_steady
@@ -147,6 +148,26 @@ def test_sketches_on_disk_and_exports_that_are_not_read_stay_within_the_cap(laun
     assert peak_bytes(server) < CAP
     for stream in streams:
         stream.cancel()
+
+
+def test_small_files_with_large_sketches_are_refused_before_they_fill_it(capped):
+    strip = dots().crop((0, 0, 1600, 8)).tobytes()
+    file = encode(Image.frombytes("1", (1600, 1600), strip * 200))
+    with fails(Code.INVALID_ARGUMENT, naming="sketches") as failure:
+        capped.client.put([pb.Reference(id=str(n), image=file) for n in range(150)])
+    assert failure.reason == "too_many_references"
+    assert peak_bytes(capped) < CAP
+
+
+def test_large_pages_take_turns_at_being_verified(launcher):
+    server = launcher.in_memory("--max-memory", CAP, "--workers", 4)
+    pages = [encode(receipt(n).resize((3600, 5200)), "JPEG", quality=30) for n in range(4)]
+    requests = [
+        pb.ScoreRequest(id=str(n), image=page, remember=True, top_k=1)
+        for n, page in enumerate(pages)
+    ]
+    assert all(one.remembered for one in server.client.score_all("ScoreStream", requests))
+    assert peak_bytes(server) < CAP
 
 
 def test_a_full_server_refuses_to_store_and_still_answers(capped):
