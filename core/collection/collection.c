@@ -149,6 +149,9 @@ bool lk_collection_append(lk_collection *collection, lk_state *state,
         atomic_store_explicit(&collection->mean_sketch,
                               collection->sketch_bytes / collection->payload_count,
                               memory_order_relaxed);
+    } else {
+        uint64_t before = atomic_load_explicit(&collection->unsketched_count, memory_order_relaxed);
+        atomic_store_explicit(&collection->unsketched_count, before + 1, memory_order_relaxed);
     }
     return lk_index_append(&state->view, reference->position, signature,
                            lk_label_pack(algorithm, reference, label),

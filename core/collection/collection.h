@@ -72,6 +72,8 @@ typedef struct lk_collection {
     atomic_bool has_digests;
     atomic_bool has_files;
     atomic_bool has_sketches;
+    /* How many have ever had no sketch. */
+    atomic_uint_least64_t unsketched_count;
     /* When expiry or compaction next has work. */
     atomic_uint_least64_t tidy_at_ms;
 

@@ -33,10 +33,10 @@ void lk_catalog_list(lk_engine *engine, lk_answer *answer) {
 void lk_catalog_check_size(lk_engine *engine, lk_collection *collection, const lk_state *state) {
     uint64_t count = lk_view_count(state->view);
     /* Verification turns chance matches away, where references have sketches. */
-    bool verifies = atomic_load(&collection->has_sketches) && !state->rules.no_sketches &&
-                    state->rules.accept != LK_GRADE_SIMILAR;
-    double expected =
-        verifies ? 0 : (double)count * collection->algorithm->pair_chance(state->rules.threshold);
+    uint32_t accept = state->rules.accept;
+    uint64_t bare = accept == 0 ? atomic_load(&collection->unsketched_count) : 0;
+    uint64_t exposed = accept == LK_GRADE_SIMILAR || bare > count ? count : bare;
+    double expected = (double)exposed * collection->algorithm->pair_chance(state->rules.threshold);
     if (expected > 0.01 && !collection->warned) {
         lk_engine_warn(engine,
                        "collection \"%.*s\" has %" PRIu64 " references at threshold %" PRIu32
