@@ -38,7 +38,7 @@ static void fill_space(order *wanted, lk_bytes bytes) {
 
 static void take_pending(void *context, const lk_stored_reference *reference) {
     order *wanted = context;
-    if (wanted->bytes == NULL) {
+    if (wanted->space != NULL) {
         fill_space(wanted, wanted->part == 0 ? reference->digest : reference->coarse);
         return;
     }
@@ -57,7 +57,7 @@ static bool read_store(lk_fetcher *fetcher, order *wanted) {
     lk_details details = {0};
     bool read = false;
     fetcher->store_reads++;
-    if (wanted->bytes != NULL) {
+    if (wanted->space == NULL) {
         read = lk_store_read_sketch(collection->store, collection->key, wanted->position,
                                     (lk_sketch_part)wanted->part, wanted->bytes, &wanted->found,
                                     fetcher->status);
@@ -112,7 +112,7 @@ static bool fetch(lk_fetcher *fetcher, order *wanted) {
     lk_collection *collection = fetcher->collection;
     lk_cache_key key = {collection->serial, wanted->position,
                         wanted->part == 0 ? LK_CACHED_DIGEST : LK_CACHED_COARSE};
-    bool is_cached = wanted->bytes == NULL;
+    bool is_cached = wanted->space != NULL;
     if (is_cached &&
         (wanted->size = lk_coarse_cache_get(collection->cache, key, wanted->space)) != 0) {
         return true;

@@ -59,27 +59,27 @@ typedef struct lk_scoring {
 
     lk_grading_terms terms;
     lk_verdict verdict;
+    /* Its candidates keep changing, so it is to settle for what it knows. */
+    bool hurried;
+    /* Looking ahead found no copy of it, and its sketch is ready. */
+    bool seems_new;
     /* Without any, the lookup's list is the answer, and all within the threshold grade alike. */
     bool has_candidates;
     lk_shortlist shortlist;
     lk_graded graded;
-    /* Its candidates keep changing, so it is to settle for what it knows. */
-    bool hurried;
     /* The answer lists no reference at or after this position. */
     uint64_t listed_end;
 
-    /* If it is NEW, its sketch is to be stored. */
-    bool keeps_sketch;
     /* Of a thumbnail or an image: nothing, its coarse level, or the whole. */
     lk_buffer sketch;
     bool sketch_is_whole;
+    /* If it is NEW, its sketch is to be stored. */
+    bool keeps_sketch;
     /* A committed reference has the sketch of this very file, which may be borrowed. */
     bool has_twin;
     bool sketch_is_borrowed;
     uint64_t twin;
 
-    /* Looking ahead found no copy of it, and its sketch is ready. */
-    bool seems_new;
     lk_foresight foresight;
     /* Those of later jobs, which want the position that this picture gets. */
     lk_foresight *followers;

@@ -454,7 +454,7 @@ static bool grade(examining *work, PyObject *query, lk_grading_terms *terms) {
 
 static void release(examining *work) {
     for (size_t i = 0; i < work->held_count; i++) {
-        Py_DECREF(work->held[i].owner);
+        Py_XDECREF(work->held[i].owner);
     }
     free(work->held);
     lk_subject_close(&work->of_sketch);

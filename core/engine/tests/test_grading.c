@@ -9,8 +9,8 @@ enum { MOST = 1500, THRESHOLD = 10, TRIALS = 400 };
 
 typedef struct truth {
     uint16_t distance;
-    uint32_t rank;
     bool may_be_same;
+    uint32_t rank;
     lk_grade grade;
 } truth;
 
@@ -53,8 +53,8 @@ static size_t draw(uint64_t *random, lk_grading_terms *terms) {
         lk_grade grade = luck == 0 ? LK_GRADE_SAME : luck < 4 ? LK_GRADE_EDITED : LK_GRADE_SIMILAR;
         bool near = !aligns || lk_random_below(random, count) < 16;
         truths[i] = (truth){(uint16_t)lk_random_below(random, near ? THRESHOLD + 1 : 2 * THRESHOLD),
-                            100 + lk_random_below(random, spread),
-                            grade == LK_GRADE_SAME || lk_random_below(random, 2), grade};
+                            grade == LK_GRADE_SAME || lk_random_below(random, 2),
+                            100 + lk_random_below(random, spread), grade};
         found[i] = (lk_candidate){.position = i,
                                   .distance = near ? truths[i].distance : LK_UNMEASURED,
                                   .listable = near,
