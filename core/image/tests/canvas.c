@@ -46,7 +46,12 @@ static void finish(void *place, void *result) {
 }
 
 lk_reducer canvas_reducer(void) {
-    return (lk_reducer){LK_MAX_IMAGE_SIDE, true, memory, begin, row, finish};
+    return (lk_reducer){.least_side = LK_MAX_IMAGE_SIDE,
+                        .wants_colour = true,
+                        .memory = memory,
+                        .begin = begin,
+                        .row = row,
+                        .finish = finish};
 }
 
 canvas canvas_decode(lk_bytes file, lk_decoding decoding, const lk_image_limits *limits) {

@@ -42,7 +42,12 @@ static void count(void *memory, void *result) {
 }
 
 static bool decode(crowd *all, const char *file, lk_status *status) {
-    static const lk_reducer reducer = {1, false, a_megabyte, linger, ignore_row, count};
+    static const lk_reducer reducer = {.least_side = 1,
+                                       .wants_colour = false,
+                                       .memory = a_megabyte,
+                                       .begin = linger,
+                                       .row = ignore_row,
+                                       .finish = count};
     return lk_image_decode(lk_bytes_of(file), LK_DECODING_DISPLAYED, &all->limits, &reducer, all,
                            NULL, status);
 }
