@@ -64,24 +64,18 @@ static bool may_teach(size_t number) {
     return number >= LEAST_ESTIMATED && (number < LEAST_RANKED || (number & (number - 1)) == 0);
 }
 
-static void estimate(void *context, const lk_entry *entry) {
-    lk_lookup *lookup = context;
-    const lk_estimator *estimator = lookup->matcher->estimator;
-    if (lookup->estimates++ == 0) {
-        estimator->prepare(lookup->query.codes, lookup->estimator);
-    }
-    if (lookup->matcher->sift != NULL && !lookup->has_learnt && may_teach(lookup->estimates)) {
-        uint64_t member[LK_MAX_SIGNATURE_WORDS];
-        lk_entry_signature(lookup->algorithm, lookup->view, entry, member);
-        lookup->has_learnt = estimator->learn(lookup->estimator, lookup->prepared, member);
-    }
+/* While the picks are few, all are compared whatever their estimates, which are left at 0. */
+static void keep_if_near(lk_lookup *lookup, const lk_entry *entry) {
     lk_neighbour *list = lookup->estimated;
     bool full = lookup->estimated_count == lookup->estimated_limit;
     lk_neighbour worst = full ? list[lookup->estimated_count - 1] : UINT64_MAX;
-    lk_bytes rest = lk_label_unpack(lookup->algorithm, entry).signature_rest;
-    lk_neighbour pick = lk_neighbour_of(
-        estimator->estimate(lookup->estimator, rest.data, lk_neighbour_distance(worst)),
-        entry->position);
+    uint32_t guess = 0;
+    if (lookup->estimates >= LEAST_ESTIMATED) {
+        lk_bytes rest = lk_label_unpack(lookup->algorithm, entry).signature_rest;
+        guess = lookup->matcher->estimator->estimate(lookup->estimator, rest.data,
+                                                     lk_neighbour_distance(worst));
+    }
+    lk_neighbour pick = lk_neighbour_of(guess, entry->position);
     if (pick >= worst || lists(list, lookup->estimated_count, entry->position) ||
         !passes_filter(lookup, entry)) {
         return;
@@ -92,6 +86,35 @@ static void estimate(void *context, const lk_entry *entry) {
         list[at] = list[at - 1];
     }
     list[at] = pick;
+}
+
+static void estimate_first_picks(lk_lookup *lookup) {
+    lk_neighbour first[LEAST_ESTIMATED];
+    size_t count = lookup->estimated_count;
+    memcpy(first, lookup->estimated, count * sizeof *first);
+    lookup->estimated_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        lk_entry entry;
+        lk_view_find(lookup->view, lk_neighbour_position(first[i]), &entry);
+        keep_if_near(lookup, &entry);
+    }
+}
+
+static void estimate(void *context, const lk_entry *entry) {
+    lk_lookup *lookup = context;
+    const lk_estimator *estimator = lookup->matcher->estimator;
+    if (++lookup->estimates == LEAST_ESTIMATED) {
+        estimator->prepare(lookup->query.codes, lookup->estimator);
+    }
+    if (lookup->matcher->sift != NULL && !lookup->has_learnt && may_teach(lookup->estimates)) {
+        uint64_t member[LK_MAX_SIGNATURE_WORDS];
+        lk_entry_signature(lookup->algorithm, lookup->view, entry, member);
+        lookup->has_learnt = estimator->learn(lookup->estimator, lookup->prepared, member);
+    }
+    if (lookup->estimates == LEAST_ESTIMATED) {
+        estimate_first_picks(lookup);
+    }
+    keep_if_near(lookup, entry);
 }
 
 void lk_lookup_begin(lk_lookup *lookup, const lk_algorithm *algorithm, bool approximate,

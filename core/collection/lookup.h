@@ -26,7 +26,7 @@ typedef struct lk_lookup {
     lk_neighbour *estimated;
     size_t estimated_count;
     size_t estimated_limit;
-    /* Prepared for the first pick that needs it, and taught by one of a crowd. */
+    /* Prepared once there are so many picks that it is needed, and taught by one of them. */
     void *estimator;
     size_t estimates;
     bool has_learnt;
