@@ -186,15 +186,18 @@ static void forget_displaced(lk_lookup *lookup) {
     lookup->compared_count = kept;
 }
 
-lk_likeness lk_lookup_compare(const lk_lookup *lookup, const uint64_t *signature) {
-    if (lookup->matcher != NULL) {
-        return lookup->matcher->compare(lookup->prepared, signature);
+/* A matcher's codes differ in about half their bits for strangers, and in few for plain copies. */
+uint32_t lk_lookup_plain_distance(const lk_lookup *lookup, const uint64_t *signature) {
+    size_t words = lookup->algorithm->shape.code_words;
+    uint32_t bits = 0;
+    for (size_t i = 0; i < words; i++) {
+        bits += lk_count_ones(lookup->query.codes[i] ^ signature[i]);
     }
-    lk_likeness likeness = {0};
-    for (size_t i = 0; i < lookup->algorithm->shape.code_words; i++) {
-        likeness.distance += lk_count_ones(lookup->query.codes[i] ^ signature[i]);
+    if (lookup->matcher == NULL) {
+        return bits;
     }
-    return likeness;
+    return bits <= words * 64 / 4 ? lookup->matcher->compare(lookup->prepared, signature).distance
+                                  : FARTHEST;
 }
 
 static lk_likeness compare(const lk_lookup *lookup, const lk_view *view, uint64_t position) {

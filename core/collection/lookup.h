@@ -74,8 +74,9 @@ static inline uint32_t lk_lookup_differences(const lk_lookup *lookup, size_t ind
                : 0;
 }
 
-/* How far the query is from any signature. */
-lk_likeness lk_lookup_compare(const lk_lookup *lookup, const uint64_t *signature);
+/* How far the query is from any signature. It is quick, but may put a turned or cropped copy as far
+ * as a stranger. */
+uint32_t lk_lookup_plain_distance(const lk_lookup *lookup, const uint64_t *signature);
 
 /* ---- Beyond the limit ---- */
 

@@ -114,12 +114,12 @@ static bool have_same_bytes(const lk_scoring *first, const lk_scoring *second) {
 }
 
 /* Returns whether it has a copy among them. */
-static bool follow_nearest(lk_scoring *scoring, const lk_forerunners *forerunners) {
+static bool follow_nearest(lk_scoring *scoring, const lk_lookahead *ahead) {
     lk_scoring *nearest = NULL;
     uint64_t ceiling = (uint64_t)scoring->terms.threshold + 1;
-    for (size_t i = 0; i < forerunners->count && i < LK_FORERUNNERS; i++) {
-        lk_scoring *earlier = forerunners->latest[i];
-        uint32_t distance = lk_lookup_compare(&scoring->lookup, earlier->signature).distance;
+    for (size_t i = 0; i < ahead->count && i < LK_FORERUNNERS; i++) {
+        lk_scoring *earlier = ahead->forerunners[i];
+        uint32_t distance = lk_lookup_plain_distance(&scoring->lookup, earlier->signature);
         nearest = distance < ceiling ? earlier : nearest;
         ceiling = distance < ceiling ? distance : ceiling;
     }
@@ -131,8 +131,30 @@ static bool follow_nearest(lk_scoring *scoring, const lk_forerunners *forerunner
     return nearest != NULL;
 }
 
-bool lk_scoring_look_ahead(lk_scoring *scoring, lk_edit *edit, bool before,
-                           lk_forerunners *forerunners) {
+bool lk_scoring_has_distant_candidate(const lk_scoring *scoring) {
+    const lk_candidate *items = lk_shortlist_items(&scoring->shortlist);
+    for (size_t i = 0; i < lk_shortlist_count(&scoring->shortlist); i++) {
+        if (items[i].verifiable && !items[i].ranked && items[i].grade == 0 &&
+            items[i].position + LK_FORERUNNERS < scoring->searched_end) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Returns whether it has candidates to verify. */
+static bool preview_turn(lk_scoring *scoring, lk_edit *edit) {
+    take_turn(scoring, edit);
+    bool unverified = !lk_scoring_grade(scoring, &edit->reader, LK_BRIEF_EFFORT);
+    if (scoring->answer->result.status.code != LK_OK) {
+        lk_answer_forget_failure(scoring->answer);
+        lk_scoring_forget(scoring);
+        return false;
+    }
+    return unverified;
+}
+
+bool lk_scoring_look_ahead(lk_scoring *scoring, lk_edit *edit, lk_lookahead *ahead) {
     const lk_score_request *request = scoring->request;
     const lk_collection *collection = edit->reader.collection;
     /* Thumbnails are verified sooner than they are handed over. */
@@ -140,25 +162,19 @@ bool lk_scoring_look_ahead(lk_scoring *scoring, lk_edit *edit, bool before,
         request->exact) {
         return false;
     }
-    bool unverified = false;
-    if (!before) {
-        take_turn(scoring, edit);
-        unverified = !lk_scoring_grade(scoring, &edit->reader, LK_BRIEF_EFFORT);
-        if (scoring->answer->result.status.code != LK_OK) {
-            lk_answer_forget_failure(scoring->answer);
-            lk_scoring_forget(scoring);
-            return false;
-        }
-        scoring->seems_new =
-            !unverified && scoring->verdict == LK_VERDICT_NEW &&
-            !(lk_needs_verifying(lk_acceptance_of(request, collection->working.rules.accept,
-                                                  collection->algorithm->id)) &&
-              follow_nearest(scoring, forerunners));
+    bool unverified = ahead->searches && !scoring->had_turn && preview_turn(scoring, edit);
+    if (unverified || scoring->incomplete || scoring->verdict != LK_VERDICT_NEW) {
+        scoring->outlook = LK_LIKELY_COPY;
+    } else if (scoring->outlook == LK_NO_OUTLOOK) {
+        bool verifies = lk_needs_verifying(
+            lk_acceptance_of(request, collection->working.rules.accept, collection->algorithm->id));
+        scoring->outlook =
+            verifies && follow_nearest(scoring, ahead) ? LK_LIKELY_COPY : LK_LIKELY_NEW;
     }
-    if (scoring->seems_new && scoring->keeps_sketch) {
-        forerunners->latest[forerunners->count++ % LK_FORERUNNERS] = scoring;
+    if (scoring->outlook == LK_LIKELY_NEW && scoring->keeps_sketch) {
+        ahead->forerunners[ahead->count++ % LK_FORERUNNERS] = scoring;
     }
-    return !before && (unverified || scoring->foresight.sketch.size > 0);
+    return unverified || scoring->foresight.sketch.size > 0;
 }
 
 /* A candidate that has gone meanwhile is no failure: the next turn will not find it. */

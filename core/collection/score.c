@@ -75,7 +75,7 @@ bool lk_scoring_begin(lk_scoring *scoring, lk_collection *collection,
     scoring->sketch.size = 0;
     scoring->foresight = (lk_foresight){0};
     scoring->followers = NULL;
-    scoring->seems_new = false;
+    scoring->outlook = LK_NO_OUTLOOK;
     lk_shortlist_clear(&scoring->shortlist);
     if (!recall(scoring, collection) &&
         !lk_signature_of(algorithm, request->picture, collection->decoding, collection->limits,

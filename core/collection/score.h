@@ -20,6 +20,9 @@ typedef enum lk_effort {
     LK_FULL_EFFORT,
 } lk_effort;
 
+/* What looking ahead expects of a picture's turn. A new one has its sketch ready. */
+typedef enum lk_outlook { LK_NO_OUTLOOK, LK_LIKELY_NEW, LK_LIKELY_COPY } lk_outlook;
+
 /* A picture's grade against an earlier one of its stream, found before that one is a reference. */
 typedef struct lk_foresight {
     /* The earlier one's, until the two have been verified. */
@@ -61,8 +64,6 @@ typedef struct lk_scoring {
     lk_verdict verdict;
     /* Its candidates keep changing, so it is to settle for what it knows. */
     bool hurried;
-    /* Looking ahead found no copy of it, and its sketch is ready. */
-    bool seems_new;
     /* Without any, the lookup's list is the answer, and all within the threshold grade alike. */
     bool has_candidates;
     lk_shortlist shortlist;
@@ -80,6 +81,7 @@ typedef struct lk_scoring {
     bool sketch_is_borrowed;
     uint64_t twin;
 
+    lk_outlook outlook;
     lk_foresight foresight;
     /* Those of later jobs, which want the position that this picture gets. */
     lk_foresight *followers;
@@ -140,18 +142,23 @@ bool lk_scoring_only_reads(const lk_scoring *scoring, const lk_reader *reader);
  * `gives_way`, it does not store a picture that has candidates. */
 lk_turn lk_scoring_decide(lk_scoring *scoring, lk_edit *edit, bool gives_way);
 
-/* The latest pictures of a stream that wait for their turn, and are likely to be stored then. */
 enum { LK_FORERUNNERS = 16 };
-typedef struct lk_forerunners {
-    lk_scoring *latest[LK_FORERUNNERS];
-    size_t count;
-} lk_forerunners;
 
-/* For a job that waits for its turn behind others of its stream, which come here in order. Unless
- * it has come `before`, this finds what the turn is likely to need verified: candidates in the
- * working state, or a copy among the forerunners. Returns whether there is any. */
-bool lk_scoring_look_ahead(lk_scoring *scoring, lk_edit *edit, bool before,
-                           lk_forerunners *forerunners);
+/* One look along the jobs of a stream that wait for their turn. */
+typedef struct lk_lookahead {
+    /* Whether to search the working state too, which costs each a second search. */
+    bool searches;
+    /* The latest that are likely to be stored. */
+    lk_scoring *forerunners[LK_FORERUNNERS];
+    size_t count;
+} lk_lookahead;
+
+/* Whether its turn met a new candidate that is too far back to have been a forerunner. */
+bool lk_scoring_has_distant_candidate(const lk_scoring *scoring);
+
+/* Takes those jobs in order, and finds what each one's turn is likely to need verified: a copy
+ * among the forerunners, or candidates in the working state. Returns whether there is any. */
+bool lk_scoring_look_ahead(lk_scoring *scoring, lk_edit *edit, lk_lookahead *ahead);
 
 /* On any thread, does the work that LK_TURN_UNVERIFIED or lk_scoring_look_ahead left. */
 void lk_scoring_verify(lk_scoring *scoring, lk_collection *collection);

@@ -161,7 +161,7 @@ bool lk_shortlist_update(lk_shortlist *list, const lk_shortlisting *from, lk_sta
 
 void lk_candidate_measure(lk_candidate *candidate, const lk_lookup *lookup,
                           const uint64_t *signature) {
-    lk_likeness likeness = lk_lookup_compare(lookup, signature);
+    lk_likeness likeness = lookup->matcher->compare(lookup->prepared, signature);
     candidate->distance = (uint16_t)likeness.distance;
     candidate->differences = (uint8_t)likeness.differences;
 }

@@ -140,18 +140,18 @@ static void postpone(round *turns, lk_job *job, lk_turn turn) {
 /* Copies often lie side by side in a stream, and would then be verified one pair at a time. So a
  * job that leaves takes with it those behind it that are likely to have to leave too. */
 static void choose_helpers(round *turns, lk_job *job, size_t most) {
-    lk_forerunners forerunners = {.count = 0};
+    lk_lookahead ahead = {.searches = job->request.operation == LK_SCORE &&
+                                      lk_scoring_has_distant_candidate(&job->scoring)};
     lk_job **link = &job->next_helper;
     size_t passed = 0;
     for (lk_job *held = job->held.first; held != NULL && most > 0 && passed++ < ROUND_JOBS;
          held = held->next) {
         if (held->request.operation == LK_SCORE &&
-            lk_scoring_look_ahead(&held->scoring, &turns->edit, held->looked_ahead, &forerunners)) {
+            lk_scoring_look_ahead(&held->scoring, &turns->edit, &ahead)) {
             *link = held;
             link = &held->next_helper;
             most--;
         }
-        held->looked_ahead = true;
     }
     *link = NULL;
 }

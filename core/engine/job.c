@@ -219,7 +219,6 @@ void lk_job_admit(lk_job *job, lk_engine *engine, const lk_job *previous, bool b
     job->sketch_bytes = 0;
     job->deferred = false;
     job->trips = 0;
-    job->looked_ahead = false;
     job->ordered = false;
     job->answered_early = false;
     if (job->refused) {

@@ -66,7 +66,6 @@ struct lk_job {
     lk_job *next_contender;
     /* A job that leaves takes some that it holds with it. They are a list, each of which `helps`
      * it, and it returns when none is `busy`. */
-    bool looked_ahead;
     lk_job *next_helper;
     lk_job *helps;
     atomic_size_t busy;

@@ -135,23 +135,22 @@ static void a_job_that_leaves_its_turn_holds_back_only_its_stream(void **state) 
     lk_client_destroy(client);
 }
 
-/* Each pair lies side by side, or all the originals come first. */
-static void verify_pairs_at_once(lk_harness *harness, bool side_by_side) {
-    enum { PAIRS = 4, FIRST = 100 };
+enum { PAIRS = 4, FIRST = 100 };
+
+/* The stream begins with a lookalike that waits at the gate, until the rest has queued behind it.
+ */
+static void verify_pairs_at_once(lk_harness *harness, const size_t *numbers, size_t count) {
     harness->options.workers = PAIRS;
     start(harness, 1);
     lk_faulty_disk_stall_syncs();
-    lk_request requests[2 + 2 * PAIRS] = {remember(0, 0, 0), remember(1, 0, 1)};
-    for (size_t i = 0; i < 2 * PAIRS; i++) {
-        size_t pair = FIRST + (side_by_side ? i / 2 : i % PAIRS);
-        requests[2 + i] = remember(FIRST + i, pair, pair);
-    }
     pictures.gated_from = FIRST;
-    lk_client *client = lk_client_create(harness->engine, COUNT_OF(requests));
-    /* A first lookalike waits at the gate until the others have queued behind it. */
-    lk_client_send(client, requests, 2);
+    lk_client *client = lk_client_create(harness->engine, 2 + count);
+    lk_client_send_one(client, remember(0, 0, 0));
+    lk_client_send_one(client, remember(1, 0, 1));
     await_comparison();
-    lk_client_send(client, requests + 2, 2 * PAIRS);
+    for (size_t i = 0; i < count; i++) {
+        lk_client_send_one(client, remember(FIRST + i, numbers[i], numbers[i]));
+    }
     await_prepared(client);
     sem_post(&pictures.opened);
     for (size_t i = 0; i < PAIRS; i++) {
@@ -161,18 +160,32 @@ static void verify_pairs_at_once(lk_harness *harness, bool side_by_side) {
         sem_post(&pictures.opened);
     }
     lk_faulty_disk_release_syncs();
-    for (size_t i = 0; i < 2 * PAIRS; i++) {
-        assert_int_equal(score_of(client, 2 + i)->remembered,
-                         side_by_side ? i % 2 == 0 : i < PAIRS);
+    for (size_t i = 0; i < count; i++) {
+        bool is_first = true;
+        for (size_t earlier = 0; earlier < i; earlier++) {
+            is_first &= numbers[earlier] != numbers[i];
+        }
+        assert_int_equal(score_of(client, 2 + i)->remembered, is_first);
     }
     assert_int_equal(pictures.comparisons, 1 + PAIRS);
     lk_client_destroy(client);
-    lk_harness_erase(harness);
 }
 
-static void the_copies_within_one_stream_are_verified_side_by_side(void **state) {
-    verify_pairs_at_once(*state, true);
-    verify_pairs_at_once(*state, false);
+static void copies_that_lie_side_by_side_are_verified_at_once(void **state) {
+    size_t numbers[2 * PAIRS];
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        numbers[i] = FIRST + i / 2;
+    }
+    verify_pairs_at_once(*state, numbers, COUNT_OF(numbers));
+}
+
+static void copies_that_follow_all_their_originals_are_verified_at_once(void **state) {
+    enum { ORIGINALS = 40 };
+    size_t numbers[ORIGINALS + PAIRS];
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        numbers[i] = FIRST + i % ORIGINALS;
+    }
+    verify_pairs_at_once(*state, numbers, COUNT_OF(numbers));
 }
 
 static void new_lookalikes_cannot_keep_a_job_from_its_verdict(void **state) {
@@ -258,7 +271,8 @@ int main(void) {
     sem_init(&pictures.opened, 0, 0);
     const struct CMUnitTest tests[] = {
         DISK_TEST(a_job_that_leaves_its_turn_holds_back_only_its_stream),
-        DISK_TEST(the_copies_within_one_stream_are_verified_side_by_side),
+        DISK_TEST(copies_that_lie_side_by_side_are_verified_at_once),
+        DISK_TEST(copies_that_follow_all_their_originals_are_verified_at_once),
         MEMORY_TEST(new_lookalikes_cannot_keep_a_job_from_its_verdict),
         MEMORY_TEST(a_job_whose_candidates_keep_leaving_is_cut_short),
         DISK_TEST(a_grade_is_not_kept_for_a_position_that_was_taken_back),
