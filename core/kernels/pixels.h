@@ -36,8 +36,7 @@ typedef struct lk_tile {
     int16_t sum;
 } lk_tile;
 
-/* Sums over a tile of two blurred lumas, a and b, and of l, the Laplacian of a + b. A pixel is flat
- * if, before the blur, it is within 1 of the pixels to its right and below it. */
+/* Sums over a tile of two blurred lumas, a and b, and of l, the Laplacian of a + b. */
 enum {
     LK_SUM_A,
     LK_SUM_B,
@@ -48,8 +47,6 @@ enum {
     LK_SUM_AB,
     /* Of (a - b) l. */
     LK_SUM_DL,
-    LK_FLAT_A,
-    LK_FLAT_B,
     LK_MOMENTS,
 };
 

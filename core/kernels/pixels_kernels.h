@@ -256,34 +256,18 @@ LK_INLINE void blur_row(const uint8_t *restrict row, size_t stride, size_t count
     }
 }
 
-LK_INLINE void count_flat(const uint8_t *restrict row, size_t stride, size_t count,
-                          int16_t *restrict flat) {
-    for (size_t x = 0; x < count; x++) {
-        uint16_t across = (uint16_t)(row[x + 1] - row[x] + 1);
-        uint16_t down = (uint16_t)(row[x + stride] - row[x] + 1);
-        flat[x] = (int16_t)(flat[x] + ((across <= 2) & (down <= 2)));
-    }
-}
-
 /* `side` is a constant at each call, so that the loops over it unroll. */
 LK_INLINE void measure_strip(const uint8_t *first, const uint8_t *second, size_t stride,
                              size_t side, size_t count, lk_moments *moments) {
     int16_t a[LK_TILE_SIDE + 2][STRIP + 2];
     int16_t b[LK_TILE_SIDE + 2][STRIP + 2];
-    int16_t flat[2][STRIP];
     int32_t sums[LK_MOMENTS][STRIP];
-    memset(flat[0], 0, count * sizeof **flat);
-    memset(flat[1], 0, count * sizeof **flat);
     for (size_t y = 0; y < side + 2; y++) {
         blur_row(first + y * stride - stride, stride, count, a[y]);
         blur_row(second + y * stride - stride, stride, count, b[y]);
     }
-    for (size_t y = 0; y < side; y++) {
-        count_flat(first + y * stride, stride, count, flat[0]);
-        count_flat(second + y * stride, stride, count, flat[1]);
-    }
     for (size_t x = 0; x < count; x++) {
-        int32_t column[LK_MOMENTS] = {[LK_FLAT_A] = flat[0][x], [LK_FLAT_B] = flat[1][x]};
+        int32_t column[LK_MOMENTS] = {0};
         LK_UNROLL
         for (size_t y = 1; y <= side; y++) {
             int16_t ours = a[y][x + 1];

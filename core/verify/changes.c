@@ -1,6 +1,6 @@
 /* Each channel is compared in tiles. A changed mark raises a tile's peak, and a changed shade its
- * mean. What either may reach follows the noise that the pair shows elsewhere, up to a ceiling that
- * lies between the worst noise of JPEG at quality 70 and the faintest changed digit. */
+ * mean. What either may reach follows the noise that the pair shows in its other tiles, up to a
+ * ceiling just above the worst that JPEG and WebP leave at quality 70. */
 #include "verify/changes.h"
 
 #include "kernels/kernels.h"
@@ -13,6 +13,8 @@ enum {
     TILE_PIXELS = LK_TILE_SIDE * LK_TILE_SIDE,
     /* A tile with this range has edges, around which codecs make their noise. */
     BUSY_RANGE = 32,
+    /* More tiles than a few changed digits cover. */
+    TAIL_TILES = 12,
     /* A thumbnail's scratch fits on the stack. */
     STACK_TILES = LK_COARSE_CELLS / TILE_PIXELS,
 };
@@ -23,19 +25,24 @@ typedef struct tolerance {
     int most_peak;
     int least_mean;
     int most_mean;
+    /* A peak above this is an outlier, unless it is under this many 64ths of the tile's range. */
+    int outlier;
+    int range_share;
 } tolerance;
 
-static const tolerance LUMA = {6, 25, 56, 192};
-static const tolerance CHROMA = {7, 32, 56, 224};
+static const tolerance LUMA = {7, 27, 56, 208, 0, 7};
+static const tolerance CHROMA = {9, 38, 64, 288, 0, 15};
 
 /* One channel of the pair, at one size. */
 typedef struct tiling {
     lk_tile *tiles;
     size_t across;
     size_t down;
-    /* The median peak of the busy tiles, and the greatest of any. */
+    /* Of the peaks: the busy tiles' median, the one that TAIL_TILES exceed, and the greatest. */
     int noise;
+    int tail;
     int worst;
+    /* The sum of the busy tiles' peaks. */
     uint64_t total;
     /* Nearly every tile, and nearly every busy one, is equal in the two. */
     bool is_exact;
@@ -67,35 +74,43 @@ static const uint8_t *pixels_on(const lk_channel *channel, const lk_channel *gri
     return made && lk_channel_resample(channel, filter, &copy, status) ? copy.pixels : NULL;
 }
 
+/* The least peak that has more than `rank` of the counted ones at or below it. */
+static int peak_at(const uint32_t *counts, size_t rank) {
+    int peak = 0;
+    for (size_t below = counts[0]; below <= rank; below += counts[peak]) {
+        peak++;
+    }
+    return peak;
+}
+
 static void measure_noise(tiling *found) {
-    enum { BINS = 32 };
-    uint32_t counts[BINS] = {0};
-    uint32_t busy = 0;
+    enum { BINS = 40, ORDINARY_JPEG = 3 };
+    /* By whether the tile is busy. */
+    uint32_t counts[2][BINS] = {0};
+    size_t unequal[2] = {0};
+    size_t count = found->across * found->down;
+    size_t busy = 0;
     int worst = 0;
     uint64_t total = 0;
-    size_t unequal = 0;
-    size_t busy_unequal = 0;
-    for (size_t i = 0; i < found->across * found->down; i++) {
+    for (size_t i = 0; i < count; i++) {
         lk_tile tile = found->tiles[i];
+        bool is_busy = tile.range >= BUSY_RANGE;
+        counts[is_busy][lesser(tile.peak, BINS - 1)]++;
+        unequal[is_busy] += (tile.peak | tile.sum) != 0;
+        busy += is_busy;
+        total += is_busy ? tile.peak : 0;
         worst = tile.peak > worst ? tile.peak : worst;
-        bool is_unequal = tile.peak > 0 || tile.sum != 0;
-        unequal += is_unequal;
-        if (tile.range >= BUSY_RANGE) {
-            counts[lesser(tile.peak, BINS - 1)]++;
-            busy++;
-            busy_unequal += is_unequal;
-            total += tile.peak;
-        }
     }
+    for (size_t i = 0; i < BINS; i++) {
+        counts[false][i] += counts[true][i];
+    }
+    found->noise = busy > 0 ? peak_at(counts[true], (busy - 1) / 2) : ORDINARY_JPEG;
+    found->tail =
+        peak_at(counts[false], count > 2 * TAIL_TILES ? count - 1 - TAIL_TILES : count / 2);
     found->worst = worst;
     found->total = total;
     found->is_exact =
-        16 * unequal <= found->across * found->down && busy > 0 && 4 * busy_unequal <= busy;
-    /* With no edges to go by, assume an ordinary JPEG. */
-    found->noise = busy > 0 ? 0 : 3;
-    for (uint32_t below = counts[0]; 2 * below < busy; below += counts[found->noise]) {
-        found->noise++;
-    }
+        16 * (unequal[false] + unequal[true]) <= count && busy > 0 && 4 * unequal[true] <= busy;
 }
 
 static void release_tiling(tiling *found) {
@@ -143,12 +158,13 @@ static int range_around(const tiling *found, size_t x, size_t y) {
 static bool has_changed(const tiling *found, const tolerance *allowed, size_t x, size_t y) {
     lk_tile tile = found->tiles[y * found->across + x];
     int mean = abs(tile.sum) * 16 / TILE_PIXELS;
-    if (tile.peak <= allowed->least_peak && mean <= allowed->least_mean) {
+    if (tile.peak <= lesser(allowed->least_peak, allowed->outlier) && mean <= allowed->least_mean) {
         return false;
     }
-    int noise = lesser(5 * found->noise + 2, 2 + range_around(found, x, y) / 7);
+    int noise = lesser(5 * found->noise + 6, 4 + range_around(found, x, y) / 4);
     return tile.peak > lesser(allowed->least_peak + noise, allowed->most_peak) ||
-           mean > lesser(allowed->least_mean + 9 * noise, allowed->most_mean);
+           (tile.peak > allowed->outlier && 64 * tile.peak > allowed->range_share * tile.range) ||
+           mean > lesser(allowed->least_mean + 7 * noise, allowed->most_mean);
 }
 
 /* Marks the map, in which a tile is `scale` cells wide. With no map it stops at the first. */
@@ -167,7 +183,8 @@ static size_t mark_changes(const tiling *found, const tolerance *allowed, size_t
             /* One that does not stand out may be no more than hard compression. */
             lk_tile tile = found->tiles[y * found->across + x];
             bool stands_out = tile.peak + abs(tile.sum) / TILE_PIXELS > 5 * found->noise;
-            bool is_clear = tile.peak > allowed->most_peak * 5 / 4 && tile.peak > 7 * found->noise;
+            bool is_clear = tile.peak > (scale == 1 ? LUMA : CHROMA).most_peak * 5 / 4 &&
+                            tile.peak > 7 * found->noise;
             for (size_t i = 0; stands_out && i < scale * scale; i++) {
                 size_t row = y * scale + i / scale;
                 size_t column = x * scale + i % scale;
@@ -181,11 +198,14 @@ static size_t mark_changes(const tiling *found, const tolerance *allowed, size_t
     return count;
 }
 
-/* A channel's tolerance for this pair, by what their lumas showed. */
+/* A channel's tolerance for this pair, by what it and the luma showed. */
 static tolerance tolerance_for(size_t channel, const lk_fine_level *first,
-                               const lk_fine_level *second, const tiling *luma) {
+                               const lk_fine_level *second, const tiling *luma,
+                               const tiling *found) {
     bool is_chroma = channel == LK_BLUE || channel == LK_RED;
     tolerance allowed = is_chroma ? CHROMA : LUMA;
+    /* A codec's worst tile rises about as the root of the tail, so one far above that is a mark. */
+    allowed.outlier = (int)((is_chroma ? 7.0F : 5.2F) * sqrtf((float)found->tail + 2));
     /* A sketch's quantiser leaves noise in flat tiles too. */
     uint32_t most = first->step > second->step ? first->step : second->step;
     int step = (int)(most + (first->step + second->step - most) / 2);
@@ -193,11 +213,17 @@ static tolerance tolerance_for(size_t channel, const lk_fine_level *first,
     allowed.least_mean += 5 * step / 2;
     if (luma->is_exact) {
         /* Only rounding is left, which tips one of the quantiser's waves here and there. */
-        allowed.least_peak = allowed.most_peak = 4 + step / 8;
-    } else if (is_chroma && luma->filter >= LK_BOX) {
-        /* These filters move edges by part of a pixel, which halved chroma cannot follow. */
-        allowed.least_peak *= 2;
-        allowed.least_mean *= 2;
+        allowed.most_peak = allowed.outlier = 5 + lesser(found->tail / 2 + step / 12, 5);
+    } else if (channel == LK_LUMA && luma->filter == LK_TRIANGLE) {
+        /* It has blurred a changed mark too. */
+        allowed.most_peak -= allowed.most_peak / 6;
+        allowed.outlier -= allowed.outlier / 8;
+        allowed.range_share--;
+    } else if (channel != LK_LUMA && luma->filter >= LK_HAMMING) {
+        /* These filters move edges by part of a pixel, which the other channels cannot follow. */
+        allowed =
+            (tolerance){2 * allowed.least_peak, 3 * allowed.most_peak / 2, 2 * allowed.least_mean,
+                        2 * allowed.most_mean,  3 * allowed.outlier / 2,   2 * allowed.range_share};
     }
     return allowed;
 }
@@ -209,9 +235,15 @@ static lk_channel common_grid(const lk_channel *first, const lk_channel *second)
     return (lk_channel){NULL, across->width, down->height, {across->span[0], down->span[1]}};
 }
 
-/* Resizing with another filter leaves a little at every edge, and a change much at a few. */
+/* Another filter leaves a little at every edge, or up to a third of the contrast at many. */
 static bool may_be_the_filter(const tiling *found) {
-    return found->worst <= LUMA.most_peak * 3 / 2 || found->noise >= LUMA.most_peak / 3;
+    return found->worst <= 32 || (found->worst <= 85 && 4 * found->tail >= found->worst);
+}
+
+static bool has_any_change(const lk_fine_level *first, const lk_fine_level *second,
+                           const tiling *luma) {
+    tolerance allowed = tolerance_for(LK_LUMA, first, second, luma, luma);
+    return mark_changes(luma, &allowed, 1, NULL) > 0;
 }
 
 /* Tiles the lumas under the first filter that explains them, or else the one that does best. */
@@ -223,12 +255,11 @@ static bool tile_lumas(const lk_fine_level *ours, const lk_fine_level *theirs, t
     if (!tile_pair(first, second, &grid, LK_CUBIC, found, status)) {
         return false;
     }
-    tolerance allowed = tolerance_for(LK_LUMA, ours, theirs, found);
-    if (same_grid(first, second) || !may_be_the_filter(found) ||
-        mark_changes(found, &allowed, 1, NULL) == 0) {
+    if (same_grid(first, second) || !may_be_the_filter(found)) {
         return true;
     }
-    for (lk_resampling other = LK_TRIANGLE; other <= LK_NEAREST; other++) {
+    for (lk_resampling other = LK_TRIANGLE;
+         other <= LK_NEAREST && has_any_change(ours, theirs, found); other++) {
         tiling tried;
         if (!tile_pair(first, second, &grid, other, &tried, status)) {
             release_tiling(found);
@@ -237,10 +268,8 @@ static bool tile_lumas(const lk_fine_level *ours, const lk_fine_level *theirs, t
         /* A filter that only blurs a change away does not lower the noise elsewhere. */
         if (tried.total < found->total - found->total / 64) {
             memcpy(found->tiles, tried.tiles, tried.across * tried.down * sizeof(lk_tile));
-            found->noise = tried.noise;
-            found->worst = tried.worst;
-            found->total = tried.total;
             found->filter = other;
+            measure_noise(found);
         }
         release_tiling(&tried);
     }
@@ -283,12 +312,13 @@ static bool compare_channel(const lk_fine_level *first, const lk_fine_level *sec
     lk_channel grid = common_grid(first->channels, second->channels);
     lk_channel half = {
         NULL, (grid.width + 1) / 2, (grid.height + 1) / 2, {grid.span[0] / 2, grid.span[1] / 2}};
-    tolerance allowed = tolerance_for(index, first, second, luma);
     tiling found;
     if (!tile_pair(&first->channels[index], &second->channels[index],
-                   index == LK_ALPHA ? &grid : &half, LK_CUBIC, &found, status)) {
+                   index == LK_ALPHA ? &grid : &half, index == LK_ALPHA ? luma->filter : LK_CUBIC,
+                   &found, status)) {
         return false;
     }
+    tolerance allowed = tolerance_for(index, first, second, luma, &found);
     *changed = mark_changes(&found, &allowed, index == LK_ALPHA ? 1 : 2, map) > 0;
     release_tiling(&found);
     return true;
@@ -300,7 +330,7 @@ bool lk_find_changes(const lk_fine_level *first, const lk_fine_level *second, bo
     if (!tile_lumas(first, second, &found, status)) {
         return false;
     }
-    tolerance allowed = tolerance_for(LK_LUMA, first, second, &found);
+    tolerance allowed = tolerance_for(LK_LUMA, first, second, &found, &found);
     lk_channel grid = common_grid(first->channels, second->channels);
     bool done = map == NULL || lk_change_map_begin(map, found.across, found.down, status);
     for (size_t axis = 0; map != NULL && axis < 2; axis++) {

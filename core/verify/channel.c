@@ -9,6 +9,9 @@
 /* Rows are resampled across by transposing so many of them, which stay in the cache. */
 enum { BAND_ROWS = 64 };
 
+/* About so many rows are enough to tell what kind of picture it is. */
+enum { SAMPLED_ROWS = 96 };
+
 lk_channel lk_channel_shape(uint32_t width, uint32_t height, uint32_t halvings) {
     float cell = (float)(1U << halvings);
     return (lk_channel){.width = ((width - 1) >> halvings) + 1,
@@ -28,6 +31,11 @@ static float weight_at(lk_resampling filter, double offset) {
     }
     if (filter == LK_TRIANGLE) {
         return t < 1 ? 1 - t : 0;
+    }
+    if (filter == LK_HAMMING) {
+        /* Within 0.02 of the windowed sinc, and the same with every C library. */
+        float bell = t < 1 ? 1 - t * t : 0;
+        return bell * bell * bell * (0.3F + 0.7F * bell);
     }
     if (t < 1) {
         return (1.5F * t - 2.5F) * t * t + 1;
@@ -57,7 +65,7 @@ static void fill_weights(lk_resampling filter, double first, double step, size_t
 static void *make_taps(lk_resampling filter, size_t inputs, size_t outputs, double ratio,
                        lk_taps *taps) {
     double stretch = ratio > 1 && filter != LK_NEAREST ? ratio : 1;
-    double reach = stretch * (filter == LK_CUBIC ? 2 : filter == LK_TRIANGLE ? 1 : 0.5);
+    double reach = stretch * (filter == LK_CUBIC ? 2 : filter < LK_BOX ? 1 : 0.5);
     /* A box has no slope, so an input that rounding moves over its edge matters. */
     size_t count = (size_t)ceil(2 * reach) + (filter == LK_BOX);
     count = count < inputs ? count : inputs;
@@ -159,4 +167,43 @@ bool lk_shows_colour(const lk_channel *channels) {
     enum { UNSEEN_CHROMA = 9 };
     return lk_furthest_from(&channels[LK_BLUE], LK_NEUTRAL) > UNSEEN_CHROMA ||
            lk_furthest_from(&channels[LK_RED], LK_NEUTRAL) > UNSEEN_CHROMA;
+}
+
+/* Samples runs of pixels along the rows. In a photograph, most of what is not blank is soft. */
+bool lk_is_page(const lk_channel *luma) {
+    enum { RUN = 16, BLANK_RANGE = 4, HARD_RANGE = 64 };
+    size_t runs = 0;
+    size_t blank = 0;
+    size_t hard = 0;
+    for (size_t y = 0; y < luma->height; y += (luma->height / SAMPLED_ROWS) | 1) {
+        for (size_t x = 0; x + RUN <= luma->width; x += RUN, runs++) {
+            const uint8_t *run = luma->pixels + y * luma->width + x;
+            uint8_t least = UINT8_MAX;
+            uint8_t most = 0;
+            for (size_t i = 0; i < RUN; i++) {
+                least = run[i] < least ? run[i] : least;
+                most = run[i] > most ? run[i] : most;
+            }
+            blank += most - least <= BLANK_RANGE;
+            hard += most - least >= HARD_RANGE;
+        }
+    }
+    return 5 * blank >= 2 * runs && 3 * hard >= runs - blank && hard > 0;
+}
+
+uint8_t lk_flatness(const lk_channel *luma) {
+    enum { NEAR_GROUND = 6 };
+    uint32_t foreground = 0;
+    uint32_t flat = 0;
+    int ground = luma->pixels[0];
+    size_t width = luma->width;
+    for (size_t y = 0; y + 1 < luma->height; y += (luma->height / SAMPLED_ROWS) | 1) {
+        const uint8_t *row = luma->pixels + y * width;
+        for (size_t x = 0; x + 1 < width; x++) {
+            uint32_t counts = abs(row[x] - ground) > NEAR_GROUND;
+            foreground += counts;
+            flat += counts & (abs(row[x + 1] - row[x]) <= 1) & (abs(row[x + width] - row[x]) <= 1);
+        }
+    }
+    return (uint8_t)(foreground > 0 ? UINT64_C(100) * flat / foreground : 100);
 }

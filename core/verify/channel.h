@@ -1,4 +1,4 @@
-/* One channel of a picture, a byte a pixel, and changing its size. */
+/* One channel of a picture, a byte a pixel, and what is done to one at a time. */
 #ifndef LOOKALIKE_VERIFY_CHANNEL_H
 #define LOOKALIKE_VERIFY_CHANNEL_H
 
@@ -28,8 +28,9 @@ static inline size_t lk_channel_size(const lk_channel *channel) {
 /* Gives it pixels, not initialised, which the caller frees. */
 bool lk_channel_allocate(lk_channel *channel, lk_status *status);
 
-/* The filters that programs resize with. The cubic is Catmull-Rom's, which Lanczos's is near. */
-typedef enum lk_resampling { LK_CUBIC, LK_TRIANGLE, LK_BOX, LK_NEAREST } lk_resampling;
+/* The filters that programs resize with. The cubic is Catmull-Rom's, which Lanczos's is near.
+ * Hamming's is near OpenCV's linear and area filters. */
+typedef enum lk_resampling { LK_CUBIC, LK_TRIANGLE, LK_HAMMING, LK_BOX, LK_NEAREST } lk_resampling;
 
 /* Fills the pixels of `to`. */
 bool lk_channel_resample(const lk_channel *from, lk_resampling filter, const lk_channel *to,
@@ -43,5 +44,11 @@ int lk_furthest_from(const lk_channel *channel, uint8_t plain);
 
 /* Whether a picture's channels have more chroma than codecs add to grey. */
 bool lk_shows_colour(const lk_channel *channels);
+
+/* Whether it is mostly blank, with hard edges: a page, a screen or a drawing. */
+bool lk_is_page(const lk_channel *luma);
+
+/* Of the pixels that are unlike the first, the percentage within 1 of the next across and down. */
+uint8_t lk_flatness(const lk_channel *luma);
 
 #endif

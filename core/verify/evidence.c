@@ -279,8 +279,6 @@ static void weigh_detail(const tiling *grid, lk_evidence *evidence) {
     enum { BINS = 1000 };
     uint32_t counts[BINS + 1] = {0};
     float blur = fit_blur(grid);
-    float flat[2] = {0};
-    float foreground = 0;
     for (size_t i = 0; i < grid->count; i++) {
         tile *at = &grid->tiles[i];
         variances found = variances_of(&grid->moments[i], grid->side);
@@ -293,9 +291,6 @@ static void weigh_detail(const tiling *grid, lk_evidence *evidence) {
             evidence->detailed_count++;
             at->is_foreground = true;
         }
-        foreground += at->is_foreground;
-        flat[0] += at->is_foreground ? (float)grid->moments[i].sums[LK_FLAT_A] : 0;
-        flat[1] += at->is_foreground ? (float)grid->moments[i].sums[LK_FLAT_B] : 0;
     }
     size_t median = 0;
     for (size_t below = counts[0]; 2 * below < evidence->detailed_count; below += counts[median]) {
@@ -303,9 +298,6 @@ static void weigh_detail(const tiling *grid, lk_evidence *evidence) {
     }
     evidence->misfit = (float)median / BINS;
     evidence->blur = fabsf(blur);
-    evidence->flatness =
-        foreground > 0 ? fminf(flat[0], flat[1]) / (foreground * (float)(grid->side * grid->side))
-                       : 1;
 }
 
 static bool take_colour_away(const lk_registration *registration) {

@@ -25,8 +25,6 @@ typedef struct lk_evidence {
     float luma_shift;
     float hue_shift;
 
-    /* The share of the foreground's pixels that are flat, in the picture with fewer. */
-    float flatness;
     /* One has lost the other's colour, which was then left out of all the above. */
     bool is_greyed;
     /* Both show an object on a plain ground. */

@@ -20,24 +20,28 @@ typedef struct attempt {
     float misfit;
     float blur;
     bool is_edge_to_edge;
+    bool is_greyed;
+    /* A product, a page or a drawing. Unlike ones share far more than unlike photographs do. */
     bool is_graphic;
+    /* A small drawing, such as an emoji or a flag, in which any part may be what tells it apart. */
     bool is_icon;
 } attempt;
 
-/* A product, a page or a drawing. Unlike ones share far more than unlike photographs do. */
-static bool is_graphic(const lk_fine_level *levels, const lk_evidence *evidence) {
-    return (levels[0].is_page && levels[1].is_page) || evidence->is_cut_out ||
-           evidence->flatness >= 0.55F;
+static int flatness_of(const lk_fine_level *level) {
+    return lk_is_thumbnail_level(level) ? lk_flatness(level->channels) : level->flatness;
 }
 
-/* A small drawing, such as an emoji or a flag, in which any part may be what tells it apart. */
-static bool is_icon(const lk_fine_level *levels, const lk_evidence *evidence) {
+static void classify(const lk_fine_level *levels, const lk_evidence *evidence, attempt *tried) {
     enum { SMALL = 320 * 320, TINY = 160 * 160 };
+    int flats[2] = {flatness_of(&levels[0]), flatness_of(&levels[1])};
+    int flatness = flats[0] < flats[1] ? flats[0] : flats[1];
     uint64_t pixels[2] = {(uint64_t)levels[0].width * levels[0].height,
                           (uint64_t)levels[1].width * levels[1].height};
     uint64_t most = pixels[0] > pixels[1] ? pixels[0] : pixels[1];
-    return most <= TINY ? evidence->flatness >= (evidence->is_cut_out ? 0.28F : 0.33F)
-                        : most <= SMALL && evidence->flatness >= 0.62F;
+    tried->is_icon = most <= TINY ? flatness >= (evidence->is_cut_out ? 15 : 30)
+                                  : most <= SMALL && flatness >= 60;
+    tried->is_graphic = tried->is_icon || evidence->is_cut_out || flatness >= 55 ||
+                        (levels[0].is_page && levels[1].is_page);
 }
 
 /* A graphic has so few colours that some filter takes them to any others. */
@@ -45,12 +49,12 @@ static bool is_mild_filter(const lk_evidence *evidence, bool icon) {
     if (evidence->is_greyed) {
         return evidence->luma_shift <= 12;
     }
-    return evidence->shift <= (icon ? 24.0F : 45.0F) && evidence->hue_shift <= 15;
+    return evidence->shift <= (icon ? 32.0F : 45.0F) && evidence->hue_shift <= 15;
 }
 
 static bool has_one_origin(const lk_evidence *evidence, const lk_places *clear,
                            const attempt *tried) {
-    bool graphic = tried->is_graphic || tried->is_icon;
+    bool graphic = tried->is_graphic;
     float detailed = (float)evidence->detailed_count;
     float scattered = (float)(clear->cell_count - clear->sizes[0] - clear->sizes[1]);
     /* Hard compression raises the misfit everywhere, but leaves almost no tile clearly changed. */
@@ -86,8 +90,8 @@ static bool judge(const lk_fine_level *levels, const lk_registration *registrati
     *tried = (attempt){.misfit = evidence->misfit,
                        .blur = evidence->blur,
                        .is_edge_to_edge = registration->is_edge_to_edge,
-                       .is_graphic = is_graphic(levels, evidence),
-                       .is_icon = is_icon(levels, evidence)};
+                       .is_greyed = evidence->is_greyed};
+    classify(levels, evidence, tried);
     lk_places places;
     if (!lk_find_places(&evidence->changes, LK_CLEAR_CHANGE, levels->width, levels->height, &places,
                         status)) {
@@ -96,10 +100,12 @@ static bool judge(const lk_fine_level *levels, const lk_registration *registrati
     bool is_edited = has_one_origin(evidence, &places, tried);
     lk_comparison *result = &tried->comparison;
     result->grade = is_edited ? LK_GRADE_EDITED : LK_GRADE_SIMILAR;
+    /* A thumbnail is grey by definition, and not by an edit. */
+    bool has_thumbnail = lk_is_thumbnail_level(&levels[0]) || lk_is_thumbnail_level(&levels[1]);
+    bool is_recoloured = evidence->shift >= LEAST_SHIFT || (evidence->is_greyed && !has_thumbnail);
     /* How another picture happens to lie says nothing about it. */
     result->differences =
-        (is_edited ? registration->differences : 0) |
-        (evidence->is_greyed || evidence->shift >= LEAST_SHIFT ? LK_RECOLOURED : 0U);
+        (is_edited ? registration->differences : 0) | (is_recoloured ? LK_RECOLOURED : 0U);
     set_shared(levels, registration, result);
     /* Codecs shift the colour of a tile here and there. */
     bool is_repainted = !is_edited || evidence->repainted_share > 0.02F;
@@ -131,7 +137,7 @@ static bool try_placement(const lk_fine_level *levels, bool search, attempt *tri
     enum { MOST_HALVINGS = 2 };
     bool done = try_grid(levels, search, 0, tried, status);
     for (uint32_t halvings = 1; done && halvings <= MOST_HALVINGS && tried->blur > 0.6F &&
-                                tried->comparison.grade == LK_GRADE_SIMILAR;
+                                !tried->is_icon && tried->comparison.grade == LK_GRADE_SIMILAR;
          halvings++) {
         done = try_grid(levels, search, halvings, tried, status);
     }
@@ -221,7 +227,7 @@ static bool trace(const lk_fine_level *levels, lk_closeness closeness, lk_change
         return false;
     }
     if (best.is_edge_to_edge && best.misfit <= 10 * SURE_MISFIT && best.blur < 0.25F &&
-        !(best.comparison.differences & LK_RECOLOURED) &&
+        !best.is_greyed && !(best.comparison.differences & LK_RECOLOURED) &&
         !look_closer(levels, changes, &best, status)) {
         return false;
     }

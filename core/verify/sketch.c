@@ -18,7 +18,7 @@ enum {
     LEVEL_WIDTH,
     LEVEL_HEIGHT,
     HALVINGS,
-    IS_PAGE,
+    KIND,
     STEP,
     FILE_SIZES,
     LEVEL_WORDS = FILE_SIZES + LK_CHANNELS
@@ -30,7 +30,8 @@ enum {
     CHROMA_BYTES = 2 * LK_COARSE_CHROMA_CELLS,
     FINEST_STEP = 4,
     PAGE_STEP = 11,
-    COARSEST_STEP = 20
+    PHOTOGRAPH_STEP = 16,
+    COARSEST_STEP = 32
 };
 
 _Static_assert(HEADER_BYTES + LK_SHA256_BYTES + CHROMA_BYTES + LK_COARSE_CELLS <=
@@ -56,7 +57,7 @@ static bool append(lk_buffer *buffer, const void *data, size_t size, lk_status *
 static uint32_t step_for(const lk_fine_level *level, bool is_first) {
     size_t pixels = lk_channel_size(&level->channels[LK_LUMA]);
     uint32_t step = FINEST_STEP;
-    uint32_t most = level->is_page ? PAGE_STEP : COARSEST_STEP;
+    uint32_t most = level->is_page ? PAGE_STEP : PHOTOGRAPH_STEP;
     while (step < most && (size_t)step * step * (is_first ? 1200 : 400) < pixels) {
         step++;
     }
@@ -77,7 +78,7 @@ static bool write_level(const lk_fine_level *level, uint32_t step, lk_buffer *fi
     set_word(header, LEVEL_WIDTH, level->width);
     set_word(header, LEVEL_HEIGHT, level->height);
     set_word(header, HALVINGS, level->halvings);
-    set_word(header, IS_PAGE, level->is_page);
+    set_word(header, KIND, (size_t)level->flatness << 8 | level->is_page);
     set_word(header, STEP, step);
     size_t start = fine->size;
     if (!append(fine, header, sizeof header, status)) {
@@ -130,7 +131,8 @@ static bool take_level(lk_bytes *fine, lk_fine_level *level, lk_bytes *files) {
     }
     *level = (lk_fine_level){.owns_pixels = true};
     lk_fine_level_shape(level, width, height, word_at(header, HALVINGS));
-    level->is_page = word_at(header, IS_PAGE) != 0;
+    level->is_page = word_at(header, KIND) & 1;
+    level->flatness = (uint8_t)(word_at(header, KIND) >> 8);
     level->step = word_at(header, STEP);
     *fine = (lk_bytes){header + end, fine->size - end};
     const lk_channel *luma = &level->channels[LK_LUMA];

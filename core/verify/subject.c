@@ -193,28 +193,6 @@ static void drop_channel(lk_fine_level *level, size_t index) {
     level->channels[index].pixels = NULL;
 }
 
-/* Samples runs of pixels along the rows. In a photograph, most of what is not blank is soft. */
-static bool is_page(const lk_channel *luma) {
-    enum { RUN = 16, SAMPLED_ROWS = 96, BLANK_RANGE = 4, HARD_RANGE = 64 };
-    size_t runs = 0;
-    size_t blank = 0;
-    size_t hard = 0;
-    for (size_t y = 0; y < luma->height; y += (luma->height / SAMPLED_ROWS) | 1) {
-        for (size_t x = 0; x + RUN <= luma->width; x += RUN, runs++) {
-            const uint8_t *run = luma->pixels + y * luma->width + x;
-            uint8_t least = UINT8_MAX;
-            uint8_t most = 0;
-            for (size_t i = 0; i < RUN; i++) {
-                least = run[i] < least ? run[i] : least;
-                most = run[i] > most ? run[i] : most;
-            }
-            blank += most - least <= BLANK_RANGE;
-            hard += most - least >= HARD_RANGE;
-        }
-    }
-    return 5 * blank >= 2 * runs && 3 * hard >= runs - blank && hard > 0;
-}
-
 static bool finish_level(lk_fine_level *level, lk_orientation orientation, lk_status *status) {
     if (lk_furthest_from(&level->channels[LK_BLUE], LK_NEUTRAL) <= ROUNDING &&
         lk_furthest_from(&level->channels[LK_RED], LK_NEUTRAL) <= ROUNDING) {
@@ -233,7 +211,8 @@ static bool finish_level(lk_fine_level *level, lk_orientation orientation, lk_st
     if (orientation.transpose) {
         lk_fine_level_shape(level, level->height, level->width, level->halvings);
     }
-    level->is_page = is_page(&level->channels[LK_LUMA]);
+    level->is_page = lk_is_page(&level->channels[LK_LUMA]);
+    level->flatness = lk_flatness(&level->channels[LK_LUMA]);
     return true;
 }
 

@@ -31,8 +31,9 @@ typedef struct lk_fine_level {
     uint32_t width;
     uint32_t height;
     uint32_t halvings;
-    /* It is mostly blank, with hard edges: a page, a screen or a drawing. */
+    /* Of its luma, before any quantiser. A thumbnail's are not worked out. */
     bool is_page;
+    uint8_t flatness;
     /* The quantiser's finest step, if it has been through a sketch, and otherwise 0. */
     uint32_t step;
     /* Transparency is flattened on white. A grey picture has no chroma pixels, an opaque one no

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Codecs keep a picture's mean to within a level or two. */
-enum { MOST_BIAS = 5 * LK_COARSE_CELLS / 2 };
+/* Codecs keep a picture's mean to within a few levels. */
+enum { MOST_BIAS = 3 * LK_COARSE_CELLS };
 
 /* ---- Coarse levels ---- */
 
@@ -52,7 +52,7 @@ static coarse_difference subtract_coarse(const lk_subject *first, const lk_subje
 /* Whether the coarse levels leave room for the first frames to be the same. */
 static bool are_near(const lk_subject *first, const lk_subject *second, coarse_difference found) {
     uint32_t tolerance = coarse_tolerance(first, second);
-    return found.luma.peak <= tolerance && found.chroma.peak <= 4 + tolerance / 3 &&
+    return found.luma.peak <= tolerance && found.chroma.peak <= 6 + tolerance / 3 &&
            abs(found.luma.bias) <= MOST_BIAS;
 }
 
@@ -204,7 +204,8 @@ static bool grade_frame(const lk_fine_level *levels, lk_closeness closeness, lk_
     bool is_in_place = (result->differences & ~(uint32_t)(LK_RECOLOURED | LK_ALTERED)) == 0;
     if (done && result->grade != LK_GRADE_SIMILAR && is_in_place && !have_one_level_shape(levels)) {
         result->grade = LK_GRADE_EDITED;
-        result->doubt = LK_STRETCHED;
+        bool has_thumbnail = lk_is_thumbnail_level(&levels[0]) || lk_is_thumbnail_level(&levels[1]);
+        result->doubt = has_thumbnail ? LK_TOO_COARSE : LK_STRETCHED;
     }
     return done;
 }
