@@ -13,8 +13,8 @@ enum {
     /* About what each step takes. */
     RANK_NS = 500,
     THUMBNAIL_DIGEST_NS = 3000,
-    THUMBNAILS_SAME_NS = 1500,
-    THUMBNAILS_GRADE_NS = 100000,
+    THUMBNAILS_SAME_NS = 2500,
+    THUMBNAILS_GRADE_NS = 250000,
     STORE_READ_NS = 10000,
     MEASURE_NS = 50000,
 };

@@ -46,13 +46,15 @@ void lk_candidate_rank(lk_candidate *candidate, const lk_subject *query,
 bool lk_candidate_verify(lk_candidate *candidate, lk_subject *query, lk_subject *reference,
                          bool fully, lk_status *status) {
     lk_comparison comparison = {.grade = LK_GRADE_SAME};
-    bool same = true;
-    if (fully ? !lk_verify(query, reference, &comparison, status)
-              : !lk_verify_same(query, reference, &same, status)) {
+    bool settled = true;
+    if (!fully && lk_are_thumbnails(query, reference)) {
+        settled = lk_verify_briefly(query, reference, &comparison);
+    } else if (fully ? !lk_verify(query, reference, &comparison, status)
+                     : !lk_verify_same(query, reference, &settled, status)) {
         return false;
     }
-    candidate->not_same = !same;
-    if (same) {
+    candidate->not_same = !settled;
+    if (settled) {
         candidate->grade = (uint8_t)comparison.grade;
         candidate->differences = (uint8_t)comparison.differences;
     }
@@ -304,7 +306,7 @@ static void decide(grading *work) {
 static void list_verified(grading *work, lk_candidate *candidate, size_t *verified) {
     uint32_t grade = 0;
     if ((*verified)++ < most(work->terms)) {
-        if (work->terms->coarse_only && !is_refuted(candidate)) {
+        if (work->terms->coarse_only) {
             (void)verify(work, candidate, false);
         }
         grade = verify(work, candidate, true);

@@ -84,7 +84,7 @@ typedef struct lk_examiner {
 void lk_candidate_rank(lk_candidate *candidate, const lk_subject *query,
                        const lk_subject *reference);
 
-/* Unless `fully`, it only finds whether the two are the same. */
+/* Unless `fully`, it may only find that the two are not the same. */
 bool lk_candidate_verify(lk_candidate *candidate, lk_subject *query, lk_subject *reference,
                          bool fully, lk_status *status);
 

@@ -184,7 +184,7 @@ static size_t mark_changes(const tiling *found, const tolerance *allowed, size_t
             lk_tile tile = found->tiles[y * found->across + x];
             bool stands_out = tile.peak + abs(tile.sum) / TILE_PIXELS > 5 * found->noise;
             bool is_clear = tile.peak > (scale == 1 ? LUMA : CHROMA).most_peak * 5 / 4 &&
-                            tile.peak > 7 * found->noise;
+                            tile.peak > 5 * found->noise;
             for (size_t i = 0; stands_out && i < scale * scale; i++) {
                 size_t row = y * scale + i / scale;
                 size_t column = x * scale + i % scale;
@@ -211,6 +211,11 @@ static tolerance tolerance_for(size_t channel, const lk_fine_level *first,
     int step = (int)(most + (first->step + second->step - most) / 2);
     allowed.least_peak += step / 4;
     allowed.least_mean += 5 * step / 2;
+    /* A palette moves whole areas to the nearest colour that it has. */
+    if (!luma->is_exact && (first->is_from_palette || second->is_from_palette)) {
+        allowed.least_peak += is_chroma ? 8 : 4;
+        allowed.least_mean *= is_chroma ? 3 : 2;
+    }
     if (luma->is_exact) {
         /* Only rounding is left, which tips one of the quantiser's waves here and there. */
         allowed.most_peak = allowed.outlier = 5 + lesser(found->tail / 2 + step / 12, 5);

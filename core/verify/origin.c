@@ -183,8 +183,7 @@ static bool look_closer(const lk_fine_level *levels, lk_change_map *changes, att
 
 /* Returns false unless the first-order model leaves no doubt that two thumbnails have one origin.
  */
-static bool try_flow(const lk_fine_level *levels, attempt *tried) {
-    lk_flow flow = lk_fit_flow(levels[0].channels->pixels, levels[1].channels->pixels);
+static bool try_flow(const lk_fine_level *levels, lk_flow flow, attempt *tried) {
     bool is_drawing = flow.flatness > 0.4F;
     if (!(flow.misfit <= (is_drawing ? 0.012F : 0.028F + flow.shift / 1000) &&
           flow.peak <= 18 + flow.shift / 4 && flow.shift <= (is_drawing ? 6.0F : 64.0F))) {
@@ -218,24 +217,47 @@ static bool try_placements(const lk_fine_level *levels, bool search, attempt *be
     return true;
 }
 
-static bool trace(const lk_fine_level *levels, lk_closeness closeness, lk_change_map *changes,
-                  lk_comparison *comparison, lk_status *status) {
-    attempt best;
-    if (!(lk_is_thumbnail_level(&levels[0]) && lk_is_thumbnail_level(&levels[1]) &&
-          try_flow(levels, &best)) &&
-        !try_placements(levels, closeness == LK_APART, &best, status)) {
+/* Where nothing else was seen to differ, blur or compression hides it. */
+static bool conclude(const lk_fine_level *levels, lk_change_map *changes, attempt *best,
+                     lk_comparison *comparison, lk_status *status) {
+    if (best->is_edge_to_edge && best->misfit <= 10 * SURE_MISFIT && best->blur < 0.25F &&
+        !best->is_greyed && !(best->comparison.differences & LK_RECOLOURED) &&
+        !look_closer(levels, changes, best, status)) {
         return false;
     }
-    if (best.is_edge_to_edge && best.misfit <= 10 * SURE_MISFIT && best.blur < 0.25F &&
-        !best.is_greyed && !(best.comparison.differences & LK_RECOLOURED) &&
-        !look_closer(levels, changes, &best, status)) {
-        return false;
-    }
-    *comparison = best.comparison;
+    *comparison = best->comparison;
     if (comparison->differences == 0 && comparison->grade == LK_GRADE_EDITED) {
         comparison->doubt = LK_TOO_COARSE;
     }
     return true;
+}
+
+bool lk_trace_by_flow(const lk_fine_level *levels, lk_comparison *comparison) {
+    attempt tried;
+    lk_change_map changes = {0};
+    bool settled =
+        try_flow(levels, lk_fit_flow(levels[0].channels->pixels, levels[1].channels->pixels),
+                 &tried) &&
+        conclude(levels, &changes, &tried, comparison, &(lk_status){0});
+    lk_change_map_release(&changes);
+    return settled;
+}
+
+static bool trace(const lk_fine_level *levels, lk_closeness closeness, lk_change_map *changes,
+                  lk_comparison *comparison, lk_status *status) {
+    /* Thumbnails that the model fits so badly do not lie edge to edge. */
+    const float hopeless_misfit = 0.5F;
+    attempt best;
+    lk_flow flow = {0};
+    bool are_thumbnails = lk_is_thumbnail_level(&levels[0]) && lk_is_thumbnail_level(&levels[1]);
+    if (are_thumbnails) {
+        flow = lk_fit_flow(levels[0].channels->pixels, levels[1].channels->pixels);
+    }
+    bool tried = (are_thumbnails && try_flow(levels, flow, &best)) ||
+                 (flow.misfit > hopeless_misfit
+                      ? try_placement(levels, true, &best, status)
+                      : try_placements(levels, closeness == LK_APART, &best, status));
+    return tried && conclude(levels, changes, &best, comparison, status);
 }
 
 /* Darkens the white ground of a transparent picture, so that its white shapes show too. */

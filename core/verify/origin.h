@@ -18,4 +18,7 @@ typedef enum lk_closeness {
 bool lk_trace_origin(const lk_fine_level *levels, lk_closeness closeness, lk_change_map *changes,
                      lk_comparison *comparison, lk_status *status);
 
+/* The same for two thumbnails, if the first-order model settles it. Returns whether it did. */
+bool lk_trace_by_flow(const lk_fine_level *levels, lk_comparison *comparison);
+
 #endif

@@ -25,7 +25,10 @@ enum {
 };
 enum { HEADER_BYTES = 4 * HEADER_WORDS, LEVEL_BYTES = 4 * LEVEL_WORDS };
 
-enum { KNOWN_FLAGS = LK_HAS_CHROMA | LK_HAS_DIGEST | LK_SHOWS_COLOUR | LK_PARTIAL | LK_HAS_ALPHA };
+enum {
+    KNOWN_FLAGS = LK_HAS_CHROMA | LK_HAS_DIGEST | LK_SHOWS_COLOUR | LK_PARTIAL | LK_HAS_ALPHA |
+                  LK_FROM_PALETTE
+};
 enum {
     CHROMA_BYTES = 2 * LK_COARSE_CHROMA_CELLS,
     FINEST_STEP = 4,
@@ -78,7 +81,8 @@ static bool write_level(const lk_fine_level *level, uint32_t step, lk_buffer *fi
     set_word(header, LEVEL_WIDTH, level->width);
     set_word(header, LEVEL_HEIGHT, level->height);
     set_word(header, HALVINGS, level->halvings);
-    set_word(header, KIND, (size_t)level->flatness << 8 | level->is_page);
+    set_word(header, KIND,
+             (size_t)level->flatness << 8 | (size_t)level->is_from_palette << 1 | level->is_page);
     set_word(header, STEP, step);
     size_t start = fine->size;
     if (!append(fine, header, sizeof header, status)) {
@@ -132,6 +136,7 @@ static bool take_level(lk_bytes *fine, lk_fine_level *level, lk_bytes *files) {
     *level = (lk_fine_level){.owns_pixels = true};
     lk_fine_level_shape(level, width, height, word_at(header, HALVINGS));
     level->is_page = word_at(header, KIND) & 1;
+    level->is_from_palette = word_at(header, KIND) & 2;
     level->flatness = (uint8_t)(word_at(header, KIND) >> 8);
     level->step = word_at(header, STEP);
     *fine = (lk_bytes){header + end, fine->size - end};

@@ -2,6 +2,7 @@
 #include "verify/subject.h"
 
 #include "image/encoder.h"
+#include "image/facts.h"
 #include "kernels/kernels.h"
 
 #include <lookalike/hash.h>
@@ -99,6 +100,7 @@ static void halver_begin(halver *self, size_t width, uint32_t halvings, uint8_t 
 typedef struct reading {
     lk_subject_memory *memory;
     uint64_t most_pixels;
+    bool has_palette;
     lk_fine_level level;
     uint32_t frame_count;
     uint64_t pixel_count;
@@ -144,6 +146,7 @@ static void splitter_begin(void *memory, const lk_frame *frame, void *result) {
     reading *pass = result;
     lk_fine_level_release(&pass->level);
     pass->level.owns_pixels = true;
+    pass->level.is_from_palette = pass->has_palette;
     lk_fine_level_shape(&pass->level, frame->width, frame->height,
                         halvings_for(frame->width, frame->height, pass->most_pixels));
     *self = (splitter){.pass = pass, .frame = *frame, .is_ready = true};
@@ -257,6 +260,7 @@ typedef struct picture {
     const lk_image_limits *limits;
     const lk_raster *raster;
     lk_image_info info;
+    bool has_palette;
 } picture;
 
 static bool read_frames(const picture *from, uint64_t most_pixels, lk_subject *subject,
@@ -275,7 +279,8 @@ static bool read_frames(const picture *from, uint64_t most_pixels, lk_subject *s
     lk_fine_level *first = &subject->memory->first;
     lk_fine_level_release(first);
     subject->memory->later_frames.size = 0;
-    reading pass = {.memory = subject->memory, .most_pixels = most_pixels};
+    reading pass = {
+        .memory = subject->memory, .most_pixels = most_pixels, .has_palette = from->has_palette};
     bool whole = true;
     bool sound = from->raster != NULL ? lk_raster_reduce(from->raster, LK_DECODING_DISPLAYED,
                                                          &reducer, &pass, status)
@@ -294,7 +299,8 @@ static bool read_frames(const picture *from, uint64_t most_pixels, lk_subject *s
     subject->width = first->width;
     subject->height = first->height;
     subject->frame_count = pass.frame_count;
-    subject->flags = whole && !pass.is_full ? 0 : LK_PARTIAL;
+    subject->flags =
+        (whole && !pass.is_full ? 0U : LK_PARTIAL) | (from->has_palette ? LK_FROM_PALETTE : 0U);
     return true;
 }
 
@@ -347,7 +353,14 @@ bool lk_subject_of_image(lk_subject *subject, lk_bytes file, const uint8_t *dige
                          const lk_image_limits *limits, lk_status *status) {
     picture from = {.file = file, .limits = limits};
     *subject = (lk_subject){0};
-    if (!lk_image_probe(file, &from.info, status) || !open_picture(subject, &from, status)) {
+    if (!lk_image_probe(file, &from.info, status)) {
+        return false;
+    }
+    /* If the facts cannot be read, the decode will say why. */
+    lk_image_facts facts;
+    from.has_palette = strcmp(from.info.format, "JPEG") != 0 &&
+                       lk_image_read_facts(file, &facts, &(lk_status){0}) && facts.palette_bits > 0;
+    if (!open_picture(subject, &from, status)) {
         return false;
     }
     if (digest != NULL) {

@@ -22,6 +22,8 @@ enum {
     /* Some frame has no fine level. */
     LK_PARTIAL = 8,
     LK_HAS_ALPHA = 16,
+    /* Its file had at most 256 colours. */
+    LK_FROM_PALETTE = 32,
 };
 
 /* One frame or page in detail. */
@@ -34,6 +36,7 @@ typedef struct lk_fine_level {
     /* Of its luma, before any quantiser. A thumbnail's are not worked out. */
     bool is_page;
     uint8_t flatness;
+    bool is_from_palette;
     /* The quantiser's finest step, if it has been through a sketch, and otherwise 0. */
     uint32_t step;
     /* Transparency is flattened on white. A grey picture has no chroma pixels, an opaque one no

@@ -28,7 +28,8 @@ static uint32_t coarse_tolerance(const lk_subject *first, const lk_subject *seco
     uint32_t height = first->height < second->height ? first->height : second->height;
     uint32_t side = width < height ? width : height;
     bool is_resized = first->width != second->width || first->height != second->height;
-    return (6 + 56 * LK_COARSE_SIDE / side) * (is_resized ? 2 : 1);
+    bool has_palette = (first->flags | second->flags) & LK_FROM_PALETTE;
+    return (6 + 56 * LK_COARSE_SIDE / side) * (is_resized || has_palette ? 2 : 1);
 }
 
 typedef struct coarse_difference {
@@ -148,7 +149,7 @@ static bool is_partial(const lk_subject *first, const lk_subject *second) {
 static bool differ_by_rounding(const lk_subject *first, const lk_subject *second,
                                coarse_difference found) {
     enum { ROUNDING = 3 };
-    return lk_is_thumbnail(first) && lk_is_thumbnail(second) && found.luma.peak <= ROUNDING &&
+    return lk_are_thumbnails(first, second) && found.luma.peak <= ROUNDING &&
            abs(found.luma.bias) <= MOST_BIAS;
 }
 
@@ -248,12 +249,41 @@ static lk_closeness closeness_of(const lk_subject *first, const lk_subject *seco
     return found.luma.energy <= ALIGNED_ENERGY ? LK_ALIGNED : LK_APART;
 }
 
+static lk_comparison same_pictures(const lk_subject *first, const lk_subject *second) {
+    return (lk_comparison){
+        .grade = LK_GRADE_SAME,
+        .frame_counts = {first->frame_count, second->frame_count},
+        .shared = {{0, 0, first->width, first->height}, {0, 0, second->width, second->height}}};
+}
+
+bool lk_are_thumbnails(const lk_subject *first, const lk_subject *second) {
+    return lk_is_thumbnail(first) && lk_is_thumbnail(second) && !is_partial(first, second);
+}
+
+bool lk_verify_briefly(lk_subject *first, lk_subject *second, lk_comparison *comparison) {
+    coarse_difference found = subtract_coarse(first, second);
+    *comparison = same_pictures(first, second);
+    if (have_one_digest(first, second) || differ_by_rounding(first, second, found)) {
+        return true;
+    }
+    /* None of this can fail for thumbnails. */
+    lk_status unused;
+    lk_fine_level levels[2];
+    bool changed = true;
+    (void)lk_subject_first_frame(first, &levels[0], &unused);
+    (void)lk_subject_first_frame(second, &levels[1], &unused);
+    if (are_near(first, second, found)) {
+        (void)lk_find_changes(&levels[0], &levels[1], &changed, NULL, &unused);
+    }
+    bool settled = !changed || lk_trace_by_flow(levels, comparison);
+    comparison->frame_counts[0] = comparison->frame_counts[1] = 1;
+    return settled;
+}
+
 bool lk_verify(lk_subject *first, lk_subject *second, lk_comparison *comparison,
                lk_status *status) {
     coarse_difference found = subtract_coarse(first, second);
-    *comparison = (lk_comparison){
-        .grade = LK_GRADE_SAME,
-        .shared = {{0, 0, first->width, first->height}, {0, 0, second->width, second->height}}};
+    *comparison = same_pictures(first, second);
     bool done = true;
     if (!have_one_digest(first, second) && !differ_by_rounding(first, second, found)) {
         frame_pair frames = {0};

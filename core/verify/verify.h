@@ -85,10 +85,16 @@ typedef struct lk_coarse_match {
 lk_coarse_match lk_compare_coarse(const lk_subject *first, const lk_subject *second);
 
 /* Whether the two are the same picture: all that lk_verify does but tell edited from similar, which
- * is the expensive part. For two thumbnails it takes about a microsecond, and does not allocate. */
+ * is the expensive part. */
 bool lk_verify_same(lk_subject *first, lk_subject *second, bool *same, lk_status *status);
 
-/* Grades the two. A fine level that cannot be decoded counts as a difference, so these two fail
+bool lk_are_thumbnails(const lk_subject *first, const lk_subject *second);
+
+/* Grades two thumbnails as lk_verify does, in a few microseconds. Returns false if they are not the
+ * same, and it would take lk_verify a few hundred to say more. */
+bool lk_verify_briefly(lk_subject *first, lk_subject *second, lk_comparison *comparison);
+
+/* Grades the two. A fine level that cannot be decoded counts as a difference, so verifying fails
  * only for lack of memory or when a fetch does. */
 bool lk_verify(lk_subject *first, lk_subject *second, lk_comparison *comparison, lk_status *status);
 
