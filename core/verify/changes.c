@@ -38,7 +38,8 @@ typedef struct tiling {
     lk_tile *tiles;
     size_t across;
     size_t down;
-    /* Of the peaks: the busy tiles' median, the one that TAIL_TILES exceed, and the greatest. */
+    /* Of the peaks: the busy tiles' median, the one that TAIL_TILES exceed, and
+     * the greatest. */
     int noise;
     int tail;
     int worst;
@@ -183,7 +184,7 @@ static size_t mark_changes(const tiling *found, const tolerance *allowed, size_t
             /* One that does not stand out may be no more than hard compression. */
             lk_tile tile = found->tiles[y * found->across + x];
             bool stands_out = tile.peak + abs(tile.sum) / TILE_PIXELS > 5 * found->noise;
-            bool is_clear = tile.peak > (scale == 1 ? LUMA : CHROMA).most_peak * 5 / 4 &&
+            bool is_clear = tile.peak > (scale == 1 ? LUMA : CHROMA).most_peak * 3 / 2 &&
                             tile.peak > 5 * found->noise;
             for (size_t i = 0; stands_out && i < scale * scale; i++) {
                 size_t row = y * scale + i / scale;
@@ -198,28 +199,45 @@ static size_t mark_changes(const tiling *found, const tolerance *allowed, size_t
     return count;
 }
 
+/* A codec's worst tile rises about as the root of the tail, so one far above that is a mark. In a
+ * picture of few tiles the tail is hardly above the median. */
+static int least_outlier(const tiling *found, bool is_chroma) {
+    enum { FEW_TILES = 256 };
+    int outlier = (int)((is_chroma ? 7.0F : 5.2F) * sqrtf((float)found->tail + 2));
+    int by_median = found->across * found->down <= FEW_TILES ? 5 * found->noise / 2 : 0;
+    return outlier > by_median ? outlier : by_median;
+}
+
+/* A palette moves whole areas to the nearest colour that it has, and a photograph's by far. */
+static void allow_for_palette(const lk_fine_level *first, const lk_fine_level *second,
+                              const tiling *found, bool is_chroma, tolerance *allowed) {
+    allowed->least_peak += is_chroma ? 8 : 4;
+    allowed->least_mean *= is_chroma ? 3 : 2;
+    int worst = lesser(5 * found->tail / 2, 7 * allowed->most_peak / 3);
+    if (first->is_from_palette != second->is_from_palette && !first->is_page && !second->is_page &&
+        worst > allowed->outlier) {
+        *allowed = (tolerance){worst, worst, 8 * worst, 8 * worst, worst, allowed->range_share};
+    }
+}
+
 /* A channel's tolerance for this pair, by what it and the luma showed. */
 static tolerance tolerance_for(size_t channel, const lk_fine_level *first,
                                const lk_fine_level *second, const tiling *luma,
                                const tiling *found) {
     bool is_chroma = channel == LK_BLUE || channel == LK_RED;
     tolerance allowed = is_chroma ? CHROMA : LUMA;
-    /* A codec's worst tile rises about as the root of the tail, so one far above that is a mark. */
-    allowed.outlier = (int)((is_chroma ? 7.0F : 5.2F) * sqrtf((float)found->tail + 2));
+    allowed.outlier = least_outlier(found, is_chroma);
     /* A sketch's quantiser leaves noise in flat tiles too. */
     uint32_t most = first->step > second->step ? first->step : second->step;
     int step = (int)(most + (first->step + second->step - most) / 2);
     allowed.least_peak += step / 4;
     allowed.least_mean += 5 * step / 2;
-    /* A palette moves whole areas to the nearest colour that it has. */
-    if (!luma->is_exact && (first->is_from_palette || second->is_from_palette)) {
-        allowed.least_peak += is_chroma ? 8 : 4;
-        allowed.least_mean *= is_chroma ? 3 : 2;
-    }
     if (luma->is_exact) {
         /* Only rounding is left, which tips one of the quantiser's waves here and there. */
         allowed.most_peak = allowed.outlier = 5 + lesser(found->tail / 2 + step / 12, 5);
-    } else if (channel == LK_LUMA && luma->filter == LK_TRIANGLE) {
+        return allowed;
+    }
+    if (channel == LK_LUMA && luma->filter == LK_TRIANGLE) {
         /* It has blurred a changed mark too. */
         allowed.most_peak -= allowed.most_peak / 6;
         allowed.outlier -= allowed.outlier / 8;
@@ -229,6 +247,9 @@ static tolerance tolerance_for(size_t channel, const lk_fine_level *first,
         allowed =
             (tolerance){2 * allowed.least_peak, 3 * allowed.most_peak / 2, 2 * allowed.least_mean,
                         2 * allowed.most_mean,  3 * allowed.outlier / 2,   2 * allowed.range_share};
+    }
+    if (first->is_from_palette || second->is_from_palette) {
+        allow_for_palette(first, second, found, is_chroma, &allowed);
     }
     return allowed;
 }
@@ -364,13 +385,18 @@ bool lk_is_too_coarse(const lk_fine_level *first, const lk_fine_level *second, b
     if (scale >= least_scale) {
         return true;
     }
+    /* The larger is reduced and enlarged again, so that the smaller's noise does not count. */
+    lk_channel reduced = smaller->channels[LK_LUMA];
     tiling found;
-    if (!tile_pair(larger->channels, smaller->channels, larger->channels, LK_CUBIC, &found,
-                   status)) {
+    bool done = lk_channel_allocate(&reduced, status) &&
+                lk_channel_resample(larger->channels, LK_CUBIC, &reduced, status) &&
+                tile_pair(larger->channels, &reduced, larger->channels, LK_CUBIC, &found, status);
+    free(reduced.pixels);
+    if (!done) {
         return false;
     }
     /* The smaller the copy, the more that text loses. A page's may be fainter. */
-    float least_loss = (larger->is_page ? 24.0F : 30.0F) + fminf(50 * (least_scale - scale), 16);
+    float least_loss = (larger->is_page ? 18.0F : 23.0F) + fminf(60 * (least_scale - scale), 15);
     *too_coarse = found.worst > (int)least_loss;
     release_tiling(&found);
     return true;

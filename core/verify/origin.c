@@ -53,10 +53,12 @@ static bool is_mild_filter(const lk_evidence *evidence, bool icon) {
 }
 
 static bool has_one_origin(const lk_evidence *evidence, const lk_places *clear,
-                           const attempt *tried) {
+                           const attempt *tried, bool is_page) {
     bool graphic = tried->is_graphic;
     float detailed = (float)evidence->detailed_count;
-    float scattered = (float)(clear->cell_count - clear->sizes[0] - clear->sizes[1]);
+    /* A photograph may have a caption at the top and another at the bottom. */
+    float scattered =
+        (float)(clear->cell_count - clear->sizes[0] - (is_page ? 0 : clear->sizes[1]));
     /* Hard compression raises the misfit everywhere, but leaves almost no tile clearly changed. */
     bool is_even = !graphic && (float)clear->cell_count <= 0.03F * detailed;
     if (evidence->misfit > (is_even ? 0.055F : 0.018F) ||
@@ -97,7 +99,8 @@ static bool judge(const lk_fine_level *levels, const lk_registration *registrati
                         status)) {
         return false;
     }
-    bool is_edited = has_one_origin(evidence, &places, tried);
+    bool is_edited =
+        has_one_origin(evidence, &places, tried, levels[0].is_page && levels[1].is_page);
     lk_comparison *result = &tried->comparison;
     result->grade = is_edited ? LK_GRADE_EDITED : LK_GRADE_SIMILAR;
     /* A thumbnail is grey by definition, and not by an edit. */

@@ -390,7 +390,8 @@ static uint32_t describe_turn(lk_affine map) {
     return (determinant(map) < 0 ? LK_MIRRORED : 0U) | (!is_upright || is_tilted ? LK_TURNED : 0U);
 }
 
-static bool is_identity(lk_affine map, const lk_channel *grid) {
+/* How far the corner that moves most goes, in the channel's pixels. */
+static float greatest_move(lk_affine map, const lk_channel *grid) {
     float worst = 0;
     for (size_t corner = 0; corner < 4; corner++) {
         float x = (float)(corner & 1);
@@ -398,12 +399,12 @@ static bool is_identity(lk_affine map, const lk_channel *grid) {
         worst = fmaxf(worst, fmaxf(fabsf(apply(map.x, x, y) - x) * grid->span[0],
                                    fabsf(apply(map.y, x, y) - y) * grid->span[1]));
     }
-    return worst < 0.5F;
+    return worst;
 }
 
 lk_registration lk_registration_under(lk_affine map, const lk_channel *first,
                                       const lk_channel *second) {
-    lk_registration result = {.is_edge_to_edge = is_identity(map, first)};
+    lk_registration result = {.is_edge_to_edge = greatest_move(map, first) < 0.5F};
     result.affine = result.is_edge_to_edge ? IDENTITY : map;
     box_under(invert(result.affine), result.boxes[0]);
     box_under(result.affine, result.boxes[1]);
@@ -497,6 +498,15 @@ static bool overlay(const pyramid *pyramids, lk_registration *result, lk_status 
     return fill_channels(pyramids, sides, result, status);
 }
 
+/* The loss of a pixel or two hardly shows on the grid, but puts the fine levels out of line. */
+static bool is_trimmed(const lk_fine_level *first, const lk_fine_level *second, lk_affine map) {
+    enum { MOST_LOST = 8 };
+    int64_t across = llabs((int64_t)first->width - second->width);
+    int64_t down = llabs((int64_t)first->height - second->height);
+    return across <= MOST_LOST && down <= MOST_LOST &&
+           greatest_move(map, first->channels) > (across + down > 0 ? 0.6F : 0.8F);
+}
+
 bool lk_register(const lk_fine_level *first, const lk_fine_level *second, bool search,
                  uint32_t halvings, lk_registration *registration, lk_status *status) {
     *registration = (lk_registration){0};
@@ -518,6 +528,12 @@ bool lk_register(const lk_fine_level *first, const lk_fine_level *second, bool s
             map = refine_on(&pyramids[0].levels[i], &pyramids[1].levels[i], map);
         }
         *registration = lk_registration_under(map, pyramids[0].levels, pyramids[1].levels);
+        if (registration->is_edge_to_edge && greatest_move(map, pyramids[0].levels) > 0.15F &&
+            is_trimmed(first, second, map)) {
+            registration->is_edge_to_edge = false;
+            registration->affine = map;
+            registration->differences = LK_CROPPED;
+        }
         done = overlay(pyramids, registration, status);
     }
     release_pyramid(&pyramids[0]);
