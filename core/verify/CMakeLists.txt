@@ -5,3 +5,7 @@ target_sources(lookalike_core PRIVATE
 # Nothing here reads floating-point flags or errno, and GCC vectorises a clip only if told so.
 set_property(SOURCE evidence.c filter.c registration.c TARGET_DIRECTORY lookalike_core
              APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math -fno-math-errno)
+
+if(LOOKALIKE_TESTS)
+  add_subdirectory(tests)
+endif()

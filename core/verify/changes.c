@@ -261,9 +261,9 @@ static lk_channel common_grid(const lk_channel *first, const lk_channel *second)
     return (lk_channel){NULL, across->width, down->height, {across->span[0], down->span[1]}};
 }
 
-/* Another filter leaves a little at every edge, or up to a third of the contrast at many. */
+/* Another filter leaves a little at every edge, or up to 40% of the contrast at many. */
 static bool may_be_the_filter(const tiling *found) {
-    return found->worst <= 32 || (found->worst <= 85 && 4 * found->tail >= found->worst);
+    return found->worst <= 32 || (found->worst <= 110 && 4 * found->tail >= found->worst);
 }
 
 static bool has_any_change(const lk_fine_level *first, const lk_fine_level *second,

@@ -1,5 +1,5 @@
 add_executable(check_kernels check.c check_constants.c check_hash.c check_levels.c check_map.c
-                             check_rows.c
+                             check_pixels.c check_rows.c
                              check_search.c check_sheets.c check_thumbnails.c codes.c pictures.c
                              timing.c)
 set_target_properties(check_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
