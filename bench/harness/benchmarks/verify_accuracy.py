@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 
 from lookalike.v1 import lookalike_pb2 as pb
 
@@ -89,9 +89,17 @@ def run_distinct(session: Session) -> list[Table]:
     return [table]
 
 
+def without_margin(file: Path) -> Image.Image:
+    """A turned drawing is often centred afresh on its canvas."""
+    picture = Photo(file, "").open()
+    ground = Image.new(picture.mode, picture.size, picture.getpixel((0, 0)))
+    unlike = ImageChops.difference(picture, ground).convert("L").point(lambda level: level > 12)
+    return picture.crop(unlike.getbbox()).resize((32, 32))
+
+
 def is_mirror_or_turn(pair: Pair) -> bool:
     """By the pixels, so that a wrong match cannot excuse itself by being called mirrored."""
-    first, second = (Photo(file, "").open().resize((32, 32)) for file in (pair.stored, pair.asked))
+    first, second = without_margin(pair.stored), without_margin(pair.asked)
 
     def error(picture: Image.Image) -> float:
         return float(np.sqrt(np.mean((np.asarray(first, float) - np.asarray(picture)) ** 2)))

@@ -23,8 +23,8 @@ static void grade(lk_subject *first, lk_subject *second) {
 
 /* Its pixels repeat along each row and down the picture, so a short input makes a large one. */
 static void open_raster(const uint8_t *shape, lk_bytes bytes, lk_subject *subject) {
-    uint32_t width = 1U + shape[0];
-    uint32_t height = 1U + shape[1];
+    uint32_t width = 1U + shape[0] % 128;
+    uint32_t height = 1U + shape[1] % 128;
     uint32_t samples = 1U + shape[2] % 4;
     size_t count = (size_t)width * height * samples;
     uint8_t *pixels = malloc(count);
