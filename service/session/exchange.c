@@ -59,13 +59,14 @@ lk_exchange *lk_exchange_refuse(lk_blocks *blocks, const lk_status *status) {
     return exchange;
 }
 
-static bool is_read_in_place(const lk_handler *handler, const lk_parcel *parcel) {
-    return handler->read != NULL && parcel->size <= LARGE_MESSAGE_BYTES;
+static bool is_read_in_place(const lk_handler *handler) {
+    return handler->read != NULL;
 }
 
+/* The message points into its copy, which the arena keeps. That is `whole`, if there is one. */
 static const void *read_in_place(lk_arena *arena, const lk_handler *handler,
-                                 const lk_parcel *parcel) {
-    uint8_t *copy = lk_arena_take(arena, parcel->size);
+                                 const lk_parcel *parcel, lk_block **whole) {
+    uint8_t *copy = *whole != NULL ? (*whole)->bytes : lk_arena_take(arena, parcel->size);
     if (copy == NULL) {
         return NULL;
     }
@@ -73,6 +74,11 @@ static const void *read_in_place(lk_arena *arena, const lk_handler *handler,
     lk_bytes bytes = {copy, parcel->size};
     const void *message = handler->read(arena, bytes);
     if (message != NULL) {
+        if (*whole != NULL) {
+            (*whole)->used = (*whole)->capacity;
+            lk_arena_adopt(arena, &(lk_arena){.first = *whole, .held_bytes = (*whole)->capacity});
+            *whole = NULL;
+        }
         return message;
     }
     /* The attempt must not count against the message. */
@@ -81,19 +87,19 @@ static const void *read_in_place(lk_arena *arena, const lk_handler *handler,
 }
 
 static const void *read_message(lk_arena *arena, const lk_handler *handler, const lk_parcel *parcel,
-                                lk_block *whole) {
-    if (is_read_in_place(handler, parcel)) {
-        return read_in_place(arena, handler, parcel);
+                                lk_block **whole) {
+    if (is_read_in_place(handler)) {
+        return read_in_place(arena, handler, parcel, whole);
     }
-    if (whole != NULL) {
-        parcel->copy(parcel->handle, whole->bytes);
+    if (*whole != NULL) {
+        parcel->copy(parcel->handle, (*whole)->bytes);
     }
-    lk_bytes bytes = {whole != NULL ? whole->bytes : parcel->bytes, parcel->size};
+    lk_bytes bytes = {*whole != NULL ? (*whole)->bytes : parcel->bytes, parcel->size};
     return lk_arena_unpack(arena, handler->request_type, bytes);
 }
 
 static bool unpack(lk_exchange *exchange, const lk_handler *handler, const lk_parcel *parcel,
-                   lk_block *whole, lk_status *status) {
+                   lk_block **whole, lk_status *status) {
     exchange->message = read_message(&exchange->arena, handler, parcel, whole);
     if (exchange->message != NULL) {
         return handler->open == NULL || handler->open(exchange, status);
@@ -119,9 +125,9 @@ static size_t most_bytes(size_t message_size, const lk_handler *handler) {
 }
 
 static lk_exchange *open_now(lk_blocks *blocks, const lk_handler *handler, const lk_parcel *parcel,
-                             lk_block *whole) {
+                             lk_block **whole) {
     size_t likely = likely_bytes(parcel->size);
-    if (likely > LARGEST_ARENA_BLOCK && is_read_in_place(handler, parcel)) {
+    if (likely > LARGEST_ARENA_BLOCK && is_read_in_place(handler)) {
         /* Its bytes get a block of their own. */
         likely -= parcel->size;
     }
@@ -161,7 +167,8 @@ static lk_exchange *open_later(lk_blocks *blocks, const lk_handler *handler,
                                                 .most_bytes = most_bytes(parcel->size, handler)},
                                       .job_count = 1};
     /* Any that cannot be had now will be missed by the arena, which reports it. */
-    for (size_t held = 0; held < likely_bytes(parcel->size) + 2 * (size_t)LARGEST_ARENA_BLOCK;
+    size_t likely = likely_bytes(parcel->size) - (is_read_in_place(handler) ? parcel->size : 0);
+    for (size_t held = 0; held < likely + 2 * (size_t)LARGEST_ARENA_BLOCK;
          held += LARGEST_ARENA_BLOCK) {
         lk_blocks_give(&unpacking->blocks, lk_blocks_take(blocks, LARGEST_ARENA_BLOCK));
     }
@@ -170,12 +177,13 @@ static lk_exchange *open_later(lk_blocks *blocks, const lk_handler *handler,
 }
 
 lk_exchange *lk_exchange_open(lk_blocks *blocks, const lk_handler *handler, lk_parcel parcel) {
-    bool needs_joining = parcel.bytes == NULL && !is_read_in_place(handler, &parcel);
+    bool is_large = parcel.size > LARGE_MESSAGE_BYTES;
+    bool needs_joining = is_read_in_place(handler) ? is_large : parcel.bytes == NULL;
     lk_block *whole = needs_joining ? lk_blocks_take(blocks, parcel.size) : NULL;
     lk_exchange *exchange = NULL;
     if (!needs_joining || whole != NULL) {
-        exchange = parcel.size > LARGE_MESSAGE_BYTES ? open_later(blocks, handler, &parcel, whole)
-                                                     : open_now(blocks, handler, &parcel, whole);
+        exchange = is_large ? open_later(blocks, handler, &parcel, whole)
+                            : open_now(blocks, handler, &parcel, &whole);
     }
     if (exchange == NULL || exchange->unpacking == NULL) {
         lk_blocks_give(blocks, whole);
@@ -190,7 +198,7 @@ lk_exchange *lk_exchange_open(lk_blocks *blocks, const lk_handler *handler, lk_p
 
 static void unpack_on_worker(void *argument) {
     struct lk_unpacking *unpacking = argument;
-    if (!unpack(&unpacking->result, unpacking->handler, &unpacking->parcel, unpacking->whole,
+    if (!unpack(&unpacking->result, unpacking->handler, &unpacking->parcel, &unpacking->whole,
                 &unpacking->refusal)) {
         unpacking->result.refusal = &unpacking->refusal;
         unpacking->result.job_count = 0;
