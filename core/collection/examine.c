@@ -30,10 +30,11 @@ typedef struct examining {
     bool has_verified;
     /* The memory that it has reserved. */
     size_t room;
-    /* The candidate that is being verified, and its fine levels. */
+    /* The candidate that is being verified, and its whole sketch once that is needed. */
     uint64_t position;
+    lk_bytes coarse;
     lk_subject reference;
-    lk_buffer fine;
+    lk_buffer whole;
 } examining;
 
 static lk_status *status_of(const examining *work) {
@@ -66,8 +67,7 @@ static void borrow_sketch(examining *work) {
     lk_scoring *scoring = work->scoring;
     lk_fetcher fetcher = {.collection = work->fetcher.collection, .status = &(lk_status){0}};
     scoring->sketch_is_borrowed =
-        lk_fetch_sketch(&fetcher, scoring->twin, LK_WHOLE_SKETCH, &scoring->sketch) &&
-        lk_sketch_check((lk_bytes){scoring->sketch.data, scoring->sketch.size}, fetcher.status);
+        lk_fetch_sketch(&fetcher, scoring->twin, LK_WHOLE_SKETCH, &scoring->sketch);
     scoring->sketch_is_whole = scoring->sketch_is_borrowed;
     scoring->sketch.size = scoring->sketch_is_borrowed ? scoring->sketch.size : 0;
 }
@@ -166,15 +166,19 @@ static void make_room(examining *work, const lk_subject *subject) {
 
 static bool fetch_fine(void *context, lk_bytes *fine, lk_status *status) {
     examining *work = context;
-    (void)status;
     if (!is_full(work)) {
         return false;
     }
     make_room(work, &work->reference);
-    work->fine.size = 0;
-    bool fetched = lk_fetch_sketch(&work->fetcher, work->position, LK_FINE_PART, &work->fine);
-    *fine = (lk_bytes){work->fine.data, fetched ? work->fine.size : 0};
-    return fetched;
+    lk_buffer *whole = &work->whole;
+    whole->size = 0;
+    if (!(lk_buffer_append(whole, work->coarse.data, work->coarse.size) ||
+          lk_fail_memory(status)) ||
+        !lk_fetch_sketch(&work->fetcher, work->position, LK_FINE_PART, whole)) {
+        return false;
+    }
+    *fine = (lk_bytes){whole->data + work->coarse.size, whole->size - work->coarse.size};
+    return true;
 }
 
 static bool verify(void *context, lk_candidate *candidate, bool fully) {
@@ -191,6 +195,7 @@ static bool verify(void *context, lk_candidate *candidate, bool fully) {
     }
     lk_subject_of_coarse(&work->reference, coarse, (lk_fine_source){fetch_fine, work});
     work->position = candidate->position;
+    work->coarse = coarse;
     bool verified =
         lk_candidate_verify(candidate, &work->query, &work->reference, fully, status_of(work));
     lk_subject_close(&work->reference);
@@ -426,7 +431,7 @@ bool lk_scoring_examine(lk_scoring *scoring, lk_fetcher *fetcher, lk_effort effo
     bool may_be_new = scoring->verdict == LK_VERDICT_NEW || (scoring->hurried && is_full(&work));
     finished = finished && (!scoring->keeps_sketch || !may_be_new || make_sketch(&work));
     lk_subject_close(&work.query);
-    lk_buffer_release(&work.fine);
+    lk_buffer_release(&work.whole);
     lk_collection_free_room(fetcher->collection, work.room);
     fetcher->gone = work.fetcher.gone;
     return finished;

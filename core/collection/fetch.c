@@ -4,7 +4,6 @@
 #include "hash/signature.h"
 #include "verify/verify.h"
 
-#include <inttypes.h>
 #include <time.h>
 
 lk_fetcher lk_fetcher_of(const lk_reader *reader, lk_status *status) {
@@ -52,6 +51,45 @@ static void take_coarse(void *context, size_t index, lk_bytes coarse) {
     fill_space(context, coarse);
 }
 
+static bool is_side(uint32_t side) {
+    return side >= 1 && side <= LK_MAX_IMAGE_SIDE;
+}
+
+/* The store keeps no checksums, and the verifier trusts a sketch's header. */
+static bool is_sound(const order *wanted, size_t start) {
+    if (wanted->space == NULL) {
+        start = wanted->part == LK_FINE_PART ? 0 : start;
+        return lk_sketch_check((lk_bytes){wanted->bytes->data + start, wanted->bytes->size - start},
+                               &(lk_status){0});
+    }
+    lk_bytes coarse = {wanted->space, wanted->size};
+    if (coarse.size < LK_COARSE_SIDE * LK_COARSE_SIDE ||
+        lk_sketch_coarse(coarse).size != coarse.size) {
+        return false;
+    }
+    lk_subject subject;
+    lk_subject_of_coarse(&subject, coarse, (lk_fine_source){0});
+    return is_side(subject.width) && is_side(subject.height) && subject.frame_count > 0;
+}
+
+/* A reference that is not published has left since it was read, so its damage does not matter. */
+static bool fail_damaged(lk_fetcher *fetcher, const order *wanted) {
+    lk_collection *collection = fetcher->collection;
+    lk_state state = lk_collection_pin(collection);
+    lk_entry entry;
+    if (lk_view_find(state.view, wanted->position, &entry)) {
+        lk_bytes id = lk_label_unpack(collection->algorithm, &entry).id;
+        lk_fail(fetcher->status, LK_DATA_LOSS, "store_damaged",
+                "the store has lost or damaged the %s of reference \"%.*s\". Put it again, delete "
+                "it, or restore a backup",
+                wanted->part == 0 ? "row" : "sketch", LK_EXCERPT(id));
+    } else {
+        fetcher->gone = true;
+    }
+    lk_view_release(state.view);
+    return false;
+}
+
 static bool read_store(lk_fetcher *fetcher, order *wanted) {
     const lk_collection *collection = fetcher->collection;
     lk_details details = {0};
@@ -91,11 +129,7 @@ static bool read_missing(lk_fetcher *fetcher, order *wanted) {
     lk_collection *collection = fetcher->collection;
     for (bool committing = true; is_published(collection, wanted);) {
         if (!committing) {
-            return lk_fail(fetcher->status, LK_DATA_LOSS, "store_damaged",
-                           "the store has lost the %s of reference %" PRIu64
-                           " of collection \"%.*s\". Restore a backup",
-                           wanted->part == 0 ? "row" : "sketch", wanted->position,
-                           LK_EXCERPT(collection->name));
+            return fail_damaged(fetcher, wanted);
         }
         (void)nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
         if (!read_store(fetcher, wanted) || wanted->found) {
@@ -123,9 +157,14 @@ static bool fetch(lk_fetcher *fetcher, order *wanted) {
         fetcher->gone |= is_cached && !wanted->found;
         return wanted->found || (!is_cached && lk_fail_memory(fetcher->status));
     }
+    size_t start = is_cached ? 0 : wanted->bytes->size;
     if (fetcher->avoids_store || !read_store(fetcher, wanted) ||
         (!wanted->found && !read_missing(fetcher, wanted))) {
         return false;
+    }
+    /* With a picture source, the store holds the caller's keys. */
+    if (wanted->part != 0 && collection->pictures == NULL && !is_sound(wanted, start)) {
+        return fail_damaged(fetcher, wanted);
     }
     if (is_cached) {
         lk_coarse_cache_put(collection->cache, key, (lk_bytes){wanted->space, wanted->size});

@@ -31,7 +31,7 @@ bool lk_fetch_signature(lk_fetcher *fetcher, uint64_t position, uint64_t *signat
 /* `space` has room for LK_MAX_COARSE_BYTES. */
 bool lk_fetch_coarse(lk_fetcher *fetcher, uint64_t position, uint8_t *space, lk_bytes *coarse);
 
-/* Appends the fine levels, or the whole. */
+/* Appends the whole, or the fine levels to `bytes` that hold only their coarse level. */
 bool lk_fetch_sketch(lk_fetcher *fetcher, uint64_t position, lk_sketch_part part, lk_buffer *bytes);
 
 #endif

@@ -6,7 +6,22 @@
 
 #include <string.h>
 
-/* A picture is known by its digest. A bare hash has none, and is known by itself. */
+/* Lookalikes often share a hash. A sketch's coarse level holds the digest of its file. */
+static bool has_other_sketch(const lk_scoring *scoring, lk_reader *reader, const lk_entry *stored) {
+    const lk_collection *collection = reader->collection;
+    lk_bytes sketch = scoring->request->sketch;
+    if (sketch.size == 0 || collection->pictures != NULL ||
+        !lk_label_unpack(collection->algorithm, stored).has_sketch) {
+        return false;
+    }
+    lk_fetcher fetcher = lk_fetcher_of(reader, &scoring->answer->result.status);
+    uint8_t space[LK_MAX_COARSE_BYTES];
+    lk_bytes coarse;
+    return !lk_fetch_coarse(&fetcher, stored->position, space, &coarse) ||
+           !lk_bytes_equal(coarse, lk_sketch_coarse(sketch));
+}
+
+/* A picture is known by its digest. A hash has none, and is known by itself and its sketch. */
 static bool require_same_picture(lk_scoring *scoring, lk_reader *reader, const lk_entry *stored) {
     lk_status *status = &scoring->answer->result.status;
     lk_details details;
@@ -18,10 +33,12 @@ static bool require_same_picture(lk_scoring *scoring, lk_reader *reader, const l
     size_t size = reader->collection->algorithm->signature_words * sizeof *signature;
     lk_bytes digest = {details.digest, details.has_digest ? LK_DIGEST_BYTES : 0};
     if (memcmp(signature, scoring->signature, size) == 0 &&
-        lk_bytes_equal(digest, lk_scoring_digest(scoring))) {
+        lk_bytes_equal(digest, lk_scoring_digest(scoring)) &&
+        !has_other_sketch(scoring, reader, stored)) {
         return true;
     }
-    return lk_fail(status, LK_ALREADY_EXISTS, "id_in_use",
+    return status->code == LK_OK &&
+           lk_fail(status, LK_ALREADY_EXISTS, "id_in_use",
                    "id \"%.*s\" already names a reference made from other bytes; use one id for "
                    "each upload",
                    LK_EXCERPT(scoring->request->id));

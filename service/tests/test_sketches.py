@@ -1,13 +1,15 @@
 """Sketches travel only when asked to, outlive a restart, and are erased with their references."""
 
+import sqlite3
 import stat
+from contextlib import closing
 
 import pytest
 
 from support.client import SCORING_CALLS
 from support.images import dots, encode, receipt
 from support.pictures import near_copy, noise, picture, some_hash
-from support.stores import sketched
+from support.stores import database, sketched
 from support.waiting import wait_until
 from support.wire import MIB, Code, fails, graded, pb
 
@@ -67,6 +69,43 @@ def test_a_sketch_beside_a_hash_is_verified_and_remembered(client, call):
         ("new", [("a", "edited")]),
     ]
     client.delete(["altered"])
+    assert_verifies(client)
+
+
+def test_a_hash_with_another_sketch_is_no_retry(client):
+    first, other = (sketched(client, image=image) for image in (ORIGINAL, ALTERED))
+    other["hash"] = first["hash"]
+    assert client.score(id="a", remember=True, **first).remembered
+    assert client.score(id="a", remember=True, **first).replayed
+    with fails(Code.ALREADY_EXISTS, naming="other bytes"):
+        client.score(id="a", remember=True, **other)
+    assert_verifies(client)
+
+
+# A coarse level's header is six words: magic, flags, width, height, frames and the fine size.
+DAMAGES = {
+    "short": lambda coarse, fine: (coarse[:2], fine),
+    "noise": lambda coarse, fine: (noise(0, len(coarse)), fine),
+    "no width": lambda coarse, fine: (coarse[:8] + bytes(4) + coarse[12:], fine),
+    "other width": lambda coarse, fine: (coarse[:8] + bytes([coarse[8] ^ 1]) + coarse[9:], fine),
+    "blank fine level": lambda coarse, fine: (coarse, bytes(len(fine))),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_sketch_is_named_and_can_be_put_again(launcher, damage):
+    server = launcher.on_disk()
+    server.client.put_one(id="a", image=ORIGINAL)
+    server.stop()
+    with closing(sqlite3.connect(database(launcher.data))) as store, store:
+        parts = store.execute("SELECT coarse, fine FROM sketch").fetchone()
+        store.execute("UPDATE sketch SET coarse = ?, fine = ?", DAMAGES[damage](*parts))
+    client = launcher.on_disk().client
+    with fails(Code.DATA_LOSS, naming='sketch of reference "a"'):
+        client.score(image=COPY)
+    with fails(Code.DATA_LOSS, naming='sketch of reference "a"'):
+        client.export(with_sketches=True)
+    client.put_one(id="a", image=ORIGINAL)
     assert_verifies(client)
 
 
