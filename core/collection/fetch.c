@@ -157,7 +157,7 @@ static bool fetch(lk_fetcher *fetcher, order *wanted) {
         fetcher->gone |= is_cached && !wanted->found;
         return wanted->found || (!is_cached && lk_fail_memory(fetcher->status));
     }
-    size_t start = is_cached ? 0 : wanted->bytes->size;
+    size_t start = wanted->bytes != NULL ? wanted->bytes->size : 0;
     if (fetcher->avoids_store || !read_store(fetcher, wanted) ||
         (!wanted->found && !read_missing(fetcher, wanted))) {
         return false;

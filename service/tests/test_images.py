@@ -106,3 +106,17 @@ def test_a_put_mixes_files_with_other_forms_and_stores_all_or_none(client):
         form = given.WhichOneof("picture")
         alone = client.score(**{form: getattr(given, form)})
         assert (stored.id, stored.hash) == (given.id, alone.hash)
+
+
+@pytest.mark.parametrize("call", SCORING_CALLS)
+def test_a_large_file_is_read_whole_with_or_without_unknown_fields(client, call):
+    file = encode(photo(0, 900, 600), "BMP")
+    assert len(file) > MIB
+    client.put_one(id="a", image=file)
+    plain = pb.ScoreRequest(id="plain", image=file, exact=True)
+    newer = pb.ScoreRequest(id="newer", image=file, exact=True)
+    newer.MergeFromString(b"\xf8\x07\x01")
+    responses = client.score_all(call, [plain, newer, plain], per_message=1)
+    assert [(one.id, one.verdict) for one in responses] == [
+        (id, pb.VERDICT_DUPLICATE) for id in ("plain", "newer", "plain")
+    ]
