@@ -9,6 +9,11 @@
 
 #include <string.h>
 
+/* The value fits 16 bits, and saying so keeps the lanes that narrow. */
+LK_INLINE int16_t lk_shift_down(int value, int bits) {
+    return (int16_t)((int16_t)value >> bits);
+}
+
 LK_INLINE void halve_and_blur(const uint8_t *restrict pixels, int16_t *restrict blurred) {
     enum { SIDE = LK_FLOW_SIDE, WIDE = 2 * SIDE };
     int16_t half[LK_FLOW_CELLS + 2 * SIDE];
@@ -30,7 +35,7 @@ LK_INLINE void halve_and_blur(const uint8_t *restrict pixels, int16_t *restrict 
         down[i + 1] = (int16_t)(half[i] + 2 * half[i + SIDE] + half[i + WIDE]);
     }
     for (size_t i = 0; i < LK_FLOW_CELLS; i++) {
-        blurred[i] = (int16_t)(down[i] + 2 * down[i + 1] + down[i + 2] + 8) >> 4;
+        blurred[i] = lk_shift_down(down[i] + 2 * down[i + 1] + down[i + 2] + 8, 4);
     }
     for (size_t i = 0; i < LK_FLOW_CELLS; i += SIDE) {
         blurred[i] = (int16_t)((3 * down[i + 1] + down[i + 2] + 8) >> 4);
@@ -38,30 +43,30 @@ LK_INLINE void halve_and_blur(const uint8_t *restrict pixels, int16_t *restrict 
     }
 }
 
-/* Returns how many of the row's inner cells are flat. */
+/* Returns how many of the row's inner cells are flat. The outermost two are masked to 0. */
 LK_INLINE uint16_t expand_row(const int16_t *restrict means, const int16_t *restrict differences,
                               size_t y, lk_flow_terms *restrict terms) {
     enum { SIDE = LK_FLOW_SIDE, MID_GREY = 512, UNIT = 256, FLAT_SLOPE = 4 };
     uint16_t flat = 0;
     int16_t row_place = (int16_t)(2 * y + 1 - SIDE);
-    for (int16_t x = 0; x < SIDE; x++) {
-        size_t at = y * SIDE + (size_t)x;
-        int16_t inner = (int16_t) - ((uint16_t)(x - 1) < SIDE - 2);
-        int16_t level = (int16_t)(means[at] - MID_GREY) & inner;
-        int16_t across = (int16_t)(means[at + 1] - means[at - 1]) & inner;
-        int16_t down = (int16_t)(means[at + SIDE] - means[at - SIDE]) & inner;
-        terms->cells[LK_FLOW_OFFSET][at] = UNIT & inner;
+    for (size_t x = 0; x < SIDE; x++) {
+        size_t at = y * SIDE + x;
+        int16_t place = (int16_t)(2 * (uint16_t)x + 1 - SIDE);
+        int16_t inner = (int16_t) - ((uint16_t)((uint16_t)x - 1) < SIDE - 2);
+        int16_t level = (int16_t)((means[at] - MID_GREY) & inner);
+        int16_t across = (int16_t)((means[at + 1] - means[at - 1]) & inner);
+        int16_t down = (int16_t)((means[at + SIDE] - means[at - SIDE]) & inner);
+        int16_t around =
+            (int16_t)(means[at + 1] + means[at - 1] + means[at + SIDE] + means[at - SIDE]);
+        terms->cells[LK_FLOW_OFFSET][at] = (int16_t)(UNIT & inner);
         terms->cells[LK_FLOW_GAIN][at] = level;
-        terms->cells[LK_FLOW_GAMMA][at] = (int16_t)((level >> 2) * (level >> 2)) >> 5;
+        terms->cells[LK_FLOW_GAMMA][at] = lk_shift_down((level >> 2) * (level >> 2), 5);
         terms->cells[LK_FLOW_ACROSS][at] = across;
         terms->cells[LK_FLOW_DOWN][at] = down;
-        terms->cells[LK_FLOW_WIDEN][at] = (int16_t)(across * (2 * x + 1 - SIDE) + 16) >> 5;
-        terms->cells[LK_FLOW_HEIGHTEN][at] = (int16_t)(down * row_place + 16) >> 5;
-        terms->cells[LK_FLOW_BLUR][at] =
-            (int16_t)(means[at + 1] + means[at - 1] + means[at + SIDE] + means[at - SIDE] -
-                      4 * means[at]) &
-            inner;
-        terms->cells[LK_FLOW_TERMS][at] = differences[at] & inner;
+        terms->cells[LK_FLOW_WIDEN][at] = lk_shift_down(across * place + 16, 5);
+        terms->cells[LK_FLOW_HEIGHTEN][at] = lk_shift_down(down * row_place + 16, 5);
+        terms->cells[LK_FLOW_BLUR][at] = (int16_t)((around - 4 * means[at]) & inner);
+        terms->cells[LK_FLOW_TERMS][at] = (int16_t)(differences[at] & inner);
         flat = (uint16_t)(flat + (((uint16_t)(across + FLAT_SLOPE) <= 2 * FLAT_SLOPE) &
                                   ((uint16_t)(down + FLAT_SLOPE) <= 2 * FLAT_SLOPE)));
     }
@@ -91,7 +96,7 @@ static void expand_flow(const uint8_t *first, const uint8_t *second, lk_flow_ter
     halve_and_blur(second, differences);
     for (size_t at = 0; at < LK_FLOW_CELLS; at++) {
         int16_t ours = means[at];
-        means[at] = (int16_t)(ours + differences[at]) >> 1;
+        means[at] = lk_shift_down(ours + differences[at], 1);
         differences[at] = (int16_t)(ours - differences[at]);
     }
     terms->flat_count = 0;

@@ -146,11 +146,11 @@ typedef struct strip {
 } strip;
 
 LK_INLINE int16_t greater(int16_t left, int16_t right) {
-    return left > right ? left : right;
+    return (int16_t)(left > right ? left : right);
 }
 
 LK_INLINE int16_t lesser(int16_t left, int16_t right) {
-    return left < right ? left : right;
+    return (int16_t)(left < right ? left : right);
 }
 
 /* The differences of a row from column `start` on, with one more at each end. */
@@ -252,7 +252,7 @@ LK_INLINE void blur_row(const uint8_t *restrict row, size_t stride, size_t count
         columns[x] = (int16_t)(upper[x] + 2 * upper[stride + x] + upper[2 * stride + x]);
     }
     for (size_t x = 0; x < count + 2; x++) {
-        blurred[x] = (int16_t)(columns[x] + 2 * columns[x + 1] + columns[x + 2] + 8) >> 4;
+        blurred[x] = lk_shift_down(columns[x] + 2 * columns[x + 1] + columns[x + 2] + 8, 4);
     }
 }
 

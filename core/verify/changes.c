@@ -30,16 +30,17 @@ typedef struct tolerance {
     int range_share;
 } tolerance;
 
-static const tolerance LUMA = {7, 27, 56, 208, 0, 7};
-static const tolerance CHROMA = {9, 38, 64, 288, 0, 15};
+static const tolerance LUMA = {
+    .least_peak = 7, .most_peak = 27, .least_mean = 56, .most_mean = 208, .range_share = 7};
+static const tolerance CHROMA = {
+    .least_peak = 9, .most_peak = 38, .least_mean = 64, .most_mean = 288, .range_share = 15};
 
 /* One channel of the pair, at one size. */
 typedef struct tiling {
     lk_tile *tiles;
     size_t across;
     size_t down;
-    /* Of the peaks: the busy tiles' median, the one that TAIL_TILES exceed, and
-     * the greatest. */
+    /* Of the peaks: the busy tiles' median, the one that TAIL_TILES exceed, and the greatest. */
     int noise;
     int tail;
     int worst;
@@ -208,12 +209,13 @@ static int least_outlier(const tiling *found, bool is_chroma) {
     return outlier > by_median ? outlier : by_median;
 }
 
-/* A palette moves whole areas to the nearest colour that it has, and a photograph's by far. */
+/* A palette moves whole areas to the nearest colour that it has, and a photograph's by far. That
+ * shows in most tiles, which a change to one part does not. */
 static void allow_for_palette(const lk_fine_level *first, const lk_fine_level *second,
                               const tiling *found, bool is_chroma, tolerance *allowed) {
     allowed->least_peak += is_chroma ? 8 : 4;
     allowed->least_mean *= is_chroma ? 3 : 2;
-    int worst = lesser(5 * found->tail / 2, 7 * allowed->most_peak / 3);
+    int worst = lesser(lesser(5 * found->tail / 2, 6 * found->noise), 7 * allowed->most_peak / 3);
     if (first->is_from_palette != second->is_from_palette && !first->is_page && !second->is_page &&
         worst > allowed->outlier) {
         *allowed = (tolerance){worst, worst, 8 * worst, 8 * worst, worst, allowed->range_share};

@@ -20,7 +20,8 @@ lk_channel lk_channel_shape(uint32_t width, uint32_t height, uint32_t halvings) 
 }
 
 bool lk_channel_allocate(lk_channel *channel, lk_status *status) {
-    channel->pixels = malloc(lk_channel_size(channel));
+    size_t size = lk_channel_size(channel);
+    channel->pixels = malloc(size > 0 ? size : 1);
     return channel->pixels != NULL || lk_fail_memory(status);
 }
 

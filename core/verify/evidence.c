@@ -89,8 +89,9 @@ static void read_tile(const tiling *grid, size_t index, tile *read) {
                                           ? colour_at(channels, x, y, LK_TILE_SIDE / 2)
                                           : colour_at(channels, x, y, LK_TILE_SIDE / 4);
         }
-        read->is_inside &= lk_is_in_both(grid->registration, (float)(x + i % 2 * half) - 0.5F,
-                                         (float)(y + i / 2 * half) - 0.5F);
+        size_t corner[2] = {x + i % 2 * half, y + i / 2 * half};
+        read->is_inside &=
+            lk_is_in_both(grid->registration, (float)corner[0] - 0.5F, (float)corner[1] - 0.5F);
     }
     read->means[0] = mean_of(read->quarters[0]);
     read->means[1] = mean_of(read->quarters[1]);
@@ -210,12 +211,13 @@ static void weigh_colour(const tiling *grid, lk_evidence *evidence) {
         if (at->is_inside && lk_colour_distance(filtered, at->means[!grid->source]) > allowed) {
             evidence->changes.cells[i] |= LK_FAINT_CHANGE;
             evidence->changed_share++;
-            evidence->repainted_share += !is_beside_clear_change(&evidence->changes, i);
+            evidence->repainted_share +=
+                is_beside_clear_change(&evidence->changes, i) ? 0.0F : 1.0F;
         }
         if (at->is_foreground && grid->is_filtered) {
             add_shift(at->means[grid->source], filtered, &sums);
         }
-        foreground += at->is_foreground;
+        foreground += at->is_foreground ? 1.0F : 0.0F;
     }
     foreground = fmaxf(foreground, 1);
     evidence->changed_share /= foreground;

@@ -114,8 +114,9 @@ static void filter_row(const lk_colour_filter *restrict filter, const uint8_t *b
         size_t count = width - start < RUN ? width - start : RUN;
         float chromas[2][RUN];
         for (size_t x = 0; x < count; x++) {
-            chromas[0][x] = blue[(start + x) / 2];
-            chromas[1][x] = red[(start + x) / 2];
+            size_t at = (start + x) / 2;
+            chromas[0][x] = blue[at];
+            chromas[1][x] = red[at];
         }
         for (size_t x = 0; x < count; x++) {
             lk_colour colour = colour_of(luma[start + x], chromas[0][x], chromas[1][x]);

@@ -341,7 +341,8 @@ static size_t choose_sizes(const lk_fine_level *first, const lk_fine_level *seco
         sizes[1][axis ^ transposed] = sizes[0][axis] / reach[axis];
     }
     size_t count = 1;
-    for (area *= scale * scale; area > TOP_PIXELS && count < MOST_LEVELS; area /= 4) {
+    for (size_t pixels = (size_t)(area * scale * scale); pixels > TOP_PIXELS && count < MOST_LEVELS;
+         pixels /= 4) {
         count++;
     }
     return count;

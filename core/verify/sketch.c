@@ -346,7 +346,8 @@ static bool decode_first_frame(lk_subject *subject, lk_status *status) {
     lk_bytes fine = subject->fine;
     if (memory == NULL || !lk_fine_level_read(&fine, &memory->first, status)) {
         free(memory);
-        return lk_fail_memory(status);
+        lk_fail_memory(status);
+        return false;
     }
     subject->memory = memory;
     return true;

@@ -329,7 +329,8 @@ static bool fill_coarse_level(lk_subject *subject, lk_status *status) {
 static bool open_picture(lk_subject *subject, const picture *from, lk_status *status) {
     *subject = (lk_subject){.memory = calloc(1, sizeof(lk_subject_memory))};
     if (subject->memory == NULL) {
-        return lk_fail_memory(status);
+        lk_fail_memory(status);
+        return false;
     }
     subject->memory->from_picture = true;
     const lk_fine_level *first = &subject->memory->first;
