@@ -51,10 +51,6 @@ static void take_coarse(void *context, size_t index, lk_bytes coarse) {
     fill_space(context, coarse);
 }
 
-static bool is_side(uint32_t side) {
-    return side >= 1 && side <= LK_MAX_IMAGE_SIDE;
-}
-
 /* The store keeps no checksums, and the verifier trusts a sketch's header. */
 static bool is_sound(const order *wanted, size_t start) {
     if (wanted->space == NULL) {
@@ -62,14 +58,7 @@ static bool is_sound(const order *wanted, size_t start) {
         return lk_sketch_check((lk_bytes){wanted->bytes->data + start, wanted->bytes->size - start},
                                &(lk_status){0});
     }
-    lk_bytes coarse = {wanted->space, wanted->size};
-    if (coarse.size < LK_COARSE_SIDE * LK_COARSE_SIDE ||
-        lk_sketch_coarse(coarse).size != coarse.size) {
-        return false;
-    }
-    lk_subject subject;
-    lk_subject_of_coarse(&subject, coarse, (lk_fine_source){0});
-    return is_side(subject.width) && is_side(subject.height) && subject.frame_count > 0;
+    return lk_coarse_is_sound((lk_bytes){wanted->space, wanted->size});
 }
 
 /* A reference that is not published has left since it was read, so its damage does not matter. */

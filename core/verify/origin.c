@@ -210,8 +210,9 @@ static bool try_placements(const lk_fine_level *levels, bool search, attempt *be
     if (!try_placement(levels, search, best, status)) {
         return false;
     }
-    bool is_settled = (best->is_edge_to_edge && search) ||
-                      (best->comparison.grade == LK_GRADE_EDITED && best->misfit <= SURE_MISFIT);
+    bool is_sure = best->misfit <= SURE_MISFIT;
+    bool is_settled = (best->is_edge_to_edge && (search || is_sure)) ||
+                      (best->comparison.grade == LK_GRADE_EDITED && is_sure);
     attempt other = *best;
     if (!is_settled && !try_placement(levels, !search, &other, status)) {
         return false;
@@ -223,8 +224,10 @@ static bool try_placements(const lk_fine_level *levels, bool search, attempt *be
 /* Where nothing else was seen to differ, blur or compression hides it. */
 static bool conclude(const lk_fine_level *levels, lk_change_map *changes, attempt *best,
                      lk_comparison *comparison, lk_status *status) {
-    if (best->is_edge_to_edge && best->misfit <= 10 * SURE_MISFIT && best->blur < 0.25F &&
-        !best->is_greyed && !(best->comparison.differences & LK_RECOLOURED) &&
+    /* A map that is already made costs nothing more, and gives closer areas. */
+    bool is_open = best->comparison.grade == LK_GRADE_EDITED || changes->cells != NULL;
+    if (is_open && best->is_edge_to_edge && best->blur < 0.25F && !best->is_greyed &&
+        !(best->comparison.differences & LK_RECOLOURED) &&
         !look_closer(levels, changes, best, status)) {
         return false;
     }

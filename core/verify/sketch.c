@@ -233,6 +233,13 @@ void lk_subject_of_sketch(lk_subject *subject, lk_bytes sketch) {
     subject->fine = (lk_bytes){sketch.data + coarse.size, sketch.size - coarse.size};
 }
 
+bool lk_coarse_is_sound(lk_bytes coarse) {
+    return coarse.size >= HEADER_BYTES && word_at(coarse.data, MAGIC_WORD) == MAGIC &&
+           word_at(coarse.data, FLAGS) <= KNOWN_FLAGS &&
+           lk_sketch_coarse(coarse).size == coarse.size && is_side(word_at(coarse.data, WIDTH)) &&
+           is_side(word_at(coarse.data, HEIGHT)) && word_at(coarse.data, FRAME_COUNT) > 0;
+}
+
 static bool has_sound_levels(const lk_subject *subject) {
     uint64_t pixels = 0;
     uint32_t count = 0;
@@ -274,8 +281,7 @@ bool lk_sketch_check(lk_bytes sketch, lk_status *status) {
     }
     lk_subject subject;
     lk_subject_of_sketch(&subject, sketch);
-    return (flags <= KNOWN_FLAGS && is_side(subject.width) && is_side(subject.height) &&
-            subject.frame_count > 0 && has_sound_levels(&subject)) ||
+    return (lk_coarse_is_sound(lk_sketch_coarse(sketch)) && has_sound_levels(&subject)) ||
            lk_fail(status, LK_INVALID_ARGUMENT, "bad_sketch",
                    "sketch is damaged: its levels do not fit its header");
 }

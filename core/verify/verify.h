@@ -23,6 +23,9 @@ bool lk_sketch_check(lk_bytes sketch, lk_status *status);
 /* The coarse level: the start of a checked sketch, at most LK_MAX_COARSE_BYTES of it. */
 lk_bytes lk_sketch_coarse(lk_bytes sketch);
 
+/* lk_sketch_check for a coarse level that is read alone. */
+bool lk_coarse_is_sound(lk_bytes coarse);
+
 /* ---- Subjects ---- */
 
 /* Fetches the fine levels, which are the rest of a sketch. They must outlast the subject. */
