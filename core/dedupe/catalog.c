@@ -1,12 +1,12 @@
 #include "dedupe/catalog.h"
 
 #include "dedupe/file.h"
+#include "dedupe/order.h"
 #include "dedupe/reread.h"
 #include "dedupe/subjects.h"
 
 #include <lookalike/thread.h>
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -266,37 +266,39 @@ bool lk_items_compare(lk_item *first, lk_item *second, lk_pairing *pairing, lk_s
     return true;
 }
 
-static bool measure(lk_item *item, double scale, bool with_colour, lk_detail *detail,
-                    bool *is_sketch, lk_status *status) {
+static bool decode_luma(lk_item *item, lk_luma *luma, lk_status *status) {
     lk_rereader *reader = &item->catalog->reader;
+    lk_image_facts facts;
+    lk_facts_of(item->facts, &facts);
     lk_content content = {0};
-    bool measured = read_again(item, &content, status) &&
-                    (content.is_sketch ||
-                     lk_measure_detail(bytes_of(&content.bytes), &reader->limits, scale,
-                                       with_colour, detail, status) ||
-                     blame(item, status));
-    *is_sketch |= content.is_sketch;
+    bool is_decoded =
+        read_again(item, &content, status) &&
+        (content.is_sketch
+             ? lk_fail(status, LK_FAILED_PRECONDITION, "only_a_sketch", "only its sketch was kept")
+             : lk_luma_decode(bytes_of(&content.bytes), &facts, &reader->limits, luma, status) ||
+                   blame(item, status));
     lk_content_release(reader, &content);
-    return measured;
+    return is_decoded;
 }
 
-bool lk_items_measure(lk_item *first, lk_item *second, bool with_colour, lk_detail details[2],
+bool lk_items_measure(lk_item *first, lk_item *second, bool is_turned, lk_detail details[2],
                       lk_status *status) {
     if (recall_pair(first, second, LK_NOTE_DETAIL, details, 2 * sizeof *details)) {
         return true;
     }
-    double scale =
-        sqrt((double)first->width * first->height / ((double)second->width * second->height));
-    bool is_sketch = false;
-    if (!measure(second, scale, with_colour, &details[1], &is_sketch, status) ||
-        !measure(first, 1, with_colour, &details[0], &is_sketch, status)) {
-        return false;
+    lk_luma lumas[2] = {0};
+    bool is_measured =
+        decode_luma(second, &lumas[1], status) && decode_luma(first, &lumas[0], status);
+    for (size_t i = 0; is_measured && i < 2; i++) {
+        is_measured = lk_measure_detail(&lumas[i], &lumas[1 - i], is_turned, &details[i], status) ||
+                      blame(first, status);
     }
-    if (is_sketch) {
-        details[0] = details[1] = (lk_detail){0};
+    free(lumas[0].pixels);
+    free(lumas[1].pixels);
+    if (is_measured) {
+        note_pair(first, second, LK_NOTE_DETAIL, details, 2 * sizeof *details);
     }
-    note_pair(first, second, LK_NOTE_DETAIL, details, 2 * sizeof *details);
-    return true;
+    return is_measured;
 }
 
 /* ---- The engine's source ---- */

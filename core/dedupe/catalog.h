@@ -105,9 +105,9 @@ bool lk_items_are_identical(lk_item *first, lk_item *second, bool *identical, lk
 
 bool lk_items_compare(lk_item *first, lk_item *second, lk_pairing *pairing, lk_status *status);
 
-/* Measures both at the size of the first. Both measures are zero if one is kept only as a sketch.
- * `with_colour` must depend on the pair alone. */
-bool lk_items_measure(lk_item *first, lk_item *second, bool with_colour, lk_detail details[2],
+/* Measures each against the other. It also fails if one is kept only as a sketch. `is_turned` must
+ * depend on the pair alone. */
+bool lk_items_measure(lk_item *first, lk_item *second, bool is_turned, lk_detail details[2],
                       lk_status *status);
 
 /* Its coarse level, which lasts as long as it does. NULL if that cannot be made. */

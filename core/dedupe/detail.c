@@ -1,29 +1,31 @@
 #include "dedupe/detail.h"
 
-#include "verify/channel.h"
-
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Blocks lie on JPEG's grid, where the terms that a JPEG has lost are zero. */
-enum { SIDE = 8, MOST_BLOCKS = 32768 };
+/* Blocks lie on JPEG's grid, where quantisation has moved each term by at most half its step. */
+enum { SIDE = 8, TERMS = SIDE * SIDE };
 
-/* DCT terms well below this, in levels, count for nothing: rounding and dither make them. */
+/* How many blocks are sampled, across and down. Resized ones cost more, and must try each filter.
+ */
+enum { MOST_BLOCKS = 96, MOST_RESIZED_BLOCKS = 24, LEAST_BLOCKS = 6 };
+
+/* DCT terms well below these, in levels, count for nothing: rounding and dither make them. */
 static const float FAINT = 4;
+static const float FAINT_DIFFERENCE = 2;
+static const float ROUNDING = 1;
 
-typedef struct measuring {
-    /* That the picture is to be measured at. */
-    double pixels;
-    bool with_colour;
-    lk_detail *detail;
-    lk_status *status;
-    bool is_measured;
-} measuring;
+/* The share of a term by which a program's filter may differ from the nearest of ours. */
+static const float FILTER_MISMATCH = 0.08F;
+
+/* By how much sharpening may have raised a term. */
+static const float MOST_GAIN = 2;
+
+/* ---- Decoding ---- */
 
 typedef struct gathering {
     lk_frame frame;
-    bool with_colour;
     uint32_t rows;
     /* Of blue and of red, less the luma. */
     int64_t sums[2];
@@ -31,67 +33,16 @@ typedef struct gathering {
     uint8_t luma[];
 } gathering;
 
-/* Takes the DCT down the columns, and transposes the result. */
-static void transform(const float cosines[SIDE][SIDE], float block[SIDE][SIDE]) {
-    float terms[SIDE][SIDE] = {{0}};
-    for (size_t term = 0; term < SIDE; term++) {
-        for (size_t y = 0; y < SIDE; y++) {
-            for (size_t x = 0; x < SIDE; x++) {
-                terms[term][x] += cosines[term][y] * block[y][x];
-            }
-        }
-    }
-    for (size_t at = 0; at < SIDE * SIDE; at++) {
-        block[at % SIDE][at / SIDE] = terms[at / SIDE][at % SIDE];
-    }
-}
-
-static double bits_of_block(const float cosines[SIDE][SIDE], const uint8_t *pixels, size_t stride) {
-    float block[SIDE][SIDE];
-    for (size_t y = 0; y < SIDE; y++) {
-        for (size_t x = 0; x < SIDE; x++) {
-            block[y][x] = (float)pixels[y * stride + x] / FAINT;
-        }
-    }
-    transform(cosines, block);
-    transform(cosines, block);
-    block[0][0] = 0;
-    /* The terms share a bounded energy, which keeps this below 2^640. */
-    double product = 1;
-    for (size_t at = 0; at < SIDE * SIDE; at++) {
-        product *= 1 + block[at / SIDE][at % SIDE] * block[at / SIDE][at % SIDE];
-    }
-    return log2(product) / 2;
-}
-
-static float bits_of(const lk_channel *luma) {
-    float cosines[SIDE][SIDE];
-    for (size_t term = 0; term < SIDE; term++) {
-        for (size_t x = 0; x < SIDE; x++) {
-            cosines[term][x] = (float)(cos(M_PI * (double)((2 * x + 1) * term) / (2 * SIDE)) *
-                                       sqrt((term == 0 ? 1.0 : 2.0) / SIDE));
-        }
-    }
-    size_t across = luma->width / SIDE;
-    size_t count = across * (luma->height / SIDE);
-    double bits = 0;
-    size_t measured = 0;
-    for (size_t at = 0; at < count; at += count / MOST_BLOCKS + 1, measured++) {
-        const uint8_t *corner = luma->pixels + (at / across * luma->width + at % across) * SIDE;
-        bits += bits_of_block(cosines, corner, luma->width);
-    }
-    return measured > 0 ? (float)(bits / (double)measured) : 0;
-}
-
 static size_t memory_of(const lk_frame *frame) {
     return sizeof(gathering) + (size_t)frame->width * frame->height;
 }
 
 static void begin(void *memory, const lk_frame *frame, void *result) {
-    *(gathering *)memory =
-        (gathering){.frame = *frame, .with_colour = ((const measuring *)result)->with_colour};
+    (void)result;
+    *(gathering *)memory = (gathering){.frame = *frame};
 }
 
+/* A JPEG's own luma would be quicker, but a copy was made from its colours, which were clipped. */
 static void take_row(void *memory, const uint8_t *pixels) {
     gathering *gathered = memory;
     size_t width = gathered->frame.width;
@@ -100,60 +51,401 @@ static void take_row(void *memory, const uint8_t *pixels) {
         memcpy(luma, pixels, width);
         return;
     }
+    int64_t sums[2] = {0};
+    int64_t squares = 0;
     for (size_t x = 0; x < width; x++) {
         const uint8_t *pixel = pixels + 3 * x;
-        luma[x] = (uint8_t)((77 * pixel[0] + 150 * pixel[1] + 29 * pixel[2] + 128) >> 8);
+        int grey = (19595 * pixel[0] + 38470 * pixel[1] + 7471 * pixel[2] + 32768) >> 16;
+        int blue = pixel[2] - grey;
+        int red = pixel[0] - grey;
+        luma[x] = (uint8_t)grey;
+        sums[0] += blue;
+        sums[1] += red;
+        squares += blue * blue + red * red;
     }
-    for (size_t x = 0; gathered->with_colour && x < width; x++) {
-        int64_t blue = pixels[3 * x + 2] - luma[x];
-        int64_t red = pixels[3 * x] - luma[x];
-        gathered->sums[0] += blue;
-        gathered->sums[1] += red;
-        gathered->squares += blue * blue + red * red;
-    }
+    gathered->sums[0] += sums[0];
+    gathered->sums[1] += sums[1];
+    gathered->squares += squares;
 }
 
-/* The smaller copy is the one allocation, and only lasts this call. */
 static void finish(void *memory, void *result) {
-    gathering *gathered = memory;
-    measuring *wanted = result;
-    lk_channel luma = lk_channel_shape(gathered->frame.width, gathered->frame.height, 0);
-    luma.pixels = gathered->luma;
-    double count = (double)lk_channel_size(&luma);
+    const gathering *gathered = memory;
+    lk_luma *luma = result;
+    size_t size = (size_t)gathered->frame.width * gathered->frame.height;
+    double count = (double)size;
     double blue = (double)gathered->sums[0] / count;
     double red = (double)gathered->sums[1] / count;
-    wanted->detail->colour =
+    luma->colour =
         (float)sqrt(fmax((double)gathered->squares / count - blue * blue - red * red, 0));
-    double scale = fmin(sqrt(wanted->pixels / count), 1);
-    lk_channel small = lk_channel_shape((uint32_t)fmax(round(luma.width * scale), 1),
-                                        (uint32_t)fmax(round(luma.height * scale), 1), 0);
-    bool is_smaller = lk_channel_size(&small) < lk_channel_size(&luma);
-    wanted->is_measured =
-        !is_smaller || (lk_channel_allocate(&small, wanted->status) &&
-                        lk_channel_resample(&luma, LK_CUBIC, &small, wanted->status));
-    if (wanted->is_measured) {
-        wanted->detail->bits = bits_of(is_smaller ? &small : &luma);
+    luma->frame = gathered->frame;
+    luma->pixels = malloc(size);
+    if (luma->pixels != NULL) {
+        memcpy(luma->pixels, gathered->luma, size);
     }
-    free(small.pixels);
 }
 
-bool lk_measure_detail(lk_bytes file, const lk_image_limits *limits, double scale, bool with_colour,
-                       lk_detail *detail, lk_status *status) {
-    lk_image_info info;
-    if (!lk_image_probe(file, &info, status)) {
-        return false;
+bool lk_luma_decode(lk_bytes file, const lk_image_facts *facts, const lk_image_limits *limits,
+                    lk_luma *luma, lk_status *status) {
+    *luma = (lk_luma){0};
+    for (size_t term = 0; term < TERMS; term++) {
+        /* WebP has other blocks, and smooths their edges, so its noise has no sharp bound. */
+        luma->noise[term] = facts->luma_steps[term] > 0 ? (float)facts->luma_steps[term] / 2
+                                                        : (float)facts->steps[0] / 16;
     }
-    measuring wanted = {.pixels = scale * scale * info.width * info.height,
-                        .with_colour = with_colour,
-                        .detail = detail,
-                        .status = status};
-    /* A JPEG is decoded at twice the size that is needed, since that reduction blurs. */
-    lk_reducer reducer = {.least_side = (uint32_t)(2 * scale * fmin(info.width, info.height)) + 1,
-                          .wants_colour = with_colour,
+    lk_reducer reducer = {.least_side = LK_MAX_IMAGE_SIDE,
+                          .wants_colour = true,
                           .memory = memory_of,
                           .begin = begin,
                           .row = take_row,
                           .finish = finish};
-    return lk_image_decode(file, LK_DECODING_DISPLAYED, limits, &reducer, &wanted, NULL, status) &&
-           wanted.is_measured;
+    return lk_image_decode(file, LK_DECODING_DISPLAYED, limits, &reducer, luma, NULL, status) &&
+           (luma->pixels != NULL || lk_fail_memory(status));
+}
+
+/* ---- Views ---- */
+
+/* Pixels as they lie after mirrors and turns. The arrays are across, then down. */
+typedef struct view {
+    const uint8_t *corner;
+    ptrdiff_t strides[2];
+    size_t sides[2];
+} view;
+
+static view view_of(const lk_luma *luma) {
+    return (view){luma->pixels, {1, luma->frame.width}, {luma->frame.width, luma->frame.height}};
+}
+
+static view mirrored(view seen, size_t axis, bool is_wanted) {
+    if (is_wanted) {
+        seen.corner += seen.strides[axis] * (ptrdiff_t)(seen.sides[axis] - 1);
+        seen.strides[axis] = -seen.strides[axis];
+    }
+    return seen;
+}
+
+static view transposed(view seen, bool is_wanted) {
+    return is_wanted ? (view){seen.corner,
+                              {seen.strides[1], seen.strides[0]},
+                              {seen.sides[1], seen.sides[0]}}
+                     : seen;
+}
+
+static view turned(view seen, lk_orientation by) {
+    return transposed(mirrored(mirrored(seen, 0, by.mirror_left_right), 1, by.mirror_top_bottom),
+                      by.transpose);
+}
+
+static view turned_back(view seen, lk_orientation by) {
+    return mirrored(mirrored(transposed(seen, by.transpose), 0, by.mirror_left_right), 1,
+                    by.mirror_top_bottom);
+}
+
+/* ---- Predicting blocks ---- */
+
+typedef enum shape { LANCZOS, CUBIC, TRIANGLE, HAMMING, BOX } shape;
+
+typedef struct filter {
+    shape shape;
+    float reach;
+    /* Whether it widens to reduce a picture. OpenCV's do not, nor does the nearest neighbour. */
+    bool widens;
+    /* A cubic's, as Mitchell and Netravali name them. */
+    float b;
+    float c;
+    /* If not 0, it keeps only this share of the frequencies, as reducing and enlarging do. */
+    float band;
+} filter;
+
+/* It is exact between equal sizes. */
+static const filter NEAREST = {.shape = BOX, .reach = 0.5F};
+
+/* The last keeps the most detail, and adds no aliases. */
+static const filter RESIZES[] = {
+    {.shape = BOX, .reach = 0.5F, .widens = true},
+    {.shape = HAMMING, .reach = 1, .widens = true},
+    {.shape = TRIANGLE, .reach = 1},
+    {.shape = TRIANGLE, .reach = 1, .widens = true},
+    {.shape = CUBIC, .reach = 2, .c = 0.75F},
+    {.shape = CUBIC, .reach = 2, .widens = true, .b = 1 / 3.F, .c = 1 / 3.F},
+    {.shape = CUBIC, .reach = 2, .widens = true, .c = 0.5F},
+    {.shape = LANCZOS, .reach = 3, .widens = true}};
+
+/* Smoothing a JPEG's blocks gives terms that it lacked. */
+static const filter BLURS[] = {{.shape = LANCZOS, .reach = 3, .band = 0.5F},
+                               {.shape = CUBIC, .reach = 2, .c = 0.5F, .band = 0.6F},
+                               {.shape = LANCZOS, .reach = 3, .band = 0.7F},
+                               {.shape = CUBIC, .reach = 2, .c = 0.5F, .band = 0.8F},
+                               {.shape = LANCZOS, .reach = 3, .band = 0.85F}};
+
+static float sinc(float x) {
+    return x == 0 ? 1 : sinf((float)M_PI * x) / ((float)M_PI * x);
+}
+
+static float weight_at(const filter *by, float offset) {
+    float t = fabsf(offset);
+    float b = by->b;
+    float c = by->c;
+    if (offset <= -by->reach || offset > by->reach) {
+        return 0;
+    }
+    switch (by->shape) {
+    case LANCZOS:
+        return sinc(t) * sinc(t / 3);
+    case CUBIC:
+        return t < 1 ? ((12 - 9 * b - 6 * c) * t + 12 * b + 6 * c - 18) * t * t + 6 - 2 * b
+                     : (2 - t) * (2 - t) * (2 * b + 6 * c - (b + 6 * c) * t);
+    case TRIANGLE:
+        return 1 - t;
+    case HAMMING:
+        return sinc(t) * (0.54F + 0.46F * cosf((float)M_PI * t));
+    default:
+        return 1;
+    }
+}
+
+/* The sampled blocks along one axis, and the inputs that each of their pixels is blended from. */
+typedef struct axis {
+    size_t block_count;
+    size_t block_starts[MOST_BLOCKS];
+    size_t tap_count;
+    size_t tap_starts[MOST_BLOCKS * SIDE];
+    float *weights;
+} axis;
+
+static bool plan_axis(const filter *by, size_t inputs, size_t outputs, size_t most_blocks,
+                      axis *planned) {
+    double ratio = (double)inputs / (double)outputs;
+    double stretch = by->band > 0 ? 1 / by->band : by->widens ? fmax(ratio, 1) : 1;
+    size_t taps = (size_t)fmin(ceil(2 * by->reach * stretch), (double)inputs);
+    size_t blocks = outputs / SIDE;
+    planned->tap_count = taps;
+    planned->block_count = blocks < most_blocks ? blocks : most_blocks;
+    planned->weights = calloc(planned->block_count * SIDE * taps + 1, sizeof(float));
+    for (size_t i = 0; planned->weights != NULL && i < planned->block_count * SIDE; i++) {
+        size_t block = (2 * (i / SIDE) + 1) * blocks / (2 * planned->block_count);
+        planned->block_starts[i / SIDE] = block * SIDE;
+        double centre = ((double)(block * SIDE + i % SIDE) + 0.5) * ratio - 0.5;
+        double start =
+            fmin(fmax(floor(centre - by->reach * stretch) + 1, 0), (double)(inputs - taps));
+        planned->tap_starts[i] = (size_t)start;
+        float *weights = planned->weights + i * taps;
+        float total = 0;
+        for (size_t tap = 0; tap < taps; tap++) {
+            weights[tap] = weight_at(by, (float)((start + (double)tap - centre) / stretch));
+            total += weights[tap];
+        }
+        for (size_t tap = 0; tap < taps; tap++) {
+            weights[tap] = total > 0 ? weights[tap] / total : 1 / (float)taps;
+        }
+    }
+    return planned->weights != NULL;
+}
+
+/* `left` and `top` count the sampled pixels of each axis. */
+static void predict(const view *from, const axis *axes, size_t left, size_t top,
+                    float block[SIDE][SIDE]) {
+    const axis *across = &axes[0];
+    const axis *down = &axes[1];
+    memset(block, 0, TERMS * sizeof(float));
+    size_t end = down->tap_starts[top + SIDE - 1] + down->tap_count;
+    for (size_t row = down->tap_starts[top]; row < end; row++) {
+        float blended[SIDE] = {0};
+        for (size_t x = 0; x < SIDE; x++) {
+            const float *weights = across->weights + (left + x) * across->tap_count;
+            const uint8_t *pixels = from->corner + (ptrdiff_t)row * from->strides[1] +
+                                    (ptrdiff_t)across->tap_starts[left + x] * from->strides[0];
+            for (size_t tap = 0; tap < across->tap_count; tap++) {
+                blended[x] += weights[tap] * (float)pixels[(ptrdiff_t)tap * from->strides[0]];
+            }
+        }
+        for (size_t y = 0; y < SIDE; y++) {
+            size_t tap = row - down->tap_starts[top + y];
+            if (tap >= down->tap_count) {
+                continue;
+            }
+            float weight = down->weights[(top + y) * down->tap_count + tap];
+            for (size_t x = 0; x < SIDE; x++) {
+                block[y][x] += weight * blended[x];
+            }
+        }
+    }
+    for (size_t at = 0; at < TERMS; at++) {
+        float level = block[at / SIDE][at % SIDE];
+        block[at / SIDE][at % SIDE] = level < 0 ? 0 : level > 255 ? 255 : level;
+    }
+}
+
+/* ---- Measuring ---- */
+
+typedef struct measuring {
+    const lk_luma *own;
+    float cosines[SIDE][SIDE];
+    size_t most_blocks;
+    float mismatch;
+    /* What each predicted term is multiplied by, and the sums that fit those by least squares. */
+    float gains[TERMS];
+    float agreements[TERMS];
+    float energies[TERMS];
+} measuring;
+
+/* Each pass takes the DCT down the columns, and transposes the result. */
+static void transform(const float cosines[SIDE][SIDE], float block[SIDE][SIDE]) {
+    for (int pass = 0; pass < 2; pass++) {
+        float terms[SIDE][SIDE] = {{0}};
+        for (size_t term = 0; term < SIDE; term++) {
+            for (size_t y = 0; y < SIDE; y++) {
+                for (size_t x = 0; x < SIDE; x++) {
+                    terms[term][x] += cosines[term][y] * block[y][x];
+                }
+            }
+        }
+        for (size_t at = 0; at < TERMS; at++) {
+            block[at % SIDE][at / SIDE] = terms[at / SIDE][at % SIDE];
+        }
+    }
+}
+
+/* The number of values that a term of this size can be told to have, squared. */
+static double values_of(float size, float faint) {
+    return size > 0 ? 1 + size * size / (faint * faint) : 1;
+}
+
+static void add_block(measuring *how, const uint8_t *pixels, float predicted[SIDE][SIDE],
+                      lk_detail *sums) {
+    float block[SIDE][SIDE];
+    for (size_t y = 0; y < SIDE; y++) {
+        for (size_t x = 0; x < SIDE; x++) {
+            block[y][x] = pixels[y * how->own->frame.width + x];
+        }
+    }
+    transform(how->cosines, block);
+    transform(how->cosines, predicted);
+    /* The terms share a bounded energy, which keeps these below 2^900. */
+    double products[4] = {1, 1, 1, 1};
+    for (size_t at = 1; at < TERMS; at++) {
+        float term = block[at / SIDE][at % SIDE];
+        float guess = how->gains[at] * predicted[at / SIDE][at % SIDE];
+        how->agreements[at] += term * guess;
+        how->energies[at] += guess * guess;
+        float allowed = how->own->noise[at] + ROUNDING + how->mismatch * fabsf(guess);
+        products[0] *= values_of(fabsf(term), FAINT);
+        products[1] *= values_of(fabsf(guess), FAINT);
+        products[2] *= values_of(fabsf(term - guess) - allowed, FAINT_DIFFERENCE);
+        products[3] *= values_of(fabsf(term) - fabsf(guess) - allowed, FAINT_DIFFERENCE);
+    }
+    sums->bits += (float)log2(products[0]) / 2;
+    sums->others_bits += (float)log2(products[1]) / 2;
+    sums->unexplained += (float)log2(products[2]) / 2;
+    sums->surplus += (float)log2(products[3]) / 2;
+}
+
+static bool measure_by(measuring *how, const view *other, const filter *by, lk_detail *detail) {
+    const lk_frame *frame = &how->own->frame;
+    axis axes[2] = {0};
+    bool is_planned = plan_axis(by, other->sides[0], frame->width, how->most_blocks, &axes[0]) &&
+                      plan_axis(by, other->sides[1], frame->height, how->most_blocks, &axes[1]);
+    lk_detail sums = {0};
+    for (size_t y = 0; is_planned && y < axes[1].block_count; y++) {
+        const uint8_t *row = how->own->pixels + axes[1].block_starts[y] * frame->width;
+        for (size_t x = 0; x < axes[0].block_count; x++) {
+            float predicted[SIDE][SIDE];
+            predict(other, axes, x * SIDE, y * SIDE, predicted);
+            add_block(how, row + axes[0].block_starts[x], predicted, &sums);
+        }
+    }
+    float count = fmaxf((float)(axes[0].block_count * axes[1].block_count), 1);
+    /* A picture with next to no detail must not have large shares of it. */
+    float whole = sums.bits + count / 4;
+    *detail = (lk_detail){.bits = sums.bits / count,
+                          .others_bits = sums.others_bits / count,
+                          .unexplained = sums.unexplained / whole,
+                          .surplus = sums.surplus / whole,
+                          .colour = how->own->colour};
+    free(axes[0].weights);
+    free(axes[1].weights);
+    return is_planned;
+}
+
+static void fit_to(measuring *how, const view *other) {
+    const lk_frame *frame = &how->own->frame;
+    bool is_resized = other->sides[0] != frame->width || other->sides[1] != frame->height;
+    /* A block of a much smaller copy is blended from many pixels. */
+    size_t affordable = 2 * MOST_RESIZED_BLOCKS * (size_t)frame->width / other->sides[0];
+    how->most_blocks = !is_resized                        ? MOST_BLOCKS
+                       : affordable > MOST_RESIZED_BLOCKS ? MOST_RESIZED_BLOCKS
+                       : affordable > LEAST_BLOCKS        ? affordable
+                                                          : LEAST_BLOCKS;
+    how->mismatch = is_resized ? FILTER_MISMATCH : 0;
+}
+
+static void take_nearer(lk_detail *detail, const lk_detail *tried) {
+    detail->unexplained = fminf(detail->unexplained, tried->unexplained);
+    detail->surplus = fminf(detail->surplus, tried->surplus);
+}
+
+static bool try_blurs(measuring *how, const view *other, lk_detail *detail) {
+    how->most_blocks = MOST_RESIZED_BLOCKS;
+    how->mismatch = FILTER_MISMATCH;
+    for (size_t i = 0; detail->surplus > 0 && i < sizeof BLURS / sizeof *BLURS; i++) {
+        lk_detail tried;
+        if (!measure_by(how, other, &BLURS[i], &tried)) {
+            return false;
+        }
+        detail->surplus = fminf(detail->surplus, tried.surplus);
+    }
+    return true;
+}
+
+static bool try_resizes(measuring *how, const view *other, lk_detail *detail) {
+    lk_detail tried;
+    const size_t count = sizeof RESIZES / sizeof *RESIZES;
+    for (size_t i = 0; i < count; i++) {
+        memset(how->agreements, 0, sizeof how->agreements);
+        memset(how->energies, 0, sizeof how->energies);
+        if (!measure_by(how, other, &RESIZES[i], &tried)) {
+            return false;
+        }
+        take_nearer(detail, &tried);
+    }
+    detail->others_bits = tried.others_bits;
+    /* Many programs sharpen what they resize. */
+    for (size_t at = 0; at < TERMS; at++) {
+        how->gains[at] = fminf(fmaxf(how->agreements[at] / (how->energies[at] + 1), 1), MOST_GAIN);
+    }
+    if (!measure_by(how, other, &RESIZES[count - 1], &tried)) {
+        return false;
+    }
+    take_nearer(detail, &tried);
+    return true;
+}
+
+bool lk_measure_detail(const lk_luma *own, const lk_luma *other, bool is_turned, lk_detail *detail,
+                       lk_status *status) {
+    measuring how = {.own = own};
+    for (size_t term = 0; term < SIDE; term++) {
+        for (size_t x = 0; x < SIDE; x++) {
+            how.gains[term * SIDE + x] = 1;
+            how.cosines[term][x] = (float)(cos(M_PI * (double)((2 * x + 1) * term) / (2 * SIDE)) *
+                                           sqrt((term == 0 ? 1.0 : 2.0) / SIDE));
+        }
+    }
+    /* The other is laid as `own` is stored, since that is how its blocks lie. */
+    view upright = turned(view_of(other), other->frame.orientation);
+    view nearest = upright;
+    lk_detail tried;
+    for (unsigned turn = 0; turn < (is_turned ? 8U : 1U); turn++) {
+        view laid = turned_back(turned(upright, (lk_orientation){turn & 1, turn & 2, turn & 4}),
+                                own->frame.orientation);
+        fit_to(&how, &laid);
+        if (!measure_by(&how, &laid, &NEAREST, &tried)) {
+            return lk_fail_memory(status);
+        }
+        if (turn == 0 || tried.unexplained < detail->unexplained) {
+            *detail = tried;
+            nearest = laid;
+        }
+    }
+    fit_to(&how, &nearest);
+    return (how.mismatch > 0 ? try_resizes : try_blurs)(&how, &nearest, detail) ||
+           lk_fail_memory(status);
 }

@@ -7,6 +7,7 @@
 #include "dedupe/reread.h"
 #include "verify/verify.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -128,28 +129,63 @@ static uint32_t lost_framing(const lk_item *item, const lk_item *stand_in,
     return has_as_many_pixels(shared[1], shared[0].width, shared[0].height) ? 0 : LK_STAYS_PIXELS;
 }
 
-/* Of the duplicate's detail, that its stand-in must show. A true original can show less than its
- * copy: resizing may sharpen, and saving again adds noise, the more so off JPEG's grid. */
-static float least_share_of_detail(const lk_item *item, const lk_item *stand_in) {
-    lk_image_facts facts[2];
-    lk_facts_of(item->facts, &facts[0]);
-    lk_facts_of(stand_in->facts, &facts[1]);
-    if (facts[0].coding != LK_LOSSY_JPEG && facts[0].coding != LK_LOSSLESS) {
-        return 0.75F;
+static bool are_stored_alike(const lk_image_facts *facts) {
+    return facts[0].pixels == facts[1].pixels && facts[0].coding == facts[1].coding &&
+           facts[0].subsampling == facts[1].subsampling &&
+           memcmp(facts[0].steps, facts[1].steps, sizeof facts->steps) == 0;
+}
+
+/* The share of the stand-in's detail that the duplicate cannot have given it, or 0 if that is too
+ * little to tell. */
+static float own_detail(const lk_image_facts *facts, const lk_detail *details) {
+    const lk_detail *kept = &details[1];
+    if (facts[0].pixels != facts[1].pixels) {
+        return kept->surplus > 0.02F ? kept->surplus : 0;
     }
-    return facts[1].coding == LK_LOSSLESS && facts[1].pixels == facts[0].pixels ? 0.95F : 0.85F;
+    /* A step that is under twice as coarse zeroes no term, and so leaves little surplus. */
+    bool is_near = facts[0].coding == LK_LOSSY_JPEG && facts[1].coding == LK_LOSSY_JPEG &&
+                   facts[0].steps[0] <= 2 * facts[1].steps[0];
+    if (is_near && kept->unexplained > 0.025F) {
+        return fmaxf(kept->surplus, kept->unexplained / 2);
+    }
+    return kept->surplus > fmaxf(0.004F, 0.06F * kept->unexplained) ? kept->surplus : 0;
+}
+
+/* The duplicate may show a little of its own: clipping leaves some, as does an unusual filter. */
+static bool holds_detail(const lk_image_facts *facts, const lk_detail *details) {
+    float share = own_detail(facts, details);
+    return (are_stored_alike(facts) && details[0].unexplained < 0.001F) ||
+           (details[0].surplus < 0.04F * share && details[0].unexplained < 0.3F * share);
+}
+
+/* An edit cannot be predicted, so only amounts compare. A true original can show less than its
+ * copy: resizing may sharpen, and saving again adds noise, the more so off JPEG's grid. */
+static bool holds_detail_of_edit(const lk_image_facts *facts, const lk_detail *details) {
+    float least_share = facts[0].coding != LK_LOSSY_JPEG && facts[0].coding != LK_LOSSLESS ? 0.75F
+                        : facts[1].coding == LK_LOSSLESS && facts[1].pixels == facts[0].pixels
+                            ? 0.95F
+                            : 0.85F;
+    return (facts[0].pixels == facts[1].pixels || own_detail(facts, details) > 0) &&
+           details[0].others_bits + 1 >= least_share * (details[0].bits + 1);
 }
 
 static uint32_t lost_detail(lk_item *item, lk_item *stand_in, const lk_comparison *comparison) {
     lk_detail details[2];
     lk_status ignored;
-    if (!lk_items_measure(item, stand_in, comparison->grade != LK_GRADE_SAME, details, &ignored)) {
+    bool is_turned = (comparison->differences & (LK_MIRRORED | LK_TURNED)) != 0;
+    if (!lk_items_measure(item, stand_in, is_turned, details, &ignored)) {
         return LK_STAYS_UNVERIFIED;
     }
-    float least_share = least_share_of_detail(item, stand_in);
-    /* The 1 and the 2 keep pictures with next to none from differing by a large ratio. */
-    return (details[1].bits + 1 < least_share * (details[0].bits + 1) ? LK_STAYS_QUALITY : 0U) |
-           (details[1].colour + 2 < 0.8F * (details[0].colour + 2) ? LK_STAYS_COLOUR : 0U);
+    lk_image_facts facts[2];
+    lk_facts_of(item->facts, &facts[0]);
+    lk_facts_of(stand_in->facts, &facts[1]);
+    bool holds = comparison->differences & (LK_RECOLOURED | LK_ALTERED)
+                     ? holds_detail_of_edit(facts, details)
+                     : holds_detail(facts, details);
+    /* The 2 keeps pictures with next to no colour from differing by a large ratio. */
+    bool is_paler = comparison->grade != LK_GRADE_SAME &&
+                    details[1].colour + 2 < 0.8F * (details[0].colour + 2);
+    return (holds ? 0U : LK_STAYS_QUALITY) | (is_paler ? LK_STAYS_COLOUR : 0U);
 }
 
 static uint32_t losses(const lk_drops *drops, lk_item *item, lk_item *stand_in,

@@ -27,11 +27,13 @@ static void rank(lk_bytes stored, uint64_t size, uint64_t *ranks) {
     lk_image_facts facts;
     lk_facts_of(stored, &facts);
     bool is_lossless = facts.coding == LK_LOSSLESS;
+    /* A palette can hold every grey, as that of a grey BMP does. */
+    bool has_few_colours =
+        facts.palette_bits != 0 && facts.palette_bits < facts.bits * facts.channels;
     const uint64_t all[RANK_COUNT] = {
         facts.frame_count, facts.pixels, facts.channels, facts.bits,
-        facts.palette_bits != 0 ? facts.palette_bits : UINT8_MAX, is_lossless,
-        UINT16_MAX - facts.steps[0], UINT8_MAX - facts.subsampling, UINT16_MAX - facts.steps[1],
-        facts.alpha, facts.item_count,
+        has_few_colours ? facts.palette_bits : UINT8_MAX, is_lossless, UINT16_MAX - facts.steps[0],
+        UINT8_MAX - facts.subsampling, UINT16_MAX - facts.steps[1], facts.alpha, facts.item_count,
         /* At equal settings, the larger has more detail or more colour. */
         is_lossless ? 0 : size};
     memcpy(ranks, all, sizeof all);

@@ -30,7 +30,7 @@ typedef enum lk_coding {
 } lk_coding;
 
 /* Raised when the facts of some file change, since caches store them. */
-enum { LK_FACTS_VERSION = 1 };
+enum { LK_FACTS_VERSION = 2 };
 
 /* Beyond this, the remaining items share one digest. */
 enum { LK_MAX_FACT_ITEMS = 192 };
@@ -57,6 +57,8 @@ typedef struct lk_image_facts {
     /* Typical quantisation steps of luma and chroma, in 16ths of a level, so less is better. 0
      * unless the coding is JPEG or lossy WebP. */
     uint16_t steps[2];
+    /* A JPEG's step for each term of its luma, row by row, up to 255. Otherwise 0. */
+    uint8_t luma_steps[64];
     uint16_t item_count;
     /* A digest of each EXIF tag, text and extra, in ascending order. */
     uint32_t items[LK_MAX_FACT_ITEMS];

@@ -192,24 +192,41 @@ bool lk_read_jpeg_rest(lk_decoder *decoder) {
 
 enum { TABLES = 4, TERMS = 64 };
 
-/* The harmonic mean, which leans to the fine steps of the low frequencies, where the picture is. */
-static void read_tables(lk_bytes body, double *steps) {
+typedef struct quantisation {
+    /* The harmonic mean, which leans to the fine steps of the low frequencies, where the picture
+     * is. */
+    double mean;
+    uint8_t steps[TERMS];
+} quantisation;
+
+/* Tables are stored along the diagonals of a block, which run up and down in turn. */
+static size_t next_in_zigzag(size_t term) {
+    size_t x = term % 8;
+    size_t y = term / 8;
+    if ((x + y) % 2 == 0) {
+        return x == 7 ? term + 8 : y == 0 ? term + 1 : term - 7;
+    }
+    return y == 7 ? term + 1 : x == 0 ? term + 8 : term + 7;
+}
+
+static void read_tables(lk_bytes body, quantisation *tables) {
     for (size_t at = 0; at < body.size;) {
         size_t term_bytes = body.data[at] >> 4 ? 2 : 1;
-        size_t table = body.data[at++] % TABLES;
+        quantisation *table = &tables[body.data[at++] % TABLES];
         if (!lk_holds(body, at, TERMS * term_bytes)) {
             return;
         }
         double sum = 0;
-        for (size_t term = 0; term < TERMS; term++, at += term_bytes) {
+        for (size_t term = 0; term < TERMS; term = next_in_zigzag(term), at += term_bytes) {
             uint32_t step = term_bytes == 2 ? lk_big_16(body.data + at) : body.data[at];
+            table->steps[term] = (uint8_t)(step < UINT8_MAX ? step : UINT8_MAX);
             sum += 1.0 / (step ? step : 1);
         }
-        steps[table] = TERMS / sum;
+        table->mean = TERMS / sum;
     }
 }
 
-static void describe_frame(lk_survey *survey, lk_bytes header, const double *steps) {
+static void describe_frame(lk_survey *survey, lk_bytes header, const quantisation *tables) {
     lk_image_facts *facts = survey->facts;
     size_t count = header.size >= 6 ? header.data[5] : 0;
     if (count == 0 || count > 4 || !lk_holds(header, 6, 3 * count)) {
@@ -221,8 +238,12 @@ static void describe_frame(lk_survey *survey, lk_bytes header, const double *ste
     for (size_t plane = 0; plane < 2 && plane < count; plane++) {
         const uint8_t *component = header.data + 6 + 3 * plane;
         samples[plane] = (uint32_t)(component[1] >> 4) * (component[1] & 15U);
-        if (steps[component[2] % TABLES] > 0) {
-            lk_survey_step(survey, plane, steps[component[2] % TABLES]);
+        const quantisation *table = &tables[component[2] % TABLES];
+        if (table->mean > 0) {
+            lk_survey_step(survey, plane, table->mean);
+        }
+        if (plane == 0) {
+            memcpy(facts->luma_steps, table->steps, TERMS);
         }
     }
     facts->subsampling =
@@ -250,12 +271,12 @@ static void describe_metadata(lk_survey *survey, segment at) {
 bool lk_describe_jpeg(lk_survey *survey) {
     lk_image_facts *facts = survey->facts;
     lk_bytes file = survey->file;
-    double steps[TABLES] = {0};
+    quantisation tables[TABLES] = {0};
     lk_bytes header = {0};
     segment at = {0};
     while (next_in_header(file, &at)) {
         if (at.marker == DQT) {
-            read_tables(at.body, steps);
+            read_tables(at.body, tables);
         } else if (is_frame_header(&at)) {
             header = at.body;
         } else {
@@ -263,7 +284,7 @@ bool lk_describe_jpeg(lk_survey *survey) {
         }
     }
     facts->coding = LK_LOSSY_JPEG;
-    describe_frame(survey, header, steps);
+    describe_frame(survey, header, tables);
     at.end = find_end(file, at);
     /* Without an end marker, as in Samsung's panoramas, the trailer's start is unknown. */
     if (lk_has_at(file, file.size - 4, "SEFT", 4) && !lk_holds(file, at.end, 4)) {

@@ -145,9 +145,10 @@ def test_a_cache_of_format_1_is_migrated(here):
     assert "6 from the cache" in outcome.messages
     assert outcome.output == dedupe("d").output
     assert outcome.verdicts["d/d"] == "d/c"
-    assert drops("d", "--cache=cache") == drops("d") != []
     assert query("PRAGMA user_version") == [(2,)]
     assert query("SELECT * FROM hashes") == before
+    write({"d/g": picture(1, 128)})
+    assert drops("d", "--cache=cache") == drops("d") == ["d/g"]
 
 
 def test_damaged_notes_are_passed_over():

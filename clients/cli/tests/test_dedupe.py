@@ -375,7 +375,8 @@ def test_a_server_remembers_files_by_where_they_lie(here, server):
 
 
 def test_pictures_that_were_added_get_the_verdicts_of_a_local_run(server):
-    write({"d/a.jpg": picture(1), "d/b.jpg": picture(1, 128), "d/c.jpg": picture(1, 128)})
+    write({"d/a.jpg": picture(1), "d/b.jpg": picture(1, 128, "PNG")})
+    write({"d/c.jpg": picture(1, 128, "PNG")})
     write({"d/d\udcff.jpg": picture(2), "d/e.tar": tar_of([("a", picture(3))])})
     flags = ("--server", server.address, "--collection=added", "--algorithm=robust")
     lookalike("add", "d", *flags)

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageFilter, ImageOps
 
 from command import (
     blank,
@@ -35,15 +35,23 @@ def resized(scale, image=PHOTO):
     return image.resize(size, Image.Resampling.LANCZOS)
 
 
+def on_its_side(image, **options):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return save(image.transpose(Image.Transpose.ROTATE_90), exif=exif, **options)
+
+
 # Of each pair, the second holds all that the first does, and more.
 WORSE_AND_BETTER = {
     "pixels": (save(resized(0.75), quality=92), ORIGINAL),
     "quality": (save(PHOTO, quality=70), ORIGINAL),
     "lossless": (ORIGINAL, save(PHOTO, "PNG")),
-    "subsampling": (ORIGINAL, save(PHOTO, quality=92, subsampling=0)),
+    "grey palette": (save(PHOTO.convert("L")), save(PHOTO.convert("L"), "BMP")),
+    "a little quality": (save(load(ORIGINAL), quality=85), ORIGINAL),
+    "sharpened": (save(resized(0.8).filter(ImageFilter.UnsharpMask(0.7, 40, 0))), ORIGINAL),
+    "stored on its side": (on_its_side(PHOTO, quality=70), ORIGINAL),
     "EXIF": (ORIGINAL, save(PHOTO, quality=92, exif=EARLY)),
     "WebP": (save(PHOTO, "WEBP", quality=70), ORIGINAL),
-    "PNG of a JPEG": (ORIGINAL, save(load(ORIGINAL), "PNG")),
 }
 
 # Each has something that the other lacks.
@@ -81,6 +89,40 @@ def test_both_stay_where_each_has_something(what):
     assert dedupe("a", "b", "--accept=similar").verdicts["b"] == "a"
     for flags in *KEEPS, ("--accept=edited",), ("--accept=similar",):
         assert drops("a", "b", *flags) == drops("b", "a", *flags) == [], flags
+
+
+# Each makes a file whose headers claim more than its original's.
+CLAIMS = {
+    "reduced and enlarged": lambda image: save(resized(4 / 3, resized(0.75, image)), "PNG"),
+    "enlarged": lambda image: save(resized(1.25, image), "PNG"),
+    "enlarged, as JPEG": lambda image: save(image.resize((480, 360)), quality=95),
+    "enlarged and sharpened": lambda image: save(
+        resized(1.5, image).filter(ImageFilter.UnsharpMask(1, 40, 0)), quality=95
+    ),
+    "each pixel doubled": lambda image: save(image.resize((640, 480), 0), "PNG"),
+    "higher quality": lambda image: save(image, quality=97),
+    "no subsampling": lambda image: save(image, quality=92, subsampling=0),
+    "on its side": lambda image: on_its_side(image, quality=97),
+    "mirrored": lambda image: save(ImageOps.mirror(image), quality=97),
+    "WebP": lambda image: save(image, "WEBP", quality=98),
+    "PNG": lambda image: save(image, "PNG"),
+}
+
+
+@pytest.mark.parametrize("what", CLAIMS)
+@pytest.mark.parametrize("quality", [60, 92])
+def test_an_original_is_not_dropped_for_a_copy_that_only_claims_more(what, quality):
+    original = save(PHOTO, quality=quality)
+    write({"copy": CLAIMS[what](load(original)), "original": original})
+    assert dedupe("copy", "original").verdicts["original"] == "copy"
+    for flags in (), ("--keep=first", "--accept=edited"):
+        assert "original" not in drops("copy", "original", *flags)
+
+
+def test_of_two_lossless_files_one_goes_only_if_their_pixels_are_equal():
+    write({"a": save(load(save(PHOTO, quality=95)), "PNG"), "b": save(PHOTO, "PNG")})
+    write({"c": save(PHOTO, "BMP")})
+    assert drops("a", "b", "c") == ["c"]
 
 
 def test_only_an_explicit_accept_drops_an_edited_copy():

@@ -272,7 +272,8 @@ def test_the_policy_stops_any_other_script(album: Path, browser: chromium.Browse
 
 @pytest.mark.plain_only
 def test_references_come_from_the_second_set(tmp_path: Path, browser: chromium.Browser) -> None:
-    save(tmp_path / "test/red.png", 0, (160, 120))
+    with Image.open(save(tmp_path / "test/red.png", 0, (160, 120))) as red:
+        red.convert("RGB").save(tmp_path / "test/red.png", "JPEG")
     save(tmp_path / "test/blue.png", 2, (64, 64))
     save(tmp_path / "train/red.png", 0, (320, 240))
     blue = lookalike("hash", tmp_path / "test/blue.png").output.split()[0].decode()
