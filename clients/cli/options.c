@@ -69,7 +69,7 @@ static const flag FLAGS[] = {
     {"report", "FILE.html", "also write a page that shows the groups", TEXT, FIELD(report)},
     {"print0", NULL, "print only the plain files to drop, for xargs -0", SWITCH,
      FIELD(print_drops)},
-    {"cache", "FILE", "reuse the hashes of unchanged files", TEXT, FIELD(cache)},
+    {"cache", "FILE", "reuse the hashes and grades of unchanged files", TEXT, FIELD(cache)},
     {"top-k", "N", "how many matches to list", NUMBER, FIELD(top_k), 1, LK_MAX_TOP_K},
     {"remember", NULL, "store each picture that is new", SWITCH, FIELD(remember)},
     {"recursive", NULL, "also remove the ids that start with ID/", SWITCH, FIELD(recursive)},

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <zlib.h>
 
 /* Blocks lie on JPEG's grid, where quantisation has moved each term by at most half its step. */
 enum { SIDE = 8, TERMS = SIDE * SIDE };
@@ -27,6 +28,7 @@ static const float MOST_GAIN = 2;
 typedef struct gathering {
     lk_frame frame;
     uint32_t rows;
+    uLong checksum;
     /* Of blue and of red, less the luma. */
     int64_t sums[2];
     int64_t squares;
@@ -38,8 +40,21 @@ static size_t memory_of(const lk_frame *frame) {
 }
 
 static void begin(void *memory, const lk_frame *frame, void *result) {
-    (void)result;
-    *(gathering *)memory = (gathering){.frame = *frame};
+    *(gathering *)memory = (gathering){.frame = *frame, .checksum = ((lk_luma *)result)->checksum};
+}
+
+static void take_alpha_row(void *memory, const uint8_t *alpha, size_t step) {
+    gathering *gathered = memory;
+    /* The room for the row's luma is free until that comes. */
+    uint8_t *row = gathered->luma + (size_t)gathered->rows * gathered->frame.width;
+    uint8_t common = UINT8_MAX;
+    for (size_t x = 0; x < gathered->frame.width; x++) {
+        row[x] = alpha[x * step];
+        common &= row[x];
+    }
+    if (common != UINT8_MAX) {
+        gathered->checksum = crc32_z(gathered->checksum, row, gathered->frame.width);
+    }
 }
 
 /* A JPEG's own luma would be quicker, but a copy was made from its colours, which were clipped. */
@@ -49,6 +64,7 @@ static void take_row(void *memory, const uint8_t *pixels) {
     uint8_t *luma = gathered->luma + gathered->rows++ * width;
     if (gathered->frame.channels == 1) {
         memcpy(luma, pixels, width);
+        gathered->checksum = crc32_z(gathered->checksum, luma, width);
         return;
     }
     int64_t sums[2] = {0};
@@ -66,11 +82,18 @@ static void take_row(void *memory, const uint8_t *pixels) {
     gathered->sums[0] += sums[0];
     gathered->sums[1] += sums[1];
     gathered->squares += squares;
+    /* Grey is the same in one channel or three. */
+    gathered->checksum = squares == 0 ? crc32_z(gathered->checksum, luma, width)
+                                      : crc32_z(gathered->checksum, pixels, 3 * width);
 }
 
 static void finish(void *memory, void *result) {
     const gathering *gathered = memory;
     lk_luma *luma = result;
+    luma->checksum = (uint32_t)gathered->checksum;
+    if (luma->frame.width != 0) {
+        return;
+    }
     size_t size = (size_t)gathered->frame.width * gathered->frame.height;
     double count = (double)size;
     double blue = (double)gathered->sums[0] / count;
@@ -82,6 +105,10 @@ static void finish(void *memory, void *result) {
     if (luma->pixels != NULL) {
         memcpy(luma->pixels, gathered->luma, size);
     }
+}
+
+static bool wants_more(void *result) {
+    return ((const lk_luma *)result)->pixels != NULL;
 }
 
 bool lk_luma_decode(lk_bytes file, const lk_image_facts *facts, const lk_image_limits *limits,
@@ -97,8 +124,10 @@ bool lk_luma_decode(lk_bytes file, const lk_image_facts *facts, const lk_image_l
                           .memory = memory_of,
                           .begin = begin,
                           .row = take_row,
-                          .finish = finish};
-    return lk_image_decode(file, LK_DECODING_DISPLAYED, limits, &reducer, luma, NULL, status) &&
+                          .finish = finish,
+                          .alpha_row = take_alpha_row};
+    return lk_image_decode_frames(file, limits, &reducer, luma, wants_more, &luma->is_whole,
+                                  status) &&
            (luma->pixels != NULL || lk_fail_memory(status));
 }
 
@@ -445,6 +474,7 @@ bool lk_measure_detail(const lk_luma *own, const lk_luma *other, bool is_turned,
             nearest = laid;
         }
     }
+    detail->is_equal = own->is_whole && other->is_whole && own->checksum == other->checksum;
     fit_to(&how, &nearest);
     return (how.mismatch > 0 ? try_resizes : try_blurs)(&how, &nearest, detail) ||
            lk_fail_memory(status);

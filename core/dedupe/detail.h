@@ -10,7 +10,7 @@
 #include "image/image.h"
 
 /* Raised when a measure changes, since the cache stores them. */
-enum { LK_DETAIL_VERSION = 2 };
+enum { LK_DETAIL_VERSION = 3 };
 
 /* The first frame of a file, as it is stored. */
 typedef struct lk_luma {
@@ -21,6 +21,9 @@ typedef struct lk_luma {
     float noise[64];
     /* As in lk_detail. */
     float colour;
+    /* Of the pixels of all frames, if all could be decoded. */
+    uint32_t checksum;
+    bool is_whole;
 } lk_luma;
 
 typedef struct lk_detail {
@@ -34,6 +37,8 @@ typedef struct lk_detail {
     float surplus;
     /* The standard deviation of its chroma, in levels. A tint alone has little. */
     float colour;
+    /* Whether the two have equal pixels in every frame, at 8 bits a sample. */
+    uint32_t is_equal;
 } lk_detail;
 
 bool lk_luma_decode(lk_bytes file, const lk_image_facts *facts, const lk_image_limits *limits,

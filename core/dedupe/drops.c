@@ -129,10 +129,15 @@ static uint32_t lost_framing(const lk_item *item, const lk_item *stand_in,
     return has_as_many_pixels(shared[1], shared[0].width, shared[0].height) ? 0 : LK_STAYS_PIXELS;
 }
 
-static bool are_stored_alike(const lk_image_facts *facts) {
-    return facts[0].pixels == facts[1].pixels && facts[0].coding == facts[1].coding &&
-           facts[0].subsampling == facts[1].subsampling &&
-           memcmp(facts[0].steps, facts[1].steps, sizeof facts->steps) == 0;
+/* Whether the two are stored alike, and show the same. One lossy picture may have been saved again,
+ * which moves no term beyond its step. Samples of over 8 bits are not compared in full. */
+static bool are_equivalent(const lk_image_facts *facts, const lk_detail *duplicate_detail) {
+    bool are_alike = facts[0].pixels == facts[1].pixels && facts[0].coding == facts[1].coding &&
+                     facts[0].subsampling == facts[1].subsampling &&
+                     memcmp(facts[0].steps, facts[1].steps, sizeof facts->steps) == 0;
+    bool may_round = facts[0].coding != LK_LOSSLESS && facts[0].frame_count == 1;
+    return are_alike && facts[0].bits <= 8 &&
+           (may_round ? duplicate_detail->unexplained < 0.001F : duplicate_detail->is_equal);
 }
 
 /* The share of the stand-in's detail that the duplicate cannot have given it, or 0 if that is too
@@ -154,7 +159,7 @@ static float own_detail(const lk_image_facts *facts, const lk_detail *details) {
 /* The duplicate may show a little of its own: clipping leaves some, as does an unusual filter. */
 static bool holds_detail(const lk_image_facts *facts, const lk_detail *details) {
     float share = own_detail(facts, details);
-    return (are_stored_alike(facts) && details[0].unexplained < 0.001F) ||
+    return are_equivalent(facts, &details[0]) ||
            (details[0].surplus < 0.04F * share && details[0].unexplained < 0.3F * share);
 }
 

@@ -4,8 +4,9 @@ import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
-from PIL import Image, ImageFilter, ImageOps
+from PIL import Image, ImageChops, ImageFilter, ImageOps
 
 from command import (
     blank,
@@ -119,10 +120,39 @@ def test_an_original_is_not_dropped_for_a_copy_that_only_claims_more(what, quali
         assert "original" not in drops("copy", "original", *flags)
 
 
-def test_of_two_lossless_files_one_goes_only_if_their_pixels_are_equal():
-    write({"a": save(load(save(PHOTO, quality=95)), "PNG"), "b": save(PHOTO, "PNG")})
-    write({"c": save(PHOTO, "BMP")})
-    assert drops("a", "b", "c") == ["c"]
+def pages(*images):
+    return animation([image.copy() for image in images], "TIFF")
+
+
+def deep(low_bits):
+    return save(Image.fromarray(np.asarray(PHOTO.convert("L"), np.uint16) * 256 + low_bits), "PNG")
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        (save(load(ORIGINAL), "PNG"), save(PHOTO, "PNG")),
+        (
+            save(ImageChops.add(PHOTO, Image.new("RGB", PHOTO.size, (0, 0, 2))), "PNG"),
+            save(PHOTO, "PNG"),
+        ),
+        (pages(scene(1), load(ORIGINAL)), pages(scene(1), PHOTO)),
+        (deep(1), deep(2)),
+    ],
+    ids=["once a JPEG", "a little bluer", "a later page", "16 bits"],
+)
+def test_lossless_files_whose_pixels_differ_both_stay(pair):
+    write(dict(zip("ab", pair, strict=True)))
+    assert dedupe("a", "b").rows[1]["grade"] == "same"
+    assert drops("a", "b") == drops("b", "a") == []
+
+
+def test_a_lossless_file_goes_for_another_with_equal_pixels():
+    grey = photograph(2).convert("L")
+    write({"a": save(PHOTO.convert("RGBA"), "PNG"), "b": save(PHOTO, "BMP")})
+    write({"c": save(grey.convert("RGB"), "PNG"), "d": save(grey, "PNG")})
+    write({"e": pages(scene(1), PHOTO), "f": pages(scene(1), PHOTO) + b"\0"})
+    assert drops(".") == ["./b", "./d", "./f"]
 
 
 def test_only_an_explicit_accept_drops_an_edited_copy():
