@@ -379,6 +379,9 @@ function advise() {
     const best = make("code", "", "--keep best");
     words.push(" Where a copy holds more than the kept one, ", best, " keeps it instead.");
   }
+  if (safeCopies && KEEPS[keep] !== "best" && !isAgainst) {
+    words.push(" Without --keep, --print0 keeps the best copies, so it may list other files than these.");
+  }
   return words;
 }
 

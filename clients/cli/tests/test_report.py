@@ -178,6 +178,7 @@ def test_each_copy_has_its_grade_its_marks_and_whether_it_can_go(
     assert re.fullmatch(r"Not safe to drop: \w.+", unsafe)
     assert safe == "Safe to drop"
     assert browser.texts("#advice code") == ["--print0 --keep first"]
+    assert "Without --keep, --print0 keeps the best" in browser.texts("#advice")[0]
 
     left, top, right, bottom = browser.evaluate("""(() => {
         const frame = document.querySelector(".copy .frame").getBoundingClientRect();
