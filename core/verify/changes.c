@@ -48,6 +48,7 @@ typedef struct tiling {
     uint64_t total;
     /* Nearly every tile, and nearly every busy one, is equal in the two. */
     bool is_exact;
+    bool is_resized;
     lk_resampling filter;
     lk_tile stack[STACK_TILES];
 } tiling;
@@ -128,6 +129,7 @@ static bool tile_pair(const lk_channel *first, const lk_channel *second, const l
     found->down = (grid->height + LK_TILE_SIDE - 1) / LK_TILE_SIDE;
     size_t count = found->across * found->down;
     found->tiles = count <= STACK_TILES ? found->stack : malloc(count * sizeof(lk_tile));
+    found->is_resized = !same_grid(first, second);
     found->filter = filter;
     uint8_t *owned[2] = {0};
     const uint8_t *ours = pixels_on(first, grid, filter, &owned[0], status);
@@ -244,8 +246,10 @@ static tolerance tolerance_for(size_t channel, const lk_fine_level *first,
         allowed.most_peak -= allowed.most_peak / 6;
         allowed.outlier -= allowed.outlier / 8;
         allowed.range_share--;
-    } else if (channel != LK_LUMA && luma->filter >= LK_HAMMING) {
-        /* These filters move edges by part of a pixel, which the other channels cannot follow. */
+    } else if ((is_chroma && luma->filter >= LK_HAMMING) ||
+               (channel == LK_ALPHA && luma->is_resized)) {
+        /* Sharp filters move edges by part of a pixel, which halved chroma cannot follow. Alpha has
+         * full contrast, so it shows a filter that the luma did not. */
         allowed =
             (tolerance){2 * allowed.least_peak, 3 * allowed.most_peak / 2, 2 * allowed.least_mean,
                         2 * allowed.most_mean,  3 * allowed.outlier / 2,   2 * allowed.range_share};
@@ -283,7 +287,7 @@ static bool tile_lumas(const lk_fine_level *ours, const lk_fine_level *theirs, t
     if (!tile_pair(first, second, &grid, LK_CUBIC, found, status)) {
         return false;
     }
-    if (same_grid(first, second) || !may_be_the_filter(found)) {
+    if (!found->is_resized || !may_be_the_filter(found)) {
         return true;
     }
     for (lk_resampling other = LK_TRIANGLE;

@@ -25,6 +25,8 @@ typedef struct attempt {
     bool is_graphic;
     /* A small drawing, such as an emoji or a flag, in which any part may be what tells it apart. */
     bool is_icon;
+    /* The most that a filter may move a graphic's colours. An emoji's skin tones lie 12 apart. */
+    float most_shift;
 } attempt;
 
 static int flatness_of(const lk_fine_level *level) {
@@ -40,16 +42,17 @@ static void classify(const lk_fine_level *levels, const lk_evidence *evidence, a
     uint64_t most = pixels[0] > pixels[1] ? pixels[0] : pixels[1];
     tried->is_icon = most <= TINY ? flatness >= (evidence->is_cut_out ? 15 : 30)
                                   : most <= SMALL && flatness >= 60;
+    tried->most_shift = !tried->is_icon ? 45 : most <= TINY ? 10 : 32;
     tried->is_graphic = tried->is_icon || evidence->is_cut_out || flatness >= 55 ||
                         (levels[0].is_page && levels[1].is_page);
 }
 
 /* A graphic has so few colours that some filter takes them to any others. */
-static bool is_mild_filter(const lk_evidence *evidence, bool icon) {
+static bool is_mild_filter(const lk_evidence *evidence, float most_shift) {
     if (evidence->is_greyed) {
         return evidence->luma_shift <= 12;
     }
-    return evidence->shift <= (icon ? 32.0F : 45.0F) && evidence->hue_shift <= 15;
+    return evidence->shift <= most_shift && evidence->hue_shift <= 15;
 }
 
 static bool has_one_origin(const lk_evidence *evidence, const lk_places *clear,
@@ -70,7 +73,7 @@ static bool has_one_origin(const lk_evidence *evidence, const lk_places *clear,
         evidence->repainted_share > (graphic ? 0.06F : 0.12F)) {
         return false;
     }
-    return !graphic || is_mild_filter(evidence, tried->is_icon);
+    return !graphic || is_mild_filter(evidence, tried->most_shift);
 }
 
 static void set_areas(const lk_places *places, lk_comparison *comparison) {

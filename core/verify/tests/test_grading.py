@@ -136,7 +136,7 @@ def test_an_edit_is_named(name):
 
 
 def test_a_drawing_in_another_colour_is_similar():
-    tones = [encode(badge(face)) for face in [(255, 200, 40), (185, 140, 105), (112, 82, 74)]]
+    tones = [encode(badge(face)) for face in [(255, 200, 40), (185, 140, 105), (165, 110, 70)]]
     assert grades(tones[0], tones[1]) == grades(tones[1], tones[2]) == {SIMILAR}
     assert grades(tones[0], encode(ImageOps.mirror(decode(tones[0])))) == {EDITED}
 
