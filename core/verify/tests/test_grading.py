@@ -82,7 +82,8 @@ def test_a_digit_is_found_on_a_large_screen(size):
     found = lookalike.compare(jpeg(first, 90), jpeg(second, 90))
     assert (found.grade, found.differences) == (EDITED, {Difference.ALTERED})
     [area] = found.areas
-    assert abs(area.left - 1000) <= 8 and abs(area.top - 1400) <= 8 and area.width <= 24
+    assert (area.left, area.top) == pytest.approx((1000, 1400), abs=8)
+    assert area.width <= 24
 
 
 @pytest.mark.parametrize("ink", [(215, 215, 215), (255, 255, 0)], ids=["pale", "yellow"])
