@@ -116,6 +116,11 @@ void lk_survey_extra(lk_survey *survey, lk_bytes extra) {
     }
 }
 
+/* In hundredths of a second, which is all that GIF keeps. */
+void lk_survey_delay(lk_survey *survey, uint32_t milliseconds) {
+    survey->timing = mix(survey->timing, 1 + milliseconds / 10);
+}
+
 void lk_survey_trailer(lk_survey *survey, uint64_t end) {
     if (!lk_holds(survey->file, end, MAX_PADDING_BYTES + 1)) {
         return;
@@ -245,6 +250,9 @@ bool lk_image_read_facts(lk_bytes file, lk_image_facts *facts, lk_status *status
     if (!format || !format->describe || !format->describe(&survey) || survey.bytes_left == 0) {
         /* It may hold anything, so only the same bytes cover it. */
         survey.overflow = mix_bytes(0, file) | 1;
+    }
+    if (facts->frame_count > 1 && survey.timing != 0) {
+        add_item(&survey, EXTRA, survey.timing);
     }
     if (survey.overflow) {
         insert(facts, item_of(EXTRA, survey.overflow), LK_MAX_FACT_ITEMS);

@@ -17,7 +17,8 @@ typedef enum lk_holding {
     LK_HOLDS_EXIF = 1 << 5,
     /* XMP, IPTC, comments and PNG text. */
     LK_HOLDS_TEXT = 1 << 6,
-    /* A motion photo's video, a gain map, a depth map, layers, raw sensor data. */
+    /* A motion photo's video, a gain map, a depth map, layers, raw sensor data, an animation's
+       timing. */
     LK_HOLDS_EXTRAS = 1 << 7,
 } lk_holding;
 
@@ -30,7 +31,7 @@ typedef enum lk_coding {
 } lk_coding;
 
 /* Raised when the facts of some file change, since caches store them. */
-enum { LK_FACTS_VERSION = 2 };
+enum { LK_FACTS_VERSION = 3 };
 
 /* Beyond this, the remaining items share one digest. */
 enum { LK_MAX_FACT_ITEMS = 192 };

@@ -300,8 +300,9 @@ static void describe_table(lk_survey *survey, size_t flags_at, size_t at) {
 
 /* In later frames, transparency mostly stands for what has not changed. */
 static void describe_extension(lk_survey *survey, lk_bytes block, bool before_frames) {
-    if (lk_has_at(block, 1, "\xf9\4", 2) && block.size > 3) {
+    if (lk_has_at(block, 1, "\xf9\4", 2) && block.size > 5) {
         survey->facts->alpha |= before_frames && block.data[3] & 1;
+        lk_survey_delay(survey, 10 * lk_little_16(block.data + 4));
     } else if (lk_has_at(block, 1, "\xfe", 1) && block.size > 3) {
         lk_survey_text(survey, (lk_bytes){block.data + 3, block.size - 3});
     } else if (lk_has_at(block, 1, "\xff\13XMP Data", 10)) {

@@ -74,6 +74,10 @@ static void describe_chunk(lk_survey *survey, const lk_png_chunk *chunk, bool in
         }
     } else if (lk_png_is(chunk, "tRNS")) {
         survey->facts->alpha = true;
+    } else if (lk_png_is(chunk, "fcTL") && body.size >= 24) {
+        uint32_t denominator = lk_big_16(body.data + 22);
+        lk_survey_delay(survey,
+                        1000 * lk_big_16(body.data + 20) / (denominator ? denominator : 100));
     } else if (lk_png_is(chunk, "eXIf")) {
         lk_survey_exif(survey, body);
     } else if (lk_png_is(chunk, "iCCP")) {

@@ -14,6 +14,7 @@ typedef struct lk_survey {
      */
     uint64_t bytes_left;
     uint64_t overflow;
+    uint64_t timing;
 } lk_survey;
 
 /* `colours` are red, green and blue. Called for each palette, it notes the richest. */
@@ -32,6 +33,9 @@ void lk_survey_text(lk_survey *survey, lk_bytes text);
 void lk_survey_profile(lk_survey *survey, lk_bytes profile);
 
 void lk_survey_extra(lk_survey *survey, lk_bytes extra);
+
+/* Called for each frame of an animation, in order. */
+void lk_survey_delay(lk_survey *survey, uint32_t milliseconds);
 
 /* Whatever follows the picture, which ends at `end`. */
 void lk_survey_trailer(lk_survey *survey, uint64_t end);

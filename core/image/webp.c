@@ -183,8 +183,8 @@ static double step_of_frame(WebPData frame) {
     return 0;
 }
 
-/* The mean over the lossy frames, of those that are decoded. */
-static void describe_quality(lk_survey *survey, const WebPDemuxer *container) {
+/* Of the frames that are decoded: their timing, and the mean quality of the lossy ones. */
+static void describe_frames(lk_survey *survey, const WebPDemuxer *container) {
     double sum = 0;
     uint32_t count = 0;
     WebPIterator frame;
@@ -193,6 +193,7 @@ static void describe_quality(lk_survey *survey, const WebPDemuxer *container) {
         double step = step_of_frame(frame.fragment);
         sum += step;
         count += step > 0;
+        lk_survey_delay(survey, (uint32_t)frame.duration);
         survey->facts->alpha |= number == 1 && frame.has_alpha;
         WebPDemuxReleaseIterator(&frame);
     }
@@ -210,7 +211,7 @@ bool lk_describe_webp(lk_survey *survey) {
         return false;
     }
     survey->facts->frame_count = WebPDemuxGetI(container, WEBP_FF_FRAME_COUNT);
-    describe_quality(survey, container);
+    describe_frames(survey, container);
     lk_survey_exif(survey, find_chunk(container, "EXIF"));
     lk_survey_text(survey, find_chunk(container, "XMP "));
     lk_survey_profile(survey, find_chunk(container, "ICCP"));

@@ -69,6 +69,13 @@ RIVALS = {
         )
         for kind in ("GIF", "WEBP", "TIFF", "PNG")
     },
+    **{
+        f"the speed of a {kind}": tuple(
+            save(scene(1), kind, save_all=True, append_images=[scene(2)], duration=milliseconds)
+            for milliseconds in (50, 400)
+        )
+        for kind in ("GIF", "WEBP", "PNG")
+    },
 }
 
 
