@@ -73,7 +73,7 @@ const char *lk_stay_reason_text(uint32_t reason) {
         "may be of higher quality",
         "has EXIF data that the kept copy lacks",
         "has XMP, IPTC or comments that the kept copy lacks",
-        "holds more than the picture, such as a video or a depth map",
+        "holds more than the picture, such as a video, a depth map or other timing",
         "is the original of a cropped or bordered kept copy"};
     size_t bit = reason != 0 ? (size_t)__builtin_ctz(reason) : LK_STAY_REASON_COUNT;
     return bit < LK_STAY_REASON_COUNT ? TEXTS[bit] : NULL;
