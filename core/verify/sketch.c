@@ -33,7 +33,7 @@ enum {
     CHROMA_BYTES = 2 * LK_COARSE_CHROMA_CELLS,
     FINEST_STEP = 4,
     PAGE_STEP = 11,
-    PHOTOGRAPH_STEP = 16,
+    PHOTOGRAPH_STEP = 12,
     COARSEST_STEP = 32
 };
 
@@ -61,7 +61,7 @@ static uint32_t step_for(const lk_fine_level *level, bool is_first) {
     size_t pixels = lk_channel_size(&level->channels[LK_LUMA]);
     uint32_t step = FINEST_STEP;
     uint32_t most = level->is_page ? PAGE_STEP : PHOTOGRAPH_STEP;
-    while (step < most && (size_t)step * step * (is_first ? 1200 : 400) < pixels) {
+    while (step < most && (size_t)step * step * (is_first ? 2200 : 400) < pixels) {
         step++;
     }
     return step;
