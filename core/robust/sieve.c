@@ -9,16 +9,29 @@
 
 enum {
     /* For fewer references than this, listing the keys takes longer than it saves. */
-    FEW_REFERENCES = 32,
+    FEW_REFERENCES = 400,
     /* A shorter scan gains less from the widest kernels than they may cost in clock speed. */
     MANY_REFERENCES = 100000,
+    PART_BITS = 6,
+    HEAD_PARTS = (LK_HEAD_BITS + PART_BITS - 1) / PART_BITS,
 };
+
+/* A bit for each of a query's guesses. */
+typedef uint64_t guess_set __attribute__((vector_size(16)));
+_Static_assert(LK_MOST_GUESSES <= 128, "a set must hold every guess");
+
+/* For each value of each part of a head, the guesses that have no firm bit against it. */
+typedef struct firm_tables {
+    guess_set agreeing[HEAD_PARTS][1 << PART_BITS];
+} firm_tables;
 
 typedef struct sieve {
     const lk_kernels *kernels;
     const lk_robust_query *queries[LK_SIFT_GROUP];
     lk_gate gate;
+    /* For many references, or else for few. */
     const lk_key_list *list;
+    const firm_tables *firm;
 } sieve;
 
 /* A reference may be ranked several times running, and keeps its best. */
@@ -62,13 +75,35 @@ LK_INLINE void try_guess(const sieve *sifting, const lk_guess *guess, const lk_c
     }
 }
 
-/* ---- By trying everything, which defines the ranks ---- */
+/* ---- By trying every guess, which defines the ranks ---- */
+
+static void fill_firm_tables(const lk_robust_query *query, firm_tables *tables) {
+    /* The guesses that a bit rules out by being 0, and by being 1. */
+    guess_set against[HEAD_PARTS * PART_BITS][2] = {0};
+    guess_set all = {0};
+    for (size_t i = 0; i < query->guess_count; i++) {
+        const lk_guess *guess = &query->guesses[i];
+        guess_set own = {i < 64 ? UINT64_C(1) << i : 0, i < 64 ? 0 : UINT64_C(1) << i % 64};
+        all |= own;
+        for (uint32_t firm = guess->firm; firm != 0; firm &= firm - 1) {
+            int bit = __builtin_ctz(firm);
+            against[bit][~guess->head >> bit & 1] |= own;
+        }
+    }
+    for (size_t part = 0; part < HEAD_PARTS; part++) {
+        guess_set *sets = tables->agreeing[part];
+        sets[0] = all;
+        for (size_t bit = 0, count = 1; bit < PART_BITS; bit++, count *= 2) {
+            for (size_t value = 0; value < count; value++) {
+                sets[count + value] = sets[value] & ~against[part * PART_BITS + bit][1];
+                sets[value] &= ~against[part * PART_BITS + bit][0];
+            }
+        }
+    }
+}
 
 static bool allows(const lk_guess *guess, uint32_t head) {
     uint32_t differing = head ^ guess->head;
-    if ((differing & guess->firm) != 0) {
-        return false;
-    }
     uint32_t cost = 0;
     for (; differing != 0; differing &= differing - 1) {
         cost += guess->costs[__builtin_ctz(differing)];
@@ -76,15 +111,24 @@ static bool allows(const lk_guess *guess, uint32_t head) {
     return cost <= guess->allowance;
 }
 
-static void rank_by_guesses(const sieve *sifting, const lk_robust_query *query,
-                            const lk_columns *block, size_t lane, lk_picks *found) {
+static void rank_by_guesses(const sieve *sifting, size_t query, const lk_columns *block,
+                            size_t lane, lk_picks *found) {
     for (unsigned symmetry = 0; symmetry < LK_SYMMETRIES; symmetry++) {
         uint64_t turned[2];
         lk_code_turn(frame_of(block, lane), symmetry, turned);
         uint32_t head = lk_code_head(turned);
-        for (size_t i = 0; i < query->guess_count; i++) {
-            if (allows(&query->guesses[i], head)) {
-                try_guess(sifting, &query->guesses[i], block, lane, turned, found);
+        guess_set hopeful = ~(guess_set){0};
+        for (size_t part = 0; part < HEAD_PARTS; part++) {
+            hopeful &= sifting->firm[query]
+                           .agreeing[part][head >> part * PART_BITS & ((1 << PART_BITS) - 1)];
+        }
+        for (size_t word = 0; word < 2; word++) {
+            for (uint64_t left = hopeful[word]; left != 0; left &= left - 1) {
+                const lk_guess *guess =
+                    &sifting->queries[query]->guesses[64 * word + (size_t)__builtin_ctzll(left)];
+                if (allows(guess, head)) {
+                    try_guess(sifting, guess, block, lane, turned, found);
+                }
             }
         }
     }
@@ -97,7 +141,7 @@ static void pick_by_guesses(const void *context, const lk_columns *block, const 
     for (size_t lane = from; lane < end; lane++) {
         rank_plainly(sifting, block, lane, picks);
         for (size_t i = 0; i < sifting->gate.count; i++) {
-            rank_by_guesses(sifting, sifting->queries[i], block, lane, &picks[i]);
+            rank_by_guesses(sifting, i, block, lane, &picks[i]);
         }
     }
 }
@@ -154,17 +198,22 @@ static void pick_by_keys(const void *context, const lk_columns *block, const lk_
 void lk_robust_sift(const void *const *prepared, const lk_view *view, uint64_t from,
                     lk_query *const *queries, size_t count) {
     lk_key_list list;
+    firm_tables firm[LK_SIFT_GROUP];
     uint64_t end = lk_view_end(view);
     sieve sifting = {
         .kernels = end >= from + MANY_REFERENCES ? lk_kernels_get() : lk_kernels_brief(),
         .gate = {.keys = list.keys, .count = count, .radius = LK_PLAIN_RADIUS},
         .list = &list,
+        .firm = firm,
     };
     for (size_t i = 0; i < count; i++) {
         sifting.queries[i] = prepared[i];
         sifting.gate.words[i] = sifting.queries[i]->signature[LK_GATE_WORD];
     }
     bool few = end < from + FEW_REFERENCES || lk_view_count(view) < FEW_REFERENCES;
+    for (size_t i = 0; few && i < count; i++) {
+        fill_firm_tables(sifting.queries[i], &firm[i]);
+    }
     if (!few) {
         lk_key_list_fill(&list, sifting.queries, count);
     }

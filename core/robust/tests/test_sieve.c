@@ -110,7 +110,8 @@ static void test_made_up_signatures_are_safe(void **state) {
         assert_int_equal(lk_robust_compare(&query, own).distance, 0);
 
         lk_view *index = lk_view_create(lk_robust_algorithm.shape);
-        for (uint64_t position = 0; position <= 2 * (uint64_t)FEW; position++) {
+        uint64_t count = round % 4 == 0 ? REFERENCES / 3 : 2 * FEW;
+        for (uint64_t position = 0; position < count; position++) {
             assert_true(lk_index_append(&index, position, position == FEW ? own : other,
                                         (lk_bytes){0}, (lk_lifetime){0, LK_NEVER}));
         }
