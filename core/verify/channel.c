@@ -45,18 +45,16 @@ static float weight_at(lk_resampling filter, double offset) {
 }
 
 /* Rounds the running total, so that the weights add up exactly however many there are. */
-static void fill_weights(lk_resampling filter, double first, double step, size_t count,
+static void fill_weights(lk_resampling filter, double first, double step, size_t count, float *sums,
                          int16_t *weights) {
     float total = 0;
     for (size_t i = 0; i < count; i++) {
-        total += weight_at(filter, (first + (double)i) * step);
+        sums[i] = total += weight_at(filter, (first + (double)i) * step);
     }
     float scale = total > 0 ? (1 << LK_TAP_BITS) / total : 0;
-    float sum = 0;
     int32_t given = 0;
     for (size_t i = 0; i < count; i++) {
-        sum += weight_at(filter, (first + (double)i) * step);
-        int32_t due = i + 1 < count ? (int32_t)(sum * scale + 0.5F) : 1 << LK_TAP_BITS;
+        int32_t due = i + 1 < count ? (int32_t)(sums[i] * scale + 0.5F) : 1 << LK_TAP_BITS;
         weights[i] = (int16_t)(due - given);
         given = due;
     }
@@ -70,17 +68,19 @@ static void *make_taps(lk_resampling filter, size_t inputs, size_t outputs, doub
     /* A box has no slope, so an input that rounding moves over its edge matters. */
     size_t count = (size_t)ceil(2 * reach) + (filter == LK_BOX);
     count = count < inputs ? count : inputs;
-    uint32_t *starts = malloc(outputs * (sizeof(uint32_t) + count * sizeof(int16_t)));
+    uint32_t *starts =
+        malloc(outputs * (sizeof(uint32_t) + count * sizeof(int16_t)) + count * sizeof(float));
     if (starts == NULL) {
         return NULL;
     }
-    int16_t *weights = (int16_t *)(starts + outputs);
+    float *sums = (float *)(starts + outputs);
+    int16_t *weights = (int16_t *)(sums + count);
     for (size_t i = 0; i < outputs; i++) {
         double centre = ((double)i + 0.5) * ratio - 0.5;
         centre = centre < (double)(inputs - 1) ? centre : (double)(inputs - 1);
         size_t start = centre < reach ? 0 : (size_t)(centre - reach) + (filter != LK_BOX);
         starts[i] = (uint32_t)(start + count <= inputs ? start : inputs - count);
-        fill_weights(filter, starts[i] - centre, 1 / stretch, count, weights + i * count);
+        fill_weights(filter, starts[i] - centre, 1 / stretch, count, sums, weights + i * count);
     }
     *taps = (lk_taps){outputs, count, starts, weights};
     return starts;
@@ -192,19 +192,29 @@ bool lk_is_page(const lk_channel *luma) {
     return 5 * blank >= 2 * runs && 3 * hard >= runs - blank && hard > 0;
 }
 
+static inline uint8_t apart(uint8_t left, uint8_t right) {
+    return (uint8_t)((left > right ? left : right) - (left > right ? right : left));
+}
+
 uint8_t lk_flatness(const lk_channel *luma) {
     enum { NEAR_GROUND = 6 };
     uint32_t foreground = 0;
     uint32_t flat = 0;
-    int ground = luma->pixels[0];
+    uint8_t ground = luma->pixels[0];
     size_t width = luma->width;
     for (size_t y = 0; y + 1 < luma->height; y += (luma->height / SAMPLED_ROWS) | 1) {
         const uint8_t *row = luma->pixels + y * width;
+        /* A row fits these, and narrow sums vectorise well. */
+        uint16_t row_foreground = 0;
+        uint16_t row_flat = 0;
         for (size_t x = 0; x + 1 < width; x++) {
-            uint32_t counts = abs(row[x] - ground) > NEAR_GROUND;
-            foreground += counts;
-            flat += counts & (abs(row[x + 1] - row[x]) <= 1) & (abs(row[x + width] - row[x]) <= 1);
+            uint8_t counts = apart(row[x], ground) > NEAR_GROUND;
+            uint8_t steps = apart(row[x + 1], row[x]) | apart(row[x + width], row[x]);
+            row_foreground += counts;
+            row_flat += (uint8_t)(counts & (steps <= 1));
         }
+        foreground += row_foreground;
+        flat += row_flat;
     }
     return (uint8_t)(foreground > 0 ? UINT64_C(100) * flat / foreground : 100);
 }
