@@ -90,7 +90,6 @@ typedef struct reader {
     bool met_hole;
     struct heif_context *context;
     struct heif_image_handle *handle;
-    struct heif_decoding_options *options;
     struct heif_image *image;
     /* A picture other than the primary one. */
     heif_item_id page;
@@ -193,15 +192,25 @@ static uint64_t library_bytes(const reader *self, const lk_plan *plan) {
            2 * self->decoder->file.size + 4 * 1024 * 1024;
 }
 
-static bool read_pixels(reader *self, const lk_plan *plan) {
-    self->options->ignore_transformations = !self->transformed;
-    self->options->decoder_id = self->av1 ? library.av1_decoder : NULL;
-    self->options->convert_hdr_to_8bit = true;
+static bool decode_image(reader *self, const lk_plan *plan) {
+    struct heif_decoding_options *options = library.heif_decoding_options_alloc();
+    if (!options) {
+        return lk_fail_memory(self->decoder->status);
+    }
+    options->ignore_transformations = !self->transformed;
+    options->decoder_id = self->av1 ? library.av1_decoder : NULL;
+    options->convert_hdr_to_8bit = true;
     enum heif_chroma chroma =
         plan->layout.samples == 4 ? heif_chroma_interleaved_RGBA : heif_chroma_interleaved_RGB;
+    struct heif_error error =
+        library.heif_decode_image(self->handle, &self->image, heif_colorspace_RGB, chroma, options);
+    library.heif_decoding_options_free(options);
+    return check(self, error);
+}
+
+static bool read_pixels(reader *self, const lk_plan *plan) {
     self->met_hole = false;
-    if (!check(self, library.heif_decode_image(self->handle, &self->image, heif_colorspace_RGB,
-                                               chroma, self->options))) {
+    if (!decode_image(self, plan)) {
         return false;
     }
     /* HEVC data never has three zeros in a row, but its decoder makes up pixels for them. */
@@ -252,8 +261,7 @@ static bool open_container(reader *self) {
         return lk_decoder_cut_short(self->decoder);
     }
     self->context = library.heif_context_alloc();
-    self->options = library.heif_decoding_options_alloc();
-    if (!self->context || !self->options) {
+    if (!self->context) {
         return lk_fail_memory(self->decoder->status);
     }
     /* The caller has the other cores busy with other files. */
@@ -276,7 +284,6 @@ static void close_picture(reader *self) {
 static void close_container(reader *self) {
     close_picture(self);
     if (library.loaded) {
-        library.heif_decoding_options_free(self->options);
         library.heif_context_free(self->context);
     }
 }
