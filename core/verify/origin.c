@@ -42,7 +42,7 @@ static void classify(const lk_fine_level *levels, const lk_evidence *evidence, a
     uint64_t most = pixels[0] > pixels[1] ? pixels[0] : pixels[1];
     tried->is_icon = most <= TINY ? flatness >= (evidence->is_cut_out ? 15 : 30)
                                   : most <= SMALL && flatness >= 60;
-    tried->most_shift = !tried->is_icon ? 45 : most <= TINY ? 10 : 32;
+    tried->most_shift = !tried->is_icon ? 45.0F : most <= TINY ? 10.0F : 32.0F;
     tried->is_graphic = tried->is_icon || evidence->is_cut_out || flatness >= 55 ||
                         (levels[0].is_page && levels[1].is_page);
 }
