@@ -13,6 +13,9 @@
 /* The most memory that a subject holds. */
 enum { LARGEST_SUBJECT = 64 << 20 };
 
+/* Opening one takes a millisecond or more, beside which a walk of so many costs little. */
+enum { MOST_SUBJECTS = 2048 };
+
 typedef struct lk_memo {
     struct lk_memo *next;
     uint64_t second;
@@ -549,7 +552,7 @@ lk_catalog *lk_catalog_create(lk_cache *cache, const lk_image_limits *limits, si
         (lk_picture_source){.coarse = give_coarse, .compare = compare, .context = catalog};
     catalog->cache = cache;
     pthread_mutex_init(&catalog->lock, NULL);
-    lk_subjects_init(&catalog->subjects);
+    lk_subjects_init(&catalog->subjects, MOST_SUBJECTS);
     if (!lk_rereader_open(&catalog->reader, limits, jobs, status)) {
         lk_catalog_destroy(catalog);
         return NULL;

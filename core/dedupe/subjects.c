@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-/* Opening one takes a millisecond or more, beside which a walk of the list costs little. */
-enum { LEAST_BYTES = 8 << 20, MOST_BYTES = 256 << 20, MOST_SUBJECTS = 2048 };
+enum { LEAST_BYTES = 8 << 20, MOST_BYTES = 256 << 20 };
 
-void lk_subjects_init(lk_subjects *subjects) {
+void lk_subjects_init(lk_subjects *subjects, size_t most_count) {
+    subjects->most_count = most_count;
     subjects->idle = NULL;
     subjects->room = LEAST_BYTES;
     pthread_mutex_init(&subjects->lock, NULL);
@@ -61,7 +61,7 @@ void lk_subjects_put(lk_subjects *subjects, lk_open_subject *open) {
     lk_open_subject **end = &open->next;
     size_t bytes = open->bytes;
     for (size_t count = 1;
-         *end != NULL && count < MOST_SUBJECTS && (bytes += (*end)->bytes) <= subjects->room;
+         *end != NULL && count < subjects->most_count && (bytes += (*end)->bytes) <= subjects->room;
          count++) {
         end = &(*end)->next;
     }

@@ -12,7 +12,7 @@ typedef struct lk_open_subject {
     struct lk_open_subject *next;
     /* The caller's number for the picture. */
     uint64_t number;
-    /* An estimate of the memory that it holds. */
+    /* An estimate of the memory that it holds. With 0, only the count bounds it. */
     size_t bytes;
     lk_subject subject;
     /* What a subject of a sketch borrows. */
@@ -25,9 +25,10 @@ typedef struct lk_subjects {
     lk_open_subject *idle;
     /* The bytes that those may hold. Most runs never need a subject twice, so it starts small. */
     size_t room;
+    size_t most_count;
 } lk_subjects;
 
-void lk_subjects_init(lk_subjects *subjects);
+void lk_subjects_init(lk_subjects *subjects, size_t most_count);
 void lk_subjects_release(lk_subjects *subjects);
 
 /* NULL if none is idle. */

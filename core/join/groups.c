@@ -1,8 +1,8 @@
 #include "join/groups.h"
 
 #include "dedupe/local_judge.h"
+#include "dedupe/subjects.h"
 #include "hash/signature.h"
-#include "verify/verify.h"
 
 #include <lookalike/source.h>
 
@@ -44,22 +44,13 @@ typedef struct member {
     lk_buffer coarse;
 } member;
 
-typedef struct open_member {
-    /* NULL for none. */
-    member *owner;
-    lk_subject subject;
-} open_member;
-
 typedef struct verification {
     const lk_members *given;
     const lk_algorithm *algorithm;
     lk_pair_link *links;
     member *members;
-
-    /* Subjects keep what they have decoded. These were used lately, the latest first. */
     pthread_mutex_t lock;
-    open_member *idle;
-    size_t idle_count;
+    lk_subjects subjects;
 
     /* The batch, the number of its first member, and why one of its requests failed. */
     size_t first;
@@ -97,53 +88,41 @@ static bool open_subject(const lk_members *given, size_t number, lk_subject *sub
     return true;
 }
 
-/* It has no owner if the picture cannot be opened. */
-static open_member borrow(verification *verifying, member *wanted) {
-    open_member borrowed = {0};
-    open_member *idle = verifying->idle;
-    size_t last = verifying->idle_count - 1;
-    pthread_mutex_lock(&verifying->lock);
-    for (size_t i = 0; i <= last && borrowed.owner == NULL; i++) {
-        if (idle[i].owner == wanted) {
-            borrowed = idle[i];
-            memmove(idle + i, idle + i + 1, (last - i) * sizeof *idle);
-            idle[last] = (open_member){0};
-        }
+/* NULL if the picture cannot be opened. */
+static lk_open_subject *borrow(verification *verifying, const member *wanted) {
+    lk_open_subject *open = lk_subjects_take(&verifying->subjects, wanted->number);
+    if (open != NULL) {
+        return open;
     }
-    pthread_mutex_unlock(&verifying->lock);
-    if (borrowed.owner == NULL &&
-        open_subject(verifying->given, wanted->number, &borrowed.subject)) {
-        borrowed.owner = wanted;
+    open = calloc(1, sizeof *open);
+    if (open == NULL || !open_subject(verifying->given, wanted->number, &open->subject)) {
+        free(open);
+        return NULL;
     }
-    return borrowed;
+    open->number = wanted->number;
+    return open;
 }
 
 /* Notes the coarse level too, so that ranking need not decode the picture again. */
-static void give_back(verification *verifying, const open_member *borrowed) {
-    member *owner = borrowed->owner;
-    if (owner == NULL) {
+static void give_back(verification *verifying, lk_open_subject *borrowed) {
+    if (borrowed == NULL) {
         return;
     }
-    open_member *idle = verifying->idle;
-    size_t last = verifying->idle_count - 1;
+    member *owner = &verifying->members[borrowed->number];
     pthread_mutex_lock(&verifying->lock);
     if (!atomic_load(&owner->has_coarse)) {
         owner->coarse.size = 0;
         atomic_store(&owner->has_coarse,
                      lk_subject_coarse(&borrowed->subject, &owner->coarse, &(lk_status){0}));
     }
-    open_member oldest = idle[last];
-    memmove(idle + 1, idle, last * sizeof *idle);
-    idle[0] = *borrowed;
     pthread_mutex_unlock(&verifying->lock);
-    lk_subject_close(&oldest.subject);
+    lk_subjects_put(&verifying->subjects, borrowed);
 }
 
 static bool give_coarse(void *context, lk_bytes key, lk_bytes *coarse) {
     member *wanted = member_of(context, key);
     if (!atomic_load(&wanted->has_coarse)) {
-        open_member borrowed = borrow(context, wanted);
-        give_back(context, &borrowed);
+        give_back(context, borrow(context, wanted));
     }
     if (!atomic_load(&wanted->has_coarse)) {
         atomic_store(&wanted->has_failed, true);
@@ -155,12 +134,12 @@ static bool give_coarse(void *context, lk_bytes key, lk_bytes *coarse) {
 
 static bool compare(void *context, lk_bytes query_key, lk_bytes reference_key,
                     lk_comparison *comparison) {
-    open_member query = borrow(context, member_of(context, query_key));
-    open_member reference = borrow(context, member_of(context, reference_key));
-    bool compared = query.owner != NULL && reference.owner != NULL &&
-                    lk_verify(&query.subject, &reference.subject, comparison, &(lk_status){0});
-    give_back(context, &reference);
-    give_back(context, &query);
+    lk_open_subject *query = borrow(context, member_of(context, query_key));
+    lk_open_subject *reference = borrow(context, member_of(context, reference_key));
+    bool compared = query != NULL && reference != NULL &&
+                    lk_verify(&query->subject, &reference->subject, comparison, &(lk_status){0});
+    give_back(context, reference);
+    give_back(context, query);
     if (!compared) {
         atomic_store(&member_of(context, query_key)->has_failed, true);
     }
@@ -255,9 +234,6 @@ static bool take_in_turn(verification *verifying, const lk_settings *settings, s
     bool taken = local != NULL && put_references(verifying, local, status) &&
                  score_members(verifying, &judge, settings->threshold, status);
     lk_local_judge_close(local);
-    for (size_t i = 0; i < verifying->idle_count; i++) {
-        lk_subject_close(&verifying->idle[i].subject);
-    }
     for (size_t number = 0; number < count; number++) {
         lk_buffer_release(&verifying->members[number].coarse);
     }
@@ -278,14 +254,12 @@ bool lk_verify_groups(const lk_members *members, const lk_settings *settings, si
     verifying->algorithm = algorithm;
     verifying->links = links;
     verifying->members = calloc(members->count + 1, sizeof *verifying->members);
-    verifying->idle_count = 2 * workers + SPARE_SUBJECTS;
-    verifying->idle = calloc(verifying->idle_count, sizeof *verifying->idle);
+    lk_subjects_init(&verifying->subjects, 2 * workers + SPARE_SUBJECTS);
     pthread_mutex_init(&verifying->lock, NULL);
-    bool verified = verifying->members != NULL && verifying->idle != NULL
-                        ? take_in_turn(verifying, settings, workers, status)
-                        : lk_fail_memory(status);
+    bool verified = verifying->members != NULL ? take_in_turn(verifying, settings, workers, status)
+                                               : lk_fail_memory(status);
     pthread_mutex_destroy(&verifying->lock);
-    free(verifying->idle);
+    lk_subjects_release(&verifying->subjects);
     free(verifying->members);
     free(verifying);
     return verified;
