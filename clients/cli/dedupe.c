@@ -222,13 +222,6 @@ static void advise_of_long_scan(run *self) {
     }
 }
 
-static void say_cut_short(const lk_finding *finding) {
-    char message[sizeof finding->file->status.message + 80];
-    (void)snprintf(message, sizeof message, "verification was cut short, so it counts as new: %s",
-                   finding->fault != NULL ? finding->fault : "too many pictures look like it");
-    lk_say_about(finding->file->path, message);
-}
-
 static bool take_finding(run *self, lk_progress *progress, const lk_finding *finding,
                          lk_status *status) {
     self->counts[finding->verdict]++;
@@ -237,7 +230,7 @@ static bool take_finding(run *self, lk_progress *progress, const lk_finding *fin
         lk_say_about(finding->file->path, finding->file->status.message);
     } else if (finding->cut_short) {
         self->cut_short++;
-        say_cut_short(finding);
+        lk_say_cut_short(finding->file->path, finding->fault);
     }
     if (self->report != NULL && !lk_report_add(self->report, finding, status)) {
         return false;
@@ -400,10 +393,7 @@ static void summarise(const run *self) {
     if (self->options->print_drops) {
         say_what_stays(self);
     }
-    if (self->cut_short > 0) {
-        lk_say("verification was cut short for %" PRIu64 " %s", self->cut_short,
-               lk_plural(self->cut_short, "picture", "pictures"));
-    }
+    lk_say_cut_short_total(self->cut_short);
     if (self->report != NULL) {
         lk_say("wrote %s", self->options->report);
     }

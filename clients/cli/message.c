@@ -4,6 +4,7 @@
 #include "progress.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -57,6 +58,20 @@ void lk_say(const char *format, ...) {
     (void)vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     lk_say_about((lk_bytes){0}, message);
+}
+
+void lk_say_cut_short(lk_bytes path, const char *fault) {
+    char message[sizeof(lk_status) + 80];
+    (void)snprintf(message, sizeof message, "verification was cut short, so it counts as new: %s",
+                   fault != NULL ? fault : "too many pictures look like it");
+    lk_say_about(path, message);
+}
+
+void lk_say_cut_short_total(uint64_t count) {
+    if (count > 0) {
+        lk_say("verification was cut short for %" PRIu64 " %s", count,
+               lk_plural(count, "picture", "pictures"));
+    }
 }
 
 int lk_give_up(const lk_status *status) {

@@ -23,6 +23,12 @@ __attribute__((format(printf, 1, 2))) void lk_say(const char *format, ...);
 /* Writes "lookalike: PATH: MESSAGE". */
 void lk_say_about(lk_bytes path, const char *message);
 
+/* Says that a picture's verification was cut short: by `fault`, or if that is NULL, by a crowd. */
+void lk_say_cut_short(lk_bytes path, const char *fault);
+
+/* Says for how many it was, if for any. */
+void lk_say_cut_short_total(uint64_t count);
+
 /* Says why the command cannot go on, unless the cause is Ctrl-C or a reader that has gone. Returns
  * the exit status. */
 int lk_give_up(const lk_status *status);

@@ -128,14 +128,9 @@ lk_remote_judge *lk_remote_judge_open(const lk_cli_options *options, uint32_t de
         return NULL;
     }
     self->flags = options->settings;
-    lk_settings fresh = options->settings;
-    fresh.accept = 0;
-    lk_settings required = fresh;
-    required.has_threshold = false;
-    fresh.algorithm = fresh.algorithm != 0 ? fresh.algorithm : default_algorithm;
     lk_remote *remote = &self->remote;
     if (lk_remote_open(remote, options, status) &&
-        lk_remote_join(remote, &required, &fresh, status)) {
+        lk_remote_join_to_score(remote, &options->settings, true, default_algorithm, status)) {
         self->stream =
             lk_client_score_batches(remote->client, &remote->call, take_answer, self, status);
     }

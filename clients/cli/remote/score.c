@@ -42,9 +42,7 @@ static void report(scoring *run, const lk_file *file, const lk_score_result *res
     if (error != NULL) {
         lk_say_about(file->path, error);
     } else if (result->cut_short) {
-        lk_say_about(
-            file->path,
-            "verification was cut short, so it counts as new: too many pictures look like it");
+        lk_say_cut_short(file->path, NULL);
         run->cut_short++;
     }
     run->counts[result != NULL && result->verdict <= LK_VERDICT_FEATURELESS ? result->verdict
@@ -162,10 +160,7 @@ static void score_all(scoring *run) {
 static void summarise(const scoring *run) {
     lk_scan_progress scanned = lk_scan_measure(run->scan);
     lk_say_skipped(&scanned);
-    if (run->cut_short > 0) {
-        lk_say("verification was cut short for %" PRIu64 " %s", run->cut_short,
-               lk_plural(run->cut_short, "picture", "pictures"));
-    }
+    lk_say_cut_short_total(run->cut_short);
     const uint64_t *counts = run->counts;
     lk_say("%" PRIu64 " new, %" PRIu64 " %s, %" PRIu64 " featureless, %" PRIu64 " %s",
            counts[LK_VERDICT_NEW], counts[LK_VERDICT_DUPLICATE],
@@ -176,14 +171,10 @@ static void summarise(const scoring *run) {
 static bool start(scoring *run, lk_status *status) {
     const lk_cli_options *options = run->options;
     lk_remote *remote = &run->remote;
-    lk_settings fresh = options->settings;
-    fresh.accept = 0;
-    lk_settings required = fresh;
-    required.has_threshold = false;
     lk_scan_options scanning = lk_cli_scan_options(options);
     scanning.work = LK_SCAN_READ;
     if (!lk_remote_open(remote, options, status) ||
-        !lk_remote_join(remote, &required, options->remember ? &fresh : NULL, status)) {
+        !lk_remote_join_to_score(remote, &options->settings, options->remember, 0, status)) {
         return false;
     }
     run->stream = lk_client_score_stream(remote->client, &remote->call, take_answer, run, status);

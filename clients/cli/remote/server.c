@@ -122,6 +122,16 @@ bool lk_remote_join(lk_remote *remote, const lk_settings *flags, const lk_settin
     return check_flags(remote, flags, status);
 }
 
+bool lk_remote_join_to_score(lk_remote *remote, const lk_settings *flags, bool creates,
+                             uint32_t default_algorithm, lk_status *status) {
+    lk_settings fresh = *flags;
+    fresh.accept = 0;
+    lk_settings required = fresh;
+    required.has_threshold = false;
+    fresh.algorithm = fresh.algorithm != 0 ? fresh.algorithm : default_algorithm;
+    return lk_remote_join(remote, &required, creates ? &fresh : NULL, status);
+}
+
 bool lk_check_verified(uint32_t accept, const lk_score_result *result, lk_status *status) {
     return accept == 0 || accept == LK_GRADE_SIMILAR || result->verdict != LK_VERDICT_DUPLICATE ||
            result->matches[0].grade != 0 ||

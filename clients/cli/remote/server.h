@@ -23,6 +23,12 @@ bool lk_remote_open(lk_remote *remote, const lk_cli_options *options, lk_status 
 bool lk_remote_join(lk_remote *remote, const lk_settings *flags, const lk_settings *fresh,
                     lk_status *status);
 
+/* The same for a caller that puts --threshold and --accept in each request, so the collection need
+ * not have them. If it `creates`, a missing one gets the flags less --accept, and
+ * `default_algorithm` if they give none. */
+bool lk_remote_join_to_score(lk_remote *remote, const lk_settings *flags, bool creates,
+                             uint32_t default_algorithm, lk_status *status);
+
 /* Fails if a server that does not know `accept` has given a duplicate in spite of it. */
 bool lk_check_verified(uint32_t accept, const lk_score_result *result, lk_status *status);
 
