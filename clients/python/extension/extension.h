@@ -36,10 +36,6 @@ typedef struct lk_python_subject {
     uint8_t thumbnail[LK_COARSE_SIDE * LK_COARSE_SIDE];
 } lk_python_subject;
 
-/* Opens a file's bytes or an array of pixels, which is a thumbnail if it is 64 x 64 and grey. It
- * releases the GIL meanwhile, and borrows nothing. False with an exception set. */
-bool lk_python_open_subject(PyObject *picture, uint64_t max_pixels, lk_python_subject *opened);
-
 static inline size_t lk_signature_bytes(const lk_algorithm *algorithm) {
     return algorithm->signature_words * sizeof(uint64_t);
 }

@@ -16,7 +16,9 @@ static void open_thumbnail(const lk_raster *raster, lk_python_subject *opened) {
     lk_subject_of_thumbnail(&opened->subject, opened->thumbnail);
 }
 
-bool lk_python_open_subject(PyObject *picture, uint64_t max_pixels, lk_python_subject *opened) {
+/* Opens a file's bytes or an array of pixels, which is a thumbnail if it is 64 x 64 and grey. It
+ * releases the GIL meanwhile, and borrows nothing. False with an exception set. */
+static bool open_picture(PyObject *picture, uint64_t max_pixels, lk_python_subject *opened) {
     lk_status status = {0};
     bool is_open = true;
     opened->subject = (lk_subject){0};
@@ -52,7 +54,7 @@ static PyObject *sketch(PyObject *Py_UNUSED(module), PyObject *arguments) {
     unsigned long long max_pixels = 0;
     lk_python_subject opened;
     if (!PyArg_ParseTuple(arguments, "OK", &picture, &max_pixels) ||
-        !lk_python_open_subject(picture, max_pixels, &opened)) {
+        !open_picture(picture, max_pixels, &opened)) {
         return NULL;
     }
     lk_buffer made = {0};
@@ -98,7 +100,7 @@ static PyObject *open_subject(PyObject *Py_UNUSED(module), PyObject *arguments) 
     if (opened == NULL) {
         return PyErr_NoMemory();
     }
-    PyObject *capsule = lk_python_open_subject(picture, max_pixels, opened)
+    PyObject *capsule = open_picture(picture, max_pixels, opened)
                             ? PyCapsule_New(opened, "subject", close_capsule)
                             : NULL;
     if (capsule == NULL) {

@@ -55,7 +55,7 @@ def sketch(picture: Picture, *, max_pixels: int | None = None) -> bytes:
     The text of a page can be read from its sketch, so guard it as you would the picture.
     """
     limit = max_pixels_of(max_pixels)
-    return sketch_taken(take_displayed(picture, limit), limit)
+    return _apply(_core.sketch, take_displayed(picture, limit), limit)
 
 
 def take_displayed(picture: Any, max_pixels: int) -> FilePath | bytes | Pixels:
@@ -64,10 +64,6 @@ def take_displayed(picture: Any, max_pixels: int) -> FilePath | bytes | Pixels:
     if is_pillow_image(picture) and _stands_for_several(picture):
         return _pages_of(picture, method)
     return take(picture, method)
-
-
-def sketch_taken(taken: FilePath | bytes | Pixels, max_pixels: int) -> bytes:
-    return _apply(_core.sketch, taken, max_pixels)
 
 
 def _apply(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pyspark import RDD
 
-from lookalike.spark._links import LINK, MATCH, NEAR, OPEN, SAME, Links, home_of, kept
+from lookalike.spark._links import LINK, NEAR, OPEN, Links, home_of, kept, matches_among
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,7 @@ def _tally(item: Any) -> Tally:
         return Tally()
     kinds = item["kind"]
     near = np.bincount(home_of(item["earlier"][kinds == NEAR]))
-    matches = (kinds == MATCH) | (kinds >= SAME)
-    counts = {"matches": int(matches.sum()), "open": int((kinds == OPEN).sum())}
+    counts = {"matches": len(matches_among(item)), "open": int((kinds == OPEN).sum())}
     return Tally(Counter(dict(enumerate(near.tolist()))), Counter(counts))
 
 

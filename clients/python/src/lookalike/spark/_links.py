@@ -42,6 +42,11 @@ def of_kind(links: Links, kind: int) -> Links:
     return links.compress(links["kind"] == kind)
 
 
+def matches_among(links: Links) -> Links:
+    """Those that give a picture its answer, verified or not."""
+    return links.compress((links["kind"] == MATCH) | (links["kind"] >= SAME))
+
+
 def marks(places: Words, kind: int) -> Links:
     """One for each different place."""
     distinct = np.unique(places)

@@ -29,6 +29,7 @@ from lookalike.spark._links import (
     grouped,
     home_of,
     joined,
+    matches_among,
     row_of,
 )
 from lookalike.spark._rounds import union
@@ -61,8 +62,7 @@ class _Named(NamedTuple):
 
 
 def _to_kept(items: Iterable[Any]) -> Iterator[tuple[int, Links]]:
-    links = joined(links_among(items))
-    matches = links.compress((links["kind"] == MATCH) | (links["kind"] >= SAME))
+    matches = matches_among(joined(links_among(items)))
     return addressed(matches, home_of(matches["earlier"]))
 
 
