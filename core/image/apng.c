@@ -133,14 +133,13 @@ static bool add_frame(reader *self, lk_bytes file, lk_png_chunk control) {
 
 bool lk_read_png_rest(lk_decoder *decoder) {
     lk_bytes file = decoder->file;
+    lk_bytes declared = lk_png_find(file, "acTL");
     if (lk_png_count_frames(file) == 1) {
-        lk_bytes declared = lk_png_find(file, "acTL");
         return declared.size < 4 || lk_big_32(declared.data) <= 1;
     }
     reader self = {.header = lk_png_find(file, "IHDR"),
                    .palette = lk_png_find(file, "PLTE"),
                    .transparency = lk_png_find(file, "tRNS")};
-    lk_bytes declared = lk_png_find(file, "acTL");
     if (self.header.size != HEADER_BYTES || declared.size < 4) {
         return false;
     }

@@ -87,8 +87,5 @@ static uint32_t estimate(const void *prepared, const uint8_t *map, uint32_t boun
     return bound;
 }
 
-const lk_estimator lk_robust_estimator = {.bytes = sizeof(turned_maps),
-
-                                          .prepare = prepare,
-                                          .learn = learn,
-                                          .estimate = estimate};
+const lk_estimator lk_robust_estimator = {
+    .bytes = sizeof(turned_maps), .prepare = prepare, .learn = learn, .estimate = estimate};

@@ -1,6 +1,8 @@
 /* What the doors count. The gRPC names and labels are those that ready-made dashboards expect. */
 #include "service/metrics/sections.h"
 
+#include <lookalike/verify.h>
+
 #include <string.h>
 
 typedef struct label_text {
@@ -130,11 +132,11 @@ static void write_outcomes(FILE *text, const lk_counts *counts) {
     for (size_t i = 0; i < LK_VERDICT_COUNT; i++) {
         lk_family_sample(family, counts->verdicts[i], "verdict=\"%s\"", verdicts[i]);
     }
-    static const char *const grades[LK_GRADE_COUNT] = {"same", "edited", "similar", "unverified"};
     family = lk_family_begin(text, "lookalike_duplicates_total", "counter",
                              "Duplicates, by the grade of their first match.");
-    for (size_t i = 0; i < LK_GRADE_COUNT; i++) {
-        lk_family_sample(family, counts->duplicates[i], "grade=\"%s\"", grades[i]);
+    for (uint32_t i = 0; i < LK_GRADE_COUNT; i++) {
+        lk_family_sample(family, counts->duplicates[i], "grade=\"%s\"",
+                         lk_grade_name(LK_GRADE_SAME + i));
     }
     lk_write_counter(text, "lookalike_verifications_cut_short_total",
                      "Pictures called new with candidates left that might have been the same.",
