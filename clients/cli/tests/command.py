@@ -85,9 +85,9 @@ def scene(seed: int, side: int = 96) -> Image.Image:
     return coarse.resize((side, side), Image.Resampling.BICUBIC)
 
 
-def encode(image: Image.Image, kind: str = "JPEG") -> bytes:
+def encode(image: Image.Image, kind: str = "JPEG", **options: object) -> bytes:
     file = io.BytesIO()
-    image.save(file, kind)
+    image.save(file, kind, **options)
     return file.getvalue()
 
 

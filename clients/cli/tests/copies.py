@@ -6,13 +6,7 @@ import random
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from command import scene
-
-
-def save(image: Image.Image, kind: str = "JPEG", **options: object) -> bytes:
-    file = io.BytesIO()
-    image.save(file, kind, **options)
-    return file.getvalue()
+from command import encode, scene
 
 
 def load(content: bytes) -> Image.Image:
@@ -43,7 +37,7 @@ def form(total: str) -> Image.Image:
 
 def animation(frames: list[Image.Image], kind: str = "GIF") -> bytes:
     first, *rest = frames
-    return save(first, kind, save_all=True, append_images=rest, lossless=True)
+    return encode(first, kind, save_all=True, append_images=rest, lossless=True)
 
 
 def fade_in(seed: int, side: int) -> bytes:

@@ -18,6 +18,7 @@ from command import (
     blank,
     dedupe,
     drops,
+    encode,
     environment,
     let_files_settle,
     picture,
@@ -25,7 +26,7 @@ from command import (
     tar_of,
     write,
 )
-from copies import fade_in, form, photograph, save
+from copies import fade_in, form, photograph
 from support.wire import PATIENCE
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -77,9 +78,9 @@ def test_only_what_is_unchanged_is_reused():
 
 
 def test_a_rerun_opens_no_picture():
-    write({f"d/crowd/{total}": save(form(f"{total}"), "PNG") for total in range(100, 130)})
-    write({"d/a": save(form("100")), "d/b": fade_in(1, 128), "d/c": fade_in(1, 96)})
-    write({"d/d.tgz": tar_of([("a", save(form("101")))], "gz")})
+    write({f"d/crowd/{total}": encode(form(f"{total}"), "PNG") for total in range(100, 130)})
+    write({"d/a": encode(form("100")), "d/b": fade_in(1, 128), "d/c": fade_in(1, 96)})
+    write({"d/d.tgz": tar_of([("a", encode(form("101")))], "gz")})
     let_files_settle()
     for paths in ("d/crowd/100", "d/a", "d/b", "d/c"), ("d/a", "d/d.tgz", "--against=d/crowd"):
         for run in drops, lambda *flags: dedupe(*flags).output:
@@ -94,9 +95,9 @@ def test_a_rerun_opens_no_picture():
 
 
 def test_a_grade_is_not_reused_once_either_file_or_the_verifier_has_changed():
-    write({"d/a": save(form("12.50"), "BMP"), "d/b": save(form("12.50"), "PNG")})
+    write({"d/a": encode(form("12.50"), "BMP"), "d/b": encode(form("12.50"), "PNG")})
     assert reused("--accept=same") == 0
-    write({"d/a": save(form("12.80"), "BMP")})
+    write({"d/a": encode(form("12.80"), "BMP")})
     assert reused("--accept=same") == 1
     os.rename("d/cache", "cache")
     query("UPDATE notes SET version = version + 1")
@@ -108,10 +109,10 @@ def test_a_grade_is_not_reused_once_either_file_or_the_verifier_has_changed():
 
 @pytest.mark.racing
 def test_cached_members_of_a_compressed_tar_can_still_be_verified():
-    large = save(photograph(1), "BMP")
+    large = encode(photograph(1), "BMP")
     write({"d/a.tgz": tar_of([("a", picture(2)), ("b", large)], "gz")})
     assert reused() == 0
-    write({"d/b": picture(2, kind="PNG"), "d/c": large, "d/d": save(photograph(1), quality=90)})
+    write({"d/b": picture(2, kind="PNG"), "d/c": large, "d/d": encode(photograph(1), quality=90)})
     assert reused() == 2
     assert [row.get("grade") for row in dedupe("d").rows] == [None, None, "same", "same", "same"]
 
@@ -152,8 +153,8 @@ def test_a_cache_of_format_1_is_migrated(here):
 
 
 def test_damaged_notes_are_passed_over():
-    write({f"d/{total}": save(form(f"{total}"), "PNG") for total in range(100, 112)})
-    write({"d/a": fade_in(1, 128), "d/b": fade_in(1, 96), "d/c": save(form("100"))})
+    write({f"d/{total}": encode(form(f"{total}"), "PNG") for total in range(100, 112)})
+    write({"d/a": fade_in(1, 128), "d/b": fade_in(1, 96), "d/c": encode(form("100"))})
     let_files_settle()
     expected = drops("d", "--cache=cache")
     assert "d/c" in expected

@@ -27,7 +27,7 @@ from command import (
     write,
     zip_of,
 )
-from copies import animation, fade_in, form, photograph, save
+from copies import animation, fade_in, form, photograph
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -76,7 +76,7 @@ def test_every_format_tells_the_same(album):
 @pytest.mark.parametrize("algorithm", ["robust", "phash", "pdq"])
 def test_accept_decides_which_grades_are_duplicates(algorithm):
     first = form("12.50")
-    write({"a": save(first, "PNG"), "b": save(first), "c": save(form("12.80"), "PNG")})
+    write({"a": encode(first, "PNG"), "b": encode(first), "c": encode(form("12.80"), "PNG")})
 
     def rows(*flags):
         found = dedupe("a", "b", "c", "--algorithm", algorithm, *flags).rows[1:]
@@ -98,8 +98,8 @@ def test_a_chance_match_is_no_duplicate():
 @pytest.mark.racing
 def test_copies_are_found_in_a_crowd_whatever_the_threads():
     totals = [f"{number * 37:04}" for number in range(60)]
-    write({f"d/a{total}": save(form(total), "PNG") for total in totals})
-    write({f"d/b{total}": save(form(total), quality=85) for total in totals[::6]})
+    write({f"d/a{total}": encode(form(total), "PNG") for total in totals})
+    write({f"d/b{total}": encode(form(total), quality=85) for total in totals[::6]})
     outcome = dedupe("d", "--accept=same", "--jobs=1")
     found = {path: verdict for path, verdict in outcome.verdicts.items() if verdict != "new"}
     assert found == {f"d/b{total}": f"d/a{total}" for total in totals[::6]}
@@ -138,10 +138,14 @@ PACKINGS = {
 @pytest.mark.parametrize("packing", PACKINGS)
 def test_members_of_archives_are_verified(packing):
     """The bitmap is large enough to be spilled as a sketch."""
-    large = save(photograph(1), "BMP")
-    members = [("a", save(form("12.50"), "PNG")), ("b", large), ("c", save(form("12.80"), "PNG"))]
+    large = encode(photograph(1), "BMP")
+    members = [
+        ("a", encode(form("12.50"), "PNG")),
+        ("b", large),
+        ("c", encode(form("12.80"), "PNG")),
+    ]
     write({"set": PACKINGS[packing](members), "spill/.keep": b""})
-    write({"x": save(form("12.80")), "y": save(photograph(1), quality=90), "z": large})
+    write({"x": encode(form("12.80")), "y": encode(photograph(1), quality=90), "z": large})
     copies = {"x": "set/c", "y": "set/b", "z": "set/b"}
     # Only where a member cannot be read in place is the folder needed.
     folder = "spill" if packing in ("tar.gz", "bzip2 zip") else "nowhere"
@@ -206,8 +210,8 @@ def test_exclude_holds_for_named_files_and_the_other_set():
 
 
 def test_a_hash_list_is_unverified_unless_it_has_sketches():
-    write({"old": save(form("12.50"), "PNG"), "kept": picture(1, kind="PNG")})
-    write({"a": save(form("12.50")), "b": save(form("12.80")), "c": picture(1)})
+    write({"old": encode(form("12.50"), "PNG"), "kept": picture(1, kind="PNG")})
+    write({"a": encode(form("12.50")), "b": encode(form("12.80")), "c": picture(1)})
 
     def grades(listing, *flags):
         listed = lookalike("hash", "old", "--format=jsonl", *listing).output
@@ -350,7 +354,11 @@ def test_a_server_gives_the_same_verdicts_every_time(album, server):
 @pytest.mark.parametrize("accept", [(), ("--accept=same",)])
 def test_a_server_gives_the_grades_of_a_local_run(server, algorithm, accept):
     write(
-        {"d/a": save(form("12.50"), "PNG"), "d/b": save(form("12.80")), "d/c": save(form("12.50"))}
+        {
+            "d/a": encode(form("12.50"), "PNG"),
+            "d/b": encode(form("12.80")),
+            "d/c": encode(form("12.50")),
+        }
     )
     flags = ("d", "--algorithm", algorithm, *accept)
     local = dedupe(*flags)

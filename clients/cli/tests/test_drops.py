@@ -12,6 +12,7 @@ from command import (
     blank,
     dedupe,
     drops,
+    encode,
     environment,
     lookalike,
     picture,
@@ -21,12 +22,12 @@ from command import (
     write,
     zip_of,
 )
-from copies import animation, exif_of, form, load, photograph, save
+from copies import animation, exif_of, form, load, photograph
 
 pytestmark = pytest.mark.usefixtures("here")
 
 PHOTO = photograph(1)
-ORIGINAL = save(PHOTO, quality=92)
+ORIGINAL = encode(PHOTO, quality=92)
 EARLY, LATE = exif_of("2020:01:02 03:04:05"), exif_of("2021:06:07 08:09:10")
 KEEPS = [(), ("--keep=first",), ("--keep=largest",)]
 
@@ -39,30 +40,30 @@ def resized(scale, image=PHOTO):
 def on_its_side(image, **options):
     exif = Image.Exif()
     exif[0x0112] = 6
-    return save(image.transpose(Image.Transpose.ROTATE_90), exif=exif, **options)
+    return encode(image.transpose(Image.Transpose.ROTATE_90), exif=exif, **options)
 
 
 # Of each pair, the second holds all that the first does, and more.
 WORSE_AND_BETTER = {
-    "pixels": (save(resized(0.75), quality=92), ORIGINAL),
-    "quality": (save(PHOTO, quality=70), ORIGINAL),
-    "lossless": (ORIGINAL, save(PHOTO, "PNG")),
-    "grey palette": (save(PHOTO.convert("L")), save(PHOTO.convert("L"), "BMP")),
-    "a little quality": (save(load(ORIGINAL), quality=85), ORIGINAL),
-    "sharpened": (save(resized(0.8).filter(ImageFilter.UnsharpMask(0.7, 40, 0))), ORIGINAL),
+    "pixels": (encode(resized(0.75), quality=92), ORIGINAL),
+    "quality": (encode(PHOTO, quality=70), ORIGINAL),
+    "lossless": (ORIGINAL, encode(PHOTO, "PNG")),
+    "grey palette": (encode(PHOTO.convert("L")), encode(PHOTO.convert("L"), "BMP")),
+    "a little quality": (encode(load(ORIGINAL), quality=85), ORIGINAL),
+    "sharpened": (encode(resized(0.8).filter(ImageFilter.UnsharpMask(0.7, 40, 0))), ORIGINAL),
     "stored on its side": (on_its_side(PHOTO, quality=70), ORIGINAL),
-    "EXIF": (ORIGINAL, save(PHOTO, quality=92, exif=EARLY)),
-    "WebP": (save(PHOTO, "WEBP", quality=70), ORIGINAL),
+    "EXIF": (ORIGINAL, encode(PHOTO, quality=92, exif=EARLY)),
+    "WebP": (encode(PHOTO, "WEBP", quality=70), ORIGINAL),
 }
 
 # Each has something that the other lacks.
 RIVALS = {
-    "pixels or EXIF": (ORIGINAL, save(resized(0.75), quality=92, exif=EARLY)),
-    "pixels or quality": (save(PHOTO, quality=70), save(resized(0.75), "PNG")),
-    "two dates": (save(PHOTO, exif=EARLY), save(PHOTO, exif=LATE)),
-    "pixels or colour": (save(PHOTO.convert("L"), "PNG"), save(resized(0.75), "PNG")),
-    "a poor JPEG as PNG": (save(load(save(PHOTO, quality=60)), "PNG"), ORIGINAL),
-    "an enlarged thumbnail": (save(resized(3, resized(0.5)), "PNG"), ORIGINAL),
+    "pixels or EXIF": (ORIGINAL, encode(resized(0.75), quality=92, exif=EARLY)),
+    "pixels or quality": (encode(PHOTO, quality=70), encode(resized(0.75), "PNG")),
+    "two dates": (encode(PHOTO, exif=EARLY), encode(PHOTO, exif=LATE)),
+    "pixels or colour": (encode(PHOTO.convert("L"), "PNG"), encode(resized(0.75), "PNG")),
+    "a poor JPEG as PNG": (encode(load(encode(PHOTO, quality=60)), "PNG"), ORIGINAL),
+    "an enlarged thumbnail": (encode(resized(3, resized(0.5)), "PNG"), ORIGINAL),
     **{
         f"later frames of a {kind}": tuple(
             animation([scene(1), scene(seed)], kind) for seed in (2, 3)
@@ -71,7 +72,7 @@ RIVALS = {
     },
     **{
         f"the speed of a {kind}": tuple(
-            save(scene(1), kind, save_all=True, append_images=[scene(2)], duration=milliseconds)
+            encode(scene(1), kind, save_all=True, append_images=[scene(2)], duration=milliseconds)
             for milliseconds in (50, 400)
         )
         for kind in ("GIF", "WEBP", "PNG")
@@ -101,26 +102,26 @@ def test_both_stay_where_each_has_something(what):
 
 # Each makes a file whose headers claim more than its original's.
 CLAIMS = {
-    "reduced and enlarged": lambda image: save(resized(4 / 3, resized(0.75, image)), "PNG"),
-    "enlarged": lambda image: save(resized(1.25, image), "PNG"),
-    "enlarged, as JPEG": lambda image: save(image.resize((480, 360)), quality=95),
-    "enlarged and sharpened": lambda image: save(
+    "reduced and enlarged": lambda image: encode(resized(4 / 3, resized(0.75, image)), "PNG"),
+    "enlarged": lambda image: encode(resized(1.25, image), "PNG"),
+    "enlarged, as JPEG": lambda image: encode(image.resize((480, 360)), quality=95),
+    "enlarged and sharpened": lambda image: encode(
         resized(1.5, image).filter(ImageFilter.UnsharpMask(1, 40, 0)), quality=95
     ),
-    "each pixel doubled": lambda image: save(image.resize((640, 480), 0), "PNG"),
-    "higher quality": lambda image: save(image, quality=97),
-    "no subsampling": lambda image: save(image, quality=92, subsampling=0),
+    "each pixel doubled": lambda image: encode(image.resize((640, 480), 0), "PNG"),
+    "higher quality": lambda image: encode(image, quality=97),
+    "no subsampling": lambda image: encode(image, quality=92, subsampling=0),
     "on its side": lambda image: on_its_side(image, quality=97),
-    "mirrored": lambda image: save(ImageOps.mirror(image), quality=97),
-    "WebP": lambda image: save(image, "WEBP", quality=98),
-    "PNG": lambda image: save(image, "PNG"),
+    "mirrored": lambda image: encode(ImageOps.mirror(image), quality=97),
+    "WebP": lambda image: encode(image, "WEBP", quality=98),
+    "PNG": lambda image: encode(image, "PNG"),
 }
 
 
 @pytest.mark.parametrize("what", CLAIMS)
 @pytest.mark.parametrize("quality", [60, 92])
 def test_an_original_is_not_dropped_for_a_copy_that_only_claims_more(what, quality):
-    original = save(PHOTO, quality=quality)
+    original = encode(PHOTO, quality=quality)
     write({"copy": CLAIMS[what](load(original)), "original": original})
     assert dedupe("copy", "original").verdicts["original"] == "copy"
     for flags in (), ("--keep=first", "--accept=edited"):
@@ -132,16 +133,18 @@ def pages(*images):
 
 
 def deep(low_bits):
-    return save(Image.fromarray(np.asarray(PHOTO.convert("L"), np.uint16) * 256 + low_bits), "PNG")
+    return encode(
+        Image.fromarray(np.asarray(PHOTO.convert("L"), np.uint16) * 256 + low_bits), "PNG"
+    )
 
 
 @pytest.mark.parametrize(
     "pair",
     [
-        (save(load(ORIGINAL), "PNG"), save(PHOTO, "PNG")),
+        (encode(load(ORIGINAL), "PNG"), encode(PHOTO, "PNG")),
         (
-            save(ImageChops.add(PHOTO, Image.new("RGB", PHOTO.size, (0, 0, 2))), "PNG"),
-            save(PHOTO, "PNG"),
+            encode(ImageChops.add(PHOTO, Image.new("RGB", PHOTO.size, (0, 0, 2))), "PNG"),
+            encode(PHOTO, "PNG"),
         ),
         (pages(scene(1), load(ORIGINAL)), pages(scene(1), PHOTO)),
         (deep(1), deep(2)),
@@ -156,15 +159,15 @@ def test_lossless_files_whose_pixels_differ_both_stay(pair):
 
 def test_a_lossless_file_goes_for_another_with_equal_pixels():
     grey = photograph(2).convert("L")
-    write({"a": save(PHOTO.convert("RGBA"), "PNG"), "b": save(PHOTO, "BMP")})
-    write({"c": save(grey.convert("RGB"), "PNG"), "d": save(grey, "PNG")})
+    write({"a": encode(PHOTO.convert("RGBA"), "PNG"), "b": encode(PHOTO, "BMP")})
+    write({"c": encode(grey.convert("RGB"), "PNG"), "d": encode(grey, "PNG")})
     write({"e": pages(scene(1), PHOTO), "f": pages(scene(1), PHOTO) + b"\0"})
     assert drops(".") == ["./b", "./d", "./f"]
 
 
 def test_only_an_explicit_accept_drops_an_edited_copy():
-    write({"a": save(form("12.50"), "PNG"), "b": save(form("12.80"), "PNG")})
-    write({"c": ORIGINAL, "d": save(ImageOps.mirror(PHOTO), quality=80)})
+    write({"a": encode(form("12.50"), "PNG"), "b": encode(form("12.80"), "PNG")})
+    write({"c": ORIGINAL, "d": encode(ImageOps.mirror(PHOTO), quality=80)})
     assert drops(".") == drops(".", "--accept=same") == []
     assert drops(".", "--accept=edited") == drops(".", "--accept=similar") == ["./b", "./d"]
 
@@ -181,14 +184,14 @@ def test_only_an_explicit_accept_drops_an_edited_copy():
     ids=["grey", "grey as RGB", "sepia", "cropped and enlarged", "bordered"],
 )
 def test_an_original_is_not_dropped_for_an_edit_that_outranks_it(edited):
-    write({"a": save(edited, "PNG"), "b": ORIGINAL})
+    write({"a": encode(edited, "PNG"), "b": ORIGINAL})
     assert dedupe("a", "b").verdicts["b"] == "a"
     for flags in KEEPS:
         assert "b" not in drops("a", "b", "--accept=edited", *flags)
 
 
 def test_a_crop_can_be_dropped_for_its_original():
-    write({"a": save(PHOTO.crop((12, 9, 308, 231)), quality=80), "b": ORIGINAL})
+    write({"a": encode(PHOTO.crop((12, 9, 308, 231)), quality=80), "b": ORIGINAL})
     assert drops("a", "b") == []
     assert drops("a", "b", "--accept=edited") == ["a"]
 
@@ -201,8 +204,8 @@ def test_an_animation_is_not_dropped_for_its_still():
 
 @pytest.mark.parametrize("flags", KEEPS)
 def test_a_duplicate_that_stays_stands_in_for_its_own_copies(flags):
-    dated = save(resized(0.8), quality=92, exif=EARLY)
-    worse = save(resized(0.8), quality=75, exif=EARLY)
+    dated = encode(resized(0.8), quality=92, exif=EARLY)
+    worse = encode(resized(0.8), quality=75, exif=EARLY)
     write({"a": ORIGINAL, "b": worse, "c": dated, "d": dated})
     assert set(dedupe(".", *flags).verdicts.values()) == {"new", "./a"}
     assert drops(".", *flags) == ["./b", "./d"]
@@ -259,8 +262,8 @@ def test_a_file_that_changes_during_the_run_is_not_dropped_nor_are_its_copies():
 
 
 def test_a_server_is_not_taken_at_its_word(server):
-    write({"d/a": save(form("12.50"), "PNG"), "d/b": save(form("12.80"), "PNG")})
-    write({"d/c": save(form("12.50"))})
+    write({"d/a": encode(form("12.50"), "PNG"), "d/b": encode(form("12.80"), "PNG")})
+    write({"d/c": encode(form("12.50"))})
     for name, settings in {"bare": ["--no-sketches"], "loose": ["--accept=similar"]}.items():
         lookalike("collections", "create", name, *settings, "--server", server.address)
         flags = ("d", "--server", server.address, "--collection", name)
@@ -271,8 +274,8 @@ def test_a_server_is_not_taken_at_its_word(server):
 def test_copies_are_dropped_from_among_many_edits_of_one_picture(server):
     """Unlike a local run with --print0, a server's collection groups the edits too."""
     totals = [str(total) for total in range(100, 130)]
-    write({f"d/a{total}": save(form(total), "PNG") for total in totals})
-    write({f"d/{name}": save(form(name[1:])) for name in ("b127", "b129", "_128")})
+    write({f"d/a{total}": encode(form(total), "PNG") for total in totals})
+    write({f"d/{name}": encode(form(name[1:])) for name in ("b127", "b129", "_128")})
     for keep in "first", "best":
         flags = ("d", "--keep", keep)
         remote = ("--server", server.address, "--collection", keep)

@@ -7,22 +7,18 @@ import zlib
 import numpy as np
 from PIL import Image, TiffImagePlugin
 
+from support.images import encode
+
 
 def scene(seed, size=(48, 32)):
     cells = np.random.default_rng(seed).integers(0, 200, (4, 6, 3), dtype=np.uint8)
     return Image.fromarray(cells).resize(size, Image.Resampling.BICUBIC)
 
 
-def save(picture, kind, **options):
-    file = io.BytesIO()
-    picture.save(file, kind, **options)
-    return file.getvalue()
-
-
 def save_all(pictures, kind, **options):
     # Pillow leaves its settings on the pictures that it appends.
     rest = [picture.copy() for picture in pictures[1:]]
-    return save(pictures[0], kind, save_all=True, append_images=rest, **options)
+    return encode(pictures[0], kind, save_all=True, append_images=rest, **options)
 
 
 def tiff_of(pages):

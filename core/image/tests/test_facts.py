@@ -5,16 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from image_samples import jpeg_with, mpo_of, png_chunk, save, save_all, scene, tiff_of
+from image_samples import jpeg_with, mpo_of, png_chunk, save_all, scene, tiff_of
 from PIL import Image, ImageCms, PngImagePlugin
 from PIL.ExifTags import GPS, IFD, Base
+
+from support.images import encode
 
 Holds = enum.IntFlag("Holds", "PIXELS FRAMES COLOUR ALPHA QUALITY EXIF TEXT EXTRAS")
 NOTHING = Holds(0)
 FILES = Path(__file__).parent / "files"
 PICTURE = scene(0, (96, 64))
-JPEG = save(PICTURE, "JPEG")
-PNG = save(PICTURE, "PNG")
+JPEG = encode(PICTURE, "JPEG")
+PNG = encode(PICTURE, "PNG")
 XMP = b"<x:xmpmeta><dc:title>A house</dc:title></x:xmpmeta>"
 
 
@@ -71,7 +73,7 @@ def test_facts_of_each_format(facts, kind, mode, expected):
     plain = {"pixels": 96 * 64, "frames": 1, "channels": 3, "bits": 8, "palette_bits": 0}
     expected = plain | {"alpha": 0, "coding": 0, "subsampling": 1, "items": 0} | expected
     source = PICTURE.convert("L") if mode == "I;16" else PICTURE
-    assert facts(save(source.convert(mode), kind)).items() >= expected.items()
+    assert facts(encode(source.convert(mode), kind)).items() >= expected.items()
 
 
 @pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "TIFF", "MPO", "AVIF"])
@@ -90,26 +92,30 @@ def test_pages_add_their_pixels(facts):
 @pytest.mark.parametrize(
     ("better", "worse", "lacked"),
     [
-        (PNG, save(PICTURE.reduce(2), "PNG"), Holds.PIXELS),
-        (PNG, save(PICTURE, "JPEG", quality=100, subsampling=0), Holds.QUALITY),
-        (PNG, save(PICTURE, "GIF"), Holds.COLOUR),
-        (PNG, save(PICTURE, "AVIF"), Holds.QUALITY),
-        (save(PICTURE.quantize(200), "PNG"), save(PICTURE.quantize(16), "PNG"), Holds.COLOUR),
-        (save(PICTURE.convert("RGBA"), "PNG"), PNG, Holds.ALPHA),
-        (save(PICTURE, "WEBP", lossless=True), save(PICTURE, "WEBP", quality=99), Holds.QUALITY),
-        (JPEG, save(PICTURE.convert("L"), "JPEG"), Holds.COLOUR),
-        (JPEG, save(PICTURE, "JPEG", quality=74), Holds.QUALITY),
-        (save(PICTURE, "JPEG", subsampling=0), JPEG, Holds.QUALITY),
-        (save(PICTURE, "JPEG", quality=95), save(PICTURE, "WEBP", quality=75), Holds.QUALITY),
-        (save(PICTURE, "WEBP", quality=95), JPEG, Holds.QUALITY),
-        (JPEG, save(PICTURE.reduce(4), "JPEG", quality=85), Holds.PIXELS),
-        (save(PICTURE, "JPEG", xmp=XMP), JPEG, Holds.TEXT),
-        (save(PICTURE, "JPEG", comment="Grandmother, 1950"), JPEG, Holds.TEXT),
+        (PNG, encode(PICTURE.reduce(2), "PNG"), Holds.PIXELS),
+        (PNG, encode(PICTURE, "JPEG", quality=100, subsampling=0), Holds.QUALITY),
+        (PNG, encode(PICTURE, "GIF"), Holds.COLOUR),
+        (PNG, encode(PICTURE, "AVIF"), Holds.QUALITY),
+        (encode(PICTURE.quantize(200), "PNG"), encode(PICTURE.quantize(16), "PNG"), Holds.COLOUR),
+        (encode(PICTURE.convert("RGBA"), "PNG"), PNG, Holds.ALPHA),
+        (
+            encode(PICTURE, "WEBP", lossless=True),
+            encode(PICTURE, "WEBP", quality=99),
+            Holds.QUALITY,
+        ),
+        (JPEG, encode(PICTURE.convert("L"), "JPEG"), Holds.COLOUR),
+        (JPEG, encode(PICTURE, "JPEG", quality=74), Holds.QUALITY),
+        (encode(PICTURE, "JPEG", subsampling=0), JPEG, Holds.QUALITY),
+        (encode(PICTURE, "JPEG", quality=95), encode(PICTURE, "WEBP", quality=75), Holds.QUALITY),
+        (encode(PICTURE, "WEBP", quality=95), JPEG, Holds.QUALITY),
+        (JPEG, encode(PICTURE.reduce(4), "JPEG", quality=85), Holds.PIXELS),
+        (encode(PICTURE, "JPEG", xmp=XMP), JPEG, Holds.TEXT),
+        (encode(PICTURE, "JPEG", comment="Grandmother, 1950"), JPEG, Holds.TEXT),
         (JPEG + b"\0\0\0\x18ftypmp42" + bytes(range(200)), JPEG, Holds.EXTRAS),
-        (mpo_of(JPEG, save(PICTURE.reduce(2), "JPEG"), 0), JPEG, Holds.EXTRAS),
+        (mpo_of(JPEG, encode(PICTURE.reduce(2), "JPEG"), 0), JPEG, Holds.EXTRAS),
         (jpeg_with(JPEG, 0xE1, b"FLIR\0readings"), JPEG, Holds.EXTRAS),
         (PNG[:-12] + png_chunk(b"mkBF", b"layers") + PNG[-12:], PNG, Holds.EXTRAS),
-        (save(PICTURE, "PNG", icc_profile=b"Display P3" * 20), PNG, Holds.COLOUR),
+        (encode(PICTURE, "PNG", icc_profile=b"Display P3" * 20), PNG, Holds.COLOUR),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
@@ -118,48 +124,48 @@ def test_the_better_copy_lacks_nothing(lacks, better, worse, lacked):
 
 
 def test_each_may_have_something_that_the_other_lacks(lacks):
-    large = save(PICTURE, "JPEG", quality=30)
-    for small in [save(PICTURE.reduce(2), "JPEG", quality=95), save(PICTURE.reduce(8), "PNG")]:
+    large = encode(PICTURE, "JPEG", quality=30)
+    for small in [encode(PICTURE.reduce(2), "JPEG", quality=95), encode(PICTURE.reduce(8), "PNG")]:
         assert lacks(large, small) == (Holds.QUALITY, Holds.PIXELS)
-    assert lacks(JPEG, save(PICTURE, "GIF")) == (Holds.QUALITY, Holds.COLOUR)
-    assert lacks(JPEG, save(PICTURE, "AVIF")) == (Holds.QUALITY, Holds.QUALITY)
+    assert lacks(JPEG, encode(PICTURE, "GIF")) == (Holds.QUALITY, Holds.COLOUR)
+    assert lacks(JPEG, encode(PICTURE, "AVIF")) == (Holds.QUALITY, Holds.QUALITY)
 
 
 def test_how_a_file_is_stored_is_not_content(lacks):
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     turned = exif(Orientation=6, Software="An editor", ExifImageWidth=64, XResolution=72.0)
     for file in [
-        save(PICTURE.rotate(90, expand=True), "JPEG", exif=turned),
-        save(PICTURE, "JPEG", progressive=True, icc_profile=srgb, comment="Created with GIMP"),
-        mpo_of(JPEG, save(PICTURE.reduce(2), "JPEG"), 0x010001),
+        encode(PICTURE.rotate(90, expand=True), "JPEG", exif=turned),
+        encode(PICTURE, "JPEG", progressive=True, icc_profile=srgb, comment="Created with GIMP"),
+        mpo_of(JPEG, encode(PICTURE.reduce(2), "JPEG"), 0x010001),
         JPEG + bytes(500),
     ]:
         assert lacks(JPEG, file) == (NOTHING, NOTHING)
     for kind in ["PNG", "TIFF", "WEBP"]:
-        assert lacks(PNG, save(PICTURE, kind, lossless=True, icc_profile=srgb)) == (0, 0)
+        assert lacks(PNG, encode(PICTURE, kind, lossless=True, icc_profile=srgb)) == (0, 0)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
 def test_exif_is_compared_tag_by_tag_across_formats(lacks, kind):
     tags = {"Model": "One", "DateTimeOriginal": "2020:01:02 03:04:05"}
-    file = save(PICTURE, kind, exif=exif(latitude=48.0, **tags))
+    file = encode(PICTURE, kind, exif=exif(latitude=48.0, **tags))
     for other, expected in [
         (exif(">", latitude=48.0, **tags), (NOTHING, NOTHING)),
         (exif(**tags), (NOTHING, Holds.EXIF)),
         (exif(latitude=49.0, **tags), (Holds.EXIF, Holds.EXIF)),
         (exif(latitude=48.0, Artist="Me", **tags), (Holds.EXIF, NOTHING)),
     ]:
-        found = lacks(file, save(PICTURE, "PNG", exif=other))
+        found = lacks(file, encode(PICTURE, "PNG", exif=other))
         assert tuple(bits & ~int(Holds.QUALITY) for bits in found) == expected
 
 
 def test_xmp_is_compared_across_formats(lacks):
     chunks = PngImagePlugin.PngInfo()
     chunks.add_itxt("XML:com.adobe.xmp", XMP.decode() + " " * 100)
-    png = save(PICTURE, "PNG", pnginfo=chunks)
+    png = encode(PICTURE, "PNG", pnginfo=chunks)
     for kind in ["JPEG", "WEBP", "AVIF"]:
-        assert lacks(png, save(PICTURE, kind, xmp=XMP)) == (NOTHING, Holds.QUALITY)
-        assert lacks(png, save(PICTURE, kind, xmp=XMP + b"<more/>"))[0] == Holds.TEXT
+        assert lacks(png, encode(PICTURE, kind, xmp=XMP)) == (NOTHING, Holds.QUALITY)
+        assert lacks(png, encode(PICTURE, kind, xmp=XMP + b"<more/>"))[0] == Holds.TEXT
 
 
 def test_tags_beyond_the_limit_still_count(lacks):
@@ -174,6 +180,8 @@ def test_tags_beyond_the_limit_still_count(lacks):
 def test_the_step_falls_as_quality_rises(facts, kind):
     noise = np.random.default_rng(1).integers(0, 40, (64, 96, 3), dtype=np.uint8)
     picture = Image.fromarray(np.asarray(PICTURE) + noise)
-    steps = [facts(save(picture, kind, quality=quality))["step"] for quality in range(10, 101, 10)]
+    steps = [
+        facts(encode(picture, kind, quality=quality))["step"] for quality in range(10, 101, 10)
+    ]
     assert steps == sorted(set(steps), reverse=True)
     assert steps[-1] > 0

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from image_samples import apng_of, jpeg_with, mpo_of, save, save_all, scene, tiff_of
+from image_samples import apng_of, jpeg_with, mpo_of, save_all, scene, tiff_of
 from PIL import Image, ImageSequence
+
+from support.images import encode
 
 FILES = Path(__file__).parent / "files"
 SUBFILE_TYPE, ORIENTATION, SUBDIRECTORIES = 254, 274, 330
@@ -56,7 +58,7 @@ MANY = {
     "PNG": save_all(SCENES, "PNG"),
     "WebP": save_all(SCENES, "WEBP", lossless=True),
     "TIFF": save_all(SCENES, "TIFF", compression="tiff_adobe_deflate"),
-    "PNM": b"".join(save(picture, "PPM") for picture in SCENES),
+    "PNM": b"".join(encode(picture, "PPM") for picture in SCENES),
 }
 
 
@@ -139,7 +141,7 @@ def test_the_preview_of_a_raw_file_is_not_the_whole_picture(decode):
 
 
 def test_a_tiff_that_links_to_itself_ends(decode):
-    file = bytearray(save(SCENES[0], "TIFF"))
+    file = bytearray(encode(SCENES[0], "TIFF"))
     struct.pack_into("<I", file, 10 + 12 * file[8], 8)
     frames, whole = decode(bytes(file))
     assert (len(frames), whole) == (1, False)
@@ -148,7 +150,7 @@ def test_a_tiff_that_links_to_itself_ends(decode):
 def test_pnm_pictures_follow_each_other(decode):
     grey = scene(1, (5, 7)).convert("L")
     text = b"P2 2 1 255 # P5\n0 255" + b"\n" * 256
-    file = text + save(SCENES[0], "PPM") + b"\n" + save(grey, "PPM") + text + b"the end"
+    file = text + encode(SCENES[0], "PPM") + b"\n" + encode(grey, "PPM") + text + b"the end"
     small = Image.frombytes("L", (2, 1), b"\0\xff")
     assert_shows(decode(file), [small, SCENES[0], grey, small])
     frames, whole = decode(MANY["PNM"][:-1])
@@ -156,7 +158,7 @@ def test_pnm_pictures_follow_each_other(decode):
 
 
 def test_a_stereo_view_is_a_frame_but_previews_and_gain_maps_are_not(decode):
-    first, second = (save(picture, "JPEG") for picture in SCENES[:2])
+    first, second = (encode(picture, "JPEG") for picture in SCENES[:2])
     gain_map = jpeg_with(second, 0xE1, b"http://ns.adobe.com/xap/1.0/\0hdrgm:GainMapMax='2'")
     stereo = mpo_of(first, second, 0x020002)
     assert_shows(decode(stereo), shown_by_pillow(first) + shown_by_pillow(second), tolerance=2)
@@ -165,7 +167,7 @@ def test_a_stereo_view_is_a_frame_but_previews_and_gain_maps_are_not(decode):
     for file in [
         mpo_of(first, second, 0x010001),
         mpo_of(first, gain_map, 0),
-        mpo_of(first, save(SCENES[1].reduce(2), "JPEG"), 0),
+        mpo_of(first, encode(SCENES[1].reduce(2), "JPEG"), 0),
         mpo_of(first, gain_map, 0)[: -len(gain_map)],
     ]:
         assert_shows(decode(file), shown_by_pillow(first), tolerance=2)
@@ -184,7 +186,7 @@ def test_heif_gives_its_top_level_pictures_and_admits_to_a_sequence(decode):
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF", "WEBP", "TIFF", "BMP", "PPM", "AVIF"])
 def test_one_frame_is_whole_even_if_no_more_are_wanted(decode, kind):
-    frames, whole = decode(save(SCENES[0], kind), most=1)
+    frames, whole = decode(encode(SCENES[0], kind), most=1)
     assert (len(frames), whole) == (1, True)
 
 
