@@ -278,6 +278,16 @@ enum {
     LK_PADDED_SIDE = LK_MAP_SIDE + 2 * LK_MAP_MARGIN,
     /* A signature's first word holds the key in this many low bits, and the plain code above. */
     LK_KEY_BITS = 20,
+    /* A cell's level is stored plus this. */
+    LK_LEVEL_BIAS = 8,
+    /* The side of the tiles in which maps are compared, and how many there are. */
+    LK_MAP_TILE = 4,
+    LK_MAP_TILES = LK_MAP_CELLS / (LK_MAP_TILE * LK_MAP_TILE),
+    LK_FREQUENCIES = 12,
+    LK_COEFFICIENT_PAIRS = 64,
+    /* A frame code's prefix is this many bits from the start of each half. */
+    LK_KEY_PAIRS = 11,
+    LK_PREFIX_BITS = 2 * LK_KEY_PAIRS,
 };
 
 typedef struct lk_cell_map {
@@ -288,6 +298,62 @@ typedef struct lk_cell_map {
 typedef struct lk_padded_map {
     float cells[LK_PADDED_SIDE][LK_PADDED_SIDE];
 } lk_padded_map;
+
+/* Each row of a map, after as many zeros, and then a last row of zeros. */
+typedef struct lk_spaced_map {
+    _Alignas(32) float rows[LK_MAP_SIDE + 1][2][LK_MAP_SIDE];
+} lk_spaced_map;
+
+/* A window's extent on one axis, in shares of the map's side. It may reach outside the map. */
+typedef struct lk_span {
+    float centre;
+    float size;
+} lk_span;
+
+typedef struct lk_sine_basis {
+    _Alignas(32) float values[LK_FREQUENCIES][LK_MAP_SIDE];
+    /* The cells that lie in the span. */
+    size_t first;
+    size_t end;
+} lk_sine_basis;
+
+typedef struct lk_coefficients {
+    float halves[2][LK_COEFFICIENT_PAIRS];
+} lk_coefficients;
+
+/* The moving map, warped onto the cells of the fixed one. */
+typedef struct lk_overlay {
+    lk_cell_map samples;
+    /* 1 where the two overlap, and 0 elsewhere. */
+    lk_cell_map inside;
+} lk_overlay;
+
+/* The products of two maps' mean gradient, across and down, and their difference. */
+enum {
+    LK_ACROSS_ACROSS,
+    LK_ACROSS_DOWN,
+    LK_DOWN_DOWN,
+    LK_ACROSS_ERROR,
+    LK_DOWN_ERROR,
+    LK_GRADIENT_PRODUCTS
+};
+
+/* Sums down each column, over the overlap less the map's outermost cells. */
+typedef struct lk_gradient_sums {
+    /* Each product, with a Cauchy weight, times y^0, y^1 and y^2 from the centre. */
+    float sums[LK_GRADIENT_PRODUCTS][3][LK_MAP_SIDE];
+    /* The squares of the difference, and of the two maps. */
+    float errors[LK_MAP_SIDE];
+    float energies[LK_MAP_SIDE];
+} lk_gradient_sums;
+
+/* For each tile, row by row: the cells that overlap, and the squares of the two maps' detail and of
+ * its difference there. */
+typedef struct lk_detail_sums {
+    float cells[LK_MAP_TILES];
+    float energies[LK_MAP_TILES];
+    float errors[LK_MAP_TILES];
+} lk_detail_sums;
 
 /* Takes (x, y) to (x[0] x + x[1] y + x[2], y[0] x + y[1] y + y[2]), in cells from the centre. */
 typedef struct lk_affine {
@@ -566,12 +632,38 @@ typedef struct lk_kernels {
      * around it. */
     void (*contrast)(const lk_cell_map *means, float softness, lk_cell_map *contrasts);
 
+    /* Basis function i is sin(pi (i + 1) t), where t runs from 0 to 1 over the span. It fades out
+     * at the ends, so that little changes when a window shifts. */
+    void (*sine_basis)(lk_span span, lk_sine_basis *basis);
+
+    /* Transposes a multiple of 4 rows, of a map's width, into rows that lie `stride` apart. */
+    void (*transpose_cells)(const float *from, size_t rows, float *to, size_t stride);
+
+    /* Moves each row along itself, by `slope` cells for each that it lies from the middle. The
+     * slope is within 2 of 0. */
+    void (*shear_rows)(const lk_spaced_map *from, float slope, lk_cell_map *to);
+
+    /* Marks the coefficients that are positive, and those whose magnitude is over 0.45 and 1.2
+     * times the mean. Ranks the LK_PREFIX_BITS of the prefix by magnitude, from 1 for the least. */
+    void (*weigh_window)(const lk_coefficients *coefficients, lk_weighted_code *code,
+                         uint8_t *costs);
+
+    /* Reads a map's words. Each of `across` and `down` is 0, or LK_MAP_SIDE - 1 to mirror it. */
+    void (*unpack_map)(const uint64_t *words, size_t across, size_t down, lk_cell_map *map);
+
+    /* `across` and `down` are the weights of each neighbour on that axis. */
+    void (*blur_and_pad)(const lk_cell_map *map, float across, float down, lk_padded_map *padded);
+
+    void (*sum_gradients)(const lk_cell_map *fixed, const lk_overlay *overlay,
+                          lk_gradient_sums *found);
+    void (*compare_detail)(const lk_cell_map *fixed, const lk_overlay *overlay,
+                           lk_detail_sums *found);
+
     /* Bit i is set if the i-th of 64 values is above `level`. */
     uint64_t (*mark_above)(const float *values, float level);
 
-    /* Samples the map where `affine` takes each cell, and marks with 1 those that fall inside. */
-    void (*warp)(const lk_padded_map *map, const lk_affine *affine, lk_cell_map *samples,
-                 lk_cell_map *inside);
+    /* Samples the map where `affine` takes each cell. */
+    void (*warp)(const lk_padded_map *map, const lk_affine *affine, lk_overlay *overlay);
 
     /* Lists the lanes, from `from` up to `end`, whose first words pass the prefilter, and returns
      * how many. Meanwhile it prefetches the block `next`. */
@@ -580,6 +672,10 @@ typedef struct lk_kernels {
 
     /* The weighted Hamming distance from the code to these two words. */
     uint32_t (*weigh_differences)(const lk_weighted_code *code, const uint64_t *bits);
+
+    /* Bit i is set if that distance to the i-th of eight codes is at most `most_weight`. */
+    uint32_t (*mark_near_codes)(const lk_weighted_code *code, const uint64_t (*others)[2],
+                                uint32_t most_weight);
 
     /* Line i of the product is the sum, over `depth` lines, of each times its i-th factor. */
     void (*project)(const lk_factors *factors, const lk_line *lines, size_t depth,

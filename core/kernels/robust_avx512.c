@@ -1,8 +1,12 @@
-/* The robust hash's prefilter with AVX-512, sixteen references at a time. The gather bounds its
- * speed. */
+/* The robust hash's kernels with AVX-512. */
 #include "kernels/internal.h"
 
 #include <immintrin.h>
+
+#define LK_MAP_WIDTH 16
+#define LK_MAP_SIGNS(lanes) _mm512_movepi32_mask((__m512i)(lanes))
+#include "kernels/alignment_template.h"
+#include "kernels/window_template.h"
 
 /* The population count of each byte, by a nibble look-up. */
 LK_INLINE __m512i count_ones(__m512i bytes) {
@@ -12,6 +16,25 @@ LK_INLINE __m512i count_ones(__m512i bytes) {
     return _mm512_add_epi8(_mm512_shuffle_epi8(counts, bytes & nibble),
                            _mm512_shuffle_epi8(counts, _mm512_srli_epi16(bytes, 4) & nibble));
 }
+
+static uint32_t mark_near_codes(const lk_weighted_code *code, const uint64_t (*others)[2],
+                                uint32_t most_weight) {
+    const __m512i even = _mm512_setr_epi64(0, 2, 4, 6, 8, 10, 12, 14);
+    __m512i first = _mm512_loadu_si512(others);
+    __m512i second = _mm512_loadu_si512(others + 4);
+    __m512i counts = _mm512_setzero_si512();
+    LK_UNROLL
+    for (long long half = 0; half < 2; half++) {
+        __m512i differing =
+            _mm512_permutex2var_epi64(first, even + half, second) ^ (long long)code->bits[half];
+        counts += count_ones(differing & (long long)code->strong[half]) +
+                  count_ones(differing & (long long)code->stronger[half]);
+    }
+    return _mm512_cmple_epu64_mask(_mm512_sad_epu8(counts, _mm512_setzero_si512()),
+                                   _mm512_set1_epi64(most_weight));
+}
+
+/* The prefilter takes sixteen references at a time. The gather bounds its speed. */
 
 /* Sixteen words, in halves. */
 typedef struct halves {
@@ -62,5 +85,8 @@ static size_t prefilter_columns(const lk_columns *block, const lk_columns *next,
 }
 
 void lk_use_robust_avx512(lk_kernels *kernels) {
+    use_window_kernels(kernels);
+    use_alignment_kernels(kernels);
+    kernels->mark_near_codes = mark_near_codes;
     kernels->prefilter_columns = prefilter_columns;
 }

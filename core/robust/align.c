@@ -15,10 +15,6 @@ enum { MOST_STEPS = 5, UNKNOWNS = 6, LAST = LK_MAP_SIDE - 1 };
 
 static const float CENTRE = LAST / 2.0F;
 
-static int clamp_cell(int cell) {
-    return cell < 0 ? 0 : cell > LAST ? LAST : cell;
-}
-
 /* The weight of each neighbour in a blur that removes the detail that the coarser map cannot
  * hold. */
 static float blur_for(float scale) {
@@ -27,70 +23,11 @@ static float blur_for(float scale) {
 }
 
 static void blur_and_pad(const lk_cell_map *map, const lk_affine *affine, lk_padded_map *padded) {
-    float across = blur_for(affine->x[0]);
-    float down = blur_for(affine->y[1]);
-    for (int y = 0; y < LK_PADDED_SIDE; y++) {
-        int row = clamp_cell(y - LK_MAP_MARGIN);
-        const float *above = map->cells[clamp_cell(row - 1)];
-        const float *below = map->cells[clamp_cell(row + 1)];
-        float line[LK_MAP_SIDE + 2];
-        for (size_t x = 0; x < LK_MAP_SIDE; x++) {
-            line[x + 1] = (1 - 2 * down) * map->cells[row][x] + down * (above[x] + below[x]);
-        }
-        line[0] = line[1];
-        line[LK_MAP_SIDE + 1] = line[LK_MAP_SIDE];
-        float *cells = padded->cells[y] + LK_MAP_MARGIN;
-        for (size_t x = 0; x < LK_MAP_SIDE; x++) {
-            cells[x] = (1 - 2 * across) * line[x + 1] + across * (line[x] + line[x + 2]);
-        }
-        for (int x = 1; x <= LK_MAP_MARGIN; x++) {
-            cells[-x] = cells[0];
-            cells[LAST + x] = cells[LAST];
-        }
-    }
-}
-
-/* The weighted products of the gradients, across and down, and the error. */
-enum { ACROSS_ACROSS, ACROSS_DOWN, DOWN_DOWN, ACROSS_ERROR, DOWN_ERROR, PRODUCTS };
-
-/* For each column, each product's sum times y^0, y^1 and y^2. */
-typedef struct moments {
-    float sums[PRODUCTS][3][LK_MAP_SIDE];
-    float errors[LK_MAP_SIDE];
-    float energies[LK_MAP_SIDE];
-} moments;
-
-static void add_row(const lk_cell_map *fixed, const lk_overlay *overlay, size_t y,
-                    moments *restrict found) {
-    const float(*ours)[LK_MAP_SIDE] = fixed->cells;
-    const float(*theirs)[LK_MAP_SIDE] = overlay->samples.cells;
-    float products[PRODUCTS][LK_MAP_SIDE] = {0};
-    for (size_t x = 1; x < LAST; x++) {
-        float across = (ours[y][x + 1] - ours[y][x - 1] + theirs[y][x + 1] - theirs[y][x - 1]) / 4;
-        float down = (ours[y + 1][x] - ours[y - 1][x] + theirs[y + 1][x] - theirs[y - 1][x]) / 4;
-        float error = ours[y][x] - theirs[y][x];
-        float inside = overlay->inside.cells[y][x];
-        float weight = inside * 4 / (4 + error * error);
-        products[ACROSS_ACROSS][x] = weight * across * across;
-        products[ACROSS_DOWN][x] = weight * across * down;
-        products[DOWN_DOWN][x] = weight * down * down;
-        products[ACROSS_ERROR][x] = weight * across * error;
-        products[DOWN_ERROR][x] = weight * down * error;
-        found->errors[x] += inside * error * error;
-        found->energies[x] += inside * (ours[y][x] * ours[y][x] + theirs[y][x] * theirs[y][x]);
-    }
-    float place = (float)y - CENTRE;
-    for (size_t product = 0; product < PRODUCTS; product++) {
-        for (size_t x = 0; x < LK_MAP_SIDE; x++) {
-            found->sums[product][0][x] += products[product][x];
-            found->sums[product][1][x] += products[product][x] * place;
-            found->sums[product][2][x] += products[product][x] * (place * place);
-        }
-    }
+    lk_kernels_brief()->blur_and_pad(map, blur_for(affine->x[0]), blur_for(affine->y[1]), padded);
 }
 
 /* The sum of a product times two of (x, y, 1), which are numbered 0 to 2. */
-static double moment(const moments *found, size_t product, size_t first, size_t second) {
+static double moment(const lk_gradient_sums *found, size_t product, size_t first, size_t second) {
     const float *columns = found->sums[product][(first == 1) + (second == 1)];
     float sum = 0;
     for (size_t x = 0; x < LK_MAP_SIDE; x++) {
@@ -100,7 +37,7 @@ static double moment(const moments *found, size_t product, size_t first, size_t 
     return sum;
 }
 
-static bool is_unrelated(const moments *found, int steps) {
+static bool is_unrelated(const lk_gradient_sums *found, int steps) {
     float error = 0;
     float energy = 0;
     for (size_t x = 0; x < LK_MAP_SIDE; x++) {
@@ -112,14 +49,14 @@ static bool is_unrelated(const moments *found, int steps) {
 
 /* Gauss-Jordan elimination. The damping keeps the equations positive definite, so they need no
  * pivoting. The verifier's solver rounds differently, and would change distances. */
-static void solve(const moments *found, float step[UNKNOWNS]) {
+static void solve(const lk_gradient_sums *found, float step[UNKNOWNS]) {
     double rows[UNKNOWNS][UNKNOWNS + 1];
     for (size_t i = 0; i < UNKNOWNS; i++) {
         for (size_t j = 0; j <= i; j++) {
-            rows[i][j] = rows[j][i] = moment(found, ACROSS_ACROSS + i / 3 + j / 3, i % 3, j % 3);
+            rows[i][j] = rows[j][i] = moment(found, LK_ACROSS_ACROSS + i / 3 + j / 3, i % 3, j % 3);
         }
         rows[i][i] += i % 3 == 2 ? 5 : 500;
-        rows[i][UNKNOWNS] = moment(found, ACROSS_ERROR + i / 3, i % 3, 2);
+        rows[i][UNKNOWNS] = moment(found, LK_ACROSS_ERROR + i / 3, i % 3, 2);
     }
     for (size_t i = 0; i < UNKNOWNS; i++) {
         for (size_t j = 0; j < UNKNOWNS; j++) {
@@ -159,12 +96,10 @@ bool lk_align(const lk_cell_map *fixed, const lk_cell_map *moving, lk_affine *af
     const lk_affine start = *affine;
     lk_padded_map padded;
     blur_and_pad(moving, affine, &padded);
-    kernels->warp(&padded, affine, &overlay->samples, &overlay->inside);
+    kernels->warp(&padded, affine, overlay);
     for (int steps = 0; steps < MOST_STEPS; steps++) {
-        moments found = {0};
-        for (size_t y = 1; y < LAST; y++) {
-            add_row(fixed, overlay, y, &found);
-        }
+        lk_gradient_sums found;
+        kernels->sum_gradients(fixed, overlay, &found);
         if (is_unrelated(&found, steps)) {
             break;
         }
@@ -179,7 +114,7 @@ bool lk_align(const lk_cell_map *fixed, const lk_cell_map *moving, lk_affine *af
             !is_plausible(affine->y[1], affine->y[0] - start.y[0], affine->y[2])) {
             return false;
         }
-        kernels->warp(&padded, affine, &overlay->samples, &overlay->inside);
+        kernels->warp(&padded, affine, overlay);
     }
     return true;
 }
@@ -189,7 +124,7 @@ float lk_unaligned_share(const lk_cell_map *fixed, const lk_cell_map *moving,
     lk_padded_map padded;
     lk_overlay overlay;
     blur_and_pad(moving, affine, &padded);
-    lk_kernels_brief()->warp(&padded, affine, &overlay.samples, &overlay.inside);
+    lk_kernels_brief()->warp(&padded, affine, &overlay);
     float errors[LK_MAP_SIDE] = {0};
     float energies[LK_MAP_SIDE] = {0};
     for (size_t y = 0; y < LK_MAP_SIDE; y++) {
@@ -214,51 +149,6 @@ float lk_unaligned_share(const lk_cell_map *fixed, const lk_cell_map *moving,
 /* The distance is the share of the detail that differs, tile by tile. Each tile is normalised by
  * its own energy, so that a strong outline cannot outweigh what lies inside it. */
 
-enum { TILE = 4, TILE_CELLS = TILE * TILE };
-
-typedef float tile_row __attribute__((vector_size(TILE * sizeof(float)), may_alias));
-
-typedef struct tile {
-    tile_row rows[TILE];
-} tile;
-
-static tile read_tile(const lk_cell_map *map, size_t left, size_t top) {
-    tile read;
-    for (size_t y = 0; y < TILE; y++) {
-        read.rows[y] = *(const tile_row *)&map->cells[top + y][left];
-    }
-    return read;
-}
-
-static float add_up(tile_row values) {
-    return (values[0] + values[1]) + (values[2] + values[3]);
-}
-
-static tile_row add_rows(const tile *values) {
-    return (values->rows[0] + values->rows[1]) + (values->rows[2] + values->rows[3]);
-}
-
-/* Subtracts the mean, and half of the mean of each column and row, because unrelated pages and
- * screenshots have the same straight lines. The tiny term keeps an empty line from dividing by
- * 0. */
-static tile find_detail(tile values, const tile *inside) {
-    const float tiny = 1e-6F;
-    for (size_t y = 0; y < TILE; y++) {
-        values.rows[y] *= inside->rows[y];
-    }
-    float mean = add_up(add_rows(&values)) / add_up(add_rows(inside));
-    for (size_t y = 0; y < TILE; y++) {
-        values.rows[y] = (values.rows[y] - mean) * inside->rows[y];
-    }
-    tile_row columns = add_rows(&values) / (2 * add_rows(inside) + tiny);
-    for (size_t y = 0; y < TILE; y++) {
-        tile_row row = (values.rows[y] - columns) * inside->rows[y];
-        values.rows[y] =
-            (row - add_up(row) / (2 * add_up(inside->rows[y]) + tiny)) * inside->rows[y];
-    }
-    return values;
-}
-
 /* Sums over the cells of a tile that overlap. */
 typedef struct tile_sums {
     float cells;
@@ -266,24 +156,7 @@ typedef struct tile_sums {
     float error;
 } tile_sums;
 
-static tile_sums compare_tile(const lk_cell_map *fixed, const lk_overlay *overlay, size_t left,
-                              size_t top) {
-    tile inside = read_tile(&overlay->inside, left, top);
-    float cells = add_up(add_rows(&inside));
-    if (cells == 0) {
-        return (tile_sums){0};
-    }
-    tile ours = find_detail(read_tile(fixed, left, top), &inside);
-    tile theirs = find_detail(read_tile(&overlay->samples, left, top), &inside);
-    tile_row energies = {0};
-    tile_row errors = {0};
-    for (size_t y = 0; y < TILE; y++) {
-        tile_row error = ours.rows[y] - theirs.rows[y];
-        energies += ours.rows[y] * ours.rows[y] + theirs.rows[y] * theirs.rows[y];
-        errors += error * error;
-    }
-    return (tile_sums){cells, add_up(energies), add_up(errors)};
-}
+enum { TILES_ACROSS = LK_MAP_SIDE / LK_MAP_TILE, TILE_CELLS = LK_MAP_TILE * LK_MAP_TILE };
 
 static float at_most(float limit, float value) {
     return value < limit ? value : limit;
@@ -295,9 +168,9 @@ static float share_of(tile_sums found, float noise) {
 }
 
 /* The edges count less, since captions, logos and stamps are usually there. */
-static float weight_of_line(size_t start) {
-    static const float WEIGHTS[LK_MAP_SIDE / TILE] = {0.35F, 0.7F, 1, 1, 1, 1, 0.7F, 0.35F};
-    return WEIGHTS[start / TILE];
+static float weight_of_line(size_t line) {
+    static const float WEIGHTS[TILES_ACROSS] = {0.35F, 0.7F, 1, 1, 1, 1, 0.7F, 0.35F};
+    return WEIGHTS[line];
 }
 
 /* 0 for a photograph, rising to 1 for a drawing. */
@@ -315,20 +188,20 @@ lk_mismatch lk_overlay_mismatch(const lk_cell_map *fixed, const lk_overlay *over
     float differing = 0.3F;
     float compared = 0.3F;
     float worst = 0;
-    for (size_t top = 0; top < LK_MAP_SIDE; top += TILE) {
-        for (size_t left = 0; left < LK_MAP_SIDE; left += TILE) {
-            tile_sums found = compare_tile(fixed, overlay, left, top);
-            if (found.cells == 0) {
-                continue;
-            }
-            float place =
-                at_most(weight_of_line(left), weight_of_line(top)) * found.cells / TILE_CELLS;
-            float weight = place * found.energy / (found.energy + 1.5F * found.cells);
-            differing += weight * share_of(found, 0.4F);
-            compared += weight;
-            float alone = place * share_of(found, 4);
-            worst = alone > worst ? alone : worst;
+    lk_detail_sums sums;
+    lk_kernels_brief()->compare_detail(fixed, overlay, &sums);
+    for (size_t i = 0; i < LK_MAP_TILES; i++) {
+        tile_sums found = {sums.cells[i], sums.energies[i], sums.errors[i]};
+        if (found.cells == 0) {
+            continue;
         }
+        float place = at_most(weight_of_line(i % TILES_ACROSS), weight_of_line(i / TILES_ACROSS)) *
+                      found.cells / TILE_CELLS;
+        float weight = place * found.energy / (found.energy + 1.5F * found.cells);
+        differing += weight * share_of(found, 0.4F);
+        compared += weight;
+        float alone = place * share_of(found, 4);
+        worst = alone > worst ? alone : worst;
     }
     /* Different slides, signs and dialogs are mostly the same template, so for drawings one
      * differing tile is enough. */

@@ -31,18 +31,23 @@ typedef struct picture {
     uint32_t flatness;
 } picture;
 
+static void read_turned_map(const uint64_t *signature, unsigned symmetry, lk_cell_map *map) {
+    size_t across = symmetry & LK_MIRROR_ACROSS ? LK_MAP_SIDE - 1 : 0;
+    size_t down = symmetry & LK_MIRROR_DOWN ? LK_MAP_SIDE - 1 : 0;
+    if (symmetry & LK_TRANSPOSE) {
+        lk_cell_map mirrored;
+        /* NOLINTNEXTLINE(readability-suspicious-call-argument): the axes are then exchanged. */
+        lk_kernels_brief()->unpack_map(signature + LK_MAP_WORD, down, across, &mirrored);
+        lk_transpose_map(&mirrored, map);
+    } else {
+        lk_kernels_brief()->unpack_map(signature + LK_MAP_WORD, across, down, map);
+    }
+}
+
 static void read_picture(const uint64_t *signature, unsigned symmetry, picture *read) {
-    lk_cell_map map;
-    lk_robust_read_map(signature, &map);
     bool transposed = symmetry & LK_TRANSPOSE;
     bool mirrored[2] = {symmetry & LK_MIRROR_ACROSS, symmetry & LK_MIRROR_DOWN};
-    for (size_t y = 0; y < LK_MAP_SIDE; y++) {
-        size_t row = mirrored[LK_DOWN] ? LK_MAP_SIDE - 1 - y : y;
-        for (size_t x = 0; x < LK_MAP_SIDE; x++) {
-            size_t column = mirrored[LK_ACROSS] ? LK_MAP_SIDE - 1 - x : x;
-            read->map.cells[y][x] = transposed ? map.cells[column][row] : map.cells[row][column];
-        }
-    }
+    read_turned_map(signature, symmetry, &read->map);
     read->flatness = lk_robust_read_flatness(signature);
     lk_content_box box = lk_robust_read_box(signature);
     for (int axis = LK_ACROSS; axis <= LK_DOWN; axis++) {
@@ -147,15 +152,22 @@ typedef struct choice {
 static choice choose_hypothesis(const lk_robust_query *query, const uint64_t *reference) {
     const lk_kernels *kernels = lk_kernels_brief();
     choice best = {.rank = UINT32_MAX, .hypothesis = query->hypotheses};
+    uint64_t turned[LK_SYMMETRIES][2];
     for (unsigned symmetry = 0; symmetry < LK_SYMMETRIES; symmetry++) {
-        uint64_t turned[2];
-        lk_code_turn(reference + LK_FRAME_WORD, symmetry, turned);
-        for (size_t i = 0; i < query->hypothesis_count; i++) {
-            const lk_hypothesis *each = &query->hypotheses[i];
-            uint32_t rank = lk_hypothesis_rank(kernels, each, reference + LK_FRAME_WORD, turned);
+        lk_code_turn(reference + LK_FRAME_WORD, symmetry, turned[symmetry]);
+    }
+    for (const lk_hypothesis *each = query->hypotheses;
+         each < query->hypotheses + query->hypothesis_count; each++) {
+        for (uint32_t near = kernels->mark_near_codes(&each->code, (const uint64_t(*)[2])turned,
+                                                      each->most_weight);
+             near != 0; near &= near - 1) {
+            unsigned symmetry = (unsigned)__builtin_ctz(near);
+            uint32_t rank = lk_hypothesis_rank(kernels, each, turned[0], turned[symmetry]);
             best.is_vouched_for |=
-                rank <= SURE_RANK && lk_hypothesis_allows(each, lk_code_prefix(turned));
-            best = rank < best.rank ? (choice){rank, symmetry, each, best.is_vouched_for} : best;
+                rank <= SURE_RANK && lk_hypothesis_allows(each, lk_code_prefix(turned[symmetry]));
+            if (rank < best.rank || (rank == best.rank && symmetry < best.symmetry)) {
+                best = (choice){rank, symmetry, each, best.is_vouched_for};
+            }
         }
     }
     return best;

@@ -23,21 +23,27 @@ static const uint8_t PAIRS[LK_DIRECTION_HALF] = {1,  6,  8,  13, 16, 22, 24, 28,
                                                  75, 12, 79, 17, 18, 83, 21, 89, 90, 27};
 
 static void normalise(float values[2][LK_DIRECTION_HALF], lk_direction *direction) {
-    float sums[4] = {0};
-    for (size_t first = 0; first < LK_DIRECTION_HALF; first += 4) {
-#pragma GCC unroll 1
-        for (size_t i = first; i < first + 4; i++) {
-            sums[i - first] += values[0][i] * values[0][i] + values[1][i] * values[1][i];
+    float sums[LK_DIRECTION_HALF];
+    for (size_t i = 0; i < LK_DIRECTION_HALF; i++) {
+        sums[i] = values[0][i] * values[0][i] + values[1][i] * values[1][i];
+    }
+    LK_UNROLL
+    for (size_t count = LK_DIRECTION_HALF / 2; count > 0; count /= 2) {
+        for (size_t i = 0; i < count; i++) {
+            sums[i] += sums[count + i];
         }
     }
-    float length = sqrtf(sums[0] + sums[1] + sums[2] + sums[3]);
+    float length = sqrtf(sums[0]);
     /* Less than this is the rounding error of a blank window. */
     float scale = length > 0.01F ? LENGTH / length : 0;
+    lk_direction scaled;
     for (size_t half = 0; half < 2; half++) {
+#pragma GCC unroll 1
         for (size_t i = 0; i < LK_DIRECTION_HALF; i++) {
-            direction->halves[half][i] = (int8_t)((int)(values[half][i] * scale + 128.5F) - 128);
+            scaled.halves[half][i] = (int8_t)((int)(values[half][i] * scale + 128.5F) - 128);
         }
     }
+    *direction = scaled;
 }
 
 void lk_direction_of(const lk_coefficients *coefficients, lk_direction *direction) {

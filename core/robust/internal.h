@@ -18,8 +18,6 @@
 
 /* ---- Codes (signature.c) ---- */
 
-enum { LK_FREQUENCIES = 12, LK_COEFFICIENT_PAIRS = 64 };
-
 /* A reference's code is that of this share of each side of its map, about the middle: small enough
  * that most crops keep all of it. */
 #define LK_FRAME 0.66F
@@ -33,13 +31,9 @@ static inline bool lk_is_same_span(lk_span left, lk_span right) {
 /* A map's transform along one axis, for each cell of the other. Windows with the same span on that
  * axis share it. The rows are padded to whole vectors. */
 typedef struct lk_strip {
+    _Alignas(32) float values[LK_MAP_SIDE][16];
     bool along_rows;
-    float values[LK_MAP_SIDE][16];
 } lk_strip;
-
-typedef struct lk_coefficients {
-    float halves[2][LK_COEFFICIENT_PAIRS];
-} lk_coefficients;
 
 /* The frequencies of a code's bit, as two hex digits: down, and across. */
 static inline unsigned lk_code_frequencies(size_t half, size_t pair) {
@@ -54,18 +48,16 @@ static inline unsigned lk_code_frequencies(size_t half, size_t pair) {
     return half == 0 ? PAIRS[pair] : PAIRS[pair] % 16U * 16 + PAIRS[pair] / 16U;
 }
 
-void lk_sine_basis(lk_span span, float basis[LK_FREQUENCIES][LK_MAP_SIDE]);
+static inline void lk_transpose_map(const lk_cell_map *map, lk_cell_map *transposed) {
+    lk_kernels_brief()->transpose_cells((const float *)map, LK_MAP_SIDE, (float *)transposed,
+                                        LK_MAP_SIDE);
+}
 
-void lk_transpose_map(const lk_cell_map *restrict map, lk_cell_map *restrict transposed);
-
-/* `span` runs down the map, or across it if `along_rows`. */
+/* `span` runs down `map`. With `along_rows`, that is the transpose of the picture's map. */
 void lk_strip_of(const lk_cell_map *map, lk_span span, bool along_rows, lk_strip *strip);
 
 /* `span` is that of the other axis. */
 void lk_coefficients_of(const lk_strip *strip, lk_span span, lk_coefficients *coefficients);
-
-/* Bit i of a half is set if its i-th value is above `level`. */
-void lk_coefficients_above(const lk_coefficients *coefficients, float level, uint64_t *code);
 
 /* In directions.c. */
 void lk_direction_of(const lk_coefficients *coefficients, lk_direction *direction);
@@ -136,13 +128,6 @@ static inline lk_code_weight lk_weigh_code(const lk_weighted_code *code) {
 }
 
 /* ---- Alignment (align.c) ---- */
-
-/* The moving map, warped onto the cells of the fixed one. */
-typedef struct lk_overlay {
-    lk_cell_map samples;
-    /* 1 where the two overlap, and 0 elsewhere. */
-    lk_cell_map inside;
-} lk_overlay;
 
 static inline lk_affine lk_affine_inverse(lk_affine map) {
     float scale = 1 / (map.x[0] * map.y[1] - map.x[1] * map.y[0]);

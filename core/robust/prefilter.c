@@ -19,30 +19,23 @@ enum {
 _Static_assert(LK_GREATEST_BUDGET == 22, "the count of sets is that budget's");
 _Static_assert(MOST_LINKS <= UINT16_MAX, "a link's number fits");
 
-/* One hypothesis that allows a key, in a chained hash table. Link 0 ends a chain. */
-typedef struct key_link {
-    uint16_t next;
-    uint8_t key_top;
-    uint8_t query;
-    uint8_t hypothesis;
-    /* Takes a code in its key's canonical symmetry to that of the hypothesis. */
-    uint8_t symmetry;
-} key_link;
+/* One hypothesis that allows a key, a byte for each part. The lowest is the symmetry that takes a
+ * code in its key's canonical one to that of the hypothesis. The top of a key is the bits that its
+ * bucket does not determine. */
+typedef uint32_t key_link;
+enum { TOP_SHIFT = 8, HYPOTHESIS_SHIFT = 16, QUERY_SHIFT = 24 };
 
+/* A bitmap, and a chained hash table. Link 0 ends a chain. */
 typedef struct key_list {
     uint64_t keys[(1 << LK_KEY_BITS) / 64];
     uint32_t bucket_bits;
     uint16_t buckets[1 << MOST_BUCKET_BITS];
+    uint16_t next[MOST_LINKS];
     key_link links[MOST_LINKS];
 } key_list;
 
-/* The bits of a key that its bucket does not determine. */
-static inline uint8_t top_of_key(const key_list *list, uint32_t key) {
-    return (uint8_t)(key >> list->bucket_bits);
-}
-
-static inline size_t bucket_of_key(const key_list *list, uint32_t key) {
-    return (key + top_of_key(list, key) * 1229U) & ((1U << list->bucket_bits) - 1);
+static inline uint32_t bucket_of_key(uint32_t bucket_bits, uint32_t key) {
+    return (key + (key >> bucket_bits) * 1025U) & ((1U << bucket_bits) - 1);
 }
 
 /* Every set of costs that any hypothesis allows, in rising order of their sum. The first is empty,
@@ -77,26 +70,36 @@ static uint32_t unmirror(uint32_t prefix) {
     return lk_prefix_unmirror(prefix) | lk_prefix_mirrorings(prefix) << LK_PREFIX_BITS;
 }
 
-/* `link` has the query and the hypothesis. Returns the number of the next unused link. */
+/* `owner` has the query and the hypothesis. Returns the number of the next unused link. */
 static uint16_t list_hypothesis(key_list *list, const cost_sets *sets,
-                                const lk_hypothesis *hypothesis, key_link link, uint16_t unused) {
+                                const lk_hypothesis *hypothesis, key_link owner, uint16_t unused) {
     uint32_t change_by_cost[LK_PREFIX_BITS + 1] = {0};
+    LK_UNROLL
     for (size_t bit = 0; bit < LK_PREFIX_BITS; bit++) {
         change_by_cost[hypothesis->costs[bit]] = unmirror(1U << bit);
     }
+    size_t count = sets->counts[hypothesis->budget];
     uint32_t prefixes[MOST_SETS];
     prefixes[0] = unmirror(hypothesis->prefix);
-    for (size_t set = 0, count = sets->counts[hypothesis->budget]; set < count; set++) {
+    for (size_t set = 1; set < count; set++) {
         prefixes[set] = prefixes[sets->earlier[set]] ^ change_by_cost[sets->greatest[set]];
+    }
+    /* This loop vectorises, and the next cannot. */
+    uint32_t keys[MOST_SETS];
+    uint32_t buckets[MOST_SETS];
+    uint32_t bucket_bits = list->bucket_bits;
+    key_link *links = list->links + unused;
+    for (size_t set = 0; set < count; set++) {
         uint32_t prefix = prefixes[set] % (1U << LK_PREFIX_BITS);
-        uint32_t key = lk_unmirrored_key(prefix);
-        uint16_t *bucket = &list->buckets[bucket_of_key(list, key)];
-        link.next = *bucket;
-        link.key_top = top_of_key(list, key);
-        link.symmetry = (uint8_t)(prefixes[set] >> LK_PREFIX_BITS | lk_key_transposing(prefix));
-        list->keys[key / 64] |= UINT64_C(1) << key % 64;
-        list->links[unused] = link;
-        *bucket = unused++;
+        uint32_t symmetry = prefixes[set] >> LK_PREFIX_BITS | lk_key_transposing(prefix);
+        keys[set] = lk_unmirrored_key(prefix);
+        buckets[set] = bucket_of_key(bucket_bits, keys[set]);
+        links[set] = owner | keys[set] >> bucket_bits << TOP_SHIFT | symmetry;
+    }
+    for (size_t set = 0; set < count; set++) {
+        list->keys[keys[set] / 64] |= UINT64_C(1) << keys[set] % 64;
+        list->next[unused] = list->buckets[buckets[set]];
+        list->buckets[buckets[set]] = unused++;
     }
     return unused;
 }
@@ -111,9 +114,9 @@ static void fill_key_list(key_list *list, const lk_robust_query *const *queries,
     uint16_t unused = 1;
     for (size_t query = 0; query < count; query++) {
         for (size_t hypothesis = 0; hypothesis < queries[query]->hypothesis_count; hypothesis++) {
-            key_link link = {.query = (uint8_t)query, .hypothesis = (uint8_t)hypothesis};
-            unused =
-                list_hypothesis(list, &sets, &queries[query]->hypotheses[hypothesis], link, unused);
+            key_link owner = (key_link)(query << QUERY_SHIFT | hypothesis << HYPOTHESIS_SHIFT);
+            unused = list_hypothesis(list, &sets, &queries[query]->hypotheses[hypothesis], owner,
+                                     unused);
         }
     }
 }
@@ -134,7 +137,8 @@ enum { SET_WORDS = 4 };
 typedef uint64_t hypothesis_set __attribute__((vector_size(8 * SET_WORDS)));
 _Static_assert(LK_MOST_HYPOTHESES <= 64 * SET_WORDS, "a set must hold every hypothesis");
 
-/* For each value of each part of a prefix, the hypotheses whose required bits all agree with it. */
+/* For each value of each part of a prefix, the hypotheses whose required bits all agree with it.
+ * A bit is required if it alone costs more than the budget. */
 typedef struct required_tables {
     hypothesis_set agreeing[PREFIX_PARTS][1 << PART_BITS];
 } required_tables;
@@ -209,12 +213,10 @@ static void fill_required_tables(const lk_robust_query *query, required_tables *
     hypothesis_set all = {0};
     for (size_t i = 0; i < query->hypothesis_count; i++) {
         const lk_hypothesis *hypothesis = &query->hypotheses[i];
-        hypothesis_set own = {0};
-        own[i / 64] = UINT64_C(1) << i % 64;
-        all |= own;
-        for (uint32_t required = hypothesis->required; required != 0; required &= required - 1) {
-            int bit = __builtin_ctz(required);
-            against[bit][~hypothesis->prefix >> bit & 1] |= own;
+        all[i / 64] |= UINT64_C(1) << i % 64;
+        for (size_t bit = 0; bit < LK_PREFIX_BITS; bit++) {
+            bool is_required = hypothesis->costs[bit] > hypothesis->budget;
+            against[bit][~hypothesis->prefix >> bit & 1][i / 64] |= (uint64_t)is_required << i % 64;
         }
     }
     for (size_t part = 0; part < PREFIX_PARTS; part++) {
@@ -279,17 +281,19 @@ static void rank_by_links(const ranker *ranking, const lk_columns *block, size_t
     /* A prefix with equal halves has the same key when transposed, so both are tried. */
     unsigned last_way = prefix % (1U << LK_KEY_PAIRS) == prefix >> LK_KEY_PAIRS ? LK_TRANSPOSE : 0;
 
-    uint8_t key_top = top_of_key(list, key_of(block, lane));
-    for (; at != 0; at = list->links[at].next) {
-        const key_link *link = &list->links[at];
-        if (link->key_top != key_top) {
+    uint8_t key_top = (uint8_t)(key_of(block, lane) >> list->bucket_bits);
+    for (; at != 0; at = list->next[at]) {
+        key_link link = list->links[at];
+        if ((uint8_t)(link >> TOP_SHIFT) != key_top) {
             continue;
         }
+        size_t query = link >> QUERY_SHIFT;
+        const lk_hypothesis *hypothesis =
+            &ranking->queries[query]->hypotheses[(uint8_t)(link >> HYPOTHESIS_SHIFT)];
         for (unsigned way = 0; way <= last_way; way += LK_TRANSPOSE) {
             uint64_t turned[2];
-            lk_code_turn(canonical, link->symmetry ^ way, turned);
-            try_hypothesis(ranking, &ranking->queries[link->query]->hypotheses[link->hypothesis],
-                           block, lane, turned, &ranked[link->query]);
+            lk_code_turn(canonical, (uint8_t)link ^ way, turned);
+            try_hypothesis(ranking, hypothesis, block, lane, turned, &ranked[query]);
         }
     }
 }
@@ -304,8 +308,10 @@ static void prefilter_by_keys(const void *context, const lk_columns *block, cons
         ranking->kernels->prefilter_columns(block, next, from, end, &ranking->word_test, lanes);
     /* Fetched together, their cache misses overlap. */
     for (size_t i = 0; i < passed; i++) {
-        chains[i] = list->buckets[bucket_of_key(list, key_of(block, lanes[i] % LK_LANES))];
+        chains[i] =
+            list->buckets[bucket_of_key(list->bucket_bits, key_of(block, lanes[i] % LK_LANES))];
         __builtin_prefetch(&list->links[chains[i]]);
+        __builtin_prefetch(&list->next[chains[i]]);
     }
     for (size_t i = 0; i < passed; i++) {
         if (lanes[i] >= LK_PLAIN_CODE_NEAR) {

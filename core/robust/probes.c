@@ -260,19 +260,15 @@ static uint16_t to_fixed_point(float value, float scale) {
 }
 
 static void fill_basis(lk_span span, fixed_basis *fixed) {
-    float basis[LK_FREQUENCIES][LK_MAP_SIDE];
-    lk_sine_basis(span, basis);
-    *fixed = (fixed_basis){.span = span};
+    lk_sine_basis basis;
+    lk_kernels_brief()->sine_basis(span, &basis);
+    *fixed = (fixed_basis){.span = span, .first = basis.first, .end = basis.end};
     for (size_t cell = 0; cell < LK_MAP_SIDE; cell++) {
-        if (basis[0][cell] != 0) {
-            fixed->first = fixed->end > 0 ? fixed->first : cell;
-            fixed->end = cell + 1;
-        }
         for (size_t frequency = 0; frequency < LK_FREQUENCIES; frequency++) {
             fixed->for_strips[cell][frequency] =
-                to_fixed_point(basis[frequency][cell], STRIP_SCALE);
+                to_fixed_point(basis.values[frequency][cell], STRIP_SCALE);
             fixed->for_coefficients[cell].doubled[frequency] =
-                to_fixed_point(basis[frequency][cell], COEFFICIENT_SCALE) * 0x10001U;
+                to_fixed_point(basis.values[frequency][cell], COEFFICIENT_SCALE) * 0x10001U;
         }
     }
 }

@@ -5,6 +5,7 @@
 #include "kernels/kernels.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -177,9 +178,12 @@ static void cut_box(const lk_content_box *box, int axis, bool query_is_crop, cro
 typedef struct projection {
     bool query_is_crop;
     lk_content_box box;
-    lk_cell_map map;
+    /* By the axis that a strip runs along: the transposed map, and the map. */
+    lk_cell_map maps[2];
     lk_strip strips[2];
     lk_span strip_spans[2];
+    /* For tilts: the map, and room for it once it is sheared and transposed. */
+    lk_spaced_map spaced[2];
 } projection;
 
 /* A map holds contrast within a few cells. So a crop's map lacks the coarsest shapes of its
@@ -222,30 +226,16 @@ static lk_affine project_upright(projection *from, crop sought, int strip_axis,
     }
     if (!lk_is_same_span(spans[strip_axis], from->strip_spans[strip_axis])) {
         from->strip_spans[strip_axis] = spans[strip_axis];
-        lk_strip_of(&from->map, spans[strip_axis], strip_axis == LK_ACROSS,
+        lk_strip_of(&from->maps[strip_axis], spans[strip_axis], strip_axis == LK_ACROSS,
                     &from->strips[strip_axis]);
     }
     lk_coefficients_of(&from->strips[strip_axis], spans[!strip_axis], coefficients);
     return lk_affine_of_window((lk_window){spans[LK_ACROSS], spans[LK_DOWN]});
 }
 
-/* Moves each row along itself, by `slope` cells for each that it lies from the middle. */
-static void shear_rows(const lk_cell_map *from, float slope, lk_cell_map *to) {
-    float padded[3 * LK_MAP_SIDE] = {0};
-    for (size_t y = 0; y < LK_MAP_SIDE; y++) {
-        memcpy(padded + LK_MAP_SIDE, from->cells[y], sizeof from->cells[y]);
-        float place = LK_MAP_SIDE + slope * ((float)y - (LK_MAP_SIDE - 1) / 2.0F);
-        const float *cells = padded + (int)place;
-        float share = place - (float)(int)place;
-        for (size_t x = 0; x < LK_MAP_SIDE; x++) {
-            to->cells[y][x] = cells[x] + share * (cells[x + 1] - cells[x]);
-        }
-    }
-}
-
 /* Two shears level the map, and the window scales it, in a quarter of
  * the time that warping it takes. */
-static lk_affine project_tilted(const projection *from, const crop *sought,
+static lk_affine project_tilted(projection *from, const crop *sought,
                                 lk_coefficients *coefficients) {
     float secant = sqrtf(1 - sought->slopes[LK_ACROSS] * sought->slopes[LK_DOWN]);
     float across = (1 - 2 * sought->cuts[LK_ACROSS][0]) / secant;
@@ -256,89 +246,56 @@ static lk_affine project_tilted(const projection *from, const crop *sought,
     float slope = affine.x[1] / affine.y[1];
     float width = affine.x[0] - slope * affine.y[0];
     lk_cell_map sheared;
-    lk_cell_map transposed;
-    shear_rows(&from->map, slope, &sheared);
-    lk_transpose_map(&sheared, &transposed);
-    shear_rows(&transposed, affine.y[0] / width, &sheared);
+    const lk_kernels *kernels = lk_kernels_brief();
+    kernels->shear_rows(&from->spaced[0], slope, &sheared);
+    kernels->transpose_cells((const float *)&sheared, LK_MAP_SIDE,
+                             (float *)&from->spaced[1] + LK_MAP_SIDE, 2 * (size_t)LK_MAP_SIDE);
+    kernels->shear_rows(&from->spaced[1], affine.y[0] / width, &sheared);
     lk_strip strip;
-    lk_strip_of(&sheared, (lk_span){0.5F, LK_FRAME * width}, false, &strip);
-    strip.along_rows = true;
+    lk_strip_of(&sheared, (lk_span){0.5F, LK_FRAME * width}, true, &strip);
     lk_coefficients_of(&strip, (lk_span){0.5F, LK_FRAME * affine.y[1]}, coefficients);
     return affine;
 }
 
 /* ---- The weights of their bits ---- */
 
-static void assign_bit_costs(const lk_coefficients *magnitudes, lk_hypothesis *hypothesis) {
-    /* Magnitudes are not negative, so their bit patterns sort as they do. The low bits break
-     * ties. */
-    enum { PADDED_BITS = 24, NUMBER_MASK = 31 };
-    int32_t order[PADDED_BITS] = {[LK_PREFIX_BITS] = INT32_MAX, INT32_MAX};
-    memcpy(order, magnitudes->halves[0], LK_KEY_PAIRS * sizeof *order);
-    memcpy(order + LK_KEY_PAIRS, magnitudes->halves[1], LK_KEY_PAIRS * sizeof *order);
-    for (int32_t bit = 0; bit < PADDED_BITS; bit++) {
-        order[bit] = (order[bit] & ~NUMBER_MASK) | bit;
-    }
-    int32_t costs[PADDED_BITS] = {0};
-#pragma GCC unroll 1
-    for (size_t other = 0; other < LK_PREFIX_BITS; other++) {
-        for (size_t bit = 0; bit < PADDED_BITS; bit++) {
-            costs[bit] += order[bit] >= order[other];
-        }
-    }
-    uint32_t required = 0;
-    for (size_t bit = 0; bit < LK_PREFIX_BITS; bit++) {
-        hypothesis->costs[bit] = (uint8_t)costs[bit];
-        required |= (uint32_t)(costs[bit] > hypothesis->budget) << bit;
-    }
-    hypothesis->required = required;
-    hypothesis->prefix = lk_code_prefix(hypothesis->code.bits);
-}
-
-/* Replaces the coefficients by their magnitudes, and returns the mean. */
-static float take_magnitudes(lk_coefficients *coefficients) {
-    float sums[4] = {0};
-    for (size_t half = 0; half < 2; half++) {
-        for (size_t first = 0; first < LK_COEFFICIENT_PAIRS; first += 4) {
-            for (size_t i = 0; i < 4; i++) {
-                coefficients->halves[half][first + i] =
-                    fabsf(coefficients->halves[half][first + i]);
-                sums[i] += coefficients->halves[half][first + i];
-            }
-        }
-    }
-    return (sums[0] + sums[1] + sums[2] + sums[3]) / (2 * LK_COEFFICIENT_PAIRS);
-}
-
 /* An edit seldom inverts the sign of a large coefficient. A rank is 140, less 12 for each standard
  * deviation by which the weighted bits agree more than those of unrelated pictures do. */
-static void weigh(lk_coefficients *coefficients, float penalty, lk_hypothesis *hypothesis) {
+static void weigh(const lk_coefficients *coefficients, float penalty, lk_hypothesis *hypothesis) {
     lk_weighted_code *code = &hypothesis->code;
     lk_direction_of(coefficients, &hypothesis->direction);
-    lk_coefficients_above(coefficients, 0, code->bits);
-    float mean = take_magnitudes(coefficients);
-    lk_coefficients_above(coefficients, 0.45F * mean, code->strong);
-    lk_coefficients_above(coefficients, 1.2F * mean, code->stronger);
+    lk_kernels_brief()->weigh_window(coefficients, code, hypothesis->costs);
+    hypothesis->prefix = lk_code_prefix(code->bits);
     lk_code_weight weight = lk_weigh_code(code);
     float scale = 12 / weight.deviation;
     hypothesis->base_rank = 140 + penalty - scale * weight.total;
     hypothesis->rank_step = 2 * scale;
     float room = (LK_WORST_RANK + 1 - hypothesis->base_rank) / hypothesis->rank_step;
     hypothesis->most_weight = room > 0 ? (uint32_t)room + 1 : 0;
-    assign_bit_costs(coefficients, hypothesis);
 }
 
 /* ---- Preparing ---- */
 
-static void add_hypotheses(lk_robust_query *query, projection *from, const crop *sought) {
-    crop listed[LK_SYMMETRIES];
-    size_t count = 0;
-    for (unsigned symmetry = 0; symmetry < LK_SYMMETRIES; symmetry++) {
-        crop turned = turn_crop(sought, symmetry);
-        if (is_listed(&turned, listed, count)) {
-            continue;
+enum { CROP_COUNT = sizeof CROPS / sizeof *CROPS };
+
+/* For each crop, a bit for each symmetry that gives another. */
+static uint8_t distinct_symmetries[CROP_COUNT];
+
+static void find_distinct_symmetries(void) {
+    for (size_t i = 0; i < CROP_COUNT; i++) {
+        crop listed[LK_SYMMETRIES];
+        for (unsigned symmetry = 0; symmetry < LK_SYMMETRIES; symmetry++) {
+            listed[symmetry] = turn_crop(&CROPS[i], symmetry);
+            distinct_symmetries[i] |=
+                (uint8_t)(!is_listed(&listed[symmetry], listed, symmetry) << symmetry);
         }
-        listed[count++] = turned;
+    }
+}
+
+static void add_hypotheses(lk_robust_query *query, projection *from, const crop *sought) {
+    for (unsigned left = distinct_symmetries[sought - CROPS]; left != 0; left &= left - 1) {
+        unsigned symmetry = (unsigned)__builtin_ctz(left);
+        crop turned = turn_crop(sought, symmetry);
         lk_coefficients coefficients;
         int strip_axis = symmetry & LK_TRANSPOSE ? LK_ACROSS : LK_DOWN;
         lk_hypothesis *hypothesis = &query->hypotheses[query->hypothesis_count++];
@@ -359,14 +316,22 @@ static void begin_projection(const uint64_t *signature, bool query_is_crop, bool
                              projection *begun) {
     begun->query_is_crop = query_is_crop;
     begun->box = lk_robust_read_box(signature);
-    lk_robust_read_map(signature, &begun->map);
+    lk_cell_map *map = &begun->maps[LK_DOWN];
+    lk_robust_read_map(signature, map);
     if (sharpens) {
-        sharpen(&begun->map);
+        sharpen(map);
+    }
+    lk_transpose_map(map, &begun->maps[LK_ACROSS]);
+    memset(begun->spaced, 0, sizeof begun->spaced);
+    for (size_t y = 0; y < LK_MAP_SIDE; y++) {
+        memcpy(begun->spaced->rows[y][1], map->cells[y], sizeof map->cells[y]);
     }
     memset(begun->strip_spans, 0, sizeof begun->strip_spans);
 }
 
 void lk_robust_prepare(const uint64_t *signature, void *prepared) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_distinct_symmetries);
     lk_robust_query *query = prepared;
     query->signature = signature;
     query->hypothesis_count = 0;
@@ -378,7 +343,7 @@ void lk_robust_prepare(const uint64_t *signature, void *prepared) {
     begin_projection(signature, true, false, &as_crop);
     const lk_content_box whole = {.end = {LK_SQUARE_SIDE, LK_SQUARE_SIDE}};
     bool has_margin = memcmp(&as_crop.box, &whole, sizeof whole) != 0;
-    for (const crop *each = CROPS; each < CROPS + sizeof CROPS / sizeof *CROPS; each++) {
+    for (const crop *each = CROPS; each < CROPS + CROP_COUNT; each++) {
         if (each->budgets[false] > 0) {
             add_hypotheses(query, is_deep(each) ? &as_deep_original : &as_original, each);
         }

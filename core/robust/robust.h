@@ -23,9 +23,8 @@ enum {
 
     /* The plain code has this many bits from each half of a code. */
     LK_PLAIN_PAIRS = (64 - LK_KEY_BITS) / 2,
-    /* A cell's level is within LK_TOP_LEVEL of 0, and is stored plus LK_LEVEL_BIAS. */
+    /* A cell's level is within this of 0. */
     LK_TOP_LEVEL = 7,
-    LK_LEVEL_BIAS = 8,
 };
 
 enum { LK_ACROSS, LK_DOWN };
@@ -62,12 +61,6 @@ lk_content_box lk_robust_read_box(const uint64_t *signature);
  * first. */
 enum { LK_MIRROR_ACROSS = 1, LK_MIRROR_DOWN = 2, LK_TRANSPOSE = 4, LK_SYMMETRIES = 8 };
 
-/* A window's extent on one axis, in shares of the map's side. It may reach outside the map. */
-typedef struct lk_span {
-    float centre;
-    float size;
-} lk_span;
-
 typedef struct lk_window {
     lk_span across;
     lk_span down;
@@ -81,14 +74,10 @@ enum { LK_ROBUST_THRESHOLD = 44 };
 
 /* ---- Queries ---- */
 
-/* A frame code's prefix is this many bits from the start of each half. */
-enum { LK_KEY_PAIRS = 11 };
-
 enum {
     LK_MOST_HYPOTHESES = 255,
     /* How many keys they allow in all. */
     LK_MOST_QUERY_KEYS = 21800,
-    LK_PREFIX_BITS = 2 * LK_KEY_PAIRS,
     LK_GREATEST_BUDGET = 22,
     /* Ranks up to this are worth a comparison, and so are plain codes this many bits apart. */
     LK_WORST_RANK = 78,
@@ -117,8 +106,6 @@ typedef struct lk_hypothesis {
     uint8_t costs[LK_PREFIX_BITS];
     uint8_t budget;
     uint32_t prefix;
-    /* The bits that must match, since each alone costs more than the budget. */
-    uint32_t required;
 } lk_hypothesis;
 
 typedef struct lk_robust_query {

@@ -221,70 +221,23 @@ static void make_map(const uint8_t *square, const lk_content_box *box, lk_cell_m
 
 /* ---- Codes ---- */
 
-/* Basis function i is sin(pi (i + 1) t), where t runs from 0 to 1 over the span. It fades out at
- * the ends, so that little changes when a window shifts. Taylor series and the Chebyshev recurrence
- * keep the bits independent of any maths library. */
-void lk_sine_basis(lk_span span, float basis[LK_FREQUENCIES][LK_MAP_SIDE]) {
-    float twice_cosine[LK_MAP_SIDE];
-    for (int cell = 0; cell < LK_MAP_SIDE; cell++) {
-        float offset = (((float)cell + 0.5F) / LK_MAP_SIDE - span.centre) / span.size;
-        float inside = (float)(offset * offset < 0.25F);
-        float angle = 3.14159265F * offset * inside;
-        float square = angle * angle;
-        float even =
-            1 + square * (-1.0F / 2 +
-                          square * (1.0F / 24 + square * (-1.0F / 720 + square * (1.0F / 40320))));
-        float odd =
-            1 + square * (-1.0F / 6 + square * (1.0F / 120 + square * (-1.0F / 5040 +
-                                                                       square * (1.0F / 362880))));
-        twice_cosine[cell] = -2 * angle * odd;
-        basis[0][cell] = even * inside;
-        basis[1][cell] = twice_cosine[cell] * basis[0][cell];
-    }
-    for (size_t frequency = 2; frequency < LK_FREQUENCIES; frequency++) {
-        for (size_t cell = 0; cell < LK_MAP_SIDE; cell++) {
-            basis[frequency][cell] =
-                twice_cosine[cell] * basis[frequency - 1][cell] - basis[frequency - 2][cell];
-        }
-    }
-}
-
 /* Multiplies a span's basis by the rows that lie in the span. */
 static void apply_basis(lk_span span, const float *rows, size_t columns, float *product) {
-    float basis[LK_FREQUENCIES][LK_MAP_SIDE];
-    lk_sine_basis(span, basis);
-    size_t first = 0;
-    size_t end = LK_MAP_SIDE;
-    for (; first < end && basis[0][first] == 0; first++) {
-    }
-    for (; first < end && basis[0][end - 1] == 0; end--) {
-    }
-    lk_kernels_brief()->multiply((const float *)basis + first, LK_MAP_SIDE, LK_FREQUENCIES,
-                                 end - first, rows + first * columns, columns, product);
-}
-
-void lk_transpose_map(const lk_cell_map *restrict map, lk_cell_map *restrict transposed) {
-    for (size_t y = 0; y < LK_MAP_SIDE; y++) {
-        for (size_t x = 0; x < LK_MAP_SIDE; x++) {
-            transposed->cells[y][x] = map->cells[x][y];
-        }
-    }
+    const lk_kernels *kernels = lk_kernels_brief();
+    lk_sine_basis basis;
+    kernels->sine_basis(span, &basis);
+    kernels->multiply((const float *)basis.values + basis.first, LK_MAP_SIDE, LK_FREQUENCIES,
+                      basis.end - basis.first, rows + basis.first * columns, columns, product);
 }
 
 void lk_strip_of(const lk_cell_map *map, lk_span span, bool along_rows, lk_strip *strip) {
-    lk_cell_map transposed;
-    if (along_rows) {
-        lk_transpose_map(map, &transposed);
-    }
-    float product[LK_FREQUENCIES][LK_MAP_SIDE];
-    apply_basis(span, (const float *)(along_rows ? &transposed : map), LK_MAP_SIDE,
-                (float *)product);
-    *strip = (lk_strip){.along_rows = along_rows};
-    for (size_t frequency = 0; frequency < LK_FREQUENCIES; frequency++) {
-        for (size_t cell = 0; cell < LK_MAP_SIDE; cell++) {
-            strip->values[cell][frequency] = product[frequency][cell];
-        }
-    }
+    enum { COLUMNS = sizeof *strip->values / sizeof(float) };
+    _Alignas(64) float product[COLUMNS][LK_MAP_SIDE];
+    apply_basis(span, (const float *)map, LK_MAP_SIDE, (float *)product);
+    memset(product[LK_FREQUENCIES], 0, (COLUMNS - LK_FREQUENCIES) * sizeof *product);
+    strip->along_rows = along_rows;
+    lk_kernels_brief()->transpose_cells((const float *)product, COLUMNS, (float *)strip->values,
+                                        COLUMNS);
 }
 
 void lk_coefficients_of(const lk_strip *strip, lk_span span, lk_coefficients *coefficients) {
@@ -302,11 +255,6 @@ void lk_coefficients_of(const lk_strip *strip, lk_span span, lk_coefficients *co
     }
 }
 
-void lk_coefficients_above(const lk_coefficients *coefficients, float level, uint64_t *code) {
-    code[0] = lk_kernels_brief()->mark_above(coefficients->halves[0], level);
-    code[1] = lk_kernels_brief()->mark_above(coefficients->halves[1], level);
-}
-
 /* ---- The signature ---- */
 
 enum { CELL_BITS = 4, WORD_CELLS = 64 / CELL_BITS };
@@ -316,7 +264,9 @@ static void find_code(const lk_cell_map *map, lk_window window, uint64_t *code) 
     lk_coefficients coefficients;
     lk_strip_of(map, window.down, false, &strip);
     lk_coefficients_of(&strip, window.across, &coefficients);
-    lk_coefficients_above(&coefficients, 0, code);
+    for (size_t half = 0; half < 2; half++) {
+        code[half] = lk_kernels_brief()->mark_above(coefficients.halves[half], 0);
+    }
 }
 
 /* The plain code finds copies that were trimmed differently. Its window is off centre, because in a
@@ -372,12 +322,7 @@ void lk_robust_sign(const uint8_t *square, uint64_t *signature) {
 }
 
 void lk_robust_read_map(const uint64_t *signature, lk_cell_map *map) {
-    float *cells = (float *)map->cells;
-    for (size_t word = LK_MAP_WORD; word < LK_ROBUST_WORDS; word++) {
-        for (int shift = 64 - CELL_BITS; shift >= 0; shift -= CELL_BITS) {
-            *cells++ = (float)((int)(signature[word] >> shift & 0xf) - LK_LEVEL_BIAS);
-        }
-    }
+    lk_kernels_brief()->unpack_map(signature + LK_MAP_WORD, 0, 0, map);
 }
 
 lk_content_box lk_robust_read_box(const uint64_t *signature) {

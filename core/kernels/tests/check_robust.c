@@ -11,11 +11,6 @@ static void fill(float *values, size_t count, uint64_t *seed) {
     }
 }
 
-static bool same_cells(const lk_cell_map *left, const lk_cell_map *right) {
-    return memcmp((const uint8_t *)left, (const uint8_t *)right, sizeof *left) == 0 ||
-           lk_mismatch("the map is not the plain level's");
-}
-
 static bool check_multiply(const lk_kernels *kernels) {
     enum { ROWS = 12, STRIDE = 40, DEPTH = 29, COLUMNS = 48 };
     float left[ROWS * STRIDE];
@@ -70,30 +65,129 @@ static bool check_contrast(const lk_kernels *kernels) {
     return true;
 }
 
-static bool check_warp(const lk_kernels *kernels) {
+static bool check_sine_basis(const lk_kernels *kernels) {
+    const lk_span span = {0.41F, 0.58F};
+    lk_sine_basis basis;
+    kernels->sine_basis(span, &basis);
+    for (size_t frequency = 0; frequency < LK_FREQUENCIES; frequency++) {
+        for (size_t cell = 0; cell < LK_MAP_SIDE; cell++) {
+            double t = (((double)cell + 0.5) / LK_MAP_SIDE - span.centre) / span.size + 0.5;
+            bool is_inside = t > 0 && t < 1;
+            double sine = is_inside ? sin(M_PI * (double)(frequency + 1) * t) : 0;
+            if (fabs(basis.values[frequency][cell] - sine) > 2e-3 ||
+                is_inside != (cell >= basis.first && cell < basis.end)) {
+                return lk_mismatch("function %zu is wrong at %zu", frequency, cell);
+            }
+        }
+    }
+    return true;
+}
+
+static bool check_moving_cells(const lk_kernels *kernels) {
+    uint64_t seed = 5;
+    uint64_t words[2 * LK_MAP_SIDE];
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
+        words[i] = lk_random(&seed);
+    }
+    lk_cell_map map;
+    lk_cell_map mirrored;
+    lk_cell_map sheared;
+    lk_spaced_map transposed = {0};
+    kernels->unpack_map(words, 0, 0, &map);
+    kernels->unpack_map(words, LK_MAP_SIDE - 1, LK_MAP_SIDE - 1, &mirrored);
+    kernels->transpose_cells((const float *)&map, LK_MAP_SIDE, (float *)&transposed + LK_MAP_SIDE,
+                             2 * (size_t)LK_MAP_SIDE);
+    kernels->shear_rows(&transposed, 2, &sheared);
+    for (int cell = 0; cell < LK_MAP_CELLS; cell++) {
+        int x = cell % LK_MAP_SIDE;
+        int y = cell / LK_MAP_SIDE;
+        int from = x + 2 * y - (LK_MAP_SIDE - 1);
+        float level = (float)(words[cell / 16] >> (60 - cell % 16 * 4) & 0xf) - LK_LEVEL_BIAS;
+        if (map.cells[y][x] != level || transposed.rows[x][1][y] != level ||
+            mirrored.cells[LK_MAP_SIDE - 1 - y][LK_MAP_SIDE - 1 - x] != level ||
+            sheared.cells[y][x] != (from >= 0 && from < LK_MAP_SIDE ? map.cells[from][y] : 0)) {
+            return lk_mismatch("cell (%d, %d) is misplaced", x, y);
+        }
+    }
+    return true;
+}
+
+static bool check_weigh_window(const lk_kernels *kernels) {
+    uint64_t seed = 6;
+    lk_coefficients window;
+    fill((float *)&window, sizeof window / sizeof(float), &seed);
+    lk_weighted_code code;
+    uint8_t costs[LK_PREFIX_BITS];
+    kernels->weigh_window(&window, &code, costs);
+    float mean = 0;
+    for (size_t i = 0; i < 128; i++) {
+        mean += fabsf(window.halves[i / 64][i % 64]) / 128;
+    }
+    bool right = true;
+    for (size_t i = 0; i < 128; i++) {
+        float value = window.halves[i / 64][i % 64];
+        right &= (code.bits[i / 64] >> i % 64 & 1) == (value > 0) &&
+                 (code.strong[i / 64] >> i % 64 & 1) == (fabsf(value) > 0.45F * mean) &&
+                 (code.stronger[i / 64] >> i % 64 & 1) == (fabsf(value) > 1.2F * mean);
+    }
+    for (size_t bit = 0; bit < LK_PREFIX_BITS; bit++) {
+        size_t rank = 0;
+        for (size_t other = 0; other < LK_PREFIX_BITS; other++) {
+            rank += fabsf(window.halves[other / LK_KEY_PAIRS][other % LK_KEY_PAIRS]) <=
+                    fabsf(window.halves[bit / LK_KEY_PAIRS][bit % LK_KEY_PAIRS]);
+        }
+        right &= costs[bit] == rank;
+    }
+    return right;
+}
+
+/* All that one step of an alignment computes. */
+typedef struct aligned {
+    lk_overlay overlay;
+    lk_gradient_sums gradients;
+    lk_detail_sums detail;
+} aligned;
+
+static void lay_over(const lk_kernels *kernels, const lk_cell_map *map, float blur,
+                     lk_affine affine, aligned *found) {
+    lk_padded_map padded;
+    kernels->blur_and_pad(map, blur, blur / 2, &padded);
+    kernels->warp(&padded, &affine, &found->overlay);
+    kernels->sum_gradients(map, &found->overlay, &found->gradients);
+    kernels->compare_detail(map, &found->overlay, &found->detail);
+}
+
+static bool check_alignment(const lk_kernels *kernels) {
     lk_kernels plain;
     lk_kernels_fill(&plain, LK_LEVEL_PLAIN);
-    lk_padded_map map;
-    lk_cell_map found[2];
-    lk_cell_map expected[2];
+    lk_cell_map map;
+    aligned found;
+    aligned expected;
     uint64_t seed = 3;
-    fill((float *)map.cells, sizeof map / sizeof(float), &seed);
+    fill((float *)map.cells, LK_MAP_CELLS, &seed);
 
-    kernels->warp(&map, &(lk_affine){{1, 0, 3}, {0, 1, -2}}, &found[0], &found[1]);
+    lay_over(kernels, &map, 0, (lk_affine){{1, 0, 3}, {0, 1, -2}}, &found);
     for (size_t cell = 0; cell < LK_MAP_CELLS; cell++) {
         size_t x = cell % LK_MAP_SIDE;
         size_t y = cell / LK_MAP_SIDE;
         bool inside = x + 3 < LK_MAP_SIDE && y >= 2;
-        if (found[1].cells[y][x] != (float)inside ||
-            (inside && fabsf(found[0].cells[y][x] -
-                             map.cells[LK_MAP_MARGIN + y - 2][LK_MAP_MARGIN + x + 3]) > 1e-3F)) {
+        if (found.overlay.inside.cells[y][x] != (float)inside ||
+            (inside &&
+             fabsf(found.overlay.samples.cells[y][x] - map.cells[y - 2][x + 3]) > 1e-3F)) {
             return lk_mismatch("a shift by whole cells is wrong at (%zu, %zu)", x, y);
         }
     }
+    /* A shear too small to move any cell takes the general way. */
+    lay_over(kernels, &map, 0.2F, (lk_affine){{1.31F, 0, -9.4F}, {0, 0.77F, 6.3F}}, &found);
+    lay_over(&plain, &map, 0.2F, (lk_affine){{1.31F, 1e-20F, -9.4F}, {0, 0.77F, 6.3F}}, &expected);
+    if (memcmp((const uint8_t *)&found, (const uint8_t *)&expected, sizeof found) != 0) {
+        return lk_mismatch("a stretch is not the plain level's warp");
+    }
     lk_affine skewed = {{1.31F, 0.07F, -9.4F}, {-0.05F, 0.77F, 6.3F}};
-    kernels->warp(&map, &skewed, &found[0], &found[1]);
-    plain.warp(&map, &skewed, &expected[0], &expected[1]);
-    return same_cells(&found[0], &expected[0]) && same_cells(&found[1], &expected[1]);
+    lay_over(kernels, &map, 0.2F, skewed, &found);
+    lay_over(&plain, &map, 0.2F, skewed, &expected);
+    return memcmp((const uint8_t *)&found, (const uint8_t *)&expected, sizeof found) == 0 ||
+           lk_mismatch("a warp is not the plain level's");
 }
 
 static bool check_bits(const lk_kernels *kernels) {
@@ -117,7 +211,16 @@ static bool check_bits(const lk_kernels *kernels) {
                       ((code.strong[half] >> bit & 1) + (code.stronger[half] >> bit & 1));
         }
     }
+    uint64_t others[8][2];
+    uint32_t near = 0;
+    for (size_t i = 0; i < 8; i++) {
+        others[i][0] = i == 5 ? other[0] : lk_random(&seed);
+        others[i][1] = i == 5 ? other[1] : lk_random(&seed);
+        near |= (uint32_t)(kernels->weigh_differences(&code, others[i]) <= weight) << i;
+    }
     return kernels->mark_above(values, values[9]) == marks &&
+           kernels->mark_near_codes(&code, (const uint64_t(*)[2])others, (uint32_t)weight) ==
+               near &&
            kernels->weigh_differences(&code, other) == weight;
 }
 
@@ -347,8 +450,12 @@ static bool check_collisions(const lk_kernels *kernels) {
 void lk_check_map(const char *level, const lk_kernels *kernels) {
     lk_report(level, "multiply", check_multiply(kernels));
     lk_report(level, "contrast", check_contrast(kernels));
-    lk_report(level, "warp", check_warp(kernels));
-    lk_report(level, "mark_above and weigh_differences", check_bits(kernels));
+    lk_report(level, "sine_basis", check_sine_basis(kernels));
+    lk_report(level, "unpack_map, transpose_cells and shear_rows", check_moving_cells(kernels));
+    lk_report(level, "weigh_window", check_weigh_window(kernels));
+    lk_report(level, "blur_and_pad, warp, sum_gradients and compare_detail",
+              check_alignment(kernels));
+    lk_report(level, "mark_above, weigh_differences and mark_near_codes", check_bits(kernels));
     lk_report(level, "project", check_project(kernels));
     lk_report(level, "weigh_coefficients and list_least", check_weighing(kernels));
     lk_report(level, "find_passing", check_filters(kernels));
