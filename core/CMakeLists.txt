@@ -22,7 +22,8 @@ set(LOOKALIKE_CRYPTO_LIBRARY ${crypto} CACHE FILEPATH "OpenSSL's libcrypto")
 find_path(LOOKALIKE_CRYPTO_HEADERS openssl/sha.h REQUIRED)
 
 add_library(lookalike_core STATIC
-  hash/algorithm.c hash/colours.c hash/hash.c hash/imagehash.c hash/pdq.c hash/phash.c
+  hash/algorithm.c hash/colours.c hash/hash.c hash/imagehash.c hash/middle.c
+  hash/pdq.c hash/phash.c
   hash/resize.c hash/shrink.c hash/wavelets.c
   collection/changes.c collection/check.c collection/coarse_cache.c collection/collection.c
   collection/edit.c collection/examine.c collection/grading.c collection/ids.c collection/lookup.c

@@ -369,6 +369,7 @@ static uint64_t version_of(const lk_file_cache *cache, lk_note_topic topic) {
     case LK_NOTE_FACTS:
         return LK_FACTS_VERSION;
     case LK_NOTE_DETAIL_HASH:
+    case LK_NOTE_MIDDLE_HASH:
         return (uint64_t)cache->algorithm->id << 40 | (uint64_t)cache->decoding << 32 |
                cache->algorithm->version;
     case LK_NOTE_COMPARISON:
@@ -552,8 +553,9 @@ void lk_file_cache_close(lk_file_cache *cache) {
     }
 }
 
-bool lk_file_cache_find_detail_hash(lk_file_cache *cache, lk_bytes id, lk_buffer *hash) {
-    if (!lk_file_cache_find_note(cache, LK_NOTE_DETAIL_HASH, id, hash)) {
+bool lk_file_cache_find_noted_hash(lk_file_cache *cache, lk_note_topic topic, lk_bytes id,
+                                   lk_buffer *hash) {
+    if (!lk_file_cache_find_note(cache, topic, id, hash)) {
         return false;
     }
     lk_bytes hex = {hash->data, hash->size};
@@ -561,8 +563,9 @@ bool lk_file_cache_find_detail_hash(lk_file_cache *cache, lk_bytes id, lk_buffer
     return hex.size == 0 || decode_hash(cache, hex, hash->data);
 }
 
-void lk_file_cache_put_detail_hash(lk_file_cache *cache, lk_bytes id, lk_bytes hash) {
+void lk_file_cache_put_noted_hash(lk_file_cache *cache, lk_note_topic topic, lk_bytes id,
+                                  lk_bytes hash) {
     uint8_t hex[2 * LK_MAX_HASH_BYTES];
     lk_hex_encode(hash, hex);
-    lk_file_cache_put_note(cache, LK_NOTE_DETAIL_HASH, id, (lk_bytes){hex, 2 * hash.size});
+    lk_file_cache_put_note(cache, topic, id, (lk_bytes){hex, 2 * hash.size});
 }

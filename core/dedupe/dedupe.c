@@ -99,7 +99,11 @@ static lk_scan *start_scan(lk_dedupe *dedupe, bool of_against) {
         .cache = dedupe->cache,
         .spill = verifies || wants_drops(dedupe) ? lk_catalog_spill(dedupe->catalog) : NULL,
         .with_facts = wants_drops(dedupe) || (options->keep == LK_KEEP_BEST && !of_against),
-        .with_detail_hashes = true};
+        .with_detail_hashes = true,
+        /* Only verification tells whether two pictures share more than their middles. */
+        .with_middle_hashes = lk_has_against(options) &&
+                              options->settings.algorithm == LK_ALGORITHM_ROBUST &&
+                              options->settings.accept == LK_GRADE_EDITED};
     return lk_scan_start_with(&scanning, &extras, &dedupe->failure);
 }
 

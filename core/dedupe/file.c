@@ -12,9 +12,10 @@
 
 lk_file *lk_file_copy(const lk_file *file) {
     lk_file moved = *file;
-    lk_bytes *parts[] = {&moved.path,  &moved.archive,     &moved.member,   &moved.location,
-                         &moved.hash,  &moved.sha256,      &moved.sketch,   &moved.content,
-                         &moved.facts, &moved.detail_hash, &moved.cache_id, &moved.row_file};
+    lk_bytes *parts[] = {&moved.path,    &moved.archive,     &moved.member,      &moved.location,
+                         &moved.hash,    &moved.sha256,      &moved.sketch,      &moved.content,
+                         &moved.facts,   &moved.detail_hash, &moved.middle_hash, &moved.cache_id,
+                         &moved.row_file};
     size_t count = sizeof parts / sizeof parts[0];
     size_t size = sizeof moved;
     for (size_t i = 0; i < count; i++) {

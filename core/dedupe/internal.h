@@ -160,9 +160,10 @@ typedef enum lk_note_topic {
     LK_NOTE_FACTS = 1,
     LK_NOTE_DETAIL_HASH = 2,
     LK_NOTE_COARSE_LEVEL = 3,
-    /* These two are about a pair of files. */
+    /* This one and the next are about a pair of files. */
     LK_NOTE_COMPARISON = 4,
     LK_NOTE_DETAIL = 5,
+    LK_NOTE_MIDDLE_HASH = 6,
 } lk_note_topic;
 
 enum { LK_CACHE_ID_BYTES = 16 };
@@ -201,9 +202,11 @@ bool lk_file_cache_find_note(lk_file_cache *cache, lk_note_topic topic, lk_bytes
                              lk_buffer *note);
 void lk_file_cache_put_note(lk_file_cache *cache, lk_note_topic topic, lk_bytes ids, lk_bytes note);
 
-/* The note of LK_NOTE_DETAIL_HASH, as bytes. It is empty if no frame has detail. */
-bool lk_file_cache_find_detail_hash(lk_file_cache *cache, lk_bytes id, lk_buffer *hash);
-void lk_file_cache_put_detail_hash(lk_file_cache *cache, lk_bytes id, lk_bytes hash);
+/* A note that is a hash, as bytes. It is empty if what it would be of has no detail. */
+bool lk_file_cache_find_noted_hash(lk_file_cache *cache, lk_note_topic topic, lk_bytes id,
+                                   lk_buffer *hash);
+void lk_file_cache_put_noted_hash(lk_file_cache *cache, lk_note_topic topic, lk_bytes id,
+                                  lk_bytes hash);
 
 /* Writes the pending rows if the oldest has waited half a second. Call it often. */
 void lk_file_cache_flush_if_due(lk_file_cache *cache);
@@ -246,9 +249,11 @@ typedef struct lk_scan_extras {
     lk_file_cache *cache;
     /* If not NULL, it gets each picture that was read and cannot be read again where it lies. */
     lk_spill *spill;
-    /* Whether files get their `facts`, and their `detail_hash`. */
+    /* Whether files get their `facts`, `detail_hash` and `middle_hash`. The last is only for the
+     * robust hash. */
     bool with_facts;
     bool with_detail_hashes;
+    bool with_middle_hashes;
 } lk_scan_extras;
 
 /* The number of workers for a `jobs` option. */
@@ -308,11 +313,13 @@ typedef struct lk_file_reader {
     uint8_t cache_id[LK_CACHE_ID_BYTES];
     lk_buffer facts;
     lk_buffer detail_hash;
+    lk_buffer middle_hash;
     uint64_t opened_ms;
-    /* Which of `value`, `facts` and `detail_hash` are filled. */
+    /* Which of `value`, `facts`, `detail_hash` and `middle_hash` are filled. */
     bool was_cached;
     bool has_facts;
     bool has_detail_hash;
+    bool has_middle_hash;
 } lk_file_reader;
 
 /* Reads the plain file, or the next member or row. The source must not have ended. */

@@ -147,6 +147,23 @@ static bool find_repeat(lk_kept_set *set, const lk_file *file, lk_item *item, bo
     return true;
 }
 
+static bool put_reference(lk_kept_set *set, const lk_file *file, lk_item *item, lk_bytes hash,
+                          lk_status *status) {
+    char *id = next_id(set);
+    if (id == NULL) {
+        return lk_fail_memory(status);
+    }
+    lk_item_key key;
+    lk_reference reference = {.id = lk_bytes_of(id),
+                              .picture = {LK_PICTURE_HASH_BYTES, hash},
+                              .sketch = key_of(item, &key)};
+    bool added = keep(&set->local.kept, reference.id, file, item, status) &&
+                 lk_local_scorer_put(set->engine, &reference, status);
+    free(id);
+    return added;
+}
+
+/* A picture's middle is a second reference to it. */
 static bool add_reference(lk_kept_set *set, const lk_file *file, lk_item *item, lk_status *status) {
     if (is_featureless(file) && file->sha256.size > 0 &&
         lk_tree_map_find(&set->featureless, file->sha256) == NULL &&
@@ -160,18 +177,9 @@ static bool add_reference(lk_kept_set *set, const lk_file *file, lk_item *item, 
     if (!find_repeat(set, file, item, &is_repeat, status) || is_repeat) {
         return is_repeat;
     }
-    char *id = next_id(set);
-    if (id == NULL) {
-        return lk_fail_memory(status);
-    }
-    lk_item_key key;
-    lk_reference reference = {.id = lk_bytes_of(id),
-                              .picture = {LK_PICTURE_HASH_BYTES, searched_hash(file)},
-                              .sketch = key_of(item, &key)};
-    bool added = keep(&set->local.kept, reference.id, file, item, status) &&
-                 lk_local_scorer_put(set->engine, &reference, status);
-    free(id);
-    return added;
+    return put_reference(set, file, item, searched_hash(file), status) &&
+           (file->middle_hash.size == 0 ||
+            put_reference(set, file, item, file->middle_hash, status));
 }
 
 bool lk_kept_set_add_reference(lk_kept_set *set, const lk_file *file, lk_status *status) {
@@ -260,9 +268,11 @@ static void add_request(const lk_kept_set *set, request_list *list, lk_batch_ent
                                             : key_of(added->item, &added->key)};
 }
 
-static bool submit(const lk_kept_collection *collection, request_list *list, lk_status *status) {
+static bool submit(const lk_kept_collection *collection, request_list *list,
+                   void (*take)(void *list, size_t index, const lk_result *result),
+                   lk_status *status) {
     if (list->count > 0 && !collection->scorer.score(collection->scorer.context, list->requests,
-                                                     list->count, take_result, list, status)) {
+                                                     list->count, take, list, status)) {
         return false;
     }
     list->count = 0;
@@ -272,6 +282,32 @@ static bool submit(const lk_kept_collection *collection, request_list *list, lk_
     return list->failure.code == LK_OK;
 }
 
+/* The crops that the robust hash seeks reach the middle of any picture that is less long. */
+static bool is_long(const lk_file *file) {
+    return 3 * (uint64_t)file->width > 5 * (uint64_t)file->height ||
+           3 * (uint64_t)file->height > 5 * (uint64_t)file->width;
+}
+
+/* A new picture keeps what its own hash found. */
+static void take_duplicate(void *context, size_t index, const lk_result *result) {
+    if (result->status.code != LK_OK || result->score.verdict == LK_VERDICT_DUPLICATE) {
+        take_result(context, index, result);
+    }
+}
+
+/* Seeks the references that are crops of new pictures. */
+static bool score_middles(lk_kept_set *set, request_list *list, lk_batch_entry *entries,
+                          size_t count, lk_status *status) {
+    for (lk_batch_entry *each = entries; each < entries + count; each++) {
+        if (each->finding.verdict == LK_VERDICT_NEW && each->file->middle_hash.size > 0 &&
+            is_long(each->file)) {
+            add_request(set, list, each, LK_GRADE_EDITED);
+            list->requests[list->count - 1].picture.bytes = each->file->middle_hash;
+        }
+    }
+    return submit(&set->local, list, take_duplicate, status);
+}
+
 static bool score_locally(lk_kept_set *set, request_list *list, lk_batch_entry *entries,
                           size_t count, lk_status *status) {
     for (lk_batch_entry *each = entries; each < entries + count; each++) {
@@ -279,7 +315,8 @@ static bool score_locally(lk_kept_set *set, request_list *list, lk_batch_entry *
             add_request(set, list, each, set->options->settings.accept);
         }
     }
-    if ((list->count > 0 && !open_engine(set, status)) || !submit(&set->local, list, status)) {
+    if ((list->count > 0 && !open_engine(set, status)) ||
+        !submit(&set->local, list, take_result, status)) {
         return false;
     }
     /* A request that names a grade rejects unverified hashes, which the default accepts, so those
@@ -290,7 +327,7 @@ static bool score_locally(lk_kept_set *set, request_list *list, lk_batch_entry *
             add_request(set, list, each, 0);
         }
     }
-    return submit(&set->local, list, status);
+    return submit(&set->local, list, take_result, status);
 }
 
 /* A picture that cannot be read again becomes an error. */
@@ -316,7 +353,7 @@ static bool score_shared(lk_kept_set *set, request_list *list, lk_batch_entry *e
             add_request(set, list, each, options->accept);
         }
     }
-    if (!submit(&set->shared, list, status)) {
+    if (!submit(&set->shared, list, take_result, status)) {
         return false;
     }
     for (lk_batch_entry *each = entries; each < entries + count; each++) {
@@ -325,7 +362,7 @@ static bool score_shared(lk_kept_set *set, request_list *list, lk_batch_entry *e
             add_request(set, list, each, options->accept);
         }
     }
-    return submit(&set->shared, list, status);
+    return submit(&set->shared, list, take_result, status);
 }
 
 static bool prepare_entry(lk_kept_set *set, lk_batch_entry *entry, lk_status *status) {
@@ -363,6 +400,7 @@ static bool score_entries(lk_kept_set *set, lk_batch_entry *entries, size_t coun
     scored = scored &&
              (set->options->scorer == NULL || score_shared(set, &list, entries, count, status)) &&
              score_locally(set, &list, entries, count, status) &&
+             score_middles(set, &list, entries, count, status) &&
              (set->catalog == NULL || lk_catalog_check(set->catalog, status));
     free(list.requests);
     free(list.entries);

@@ -158,6 +158,10 @@ static bool lacks_detail_hash(const lk_file_reader *reader) {
            !reader->has_detail_hash;
 }
 
+static bool lacks_middle_hash(const lk_file_reader *reader) {
+    return reader->shared->extras.with_middle_hashes && !reader->has_middle_hash;
+}
+
 /* A member of a stream may be verified by its sketch, so it shares no notes with an equal file. */
 static void identify(lk_file_reader *reader) {
     lk_file_cache_id(&reader->key, &reader->value, reader->cache_id);
@@ -197,8 +201,12 @@ static void find_notes(lk_file_reader *reader) {
     lk_bytes id = reader->file.cache_id;
     reader->has_facts =
         lacks_facts(reader) && lk_file_cache_find_note(cache, LK_NOTE_FACTS, id, &reader->facts);
-    reader->has_detail_hash = lacks_detail_hash(reader) &&
-                              lk_file_cache_find_detail_hash(cache, id, &reader->detail_hash);
+    reader->has_detail_hash =
+        lacks_detail_hash(reader) &&
+        lk_file_cache_find_noted_hash(cache, LK_NOTE_DETAIL_HASH, id, &reader->detail_hash);
+    reader->has_middle_hash =
+        lacks_middle_hash(reader) &&
+        lk_file_cache_find_noted_hash(cache, LK_NOTE_MIDDLE_HASH, id, &reader->middle_hash);
 }
 
 /* Whether the cache has all that is needed, so that the file need not be read. */
@@ -215,7 +223,7 @@ static bool is_cached(lk_file_reader *reader) {
         lk_file_cache_put_hash(cache, &reader->key, &reader->value);
     }
     find_notes(reader);
-    return !lacks_facts(reader) && !lacks_detail_hash(reader) &&
+    return !lacks_facts(reader) && !lacks_detail_hash(reader) && !lacks_middle_hash(reader) &&
            !reader->shared->options.with_sketches;
 }
 
@@ -225,7 +233,8 @@ static bool is_cached_after_all(lk_file_reader *reader) {
 }
 
 static void forget_cached(lk_file_reader *reader) {
-    reader->was_cached = reader->has_facts = reader->has_detail_hash = false;
+    reader->was_cached = reader->has_facts = false;
+    reader->has_detail_hash = reader->has_middle_hash = false;
     reader->value.has_fixed_scale = false;
     reader->file.cache_id = (lk_bytes){0};
 }
@@ -574,27 +583,37 @@ lk_read_outcome lk_file_reader_read(lk_file_reader *reader, lk_scan_source *sour
     return outcome;
 }
 
-static bool hash_content(lk_file_reader *reader) {
-    lk_file_cache_value *value = &reader->value;
+static bool hash_picture(lk_file_reader *reader, lk_binary_hash *middle) {
+    const lk_hash_options *hashing = &reader->shared->options.hashing;
     lk_picture picture = {LK_PICTURE_IMAGE, content_of(reader)};
+    lk_binary_hash *whole = &reader->value.hashed;
+    return lacks_middle_hash(reader)
+               ? lk_binary_hash_with_middle(hashing, picture.bytes, whole, middle,
+                                            &reader->file.status)
+               : lk_binary_hash_picture(hashing, picture, whole, &reader->file.status);
+}
+
+/* Also fills `middle`, if that is wanted and the file is decoded. */
+static bool hash_content(lk_file_reader *reader, lk_binary_hash *middle) {
+    lk_file_cache_value *value = &reader->value;
+    lk_bytes content = content_of(reader);
     lk_file_cache *cache = reader->key.location != NULL ? reader->shared->extras.cache : NULL;
     uint8_t digest[LK_SHA256_BYTES];
     if (cache != NULL) {
-        lk_digest(picture.bytes, digest);
+        lk_digest(content, digest);
     }
     reader->was_cached = cache != NULL &&
                          lk_file_cache_find_digest(cache, &reader->key, digest, value) &&
                          !value->has_fixed_scale && is_within_limit(reader);
-    if (!reader->was_cached && !lk_binary_hash_picture(&reader->shared->options.hashing, picture,
-                                                       &value->hashed, &reader->file.status)) {
+    if (!reader->was_cached && !hash_picture(reader, middle)) {
         return false;
     }
-    value->size = picture.bytes.size;
+    value->size = content.size;
     value->has_sha256 = cache != NULL || needs_digest(reader);
     if (cache != NULL) {
         memcpy(value->sha256, digest, sizeof digest);
     } else if (value->has_sha256) {
-        lk_digest(picture.bytes, value->sha256);
+        lk_digest(content, value->sha256);
     }
     if (cache != NULL && lk_stamp_is_reliable(&reader->key.stamp, reader->opened_ms)) {
         lk_file_cache_put_hash(cache, &reader->key, value);
@@ -626,19 +645,31 @@ static bool read_facts(lk_file_reader *reader) {
     return reader->has_facts;
 }
 
-/* The hash is empty for a picture that has no frame with detail. */
+/* One without detail is noted as empty. */
+static bool note_hash(lk_file_reader *reader, lk_note_topic topic, const lk_binary_hash *hashed,
+                      lk_buffer *copy) {
+    lk_bytes hash = {hashed->bytes, hashed->quality >= LK_LEAST_QUALITY ? hashed->size : 0};
+    if (reader->file.cache_id.size > 0) {
+        lk_file_cache_put_noted_hash(reader->shared->extras.cache, topic, reader->file.cache_id,
+                                     hash);
+    }
+    return copy_note(reader, hash, copy);
+}
+
 static bool hash_detail(lk_file_reader *reader) {
     lk_binary_hash hashed;
-    if (!lk_binary_hash_first_detail(&reader->shared->options.hashing, content_of(reader), &hashed,
-                                     &reader->file.status)) {
-        return false;
-    }
-    lk_bytes hash = {hashed.bytes, hashed.quality >= LK_LEAST_QUALITY ? hashed.size : 0};
-    if (reader->file.cache_id.size > 0) {
-        lk_file_cache_put_detail_hash(reader->shared->extras.cache, reader->file.cache_id, hash);
-    }
-    reader->has_detail_hash = copy_note(reader, hash, &reader->detail_hash);
+    reader->has_detail_hash =
+        lk_binary_hash_first_detail(&reader->shared->options.hashing, content_of(reader), &hashed,
+                                    &reader->file.status) &&
+        note_hash(reader, LK_NOTE_DETAIL_HASH, &hashed, &reader->detail_hash);
     return reader->has_detail_hash;
+}
+
+/* `middle` is empty if the whole picture's hash came from the cache. */
+static bool hash_middle(lk_file_reader *reader, lk_binary_hash *middle) {
+    reader->has_middle_hash = (middle->size > 0 || hash_picture(reader, middle)) &&
+                              note_hash(reader, LK_NOTE_MIDDLE_HASH, middle, &reader->middle_hash);
+    return reader->has_middle_hash;
 }
 
 static lk_bytes bytes_if(bool is_filled, const lk_buffer *buffer) {
@@ -651,8 +682,11 @@ static uint8_t *add_hash(lk_file_reader *reader) {
     const lk_file_cache_value *value = &reader->value;
     uint8_t *sketch = NULL;
     size_t sketch_size = 0;
+    lk_binary_hash middle;
+    middle.size = 0;
     (void)is_cached_after_all(reader);
-    if ((!reader->was_cached && !hash_content(reader)) ||
+    if ((!reader->was_cached && !hash_content(reader, &middle)) ||
+        (lacks_middle_hash(reader) && !hash_middle(reader, &middle)) ||
         (lacks_facts(reader) && !read_facts(reader)) ||
         (lacks_detail_hash(reader) && !hash_detail(reader)) ||
         (reader->shared->options.with_sketches &&
@@ -671,6 +705,7 @@ static uint8_t *add_hash(lk_file_reader *reader) {
     file->sketch = (lk_bytes){sketch, sketch_size};
     file->facts = bytes_if(reader->has_facts, &reader->facts);
     file->detail_hash = bytes_if(reader->has_detail_hash, &reader->detail_hash);
+    file->middle_hash = bytes_if(reader->has_middle_hash, &reader->middle_hash);
     return sketch;
 }
 
@@ -746,5 +781,6 @@ void lk_file_reader_release(lk_file_reader *reader) {
     lk_buffer_release(&reader->names);
     lk_buffer_release(&reader->facts);
     lk_buffer_release(&reader->detail_hash);
+    lk_buffer_release(&reader->middle_hash);
     lk_buffer_release(&reader->content);
 }

@@ -63,6 +63,24 @@ bool lk_binary_hash_first_detail(const lk_hash_options *options, lk_bytes file,
 extern const lk_decode_task lk_signature_task;
 extern const lk_decode_task lk_detail_signature_task;
 
+/* ---- The middle ---- */
+
+typedef struct lk_square {
+    uint32_t left;
+    uint32_t top;
+    uint32_t side;
+} lk_square;
+
+/* What the usual training transform keeps of a picture: the centred square of 7/8 of its shorter
+ * side. Of a long picture, such as a receipt, that is too little to match the whole one's hash. */
+lk_square lk_middle_of(uint32_t width, uint32_t height);
+
+/* The robust hashes of a file and of its middle, whatever algorithm the options name. */
+bool lk_binary_hash_with_middle(const lk_hash_options *options, lk_bytes file,
+                                lk_binary_hash *whole, lk_binary_hash *middle, lk_status *status);
+
+extern const lk_decode_task lk_middle_signature_task;
+
 /* ---- Area averaging ---- */
 
 /* Reduces rows to a grey square by area: each output is the rounded mean of the part of the picture

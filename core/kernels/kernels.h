@@ -321,6 +321,11 @@ typedef struct lk_coefficients {
     float halves[2][LK_COEFFICIENT_PAIRS];
 } lk_coefficients;
 
+/* How far the magnitude of each pair of the prefix can be trusted: its frequency to the power of
+ * -0.6, since a window that is a little out of place changes the higher ones more. */
+static const float LK_PREFIX_TRUST[16] = {1,     0.81F, 0.75F, 0.69F, 0.66F, 0.62F,
+                                          0.61F, 0.59F, 0.56F, 0.55F, 0.54F};
+
 /* The moving map, warped onto the cells of the fixed one. */
 typedef struct lk_overlay {
     lk_cell_map samples;
@@ -644,7 +649,8 @@ typedef struct lk_kernels {
     void (*shear_rows)(const lk_spaced_map *from, float slope, lk_cell_map *to);
 
     /* Marks the coefficients that are positive, and those whose magnitude is over 0.45 and 1.2
-     * times the mean. Ranks the LK_PREFIX_BITS of the prefix by magnitude, from 1 for the least. */
+     * times the mean. Ranks the LK_PREFIX_BITS of the prefix by trusted magnitude, from 1 for the
+     * least. */
     void (*weigh_window)(const lk_coefficients *coefficients, lk_weighted_code *code,
                          uint8_t *costs);
 

@@ -153,7 +153,8 @@ LK_INLINE void rank_prefix(const lk_coefficients *magnitudes, uint8_t *costs) {
     integers ranks[VECTORS] = {0};
     LK_UNROLL
     for (size_t i = 0; i < VECTORS; i++) {
-        integers bits = ((const integers *)magnitudes->halves[2 * i / VECTORS])[i % (VECTORS / 2)];
+        floats own = ((const floats *)magnitudes->halves[2 * i / VECTORS])[i % (VECTORS / 2)];
+        integers bits = (integers)(own * ((const floats *)LK_PREFIX_TRUST)[i % (VECTORS / 2)]);
         order[i] = (bits & ~NUMBER_MASK) | __builtin_convertvector(columns_of(i), integers);
     }
     int32_t values[32];

@@ -101,7 +101,7 @@ typedef struct lk_hypothesis {
     /* More than this gives a rank that is past the worst. */
     uint32_t most_weight;
     /* The prefilter ranks a reference only if the costs of the bits that differ in its prefix add
-     * up to at most `budget`. The coefficient with the least magnitude costs 1, the next 2, and
+     * up to at most `budget`. The coefficient that is least sure costs 1, the next 2, and
      * so on. */
     uint8_t costs[LK_PREFIX_BITS];
     uint8_t budget;

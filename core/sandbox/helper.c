@@ -123,8 +123,8 @@ __attribute__((noinline)) static void wipe_stack(void) {
 
 static const lk_decode_task *find_task(uint64_t id, const lk_decode_task *own_task) {
     static const lk_decode_task *const TASKS[] = {
-        &lk_probe_task,   &lk_facts_task,   &lk_preview_task,         &lk_signature_task,
-        &lk_subject_task, &lk_channel_task, &lk_detail_signature_task};
+        &lk_probe_task,   &lk_facts_task,   &lk_preview_task,          &lk_signature_task,
+        &lk_subject_task, &lk_channel_task, &lk_detail_signature_task, &lk_middle_signature_task};
     for (size_t i = 0; i < sizeof TASKS / sizeof(const lk_decode_task *); i++) {
         if (TASKS[i]->id == id) {
             return TASKS[i];

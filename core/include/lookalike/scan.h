@@ -158,6 +158,8 @@ typedef struct lk_file {
     lk_bytes row_file;
     /* For an animation that begins blank: the hash of its first frame with detail. */
     lk_bytes detail_hash;
+    /* In a leak check: the hash of the square that a training transform keeps, if it has detail. */
+    lk_bytes middle_hash;
     /* The cache's id for this state of the file. Empty if it must not be cached. */
     lk_bytes cache_id;
 } lk_file;

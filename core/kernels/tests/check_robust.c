@@ -133,8 +133,10 @@ static bool check_weigh_window(const lk_kernels *kernels) {
     for (size_t bit = 0; bit < LK_PREFIX_BITS; bit++) {
         size_t rank = 0;
         for (size_t other = 0; other < LK_PREFIX_BITS; other++) {
-            rank += fabsf(window.halves[other / LK_KEY_PAIRS][other % LK_KEY_PAIRS]) <=
-                    fabsf(window.halves[bit / LK_KEY_PAIRS][bit % LK_KEY_PAIRS]);
+            rank += fabsf(window.halves[other / LK_KEY_PAIRS][other % LK_KEY_PAIRS]) *
+                        LK_PREFIX_TRUST[other % LK_KEY_PAIRS] <=
+                    fabsf(window.halves[bit / LK_KEY_PAIRS][bit % LK_KEY_PAIRS]) *
+                        LK_PREFIX_TRUST[bit % LK_KEY_PAIRS];
         }
         right &= costs[bit] == rank;
     }
