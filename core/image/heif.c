@@ -2,7 +2,6 @@
 #include "image/internal.h"
 
 #include <libheif/heif.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 #define FUNCTIONS(EACH)                                                                            \
@@ -69,7 +68,7 @@ static const char *find_aom(void) {
     return NULL;
 }
 
-static void load_library(void) {
+bool lk_load_heif(void) {
     const lk_symbol symbols[] = {FUNCTIONS(LK_FUNCTION_SYMBOL)};
     library.loaded =
         lk_load_library(LOOKALIKE_HEIF_FILE, symbols, sizeof symbols / sizeof *symbols);
@@ -82,11 +81,6 @@ static void load_library(void) {
         (void)lk_load_library(LOOKALIKE_HEIF_FILE, limits, 1);
 #endif
     }
-}
-
-bool lk_load_heif(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_library);
     return library.loaded;
 }
 

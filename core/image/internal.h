@@ -350,7 +350,7 @@ void lk_survey_step(lk_survey *survey, size_t plane, double step);
 bool lk_is_bmp(lk_bytes start);
 bool lk_is_pnm(lk_bytes start);
 
-/* Whether the library is installed. */
+/* Each is called once, and returns whether the library is installed. */
 bool lk_load_heif(void);
 bool lk_load_jpeg2000(void);
 bool lk_load_jxl(void);

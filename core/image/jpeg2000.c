@@ -4,7 +4,6 @@
 
 #include <math.h>
 #include <openjpeg.h>
-#include <pthread.h>
 #include <stdio.h>
 
 #define FUNCTIONS(EACH)                                                                            \
@@ -26,21 +25,11 @@
     EACH(opj_stream_set_user_data_length)
 
 /* Filled once. */
-static struct {
-    bool loaded;
-    FUNCTIONS(LK_FUNCTION_SLOT)
-} library;
-
-static void load_library(void) {
-    const lk_symbol symbols[] = {FUNCTIONS(LK_FUNCTION_SYMBOL)};
-    library.loaded =
-        lk_load_library(LOOKALIKE_JPEG2000_FILE, symbols, sizeof symbols / sizeof *symbols);
-}
+static struct { FUNCTIONS(LK_FUNCTION_SLOT) } library;
 
 bool lk_load_jpeg2000(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_library);
-    return library.loaded;
+    const lk_symbol symbols[] = {FUNCTIONS(LK_FUNCTION_SYMBOL)};
+    return lk_load_library(LOOKALIKE_JPEG2000_FILE, symbols, sizeof symbols / sizeof *symbols);
 }
 
 enum { MAX_SAMPLES = 4, MAX_HALVINGS = 3, STREAM_BYTES = 64 * 1024 };

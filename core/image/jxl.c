@@ -3,7 +3,6 @@
 
 #include <jxl/decode.h>
 #include <jxl/version.h>
-#include <pthread.h>
 
 #define FUNCTIONS(EACH)                                                                            \
     EACH(JxlDecoderCreate)                                                                         \
@@ -18,20 +17,11 @@
     EACH(JxlDecoderSubscribeEvents)
 
 /* Filled once. */
-static struct {
-    bool loaded;
-    FUNCTIONS(LK_FUNCTION_SLOT)
-} library;
-
-static void load_library(void) {
-    const lk_symbol symbols[] = {FUNCTIONS(LK_FUNCTION_SYMBOL)};
-    library.loaded = lk_load_library(LOOKALIKE_JXL_FILE, symbols, sizeof symbols / sizeof *symbols);
-}
+static struct { FUNCTIONS(LK_FUNCTION_SLOT) } library;
 
 bool lk_load_jxl(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_library);
-    return library.loaded;
+    const lk_symbol symbols[] = {FUNCTIONS(LK_FUNCTION_SYMBOL)};
+    return lk_load_library(LOOKALIKE_JXL_FILE, symbols, sizeof symbols / sizeof *symbols);
 }
 
 typedef struct reader {

@@ -2,6 +2,7 @@
 #include "image/internal.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <string.h>
 
 bool lk_load_library(const char *file, const lk_symbol *symbols, size_t count) {
@@ -16,31 +17,36 @@ bool lk_load_library(const char *file, const lk_symbol *symbols, size_t count) {
     return handle != NULL;
 }
 
-static bool load(lk_library_id library) {
-    switch (library) {
+/* The last entry is for a build with none of them. */
+static bool (*const LOADERS[])(void) = {
 #ifdef LOOKALIKE_HAVE_TIFF
-    case LK_LIBRARY_TIFF:
-        return lk_load_tiff();
+    [LK_LIBRARY_TIFF] = lk_load_tiff,
 #endif
 #ifdef LOOKALIKE_HAVE_HEIF
-    case LK_LIBRARY_HEIF:
-        return lk_load_heif();
+    [LK_LIBRARY_HEIF] = lk_load_heif,
 #endif
 #ifdef LOOKALIKE_HAVE_JXL
-    case LK_LIBRARY_JXL:
-        return lk_load_jxl();
+    [LK_LIBRARY_JXL] = lk_load_jxl,
 #endif
 #ifdef LOOKALIKE_HAVE_JPEG2000
-    case LK_LIBRARY_JPEG2000:
-        return lk_load_jpeg2000();
+    [LK_LIBRARY_JPEG2000] = lk_load_jpeg2000,
 #endif
 #ifdef LOOKALIKE_HAVE_RAW
-    case LK_LIBRARY_RAW:
-        return lk_load_raw();
+    [LK_LIBRARY_RAW] = lk_load_raw,
 #endif
-    default:
-        return false;
+    [LK_LIBRARIES] = NULL,
+};
+
+static bool load(lk_library_id library) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static enum { UNTRIED, ABSENT, LOADED } states[LK_LIBRARIES];
+    pthread_mutex_lock(&lock);
+    if (states[library] == UNTRIED) {
+        states[library] = LOADERS[library] != NULL && LOADERS[library]() ? LOADED : ABSENT;
     }
+    bool is_loaded = states[library] == LOADED;
+    pthread_mutex_unlock(&lock);
+    return is_loaded;
 }
 
 /* Set once, in a helper. */

@@ -4,7 +4,6 @@
 #include "image/internal.h"
 
 #include <libraw/libraw.h>
-#include <pthread.h>
 #include <time.h>
 
 #define FUNCTIONS(EACH)                                                                            \
@@ -22,7 +21,6 @@
 
 /* Filled once. */
 static struct {
-    bool loaded;
     FUNCTIONS(LK_FUNCTION_SLOT)
     /* Only some builds of LibRaw use OpenMP. */
     bool has_openmp;
@@ -30,20 +28,14 @@ static struct {
     void (*omp_set_num_threads)(int count);
 } library;
 
-static void load_library(void) {
+bool lk_load_raw(void) {
     const lk_symbol symbols[] = {FUNCTIONS(LK_FUNCTION_SYMBOL)};
     const lk_symbol openmp[] = {LK_FUNCTION_SYMBOL(omp_get_max_threads)
                                     LK_FUNCTION_SYMBOL(omp_set_num_threads)};
-    library.loaded = lk_load_library(LOOKALIKE_RAW_FILE, symbols, sizeof symbols / sizeof *symbols);
     library.has_openmp = lk_load_library(LOOKALIKE_RAW_FILE, openmp, 2);
     /* LibRaw converts the date of each file, which would open the time zone's. */
     tzset();
-}
-
-bool lk_load_raw(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_library);
-    return library.loaded;
+    return lk_load_library(LOOKALIKE_RAW_FILE, symbols, sizeof symbols / sizeof *symbols);
 }
 
 enum { LARGE_PREVIEW_SIDE = 1024 };

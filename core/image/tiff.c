@@ -3,7 +3,6 @@
 
 #include <endian.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <tiffio.h>
 
@@ -36,21 +35,11 @@
     EACH(TIFFSetSubDirectory)
 
 /* Filled once. */
-static struct {
-    bool loaded;
-    FUNCTIONS(LK_FUNCTION_SLOT)
-} library;
-
-static void load_library(void) {
-    const lk_symbol symbols[] = {FUNCTIONS(LK_FUNCTION_SYMBOL)};
-    library.loaded =
-        lk_load_library(LOOKALIKE_TIFF_FILE, symbols, sizeof symbols / sizeof *symbols);
-}
+static struct { FUNCTIONS(LK_FUNCTION_SLOT) } library;
 
 bool lk_load_tiff(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_library);
-    return library.loaded;
+    const lk_symbol symbols[] = {FUNCTIONS(LK_FUNCTION_SYMBOL)};
+    return lk_load_library(LOOKALIKE_TIFF_FILE, symbols, sizeof symbols / sizeof *symbols);
 }
 
 enum { MAX_SAMPLES = 16, MAX_CHECKED_PAGES = 1 << 16, REFUSAL_BYTES = 1024 };
