@@ -26,7 +26,7 @@ add_library(lookalike_core STATIC
   hash/pdq.c hash/phash.c
   hash/resize.c hash/shrink.c hash/wavelets.c
   collection/changes.c collection/check.c collection/coarse_cache.c collection/collection.c
-  collection/edit.c collection/examine.c collection/grading.c collection/ids.c collection/lookup.c
+  collection/ballot.c collection/edit.c collection/examine.c collection/grading.c collection/ids.c collection/lookup.c
   collection/memory.c collection/metadata.c collection/operations.c collection/reader.c
   collection/follow.c collection/remember.c collection/score.c collection/shortlist.c
   engine/catalog.c engine/clock.c engine/commit.c engine/compactor.c engine/decide.c engine/engine.c

@@ -77,12 +77,11 @@ static bool has_keypoints(const examining *work) {
     return work->scoring->lookup.algorithm == &lk_keypoints_algorithm;
 }
 
-/* NULL for any other algorithm. Pictures are verified as displayed, so a compatible hash, which
- * ignores orientation, cannot place them. */
+/* NULL for any other algorithm. */
 static const lk_keypoint_pair *keypoints_with(examining *work, const uint64_t *reference) {
-    work->keypoints = work->fetcher.collection->decoding == LK_DECODING_COMPATIBLE
-                          ? (lk_keypoint_pair){0}
-                          : (lk_keypoint_pair){{work->scoring->signature, reference}};
+    work->keypoints =
+        lk_keypoint_pair_of(work->scoring->signature, reference,
+                            work->fetcher.collection->decoding == LK_DECODING_COMPATIBLE);
     return has_keypoints(work) ? &work->keypoints : NULL;
 }
 

@@ -13,12 +13,8 @@ enum {
     LEAST_RANKED = 16,
     LEAST_ESTIMATED = 8,
     LEAST_PROBED = 256,
-    /* A voter's picks: by votes; and of those, by support and as leaders. */
-    MOST_VOTED = 128,
+    /* Of a voter's picks, by support. */
     LEAST_SUPPORTED = 4,
-    MOST_LEADERS = 4,
-    /* Lists are least first, so votes are taken from this. */
-    TOP_VOTES = UINT16_MAX,
     LONG_SCAN = 50000,
     FARTHEST = 64 * LK_MAX_CODE_WORDS,
 };
@@ -46,11 +42,11 @@ static size_t supported_limit(const lk_matcher *matcher, size_t limit) {
 }
 
 static size_t voter_picks(const lk_matcher *matcher, size_t limit) {
-    return matcher->voter != NULL ? supported_limit(matcher, limit) + MOST_LEADERS : 0;
+    return matcher->voter != NULL ? supported_limit(matcher, limit) + LK_MOST_LEADERS : 0;
 }
 
 static size_t voted_limit(const lk_matcher *matcher) {
-    return matcher->voter != NULL ? MOST_VOTED : 0;
+    return matcher->voter != NULL ? LK_MOST_VOTED : 0;
 }
 
 size_t lk_lookup_bytes(const lk_algorithm *algorithm, bool approximate, size_t limit) {
@@ -63,19 +59,6 @@ size_t lk_lookup_bytes(const lk_algorithm *algorithm, bool approximate, size_t l
     return matcher->prepared_bytes + matcher->estimator->bytes +
            (listed + voted_limit(matcher) + picks) * sizeof(lk_neighbour) +
            voted_limit(matcher) * sizeof(lk_checked_pick) + picks * sizeof(uint32_t);
-}
-
-static bool lists(const lk_neighbour *neighbours, size_t count, uint64_t position) {
-    for (size_t i = 0; i < count; i++) {
-        if (lk_neighbour_position(neighbours[i]) == position) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool passes_filter(const lk_lookup *lookup, const lk_index_entry *entry) {
-    return lookup->query.accept == NULL || lookup->query.accept(lookup->query.context, entry);
 }
 
 /* The estimator learns from one pick. It is not needed while the picks are few, and a pick may be
@@ -97,8 +80,8 @@ static void keep_if_near(lk_lookup *lookup, const lk_index_entry *entry) {
                                                      lk_neighbour_distance(worst));
     }
     lk_neighbour pick = lk_neighbour_of(guess, entry->position);
-    if (pick >= worst || lists(list, lookup->estimated_count, entry->position) ||
-        !passes_filter(lookup, entry)) {
+    if (pick >= worst || lk_neighbours_hold(list, lookup->estimated_count, entry->position) ||
+        !lk_lookup_admits(lookup, entry)) {
         return;
     }
     lookup->estimated_count += !full;
@@ -214,112 +197,6 @@ bool lk_lookup_drop_dead(lk_lookup *lookup, lk_position_test *is_live, const voi
                      context);
 }
 
-/* ---- Voting ---- */
-
-static const uint8_t *find_rest(const void *algorithm, const lk_view *view, uint64_t position) {
-    lk_index_entry entry;
-    lk_view_find(view, position, &entry);
-    return lk_metadata_unpack(algorithm, &entry).signature_rest.data;
-}
-
-static void read_signature(const lk_lookup *lookup, const lk_view *view, uint64_t position,
-                           uint64_t *signature) {
-    lk_index_entry entry;
-    lk_view_find(view, position, &entry);
-    lk_entry_signature(lookup->algorithm, view, &entry, signature);
-}
-
-static void take_votes(void *context, uint64_t position, uint32_t votes) {
-    lk_lookup *lookup = context;
-    lk_query *voted = &lookup->ballot.voted;
-    lk_neighbour pick = lk_neighbour_of(TOP_VOTES - votes, position);
-    lk_index_entry entry;
-    if ((voted->count < voted->limit || pick < voted->nearest[0]) &&
-        lk_view_find(lookup->view, position, &entry) && passes_filter(lookup, &entry)) {
-        lk_nearest_keep(voted, pick);
-    }
-}
-
-/* Keeps the list in order of support, and then of age. */
-static void check(lk_lookup *lookup, uint64_t position) {
-    lk_checked_pick *list = lookup->ballot.checked;
-    uint64_t signature[LK_MAX_SIGNATURE_WORDS];
-    read_signature(lookup, lookup->view, position, signature);
-    lk_checked_pick pick = {.position = position,
-                            .support =
-                                lookup->matcher->voter->support(lookup->prepared, signature)};
-    size_t at = lookup->ballot.checked_count++;
-    for (; at > 0 && (list[at - 1].support.strength != pick.support.strength
-                          ? list[at - 1].support.strength < pick.support.strength
-                          : list[at - 1].position > position);
-         at--) {
-        list[at] = list[at - 1];
-    }
-    list[at] = pick;
-}
-
-/* Brings the checked list up to date with the voted one. */
-static void check_voted(lk_lookup *lookup) {
-    lk_ballot *ballot = &lookup->ballot;
-    const lk_query *voted = &ballot->voted;
-    lk_neighbour known[MOST_VOTED];
-    size_t known_count = 0;
-    for (size_t i = 0; i < ballot->checked_count; i++) {
-        known[known_count] = ballot->checked[i].position;
-        ballot->checked[known_count] = ballot->checked[i];
-        known_count += lists(voted->nearest, voted->count, known[known_count]);
-    }
-    ballot->checked_count = known_count;
-    for (size_t i = 0; i < voted->count; i++) {
-        if (!lists(known, known_count, lk_neighbour_position(voted->nearest[i]))) {
-            check(lookup, lk_neighbour_position(voted->nearest[i]));
-        }
-    }
-}
-
-/* A leader has mostly features that no better pick has claimed. */
-static void choose_leaders(lk_ballot *ballot) {
-    enum { WORDS = LK_MAX_DERIVED_KEYS / 64 };
-    uint64_t claimed[WORDS] = {0};
-    size_t leaders = 0;
-    ballot->supported_count = 0;
-    for (lk_checked_pick *pick = ballot->checked;
-         pick < ballot->checked + ballot->checked_count && pick->support.strength > 0; pick++) {
-        uint32_t own = 0;
-        uint32_t shared = 0;
-        for (size_t word = 0; word < WORDS; word++) {
-            own += lk_count_ones(pick->support.features[word] & ~claimed[word]);
-            shared += lk_count_ones(pick->support.features[word] & claimed[word]);
-            claimed[word] |= pick->support.features[word];
-        }
-        pick->is_leader = own > shared && leaders++ < MOST_LEADERS;
-        ballot->supported_count++;
-    }
-}
-
-static void vote(lk_lookup *lookup, const lk_view *members, uint64_t from, lk_demand *total) {
-    lk_signature_source source = {find_rest, lookup->algorithm, lookup->view};
-    lk_nearest_begin(&lookup->ballot.voted);
-    lk_demand demand = lookup->matcher->voter->vote(lookup->prepared, members, source, from,
-                                                    (lk_ballot_box){take_votes, lookup});
-    lk_nearest_end(&lookup->ballot.voted);
-    check_voted(lookup);
-    choose_leaders(&lookup->ballot);
-    *total = (lk_demand){total->spent_ns + demand.spent_ns, total->saving_ns + demand.saving_ns,
-                         total->probed_runs + demand.probed_runs, source};
-}
-
-/* Whether it is among the `most` best supported, or is a leader. */
-static bool is_supported(const lk_lookup *lookup, size_t most, uint64_t position) {
-    const lk_ballot *ballot = &lookup->ballot;
-    for (size_t i = 0; i < ballot->supported_count; i++) {
-        if (ballot->checked[i].position == position) {
-            return i < most || ballot->checked[i].is_leader;
-        }
-    }
-    return false;
-}
-
 /* ---- Comparing a matcher's picks ---- */
 
 static void forget_displaced(lk_lookup *lookup) {
@@ -329,9 +206,9 @@ static void forget_displaced(lk_lookup *lookup) {
         uint64_t position = lk_neighbour_position(lookup->compared[i]);
         lookup->compared[kept] = lookup->compared[i];
         lookup->differences[kept] = lookup->differences[i];
-        kept += lists(query->nearest, query->count, position) ||
-                lists(lookup->estimated, lookup->estimated_count, position) ||
-                is_supported(lookup, lookup->ballot.limit, position);
+        kept += lk_neighbours_hold(query->nearest, query->count, position) ||
+                lk_neighbours_hold(lookup->estimated, lookup->estimated_count, position) ||
+                lk_ballot_supports(&lookup->ballot, lookup->ballot.limit, position);
     }
     lookup->compared_count = kept;
 }
@@ -353,12 +230,14 @@ uint32_t lk_lookup_plain_distance(const lk_lookup *lookup, const uint64_t *signa
 
 static lk_likeness compare(const lk_lookup *lookup, const lk_view *view, uint64_t position) {
     uint64_t signature[LK_MAX_SIGNATURE_WORDS];
-    read_signature(lookup, view, position, signature);
+    lk_index_entry entry;
+    lk_view_find(view, position, &entry);
+    lk_entry_signature(lookup->algorithm, view, &entry, signature);
     return lookup->matcher->compare(lookup->prepared, signature);
 }
 
 static void compare_once(lk_lookup *lookup, const lk_view *view, uint64_t position, bool ranked) {
-    if (lists(lookup->compared, lookup->compared_count, position)) {
+    if (lk_neighbours_hold(lookup->compared, lookup->compared_count, position)) {
         return;
     }
     lk_likeness likeness =
@@ -378,10 +257,12 @@ bool lk_lookup_is_decisive(const lk_lookup *lookup, size_t index) {
         return true;
     }
     uint64_t position = lk_neighbour_position(lookup->nearest[index]);
-    return lists(lookup->query.nearest, lesser(lookup->query.count, LEAST_RANKED), position) ||
-           lists(lookup->estimated,
-                 lesser(lookup->estimated_count, estimated_limit(lookup->matcher, 1)), position) ||
-           is_supported(lookup, LEAST_SUPPORTED, position);
+    return lk_neighbours_hold(lookup->query.nearest, lesser(lookup->query.count, LEAST_RANKED),
+                              position) ||
+           lk_neighbours_hold(lookup->estimated,
+                              lesser(lookup->estimated_count, estimated_limit(lookup->matcher, 1)),
+                              position) ||
+           lk_ballot_supports(&lookup->ballot, LEAST_SUPPORTED, position);
 }
 
 size_t lk_lookup_known(const lk_lookup *lookup) {
@@ -400,7 +281,7 @@ bool lk_lookup_is_doubtful(const lk_lookup *lookup, uint32_t threshold, size_t i
 }
 
 bool lk_lookup_is_leader(const lk_lookup *lookup, size_t index) {
-    return is_supported(lookup, 0, lk_neighbour_position(lookup->nearest[index]));
+    return lk_ballot_supports(&lookup->ballot, 0, lk_neighbour_position(lookup->nearest[index]));
 }
 
 bool lk_lookup_has_doubtful(const lk_lookup *lookup, uint32_t threshold) {
@@ -496,6 +377,15 @@ static lk_demand probe(const lk_view *view, uint64_t from, lk_lookup **lookups, 
                                       (lk_candidates){estimate_probed, lookups});
 }
 
+/* More references resemble the whole query than a ballot holds. They would fill it, and counting
+ * their votes would take many times as long as the rest of the search. */
+static bool is_in_template(const lk_lookup *lookup) {
+    /* Chance gives no such rank, even among millions. */
+    enum { TEMPLATE_RANK = 50 };
+    return lookup->estimates >= LK_MOST_VOTED && lookup->query.count >= LEAST_RANKED &&
+           lk_neighbour_distance(lookup->query.nearest[LEAST_RANKED - 1]) <= TEMPLATE_RANK;
+}
+
 static lk_demand search_by_matchers(const lk_view *view, const lk_view *members, uint64_t from,
                                     lk_lookup *const *lookups, size_t count) {
     lk_lookup *groups[2][LK_MAX_BATCH];
@@ -513,9 +403,13 @@ static lk_demand search_by_matchers(const lk_view *view, const lk_view *members,
     prefilter_lookups(members, from, groups[0], sizes[0]);
     lk_demand demand = sizes[1] > 0 ? probe(members, from, groups[1], sizes[1]) : (lk_demand){0};
     for (size_t i = 0; i < count; i++) {
-        /* The prefilter alone finds the same signature. */
-        if (lookups[i]->matcher->voter != NULL && lookups[i]->radius > 0) {
-            vote(lookups[i], members, from, &demand);
+        lk_ballot *ballot = &lookups[i]->ballot;
+        if (is_in_template(lookups[i])) {
+            /* So that the picks do not depend on the steps in which the view was searched. */
+            ballot->voted.count = ballot->checked_count = ballot->supported_count = 0;
+        } else if (lookups[i]->matcher->voter != NULL && lookups[i]->radius > 0) {
+            /* Within 0, the prefilter alone finds the same signature. */
+            lk_lookup_vote(lookups[i], members, from, &demand);
         }
         compare_picks(lookups[i], view);
     }
@@ -552,7 +446,7 @@ void lk_lookup_search_among(lk_lookup *lookup, const lk_view *view, const uint64
         }
         lk_view_codes(view, positions[i], code);
         if (memcmp(code, query->codes, lookup->algorithm->shape.code_words * sizeof *code) == 0 &&
-            passes_filter(lookup, &entry)) {
+            lk_lookup_admits(lookup, &entry)) {
             query->nearest[query->count++] = lk_neighbour_of(0, positions[i]);
         }
     }
@@ -598,7 +492,7 @@ static void gather_probed(void *context, size_t number, uint64_t position) {
     lk_index_entry entry;
     (void)number;
     if (query->count < query->limit && lk_view_find(search->view, position, &entry) &&
-        passes_filter(search->lookup, &entry)) {
+        lk_lookup_admits(search->lookup, &entry)) {
         query->nearest[query->count++] = lk_neighbour_of(0, position);
     }
 }

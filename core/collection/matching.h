@@ -134,6 +134,8 @@ typedef struct lk_checked_pick {
     bool is_leader;
 } lk_checked_pick;
 
+enum { LK_MOST_VOTED = 256, LK_MOST_LEADERS = 6 };
+
 /* The picks of a matcher's voter. */
 typedef struct lk_ballot {
     /* The references with the most votes. */
@@ -185,6 +187,26 @@ typedef struct lk_lookup {
     uint32_t *differences;
     size_t compared_count;
 } lk_lookup;
+
+static inline bool lk_lookup_admits(const lk_lookup *lookup, const lk_index_entry *entry) {
+    return lookup->query.accept == NULL || lookup->query.accept(lookup->query.context, entry);
+}
+
+static inline bool lk_neighbours_hold(const lk_neighbour *neighbours, size_t count,
+                                      uint64_t position) {
+    for (size_t i = 0; i < count; i++) {
+        if (lk_neighbour_position(neighbours[i]) == position) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* In ballot.c. Adds the votes for the members from a position on, and their cost to `total`. */
+void lk_lookup_vote(lk_lookup *lookup, const lk_view *members, uint64_t from, lk_demand *total);
+
+/* Whether it is among the `most` best supported, or is a leader. */
+bool lk_ballot_supports(const lk_ballot *ballot, size_t most, uint64_t position);
 
 /* A multiple of 8. */
 size_t lk_lookup_bytes(const lk_algorithm *algorithm, bool approximate, size_t limit);

@@ -546,6 +546,7 @@ enum {
     LK_LEVEL_BLOCK = 16,
     LK_BLUR_REACH = 3,
     LK_PEAK_MARGIN = 32,
+    LK_MAX_FEATURES = 512,
     LK_RINGS = 8,
     LK_SPOKES = 16,
     LK_HARMONICS = LK_SPOKES / 2,
@@ -574,6 +575,25 @@ typedef struct lk_harmonics {
     _Alignas(32) float real[LK_HARMONICS][LK_RINGS];
     float imaginary[LK_HARMONICS][LK_RINGS];
 } lk_harmonics;
+
+/* A feature on its canvas, in pixels. */
+typedef struct lk_pose {
+    float x;
+    float y;
+    /* The blob's standard deviation, and its direction as a vector of that length. */
+    float size;
+    float across;
+    float down;
+} lk_pose;
+
+/* The same of many features, with room to read a block past the last. */
+typedef struct lk_pose_columns {
+    float x[LK_MAX_FEATURES + LK_PEAK_MARGIN];
+    float y[LK_MAX_FEATURES + LK_PEAK_MARGIN];
+    float size[LK_MAX_FEATURES + LK_PEAK_MARGIN];
+    float across[LK_MAX_FEATURES + LK_PEAK_MARGIN];
+    float down[LK_MAX_FEATURES + LK_PEAK_MARGIN];
+} lk_pose_columns;
 
 /* ---- The dispatch table ---- */
 
@@ -794,6 +814,11 @@ typedef struct lk_kernels {
     /* Samples the rings round a place, the outermost at `radius`, and transforms each. */
     void (*ring_harmonics)(const lk_scale_level *level, float x, float y, float radius,
                            lk_harmonics *harmonics);
+
+    /* Lists the poses, from `from` up to `end`, that lie within `reach` of one, and whose direction
+     * is within half their mean size of its. Returns how many. */
+    size_t (*list_near_poses)(const lk_pose_columns *poses, size_t from, size_t end,
+                              const lk_pose *sought, float reach, uint16_t *listed);
 } lk_kernels;
 
 /* The pHash of 32 x 32 grey pixels. It runs once for a whole image file, so it has only a plain

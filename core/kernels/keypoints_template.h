@@ -199,11 +199,37 @@ static void ring_harmonics(const lk_scale_level *level, float x, float y, float 
     }
 }
 
+/* ---- Matching ---- */
+
+static size_t list_near_poses(const lk_pose_columns *poses, size_t from, size_t end,
+                              const lk_pose *sought, float reach, uint16_t *listed) {
+    const lk_pose own = *sought;
+    size_t count = 0;
+    for (size_t start = from; start < end; start += LK_PEAK_MARGIN) {
+        uint32_t passed = 0;
+        for (size_t i = 0; i < LK_PEAK_MARGIN; i++) {
+            float x = poses->x[start + i] - own.x;
+            float y = poses->y[start + i] - own.y;
+            float across = poses->across[start + i] - own.across;
+            float down = poses->down[start + i] - own.down;
+            bool is_near =
+                (x * x + y * y <= reach * reach) &
+                (across * across + down * down <= 0.25F * poses->size[start + i] * own.size);
+            passed |= -(uint32_t)is_near & LANE_BITS[i];
+        }
+        for (; passed != 0 && start + (size_t)__builtin_ctz(passed) < end; passed &= passed - 1) {
+            listed[count++] = (uint16_t)(start + (size_t)__builtin_ctz(passed));
+        }
+    }
+    return count;
+}
+
 LK_INLINE void use_keypoint_kernels(lk_kernels *kernels) {
     kernels->blur_level = blur_level;
     kernels->respond_row = respond_row;
     kernels->list_peaks = list_peaks;
     kernels->ring_harmonics = ring_harmonics;
+    kernels->list_near_poses = list_near_poses;
 }
 
 #endif

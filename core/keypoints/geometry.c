@@ -152,25 +152,62 @@ static void choose_seed(pairing *found) {
     }
 }
 
-static bool find_seed(const lk_feature_query *query, const uint64_t *reference, pairing *found) {
+/* The features of a reference that may have a probe's key. */
+typedef struct suspects {
+    uint16_t features[LK_MAX_FEATURES];
+    size_t count;
+} suspects;
+
+/* Few are, and a branch on each would often be mispredicted. */
+LK_INLINE size_t note_suspect(const lk_feature_query *query, uint64_t descriptor, size_t feature,
+                              uint16_t *next) {
+    *next = (uint16_t)feature;
+    return lk_may_be_probed(&query->probes, lk_feature_key(lk_canonical(descriptor)));
+}
+
+/* Reads only the reference's canvas, and the words of the suspects. */
+static bool seed_among(const lk_feature_query *query, const uint64_t *reference,
+                       const suspects *listed, pairing *found) {
     found->count = found->seed = found->support = 0;
-    for (size_t i = 0, count = lk_feature_count(reference[LK_CANVAS_WORD]); i < count; i++) {
-        pair_feature(query, reference, i, found);
+    for (size_t i = 0; i < listed->count; i++) {
+        pair_feature(query, reference, listed->features[i], found);
     }
     choose_seed(found);
     return found->support >= LEAST_SUPPORT;
 }
 
-lk_support lk_features_support(const lk_feature_query *query, const uint64_t *reference) {
+static bool find_seed(const lk_feature_query *query, const uint64_t *reference, pairing *found) {
+    suspects listed = {0};
+    for (size_t i = 0, count = lk_feature_count(reference[LK_CANVAS_WORD]); i < count; i++) {
+        listed.count += note_suspect(query, reference[LK_DESCRIPTOR_WORD + i], i,
+                                     &listed.features[listed.count]);
+    }
+    return seed_among(query, reference, &listed, found);
+}
+
+lk_support lk_features_support(const lk_feature_query *query, const uint8_t *rest) {
+    /* Only the words that will be read are converted. */
+    uint64_t reference[LK_KEYPOINT_WORDS];
+    reference[LK_CANVAS_WORD] = lk_stored_word(rest, LK_CANVAS_WORD);
+    suspects listed = {0};
+    for (size_t i = 0, count = lk_feature_count(reference[LK_CANVAS_WORD]); i < count; i++) {
+        listed.count += note_suspect(query, lk_stored_word(rest, LK_DESCRIPTOR_WORD + i), i,
+                                     &listed.features[listed.count]);
+    }
+    for (const uint16_t *each = listed.features; each < listed.features + listed.count; each++) {
+        reference[LK_DESCRIPTOR_WORD + *each] = lk_stored_word(rest, LK_DESCRIPTOR_WORD + *each);
+        reference[LK_POSE_WORD + *each / 2] = lk_stored_word(rest, LK_POSE_WORD + *each / 2U);
+    }
     pairing found;
     lk_support support = {0};
-    if (!find_seed(query, reference, &found)) {
+    if (!seed_among(query, reference, &listed, &found)) {
         return support;
     }
-    support.strength = found.support;
     for (const pair *each = found.pairs; each < found.pairs + found.count; each++) {
-        support.features[each->feature / 64] |= (uint64_t)agrees(&found.pairs[found.seed], each)
-                                                << each->feature % 64;
+        if (agrees(&found.pairs[found.seed], each)) {
+            support.strength += MOST_GUIDED_BITS - (uint32_t)each->bits;
+            support.features[each->feature / 64] |= UINT64_C(1) << each->feature % 64;
+        }
     }
     return support;
 }
@@ -178,13 +215,15 @@ lk_support lk_features_support(const lk_feature_query *query, const uint64_t *re
 /* ---- Growing a homography ---- */
 
 typedef struct alignment {
+    const lk_kernels *kernels;
     const lk_feature_query *query;
     const uint64_t *reference;
     bool mirrored;
     lk_homography homography;
-    /* The reference's features, and their numbers by horizontal band. */
+    /* The reference's features; and their numbers and poses by horizontal band. */
     lk_pose poses[LK_MAX_FEATURES];
     uint16_t by_band[LK_MAX_FEATURES];
+    lk_pose_columns banded;
     uint16_t band_starts[BANDS + 2];
     float bands_per_pixel;
     /* The inliers, and which features of each side they are. */
@@ -203,6 +242,7 @@ static size_t band_of(const alignment *fit, float y) {
 static void read_reference(alignment *fit) {
     size_t count = lk_feature_count(fit->reference[LK_CANVAS_WORD]);
     fit->bands_per_pixel = BANDS / (float)lk_read_canvas(fit->reference).height;
+    memset(&fit->banded, 0, sizeof fit->banded);
     memset(fit->band_starts, 0, sizeof fit->band_starts);
     for (size_t i = 0; i < count; i++) {
         fit->poses[i] = lk_read_pose(fit->reference, i);
@@ -212,7 +252,14 @@ static void read_reference(alignment *fit) {
         fit->band_starts[band] += fit->band_starts[band - 1];
     }
     for (size_t i = 0; i < count; i++) {
-        fit->by_band[fit->band_starts[band_of(fit, fit->poses[i].y) + 1]++] = (uint16_t)i;
+        const lk_pose *pose = &fit->poses[i];
+        size_t at = fit->band_starts[band_of(fit, pose->y) + 1]++;
+        fit->by_band[at] = (uint16_t)i;
+        fit->banded.x[at] = pose->x;
+        fit->banded.y[at] = pose->y;
+        fit->banded.size[at] = pose->size;
+        fit->banded.across[at] = pose->across;
+        fit->banded.down[at] = pose->down;
     }
 }
 
@@ -256,23 +303,14 @@ static void match_feature(alignment *fit, size_t ours, float tolerance) {
     if (mapped.y < -reach || (mapped.y - reach) * fit->bands_per_pixel > BANDS) {
         return;
     }
-    /* Few are near, and a branch on each would often be mispredicted. */
     uint16_t near[LK_MAX_FEATURES];
-    size_t near_count = 0;
-    for (size_t at = fit->band_starts[band_of(fit, mapped.y - reach)],
-                end = fit->band_starts[band_of(fit, mapped.y + reach) + 1];
-         at < end; at++) {
-        const lk_pose *to = &fit->poses[fit->by_band[at]];
-        near[near_count] = fit->by_band[at];
-        near_count += (size_t)(squared(to->x - mapped.x, to->y - mapped.y) <= reach * reach) &
-                      (squared(to->across - mapped.across, to->down - mapped.down) <=
-                       0.25F * to->size * mapped.size);
-    }
+    size_t near_count = fit->kernels->list_near_poses(
+        &fit->banded, fit->band_starts[band_of(fit, mapped.y - reach)],
+        fit->band_starts[band_of(fit, mapped.y + reach) + 1], &mapped, reach, near);
     uint32_t least_bits = MOST_GUIDED_BITS + 1;
     size_t best = 0;
     for (size_t i = 0; i < near_count; i++) {
-        /* NOLINTNEXTLINE(clang-analyzer-core.*): the first `near_count` have been set. */
-        size_t theirs = near[i];
+        size_t theirs = fit->by_band[near[i]];
         if (fit->theirs_match[theirs]) {
             continue;
         }
@@ -306,6 +344,7 @@ static bool align(const lk_feature_query *query, const uint64_t *reference, alig
     if (!find_seed(query, reference, &found)) {
         return false;
     }
+    fit->kernels = lk_kernels_brief();
     fit->query = query;
     fit->reference = reference;
     fit->mirrored = found.pairs[found.seed].mirrored;

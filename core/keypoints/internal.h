@@ -5,6 +5,8 @@
 #include "hash/internal.h"
 #include "keypoints/keypoints.h"
 
+#include <endian.h>
+
 /* Hashing a thumbnail takes no more, so it can be on the stack. */
 enum { LK_THUMBNAIL_MEMORY = 320 * 1024 };
 
@@ -67,21 +69,18 @@ void lk_scale_space_build(lk_scale_space *space, const lk_canvas *canvas, void *
 /* Writes the words of a signature that follow the robust hash's. */
 void lk_write_features(const lk_canvas *canvas, const lk_scale_space *space, uint64_t *signature);
 
-/* A feature on its canvas, in pixels. */
-typedef struct lk_pose {
-    float x;
-    float y;
-    /* The blob's standard deviation, and its direction as a vector of that length. */
-    float size;
-    float across;
-    float down;
-} lk_pose;
-
 /* The readers accept any bits. */
 
 static inline size_t lk_feature_count(uint64_t canvas_word) {
     size_t count = canvas_word & 0xffff;
     return count < LK_MAX_FEATURES ? count : LK_MAX_FEATURES;
+}
+
+/* A word of the signature whose rest a collection stores. */
+static inline uint64_t lk_stored_word(const uint8_t *rest, size_t word) {
+    uint64_t bits = 0;
+    memcpy(&bits, rest + (word - LK_MAP_WORD) * sizeof bits, sizeof bits);
+    return be64toh(bits);
 }
 
 lk_canvas lk_read_canvas(const uint64_t *signature);
@@ -141,9 +140,14 @@ static inline uint32_t lk_spread_key(uint32_t key, int bits) {
     return key * 0x9e3779b1U >> (32 - bits);
 }
 
-static inline size_t lk_first_probe(const lk_feature_probes *probes, uint32_t key) {
+/* Wrong for about one key in 30 that no probe has. */
+static inline bool lk_may_be_probed(const lk_feature_probes *probes, uint32_t key) {
     uint32_t bit = lk_spread_key(key, LK_PROBE_BITMAP_BITS);
-    if ((probes->bitmap[bit / 64] >> bit % 64 & 1) == 0) {
+    return probes->bitmap[bit / 64] >> bit % 64 & 1;
+}
+
+static inline size_t lk_first_probe(const lk_feature_probes *probes, uint32_t key) {
+    if (!lk_may_be_probed(probes, key)) {
         return LK_NO_PROBE;
     }
     return lk_probe_with_key(probes, probes->buckets[lk_spread_key(key, LK_PROBE_BUCKET_BITS)],
@@ -166,8 +170,9 @@ typedef struct lk_feature_query {
 /* The signature must outlast the query. */
 void lk_feature_query_prepare(const uint64_t *signature, lk_feature_query *query);
 
-/* Its strength is how many pairs of features with one key agree on a similarity transform. */
-lk_support lk_features_support(const lk_feature_query *query, const uint64_t *reference);
+/* Its strength grows with the pairs of features with one key that agree on a similarity transform,
+ * and with how alike they are. `rest` is of a stored signature. */
+lk_support lk_features_support(const lk_feature_query *query, const uint8_t *rest);
 
 lk_likeness lk_features_compare(const lk_feature_query *query, const uint64_t *reference);
 

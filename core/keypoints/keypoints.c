@@ -99,8 +99,8 @@ static lk_demand vote(const void *prepared, const lk_view *view, lk_signature_so
     return lk_features_vote(&features_of(prepared)->probes, view, source, from, box);
 }
 
-static lk_support support(const void *prepared, const uint64_t *reference) {
-    return lk_features_support(features_of(prepared), reference);
+static lk_support support(const void *prepared, const uint8_t *rest) {
+    return lk_features_support(features_of(prepared), rest);
 }
 
 static lk_likeness compare(void *prepared, const uint64_t *reference) {

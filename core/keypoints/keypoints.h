@@ -6,8 +6,6 @@
 #include "robust/robust.h"
 
 enum {
-    LK_MAX_FEATURES = 512,
-
     /* The canvas's width and height, and the number of features. */
     LK_CANVAS_WORD = LK_ROBUST_WORDS,
     /* For each feature: 64 bits, then 32, then 16. */

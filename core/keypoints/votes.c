@@ -3,8 +3,6 @@
  * votes are the same from the tables as from a scan. Cache misses bound its speed. */
 #include "keypoints/internal.h"
 
-#include <endian.h>
-
 enum {
     /* A table's key is the start of a feature's. The filter holds the 32 bits after the shortest.
      */
@@ -57,12 +55,6 @@ void lk_feature_probes_fill(const uint64_t *signature, lk_feature_probes *probes
 
 /* ---- What the tables hold ---- */
 
-static uint64_t stored_word(const uint8_t *rest, size_t word) {
-    uint64_t bits = 0;
-    memcpy(&bits, rest + (word - LK_MAP_WORD) * sizeof bits, sizeof bits);
-    return be64toh(bits);
-}
-
 /* About a bucket for every four postings. */
 static lk_table_layout choose_layout(const lk_shape *shape, uint64_t references) {
     (void)shape;
@@ -74,9 +66,9 @@ static lk_table_layout choose_layout(const lk_shape *shape, uint64_t references)
 }
 
 static size_t derive_from_rest(lk_table_layout layout, const uint8_t *rest, lk_table_key *keys) {
-    size_t count = lk_feature_count(stored_word(rest, LK_CANVAS_WORD));
+    size_t count = lk_feature_count(lk_stored_word(rest, LK_CANVAS_WORD));
     for (size_t i = 0; i < count; i++) {
-        uint64_t canonical = lk_canonical(stored_word(rest, LK_DESCRIPTOR_WORD + i));
+        uint64_t canonical = lk_canonical(lk_stored_word(rest, LK_DESCRIPTOR_WORD + i));
         keys[i] =
             (lk_table_key){(uint32_t)(canonical >> (64 - layout.key_bits)), filter_of(canonical)};
     }
@@ -96,9 +88,9 @@ const lk_key_scheme lk_feature_key_scheme = {.choose_layout = choose_layout,
 static uint32_t count_votes(const lk_feature_probes *probes, const uint8_t *rest) {
     uint8_t cast[LK_MAX_FEATURES] = {0};
     uint32_t total = 0;
-    for (size_t i = 0, count = lk_feature_count(stored_word(rest, LK_CANVAS_WORD)); i < count;
+    for (size_t i = 0, count = lk_feature_count(lk_stored_word(rest, LK_CANVAS_WORD)); i < count;
          i++) {
-        uint64_t canonical = lk_canonical(stored_word(rest, LK_DESCRIPTOR_WORD + i));
+        uint64_t canonical = lk_canonical(lk_stored_word(rest, LK_DESCRIPTOR_WORD + i));
         size_t probe = lk_first_probe(probes, lk_feature_key(canonical));
         if (probe != LK_NO_PROBE) {
             total += cast_votes(&cast[probe / LK_VARIANTS],

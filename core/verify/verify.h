@@ -14,7 +14,7 @@
 enum { LK_COARSE_SIDE = 64, LK_COARSE_CHROMA_SIDE = 16, LK_MAX_COARSE_BYTES = 4672 };
 
 /* Raised whenever a pair's grade can change, so that cached grades are not used. */
-enum { LK_VERIFIER_VERSION = 2 };
+enum { LK_VERIFIER_VERSION = 3 };
 
 /* ---- Sketches ---- */
 
@@ -115,6 +115,13 @@ bool lk_verify(lk_subject *first, lk_subject *second, lk_comparison *comparison,
 typedef struct lk_keypoint_pair {
     const uint64_t *signatures[2];
 } lk_keypoint_pair;
+
+/* Pictures are verified as displayed, so compatible hashes, which ignore orientation, are left out.
+ */
+static inline lk_keypoint_pair lk_keypoint_pair_of(const uint64_t *first, const uint64_t *second,
+                                                   bool are_compatible) {
+    return are_compatible ? (lk_keypoint_pair){0} : (lk_keypoint_pair){{first, second}};
+}
 
 /* As lk_verify, but also aligns the two by their keypoints, unless `keypoints` is NULL. */
 bool lk_verify_with_keypoints(lk_subject *first, lk_subject *second,

@@ -362,13 +362,12 @@ static bool measure(void *context, lk_candidate *candidate) {
 static bool verify(void *context, lk_candidate *candidate, bool fully) {
     examining *work = context;
     uint64_t signature[LK_MAX_SIGNATURE_WORDS];
-    lk_keypoint_pair keypoints = {0};
     bool has_keypoints = work->queries->algorithm == &lk_keypoints_algorithm;
-    /* A compatible hash ignores orientation, so it cannot place the pictures as displayed. */
-    if (has_keypoints && !work->queries->compatible) {
+    if (has_keypoints) {
         read_signature(work, candidate, signature);
-        keypoints = (lk_keypoint_pair){{work->lookup->query.codes, signature}};
     }
+    lk_keypoint_pair keypoints =
+        lk_keypoint_pair_of(work->lookup->query.codes, signature, work->queries->compatible);
     lk_subject reference;
     lk_subject_of_sketch(&reference, sketch_in(evidence_of(work, candidate)));
     bool verified = lk_candidate_verify(candidate, work->query, &reference,

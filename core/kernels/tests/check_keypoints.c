@@ -148,6 +148,35 @@ static bool check_harmonics(const lk_kernels *kernels, const lk_scale_level *lev
     return passed;
 }
 
+/* In whole numbers, so that no rounding decides a pose. */
+static bool check_near_poses(const lk_kernels *kernels) {
+    enum { FROM = 7, END = LK_MAX_FEATURES - 3 };
+    lk_pose_columns poses = {0};
+    uint64_t state = 1;
+    uint16_t expected[LK_MAX_FEATURES];
+    size_t count = 0;
+    for (size_t i = 0; i < LK_MAX_FEATURES; i++) {
+        int values[5];
+        for (size_t part = 0; part < 5; part++) {
+            values[part] = i >= END ? 4 : (int)(lk_random(&state) % 9);
+        }
+        poses.x[i] = (float)values[0];
+        poses.y[i] = (float)values[1];
+        poses.size[i] = (float)values[2];
+        poses.across[i] = (float)values[3];
+        poses.down[i] = (float)values[4];
+        expected[count] = (uint16_t)i;
+        count +=
+            i >= FROM && i < END && hypot(values[0] - 3, values[1] - 4) < 3.5 &&
+            (values[3] - 5) * (values[3] - 5) + (values[4] - 2) * (values[4] - 2) <= 2 * values[2];
+    }
+    uint16_t listed[LK_MAX_FEATURES];
+    return count > 20 &&
+           kernels->list_near_poses(&poses, FROM, END, &(lk_pose){3, 4, 8, 5, 2}, 3.5F, listed) ==
+               count &&
+           memcmp(listed, expected, count * sizeof *listed) == 0;
+}
+
 void lk_check_keypoints(const char *name, const lk_kernels *kernels) {
     static const uint32_t SIZES[][2] = {{16, 16}, {17, 40}, {47, 18}, {96, 33}, {1024, 16}};
     bool passed[4] = {true, true, true, true};
@@ -175,4 +204,5 @@ void lk_check_keypoints(const char *name, const lk_kernels *kernels) {
     lk_report(name, "respond_row", passed[1]);
     lk_report(name, "list_peaks", passed[2]);
     lk_report(name, "ring_harmonics", passed[3]);
+    lk_report(name, "list_near_poses", check_near_poses(kernels));
 }

@@ -184,6 +184,44 @@ static void test_a_template_does_not_hide_the_picture_in_it(void **state) {
     lk_view_release(index);
 }
 
+static void test_a_large_template_is_searched_without_votes(void **state) {
+    (void)state;
+    lk_keypoint_signature framed;
+    lk_keypoint_signature asked;
+    sign_with_inset(BACKGROUND, 1, 40, framed);
+    sign_with_inset(BACKGROUND, 0, 40, asked);
+    lk_view *index = lk_view_create(lk_keypoints_algorithm.shape);
+    lk_lookup *stepwise = look_for(asked);
+    for (uint64_t position = 0; position < LK_MOST_VOTED; position++) {
+        lk_append_signature(&index, position, framed);
+        lk_lookups_search(index, position, &stepwise, 1);
+        assert_int_equal(stepwise->ballot.checked_count, (position + 1) % LK_MOST_VOTED);
+    }
+    assert_int_equal(stepwise->count, 1);
+    free(stepwise);
+    lk_view_release(index);
+}
+
+/* A large collection has many whose codes fit by chance, and whose maps then do not. */
+static void test_chance_picks_are_no_crowd(void **state) {
+    (void)state;
+    for (uint32_t are_alike = 0; are_alike < 2; are_alike++) {
+        lk_view *index = lk_view_create(lk_keypoints_algorithm.shape);
+        for (uint64_t position = 0; position < 20; position++) {
+            lk_keypoint_signature pick;
+            memcpy(pick, originals[are_alike || position == 0 ? 0 : 1], sizeof pick);
+            memcpy(pick, originals[0], LK_MAP_WORD * sizeof *pick);
+            lk_append_signature(&index, position, pick);
+        }
+        lk_lookup *lookup = look_for(originals[0]);
+        lk_lookups_search(index, 0, &lookup, 1);
+        assert_int_equal(lookup->count, 1);
+        assert_int_equal(lk_lookup_is_crowded(lookup, LK_ROBUST_THRESHOLD), are_alike);
+        free(lookup);
+        lk_view_release(index);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_deep_crop_is_placed_at_any_angle),
@@ -192,6 +230,8 @@ int main(void) {
         cmocka_unit_test(test_a_shared_logo_or_background_is_not_near),
         cmocka_unit_test(test_any_bits_are_a_signature),
         cmocka_unit_test(test_a_template_does_not_hide_the_picture_in_it),
+        cmocka_unit_test(test_a_large_template_is_searched_without_votes),
+        cmocka_unit_test(test_chance_picks_are_no_crowd),
     };
     return cmocka_run_group_tests(tests, make_originals, NULL);
 }
