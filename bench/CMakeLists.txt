@@ -13,6 +13,9 @@ add_subdirectory(load)
 add_executable(dedupe_hashes dedupe_hashes.c)
 target_link_libraries(dedupe_hashes PRIVATE bench_support lookalike_dedupe lookalike_private)
 
+add_executable(measure_pairs measure_pairs.c)
+target_link_libraries(measure_pairs PRIVATE bench_support lookalike_private)
+
 add_library(in_process MODULE in_process.c blends.c)
 # The codecs' archives are not built for use in a shared object. Their shared forms come first, so
 # that nothing is taken from them.

@@ -65,6 +65,7 @@ from .system import (
     first_line,
     running_on,
 )
+from .training import fit
 
 BENCHMARKS: dict[str, Callable[[Session], list[Table]]] = {
     **versus.BENCHMARKS,
@@ -92,6 +93,7 @@ BENCHMARKS: dict[str, Callable[[Session], list[Table]]] = {
     **verify_cost.BENCHMARKS,
     **outside.BENCHMARKS,
     "outside-scale": outside_scale.run,
+    "fit-verifier": fit.run,
     "accuracy": accuracy.run,
     "robust-scale": robust_scale.run,
     "wrong-matches": wrong_matches.run,

@@ -51,8 +51,8 @@ typedef struct lk_support {
 typedef struct lk_voter {
     lk_demand (*vote)(const void *prepared, const lk_view *view, lk_signature_source source,
                       uint64_t from, lk_ballot_box box);
-    /* A better measure than the votes, in a few microseconds. */
-    lk_support (*support)(const void *prepared, const uint64_t *reference);
+    /* A better measure than the votes, in about a microsecond, from the rest as it is stored. */
+    lk_support (*support)(const void *prepared, const uint8_t *rest);
 } lk_voter;
 
 /* A cheap estimate of the distance to a reference, from the rest of its signature. */

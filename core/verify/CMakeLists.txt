@@ -1,5 +1,6 @@
 target_sources(lookalike_core PRIVATE
-  changes.c channel.c criteria.c damage.c edits.c placement.c registration.c residuals.c seams.c
+  changes.c channel.c classifier.c criteria.c damage.c edits.c measures.c placement.c
+  registration.c residuals.c seams.c
   sketch.c subject.c tiny.c transform.c transparency.c verify.c)
 
 # Nothing here reads floating-point flags or errno, and GCC vectorises a clip only if told so.

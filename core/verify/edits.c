@@ -74,21 +74,7 @@ static flow_model fit_flow(const uint8_t *first, const uint8_t *second) {
 /* The least colour shift that is visible. */
 static const float LEAST_SHIFT = 2.5F;
 
-/* One registration of the pictures, and the grade that it gives. */
-typedef struct attempt {
-    lk_comparison comparison;
-    lk_assessment assessment;
-    /* Much of their detail agrees under this map, whatever the grade. */
-    bool is_registered;
-    lk_transform map;
-    float misfit;
-    float blur;
-    bool is_edge_to_edge;
-    bool is_greyed;
-    bool is_shifted;
-} attempt;
-
-static const attempt NO_ATTEMPT = {.comparison = {.grade = LK_GRADE_SIMILAR}, .misfit = 1};
+static const lk_attempt NO_ATTEMPT = {.comparison = {.grade = LK_GRADE_SIMILAR}, .misfit = 1};
 
 static void set_areas(const lk_regions *regions, lk_comparison *comparison) {
     comparison->area_count = regions->count < LK_MAX_AREAS ? regions->count : LK_MAX_AREAS;
@@ -130,16 +116,17 @@ static void narrow_overlaps(const lk_change_map *changes, lk_registration *regis
 
 /* `tiny_grade` is from lk_grade_tiny. */
 static bool grade_residuals(const lk_fine_level *levels, lk_registration *registration,
-                            const lk_residuals *residuals, uint32_t tiny_grade, attempt *tried,
+                            const lk_residuals *residuals, uint32_t tiny_grade, lk_attempt *tried,
                             lk_status *status) {
-    *tried = (attempt){.is_registered = residuals->agreeing_count >= 20 &&
-                                        2 * residuals->agreeing_count > lk_least_detail(residuals),
-                       .map = registration->map,
-                       .misfit = residuals->misfit,
-                       .blur = residuals->blur,
-                       .is_edge_to_edge = registration->is_edge_to_edge,
-                       .is_greyed = residuals->is_greyed,
-                       .is_shifted = residuals->shift >= LEAST_SHIFT};
+    enum { LEAST_DETAIL = 40 };
+    *tried = (lk_attempt){.agreement = (float)residuals->agreeing_count /
+                                       fmaxf((float)lk_least_detail(residuals), LEAST_DETAIL),
+                          .map = registration->map,
+                          .misfit = residuals->misfit,
+                          .blur = residuals->blur,
+                          .is_edge_to_edge = registration->is_edge_to_edge,
+                          .is_greyed = residuals->is_greyed,
+                          .is_shifted = residuals->shift >= LEAST_SHIFT};
     lk_regions regions;
     if (!lk_find_regions(&residuals->changes, LK_CLEAR_CHANGE, levels->width, levels->height,
                          &regions, status)) {
@@ -148,7 +135,8 @@ static bool grade_residuals(const lk_fine_level *levels, lk_registration *regist
     if (!registration->is_edge_to_edge && residuals->seams->rim > LK_FRAME_RIM) {
         narrow_overlaps(&residuals->changes, registration);
     }
-    tried->assessment = lk_assess(levels, registration, residuals, &regions, tiny_grade);
+    tried->assessment =
+        lk_assess(&(lk_evidence){levels, registration, residuals, &regions}, tiny_grade);
     bool is_edited = tried->assessment.is_edited;
     lk_comparison *result = &tried->comparison;
     result->grade = is_edited ? LK_GRADE_EDITED : LK_GRADE_SIMILAR;
@@ -169,8 +157,8 @@ static bool grade_residuals(const lk_fine_level *levels, lk_registration *regist
     return true;
 }
 
-static bool try_grid(const lk_fine_level *levels, lk_transform map, uint32_t halvings,
-                     attempt *tried, lk_status *status) {
+bool lk_try_grid(const lk_fine_level *levels, lk_transform map, uint32_t halvings,
+                 lk_attempt *tried, lk_status *status) {
     *tried = NO_ATTEMPT;
     lk_registration registration;
     lk_residuals residuals = {0};
@@ -186,26 +174,23 @@ static bool try_grid(const lk_fine_level *levels, lk_transform map, uint32_t hal
     return done;
 }
 
-/* A strong blur is no longer a multiple of the Laplacian, but on a coarser grid it is. */
-static bool try_map(const lk_fine_level *levels, lk_transform map, attempt *tried,
+static bool try_map(const lk_fine_level *levels, lk_transform map, lk_attempt *tried,
                     lk_status *status) {
-    enum { MOST_HALVINGS = 2 };
-    bool done = try_grid(levels, map, 0, tried, status);
-    for (uint32_t halvings = 1;
-         done && halvings <= MOST_HALVINGS && tried->blur > 0.6F && tried->misfit < 0.3F &&
-         !tried->assessment.is_icon && tried->comparison.grade == LK_GRADE_SIMILAR;
-         halvings++) {
-        done = try_grid(levels, map, halvings, tried, status);
-    }
-    return done;
+    uint32_t halvings = 0;
+    do {
+        if (!lk_try_grid(levels, map, halvings++, tried, status)) {
+            return false;
+        }
+    } while (tried->comparison.grade == LK_GRADE_SIMILAR && lk_wants_coarser_grid(tried, halvings));
+    return true;
 }
 
 typedef enum placement { EDGE_TO_EDGE, BY_HASH, BY_KEYPOINTS } placement;
 
 /* Skips a start that would only lead to the `earlier` attempt's registration again. */
 static bool try_placement(const lk_fine_level *levels, placement way,
-                          const lk_keypoint_pair *keypoints, const attempt *earlier, attempt *tried,
-                          lk_status *status) {
+                          const lk_keypoint_pair *keypoints, const lk_attempt *earlier,
+                          lk_attempt *tried, lk_status *status) {
     const lk_channel *first = levels[0].channels;
     const lk_channel *second = levels[1].channels;
     lk_transform map = LK_IDENTITY;
@@ -216,12 +201,11 @@ static bool try_placement(const lk_fine_level *levels, placement way,
          !lk_place_by_keypoints(first, second, keypoints, &map, &found, status))) {
         return false;
     }
-    bool is_repeated = earlier->is_registered &&
-                       lk_transform_distance(&earlier->map, &map, (const float[]){1, 1}) < 0.02F;
+    bool is_repeated = earlier->agreement > 0.5F && lk_transforms_agree(&earlier->map, &map);
     return !found || is_repeated || try_map(levels, map, tried, status);
 }
 
-static bool is_better(const attempt *tried, const attempt *best) {
+static bool is_better(const lk_attempt *tried, const lk_attempt *best) {
     return tried->comparison.grade != best->comparison.grade
                ? tried->comparison.grade < best->comparison.grade
                : tried->misfit < 0.5F * best->misfit;
@@ -229,7 +213,7 @@ static bool is_better(const attempt *tried, const attempt *best) {
 
 /* The grid is too coarse to show small text. Where the two lie edge to edge in the same colours,
  * the fine levels tell one changed region from several. */
-static bool check_fine_levels(const lk_fine_level *levels, lk_change_map *changes, attempt *best,
+static bool check_fine_levels(const lk_fine_level *levels, lk_change_map *changes, lk_attempt *best,
                               lk_status *status) {
     enum { MOST_FAINT_REGIONS = 3 };
     bool changed = true;
@@ -262,7 +246,7 @@ static bool check_fine_levels(const lk_fine_level *levels, lk_change_map *change
 
 /* Returns false unless the optical-flow model shows clearly that one thumbnail is an edit of the
  * other. */
-static bool try_flow(const lk_fine_level *levels, flow_model flow, attempt *tried) {
+static bool try_flow(const lk_fine_level *levels, flow_model flow, lk_attempt *tried) {
     bool is_drawing = flow.flatness > 0.4F;
     if (!(flow.misfit <= (is_drawing ? 0.012F : 0.028F + flow.shift / 1000) &&
           flow.peak <= 18 + flow.shift / 4 && flow.shift <= (is_drawing ? 6.0F : 64.0F))) {
@@ -270,13 +254,13 @@ static bool try_flow(const lk_fine_level *levels, flow_model flow, attempt *trie
     }
     lk_registration registration =
         lk_registration_under(lk_transform_of(flow.affine), levels[0].channels, levels[1].channels);
-    *tried =
-        (attempt){.comparison = {.grade = LK_GRADE_EDITED,
-                                 .differences = registration.differences |
-                                                (flow.shift >= LEAST_SHIFT ? LK_RECOLOURED : 0U)},
-                  .blur = flow.blur,
-                  .is_edge_to_edge = registration.is_edge_to_edge,
-                  .is_shifted = flow.shift >= LEAST_SHIFT};
+    *tried = (lk_attempt){
+        .comparison = {.grade = LK_GRADE_EDITED,
+                       .differences = registration.differences |
+                                      (flow.shift >= LEAST_SHIFT ? LK_RECOLOURED : 0U)},
+        .blur = flow.blur,
+        .is_edge_to_edge = registration.is_edge_to_edge,
+        .is_shifted = flow.shift >= LEAST_SHIFT};
     set_shared(levels, &registration, &tried->comparison);
     return true;
 }
@@ -284,7 +268,7 @@ static bool try_flow(const lk_fine_level *levels, flow_model flow, attempt *trie
 /* Tries the placements until one is conclusive, the likeliest first. Keypoints that have yet to be
  * found are expensive, so they come last. */
 static bool try_placements(const lk_fine_level *levels, lk_closeness closeness,
-                           const lk_keypoint_pair *keypoints, attempt *best, lk_status *status) {
+                           const lk_keypoint_pair *keypoints, lk_attempt *best, lk_status *status) {
     static const placement ORDERS[2][2][3] = {
         {{EDGE_TO_EDGE, BY_HASH, BY_KEYPOINTS}, {BY_HASH, EDGE_TO_EDGE, BY_KEYPOINTS}},
         {{EDGE_TO_EDGE, BY_KEYPOINTS, BY_HASH}, {BY_KEYPOINTS, BY_HASH, EDGE_TO_EDGE}}};
@@ -292,7 +276,7 @@ static bool try_placements(const lk_fine_level *levels, lk_closeness closeness,
     const placement *order = ORDERS[are_known][closeness >= LK_APART];
     *best = NO_ATTEMPT;
     for (size_t i = 0; i < 3; i++) {
-        attempt tried = NO_ATTEMPT;
+        lk_attempt tried = NO_ATTEMPT;
         if ((order[i] != EDGE_TO_EDGE || closeness != LK_UNALIGNED) &&
             !try_placement(levels, order[i], keypoints, best, &tried, status)) {
             return false;
@@ -309,7 +293,7 @@ static bool try_placements(const lk_fine_level *levels, lk_closeness closeness,
 }
 
 /* If the two are not the same but no difference can be named, blur or compression has hidden it. */
-static bool finish_grade(const lk_fine_level *levels, lk_change_map *changes, attempt *best,
+static bool finish_grade(const lk_fine_level *levels, lk_change_map *changes, lk_attempt *best,
                          lk_comparison *comparison, lk_status *status) {
     /* A change map that exists already costs nothing more, and gives tighter areas. */
     bool is_open = best->comparison.grade == LK_GRADE_EDITED || changes->cells != NULL;
@@ -327,7 +311,7 @@ static bool finish_grade(const lk_fine_level *levels, lk_change_map *changes, at
 }
 
 bool lk_grade_edit_by_flow(const lk_fine_level *levels, lk_comparison *comparison) {
-    attempt tried;
+    lk_attempt tried;
     lk_change_map changes = {0};
     bool settled =
         try_flow(levels, fit_flow(levels[0].channels->pixels, levels[1].channels->pixels),
@@ -342,7 +326,7 @@ static bool grade_levels(const lk_fine_level *levels, lk_closeness closeness,
                          lk_comparison *comparison, lk_status *status) {
     /* Thumbnails that the model fits so badly do not lie edge to edge. */
     const float unaligned_misfit = 0.5F;
-    attempt best;
+    lk_attempt best;
     flow_model flow = {0};
     bool are_thumbnails = lk_is_thumbnail_level(&levels[0]) && lk_is_thumbnail_level(&levels[1]);
     if (are_thumbnails) {

@@ -139,6 +139,10 @@ static inline bool lk_is_thumbnail_level(const lk_fine_level *level) {
            level->halvings == 0 && !lk_has_channel(level, LK_BLUE);
 }
 
+static inline int lk_level_flatness(const lk_fine_level *level) {
+    return lk_is_thumbnail_level(level) ? lk_flatness(level->channels) : level->flatness;
+}
+
 static inline uint32_t lk_extra_halvings(size_t channel) {
     return channel == LK_BLUE || channel == LK_RED;
 }
@@ -324,6 +328,11 @@ lk_transform lk_transform_invert(lk_transform map);
  */
 float lk_transform_distance(const lk_transform *map, const lk_transform *other, const float *span);
 
+/* Whether registration would lead from the two to the same place. */
+static inline bool lk_transforms_agree(const lk_transform *map, const lk_transform *other) {
+    return lk_transform_distance(map, other, (const float[]){1, 1}) < 0.02F;
+}
+
 /* The affine map that agrees with it at a point, to the first order. */
 lk_affine lk_transform_tangent(const lk_transform *map, lk_vector at);
 
@@ -432,6 +441,9 @@ typedef struct lk_seams {
     float plain;
     /* The same for the picture under, just outside the outline. */
     float plain_around;
+    /* The same where the two differ: for the picture over, and for the one under. */
+    float plain_over;
+    float plain_under;
 } lk_seams;
 
 /* The least share of the rim that stripes cover, and a frame or a bar. */
@@ -450,11 +462,39 @@ bool lk_measure_seams(const lk_registration *registration, const lk_tiles *tiles
 
 /* ---- Residuals (residuals.c) ---- */
 
+/* Means over some of the tiles. */
+typedef struct lk_tile_means {
+    float count;
+    /* Of each picture: the variance of its luma, and how far its colour is from grey. */
+    float contrasts[2];
+    float chromas[2];
+    /* Between the two pictures' lumas. */
+    float correlation;
+    /* How far apart their colours are, once the filter has been allowed for. */
+    float colour_error;
+} lk_tile_means;
+
+/* A copy agrees in faint detail too, and all over. A shared mark agrees only where it is. */
+typedef struct lk_tile_groups {
+    lk_tile_means agreeing;
+    lk_tile_means changed;
+    /* Of the other tiles: those with a trace of detail in both pictures, and the rest. */
+    lk_tile_means faint;
+    lk_tile_means plain;
+    /* The changed tiles that have detail only in each picture. */
+    size_t lone_counts[2];
+    /* Of a few blocks of the overlap, the share of those with detail in which some agrees. */
+    float spread;
+} lk_tile_groups;
+
 /* What still differs, in detail and in colour, between two registered pictures. */
 typedef struct lk_residuals {
     /* Over the tiles with detail, the median share of it that differs once colour and blur have
      * been allowed for: about 0.001 for a copy, and 0.5 for unrelated pictures. */
     float misfit;
+    /* The first and the ninth decile of the same. */
+    float least_misfit;
+    float most_misfit;
     /* Half the variance, in pixels of the grid, of the blur that makes one look like the other. */
     float blur;
     size_t detailed_count;
@@ -464,10 +504,13 @@ typedef struct lk_residuals {
     /* Of the tiles: those that both pictures reach, and those of them that have not changed. */
     size_t inside_count;
     size_t unchanged_count;
-    /* Those with detail in each picture; those with the same detail, and their median misfit. */
+    /* Those with detail in each picture; those with the same detail, and the median and the
+     * ninth decile of their misfits. */
     size_t own_counts[2];
     size_t agreeing_count;
     float agreeing_misfit;
+    float most_agreeing_misfit;
+    lk_tile_groups groups;
     /* All that differs, and what is not one colour of paint. Zeroed if hardly any tiles have
      * changed, or hardly any agree. */
     lk_seams seams[2];
@@ -500,6 +543,23 @@ static inline size_t lk_least_detail(const lk_residuals *residuals) {
 bool lk_measure_residuals(const lk_registration *registration, bool is_drawing,
                           lk_residuals *residuals, lk_status *status);
 
+/* ---- The classifier (measures.c and classifier.c) ---- */
+
+/* Two registered pictures. `clear` has the regions of the residuals' clear changes. */
+typedef struct lk_evidence {
+    const lk_fine_level *levels;
+    const lk_registration *registration;
+    const lk_residuals *residuals;
+    const lk_regions *clear;
+} lk_evidence;
+
+enum { LK_MEASURES = 87 };
+
+void lk_measure_evidence(const lk_evidence *pair, int16_t *measures);
+
+/* Whether the measures are likelier to be of a copy than of a lookalike, by a safe margin. */
+bool lk_is_likely_copy(const int16_t *measures);
+
 /* ---- Criteria (criteria.c) ---- */
 
 /* A misfit so low that the two have the same source, and are well registered. */
@@ -518,14 +578,15 @@ typedef struct lk_assessment {
     /* Where an overlay lies in the first picture: all over, or a bit for each cell of a grid. */
     bool is_striped;
     uint64_t covered[LK_COVER_SIDE];
+    /* No rule decided it, so the classifier did, from these. */
+    bool is_measured;
+    int16_t measures[LK_MEASURES];
 } lk_assessment;
 
 bool lk_are_drawings(const lk_fine_level *levels);
 
-/* `clear` has the regions of the residuals' clear changes. `tiny_grade` is from lk_grade_tiny. */
-lk_assessment lk_assess(const lk_fine_level *levels, const lk_registration *registration,
-                        const lk_residuals *residuals, const lk_regions *clear,
-                        uint32_t tiny_grade);
+/* `tiny_grade` is from lk_grade_tiny. */
+lk_assessment lk_assess(const lk_evidence *evidence, uint32_t tiny_grade);
 
 /* Whether every clear change lies under the overlay. */
 bool lk_are_covered(const lk_change_map *changes, const lk_assessment *assessment);
@@ -546,6 +607,31 @@ bool lk_find_background(const lk_fine_level *transparent, const lk_fine_level *o
 uint32_t lk_grade_tiny(const lk_fine_level *levels, const lk_registration *registration);
 
 /* ---- Edited or similar (edits.c) ---- */
+
+/* One registration of the pictures, and the grade that it gives. */
+typedef struct lk_attempt {
+    lk_comparison comparison;
+    lk_assessment assessment;
+    /* The share of their detail that agrees under this map, whatever the grade. */
+    float agreement;
+    lk_transform map;
+    float misfit;
+    float blur;
+    bool is_edge_to_edge;
+    bool is_greyed;
+    bool is_shifted;
+} lk_attempt;
+
+/* Starts from `map`, on a grid that is halved so many times. */
+bool lk_try_grid(const lk_fine_level *levels, lk_transform map, uint32_t halvings,
+                 lk_attempt *tried, lk_status *status);
+
+/* A strong blur is no longer a multiple of the Laplacian, but on a coarser grid it is. */
+static inline bool lk_wants_coarser_grid(const lk_attempt *tried, uint32_t halvings) {
+    enum { MOST_HALVINGS = 2 };
+    return halvings <= MOST_HALVINGS && tried->blur > 0.6F && tried->misfit < 0.3F &&
+           !tried->assessment.is_icon;
+}
 
 /* What the coarse levels show, without alignment. */
 typedef enum lk_closeness {

@@ -184,6 +184,8 @@ typedef struct tile {
     rgb means[2];
     bool is_inside;
     bool is_foreground;
+    bool agrees;
+    float colour_error;
 } tile;
 
 typedef struct tiling {
@@ -424,7 +426,7 @@ static void measure_colour(const tiling *grid, lk_residuals *residuals) {
     float foreground = 0;
     float brightest = 0;
     for (size_t i = 0; i < grid->count; i++) {
-        const tile *at = &grid->tiles[i];
+        tile *at = &grid->tiles[i];
         rgb filtered = at->means[grid->source];
         if (grid->is_filtered) {
             rgb quarters[4];
@@ -441,7 +443,8 @@ static void measure_colour(const tiling *grid, lk_residuals *residuals) {
         allowed += grid->is_drawing ? 0
                                     : 0.15F * fmaxf(colour_distance(own[0], own[3]),
                                                     colour_distance(own[1], own[2]));
-        if (at->is_inside && colour_distance(filtered, at->means[!grid->source]) > allowed) {
+        at->colour_error = colour_distance(filtered, at->means[!grid->source]);
+        if (at->is_inside && at->colour_error > allowed) {
             residuals->changes.cells[i] |= LK_FAINT_CHANGE;
             residuals->changed_share++;
             residuals->repainted_share +=
@@ -498,13 +501,12 @@ static bool is_clipped(const tiling *grid, const tile *at, variances found) {
 
 enum { MISFIT_BINS = 1000 };
 
-/* Of the least `count`. */
-static float median_misfit(const uint32_t *counts, size_t count) {
-    size_t median = 0;
-    for (size_t below = counts[0]; 2 * below < count; below += counts[median]) {
-        median++;
+static float decile(const uint32_t *counts, size_t count, size_t tenths) {
+    size_t bin = 0;
+    for (size_t below = counts[0]; 10 * below < tenths * count; below += counts[bin]) {
+        bin++;
     }
-    return (float)median / MISFIT_BINS;
+    return (float)bin / MISFIT_BINS;
 }
 
 static void measure_detail(const tiling *grid, lk_residuals *residuals) {
@@ -522,24 +524,84 @@ static void measure_detail(const tiling *grid, lk_residuals *residuals) {
             size_t bin = misfit <= 0   ? 0
                          : misfit >= 1 ? MISFIT_BINS
                                        : (size_t)(misfit * MISFIT_BINS);
-            bool agrees = misfit <= CLEAR_MISFIT && is_correlated(grid, i);
+            at->agrees = misfit <= CLEAR_MISFIT && is_correlated(grid, i);
             counts[0][bin]++;
-            counts[1][bin] += agrees;
+            counts[1][bin] += at->agrees;
             residuals->changes.cells[i] =
                 misfit > CLEAR_MISFIT && !is_clipped(grid, at, found) &&
                         !(grid->is_filtered && !grid->is_drawing && is_correlated(grid, i))
                     ? LK_CLEAR_CHANGE
                     : 0;
             residuals->detailed_count++;
-            residuals->agreeing_count += agrees;
+            residuals->agreeing_count += at->agrees;
             residuals->own_counts[0] += found.first > DETAIL;
             residuals->own_counts[1] += found.second > DETAIL;
             at->is_foreground = true;
         }
     }
-    residuals->misfit = median_misfit(counts[0], residuals->detailed_count);
-    residuals->agreeing_misfit = median_misfit(counts[1], residuals->agreeing_count);
+    residuals->least_misfit = decile(counts[0], residuals->detailed_count, 1);
+    residuals->misfit = decile(counts[0], residuals->detailed_count, 5);
+    residuals->most_misfit = decile(counts[0], residuals->detailed_count, 9);
+    residuals->agreeing_misfit = decile(counts[1], residuals->agreeing_count, 5);
+    residuals->most_agreeing_misfit = decile(counts[1], residuals->agreeing_count, 9);
     residuals->blur = fabsf(blur);
+}
+
+/* ---- Groups of tiles ---- */
+
+static void add_to_group(const tile *at, variances found, lk_tile_means *sums) {
+    sums->count++;
+    sums->contrasts[0] += found.first;
+    sums->contrasts[1] += found.second;
+    for (size_t side = 0; side < 2; side++) {
+        float luma = luma_of(at->means[side]);
+        sums->chromas[side] += colour_distance(at->means[side], (rgb){{luma, luma, luma}});
+    }
+    sums->correlation += 1 - (found.difference + 1) / (found.first + found.second + 1);
+    sums->colour_error += at->colour_error;
+}
+
+static void take_means(lk_tile_means *sums) {
+    float share = 1 / fmaxf(sums->count, 1);
+    for (size_t side = 0; side < 2; side++) {
+        sums->contrasts[side] *= share;
+        sums->chromas[side] *= share;
+    }
+    sums->correlation *= share;
+    sums->colour_error *= share;
+}
+
+static void group_tiles(const tiling *grid, lk_residuals *residuals) {
+    enum { BLOCKS = 6, TRACE = 2 };
+    lk_tile_groups *groups = &residuals->groups;
+    uint64_t detailed_blocks = 0;
+    uint64_t agreeing_blocks = 0;
+    for (size_t y = 0, i = 0; y < grid->down; y++) {
+        for (size_t x = 0; x < grid->across; x++, i++) {
+            const tile *at = &grid->tiles[i];
+            if (!at->is_inside) {
+                continue;
+            }
+            variances found = variances_of(&grid->moments[i], grid->side);
+            bool is_changed = residuals->changes.cells[i] != 0;
+            add_to_group(at, found,
+                         at->agrees                                    ? &groups->agreeing
+                         : is_changed                                  ? &groups->changed
+                         : found.first > TRACE && found.second > TRACE ? &groups->faint
+                                                                       : &groups->plain);
+            groups->lone_counts[0] += is_changed && found.first > DETAIL && found.second <= DETAIL;
+            groups->lone_counts[1] += is_changed && found.second > DETAIL && found.first <= DETAIL;
+            size_t block = y * BLOCKS / grid->down * BLOCKS + x * BLOCKS / grid->across;
+            detailed_blocks |= (uint64_t)(found.first > DETAIL || found.second > DETAIL) << block;
+            agreeing_blocks |= (uint64_t)at->agrees << block;
+        }
+    }
+    take_means(&groups->agreeing);
+    take_means(&groups->changed);
+    take_means(&groups->faint);
+    take_means(&groups->plain);
+    groups->spread =
+        (float)lk_count_ones(agreeing_blocks) / fmaxf((float)lk_count_ones(detailed_blocks), 1);
 }
 
 /* ---- The whole ---- */
@@ -571,6 +633,7 @@ static bool measure(tiling *grid, lk_residuals *residuals, lk_status *status) {
     }
     measure_detail(grid, residuals);
     measure_colour(grid, residuals);
+    group_tiles(grid, residuals);
     size_t changed = residuals->inside_count - residuals->unchanged_count;
     return changed < 4 || residuals->agreeing_count < 8 ||
            lk_measure_seams(grid->registration, &(lk_tiles){grid->side, grid->left, grid->top},

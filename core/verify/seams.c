@@ -150,6 +150,14 @@ static float share_of(int part, int whole) {
     return (float)part / (float)(whole > 0 ? whole : 1);
 }
 
+static int commonest(const int *counts) {
+    int most = 0;
+    for (size_t i = 0; i < BINS; i++) {
+        most = counts[i] > most ? counts[i] : most;
+    }
+    return most;
+}
+
 static void describe(const survey *self, lk_seams *seams) {
     size_t owner = self->edges[1] > self->edges[0];
     uint8_t *const *over = self->samples[owner];
@@ -159,10 +167,10 @@ static void describe(const survey *self, lk_seams *seams) {
     ptrdiff_t height = (ptrdiff_t)self->height;
     int agreeing[BINS] = {0};
     int added[BINS] = {0};
+    int covered[BINS] = {0};
     int all[DIFFERS + 1] = {0};
     int rim[DIFFERS + 1] = {0};
     int flat = 0;
-    int hidden = 0;
     for (ptrdiff_t y = 1; y + 1 < height; y++) {
         for (ptrdiff_t x = 1, at = y * width + 1; x + 1 < width; x++, at++) {
             all[states[at]]++;
@@ -175,19 +183,16 @@ static void describe(const survey *self, lk_seams *seams) {
                 agreeing[bin_of(over, at)]++;
             } else if (states[at] == DIFFERS) {
                 added[bin_of(over, at)]++;
-                hidden += self->outside[!owner][bin_of(under, at)] == 0;
+                covered[bin_of(under, at)]++;
                 flat += step_between(over, at, at + 1) <= FLAT &&
                         step_between(over, at, at + width) <= FLAT;
             }
         }
     }
-    int commonest = 0;
-    int commonest_around = 0;
     int foreign = 0;
+    int hidden = 0;
     for (size_t i = 0; i < BINS; i++) {
-        commonest = agreeing[i] > commonest ? agreeing[i] : commonest;
-        int around = self->outside[!owner][i];
-        commonest_around = around > commonest_around ? around : commonest_around;
+        hidden += self->outside[!owner][i] == 0 ? covered[i] : 0;
         foreign += 4 * agreeing[i] < added[i] ? added[i] : 0;
     }
     *seams = (lk_seams){.length = (size_t)self->length,
@@ -200,8 +205,10 @@ static void describe(const survey *self, lk_seams *seams) {
                         .flat = share_of(flat, all[DIFFERS]),
                         .foreign = share_of(foreign, all[DIFFERS]),
                         .hidden = share_of(hidden, all[DIFFERS]),
-                        .plain = share_of(commonest, all[AGREES]),
-                        .plain_around = share_of(commonest_around, self->length)};
+                        .plain = share_of(commonest(agreeing), all[AGREES]),
+                        .plain_around = share_of(commonest(self->outside[!owner]), self->length),
+                        .plain_over = share_of(commonest(added), all[DIFFERS]),
+                        .plain_under = share_of(commonest(covered), all[DIFFERS])};
 }
 
 static void trace(survey *self, lk_seams *seams) {

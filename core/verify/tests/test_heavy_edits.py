@@ -110,7 +110,33 @@ def marked(image):
     return pasted(scene("logo"), image, (15, 15, 135, 105))
 
 
-@pytest.mark.parametrize("common", [on_photo, in_screenshot, captioned, marked])
+def watermarked(image):
+    copy = image.convert("RGB")
+    draw, font = ImageDraw.Draw(copy, "RGBA"), ImageFont.load_default(44)
+    for row in range(3):
+        place = 10 + 60 * row, 20 + 100 * row
+        draw.text(place, "SAMPLE ONLY", (255, 255, 255, 170), font, stroke_width=2, stroke_fill=0)
+    return copy
+
+
+def test_a_watermark_is_no_picture_under_an_overlay():
+    """On a smooth picture it is all the detail that there is."""
+    smooth = scene(3).resize((4, 3)).resize((400, 300), SMOOTH)
+    assert grades(jpeg(watermarked(smooth)), jpeg(watermarked(scene(4)))) == {Grade.SIMILAR}
+    assert grades(jpeg(scene(4)), jpeg(watermarked(scene(4)))) == {Grade.EDITED}
+
+
+@pytest.mark.parametrize("pages", [False, True])
+def test_small_things_in_one_screenshot_make_no_copy(pages):
+    def shown(seed):
+        thing = receipt(seed) if pages else scene(seed, 200, 300)
+        screen = in_screenshot(Image.new("RGB", (8, 8), "black"))
+        return jpeg(pasted(thing, screen, (600, 250, 700, 400)))
+
+    assert grades(shown(3), shown(4)) == {Grade.SIMILAR}
+
+
+@pytest.mark.parametrize("common", [on_photo, in_screenshot, captioned, marked, watermarked])
 def test_what_two_photographs_share_makes_no_copy(common):
     assert grades(jpeg(common(scene(3))), jpeg(common(scene(4)))) == {Grade.SIMILAR}
 

@@ -1,0 +1,297 @@
+"""Labelled pairs to fit the verifier to: edited copies, and pictures that only look alike.
+
+A group is an original, a rival that shares much with it, and a few edits of the original. So every
+edit is seen both as a copy and as a near miss.
+"""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from functools import partial
+from pathlib import Path
+from random import Random
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageOps
+
+from ..builds import peer_python
+from ..inputs import augly, edits, hard_cases, sets
+from ..inputs import pairs as generated
+from ..pictures import SIDE, Photo, half_of
+from ..session import Session, cached, processes
+from ..system import output_of
+from .marks import ADDED, FRAMES, SMOOTH, Marker
+
+# How often a group is of each kind of picture.
+SHARES = {
+    "photographs": 35,
+    "products": 22,
+    "receipts": 9,
+    "screens": 8,
+    "emoji": 1,
+    "flags": 2,
+    "drawn": 14,
+    "collages": 4,
+    "forms": 5,
+}
+EDITS_EACH = 3
+# With one seed, these edits put the same thing on two pictures.
+SHAREABLE = {"text", "meme", "emoji", "stripes", "screenshot"}
+# One pair in so many is also tried as two thumbnails, and as a thumbnail and a file.
+THUMBNAIL_PERIOD = 20
+# Larger pictures take longer, and are compared on the same grid.
+LONGEST_SIDE = 1300
+
+
+@dataclass(frozen=True)
+class Pair:
+    query: str
+    reference: str
+    is_copy: bool
+    kind: str
+    # Of the original. Pairs with one source stay together when some are held out.
+    source: str
+    # Its pictures also show a part of some other real picture.
+    has_guest: bool
+
+
+@dataclass(frozen=True)
+class Cast:
+    """Real pictures by kind, and for each the ones that look most like it."""
+
+    files: Mapping[str, Sequence[Path]]
+    alike: Mapping[Path, Sequence[Path]]
+    # Photographs that are in no group but as a frame.
+    backgrounds: Sequence[Path]
+
+
+def shown(file: Path) -> Image.Image:
+    picture = Photo(file, "").open()
+    picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    return picture
+
+
+def most_alike(files: Sequence[Path], count: int) -> dict[Path, list[Path]]:
+    """By the correlation of their thumbnails."""
+    small = (np.asarray(shown(file).convert("L").resize((24, 24))).ravel() for file in files)
+    order = np.argsort(-np.corrcoef(list(small)))
+    return {file: [files[at] for at in order[row, 1 : count + 1]] for row, file in enumerate(files)}
+
+
+def cast(session: Session) -> Cast:
+    photos = [photo.path for photo in half_of(session.photos, session.half)]
+    files = {
+        "photographs": [file for number, file in enumerate(photos) if number % 6],
+        "screens": augly.real_screens(session),
+        **{kind: sets.distinct(session, kind) for kind in sets.DISTINCT},
+    }
+    counts = {"photographs": 40, "screens": 8}
+    alike = {
+        k: v for kind in files for k, v in most_alike(files[kind], counts.get(kind, 4)).items()
+    }
+    return Cast(files, alike, photos[::6])
+
+
+def with_other_print(product: Image.Image, photo: Image.Image, seed: int) -> Image.Image:
+    random, printed = Random(seed), product.copy()
+    size = [round(side * random.uniform(0.22, 0.4)) for side in product.size]
+    corner = (product.width - size[0]) // 2, (product.height - size[1]) // 2
+    printed.paste(ImageOps.fit(photo, (size[0], size[1]), SMOOTH), corner)
+    return printed
+
+
+def in_other_colour(product: Image.Image, random: Random) -> Image.Image:
+    """Its hue turns, but for skin. Grey cloth takes a tint."""
+    hue, saturation, value = np.asarray(product.convert("HSV")).astype(int).transpose(2, 0, 1)
+    is_cloth = (value < 225) | (saturation > 40)
+    is_cloth &= ~((hue < 28) & (saturation > 35) & (saturation < 160) & (value > 90))
+    turned = (
+        (hue + random.randint(45, 210)) % 256,
+        np.maximum(saturation, 110),
+        np.maximum(value, 70),
+    )
+    dyed = Image.fromarray(np.dstack(turned).astype(np.uint8), "HSV").convert("RGB")
+    return Image.composite(dyed, product, Image.fromarray(is_cloth))
+
+
+def with_a_digit(picture: Image.Image, random: Random) -> Image.Image:
+    changed, size = picture.copy(), random.randint(12, 22)
+    place = [random.randint(0, max(side - size, 0)) for side in picture.size]
+    draw, face = ImageDraw.Draw(changed), generated.typeface(random.choice(generated.FONTS), size)
+    box = draw.textbbox((place[0], place[1]), "0", face)
+    ground = changed.resize((1, 1), Image.Resampling.NEAREST).getpixel((0, 0))
+    draw.rectangle(box, ground)
+    ink = "black" if np.mean(np.asarray(ground)) > 128 else "white"
+    draw.text((place[0], place[1]), str(random.randrange(10)), ink, face)
+    return changed
+
+
+def forms(random: Random) -> tuple[Image.Image, Image.Image]:
+    """Of one template: filled in twice, or once and not at all."""
+    shop, way = random.getrandbits(20), random.randrange(4)
+    first, second = (generated.receipt(shop, n, own_items=way == 0) for n in range(2))
+    if way == 1:
+        second = first.copy()
+        face = generated.typeface(random.choice(generated.FONTS))
+        for y in random.sample([20, 170, 465, 535, 610], random.randint(3, 5)):
+            text = edits.words(random, 1, 2)
+            ImageDraw.Draw(second).text((random.randint(20, 280), y), text, "black", face)
+    return (first, second) if random.random() < 0.5 else (second, first)
+
+
+def collage(shared: Image.Image, others: Sequence[Image.Image], random: Random) -> Image.Image:
+    """A part of the shared photograph fills a corner, and three others meet it at a point."""
+    whole, x, y = Image.new("RGB", (480, 360)), random.randint(200, 380), random.randint(150, 290)
+    boxes = (0, 0, x, y), (x, 0, 480, y), (0, y, x, 360), (x, y, 480, 360)
+    for photo, box in zip([shared, *others], boxes, strict=True):
+        size, centre = (box[2] - box[0], box[3] - box[1]), (random.random(), random.random())
+        bleed = random.uniform(0, 0.1)
+        whole.paste(ImageOps.fit(photo, size, SMOOTH, bleed, centre), box)
+    return whole
+
+
+def two_alike(actors: Cast, kind: str, random: Random) -> tuple[Image.Image, Image.Image, str]:
+    """And the name of the first's source, which is empty if they are drawn or have a print."""
+    photos = [shown(file) for file in random.sample(actors.files["photographs"], 3)]
+    if kind == "forms":
+        return *forms(random), ""
+    if kind == "collages":
+        others = [shown(file) for file in random.sample(actors.files["photographs"], 6)]
+        first, second = (collage(photos[0], others[half::2], random) for half in range(2))
+        return first, second, ""
+    if kind == "drawn":
+        family = random.choice(list(hard_cases.FAMILIES.values()))
+        first, second = (family(random, photo, photos[2]) for photo in photos[:2])
+        return first, second, ""
+    file = random.choice(actors.files[kind])
+    if kind == "products" and random.random() < 0.15:
+        first, second = random.sample([shown(file), in_other_colour(shown(file), random)], 2)
+        return first, second, file.name
+    if kind == "products" and random.random() < 0.15:
+        seed = random.getrandbits(32)
+        first, second = (with_other_print(shown(file), photo, seed) for photo in photos[:2])
+        return first, second, ""
+    return shown(file), shown(random.choice(actors.alike[file])), file.name
+
+
+def choose_edits(random: Random, kind: str) -> list[str]:
+    # Forms differ in a few words, which a heavy edit would hide.
+    count = random.choice([0, 1, 1] if kind == "forms" else [0, 1, 1, 2, 2, 3, 3, 3])
+    chosen = random.sample(list(augly.EDITS), count)
+    return sorted(chosen, key=lambda edit: edit not in augly.CUTS)
+
+
+def write_group(
+    actors: Cast, folder: Path, seed: str
+) -> tuple[list[Pair], list[dict[str, object]]]:
+    """Returns its pairs, and the tasks for AugLy that will make their queries."""
+    random = Random(seed)
+    kind = random.choices(list(SHARES), list(SHARES.values()))[0]
+    plain, rival, source = two_alike(actors, kind, random)
+    plain, rival = plain.convert("RGB"), rival.convert("RGB")
+    pictures, has_guest = {"original": plain, "rival": rival}, not source
+    if kind not in ("forms", "collages") and random.random() < (
+        0.85 if kind == "photographs" else 0.55
+    ):
+        mark = random.choice([*ADDED, *ADDED, *FRAMES, *FRAMES, Marker.in_collage])
+        marker = partial(
+            Marker,
+            random.getrandbits(32),
+            actors.backgrounds,
+            actors.files["screens"],
+            actors.files["emoji"],
+        )
+        pictures = {name: mark(marker(), picture) for name, picture in pictures.items()}
+        has_guest |= mark not in (*ADDED, Marker.on_banner)
+        if mark != Marker.in_collage:
+            pictures["plain"] = plain
+    elif kind in ("forms", "receipts", "screens", "drawn") and random.random() < 0.5:
+        pictures["digit"] = with_a_digit(plain, random)
+
+    def save(picture: Image.Image, name: str) -> str:
+        file = folder / f"{seed}-{name}.jpg"
+        picture.save(file, quality=random.choice([80, 90, 95]))
+        return file.name
+
+    pair = partial(Pair, kind=kind, source=source or seed, has_guest=has_guest)
+    names = {name: save(picture, name) for name, picture in pictures.items()}
+    pairs, tasks, mild = [], list[dict[str, object]](), []
+    for number in range(EDITS_EACH):
+        steps, starts = choose_edits(random, kind), dict(names)
+        if len(steps) < 2 and random.random() < 0.6:
+            edit: Callable[..., edits.Edited] = random.choice(list(edits.EDITS.values()))
+            for name in "original", "rival":
+                edited = edit(pictures[name], Random(f"{seed}-{number}"))[0]
+                starts[name] = save(edited.convert("RGB"), f"{number}-{name}")
+        query = f"{seed}-{number}-{'+'.join(steps)}.jpg"
+        tasks.append({"source": starts["original"], "edits": steps, "seed": query, "output": query})
+        pairs += [pair(query, file, name != "rival") for name, file in names.items()]
+        is_shared = "plain" not in names and set(steps) & SHAREABLE
+        if is_shared or pictures["original"].size == pictures["rival"].size:
+            twin = f"rival-{query}"
+            tasks.append(tasks[-1] | {"source": starts["rival"], "output": twin})
+            pairs += [pair(query, twin, False)] if is_shared else []
+        if len(steps) < 2:
+            mild.append(query)
+    if len(mild) > 1 and kind != "forms":
+        pairs.append(pair(mild[0], mild[1], True))
+    return pairs, tasks
+
+
+def shows_difference(folder: Path, query: str) -> bool:
+    """False if the same edits of the rival give the same picture, as a crop or a sticker can."""
+    twin = folder / f"rival-{query}"
+    if not twin.exists():
+        return True
+    with Image.open(folder / query) as first, Image.open(twin) as second:
+        if first.size != second.size:
+            return True
+        size = ImageOps.contain(first, (400, 400)).size if max(first.size) > 400 else first.size
+        small = (
+            np.asarray(each.resize(size, Image.Resampling.BOX), int) for each in (first, second)
+        )
+        differences = abs(next(small) - next(small)).max(axis=2)
+    return int((differences > 40).sum()) > 40
+
+
+def with_thumbnails(folder: Path, pairs: Sequence[Pair]) -> list[Pair]:
+    def reduced(name: str) -> str:
+        picture = Photo(folder / name, "").open().convert("L")
+        picture.resize((SIDE, SIDE), Image.Resampling.LANCZOS).save(folder / f"{name}.png")
+        return f"{name}.png"
+
+    # A thumbnail does not show what tells forms apart.
+    chosen = [pair for pair in pairs if pair.kind != "forms"][::THUMBNAIL_PERIOD]
+    one = [replace(pair, query=reduced(pair.query), kind="thumbnails") for pair in chosen]
+    return [*pairs, *one, *(replace(pair, reference=reduced(pair.reference)) for pair in one)]
+
+
+def labelled_pairs(session: Session, groups: int) -> tuple[Path, list[Pair]]:
+    """And the folder that their files are in."""
+
+    def fill(folder: Path) -> None:
+        actors, seeds = cast(session), [f"{session.seed}-{number}" for number in range(groups)]
+        with processes(session) as pool:
+            made = list(pool.map(partial(write_group, actors, folder), seeds, chunksize=50))
+        tasks = [
+            task | {key: str(folder / str(task[key])) for key in ("source", "output")}
+            for _, own in made
+            for task in own
+        ]
+        work = session.scratch / "augly.json"
+        work.write_text(
+            json.dumps({"backgrounds": actors.backgrounds, "tasks": tasks}, default=str)
+        )
+        output_of(session.all_cpus, peer_python(session, "augly"), augly.SCRIPT, work)
+        pairs = [pair for own, _ in made for pair in own]
+        queries = list({pair.query for pair in pairs})
+        with processes(session) as pool:
+            shows = pool.map(partial(shows_difference, folder), queries, chunksize=200)
+            differs = dict(zip(queries, shows, strict=True))
+        pairs = with_thumbnails(folder, [p for p in pairs if p.is_copy or differs[p.query]])
+        (folder / "pairs.json").write_text(json.dumps(list(map(astuple, pairs))))
+
+    sources = [Path(__file__).with_name(name).read_text() for name in ("pairs.py", "marks.py")]
+    depends_on = session.seed, session.half, groups, sources, augly.SCRIPT.read_text()
+    folder = cached("training", depends_on, fill)
+    return folder, [Pair(*row) for row in json.loads((folder / "pairs.json").read_text())]
