@@ -60,7 +60,9 @@ static void find_kinds(pair *self) {
 static bool is_mild_filter(const pair *self) {
     const lk_residuals *residuals = self->residuals;
     if (!self->is_graphic) {
-        return true;
+        /* One so strong could flatten all but a shared watermark. */
+        return residuals->shift <= 80 ||
+               10 * residuals->agreeing_count >= 9 * residuals->detailed_count;
     }
     if (residuals->is_greyed) {
         return residuals->luma_shift <= 12;

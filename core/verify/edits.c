@@ -285,7 +285,9 @@ static bool try_placements(const lk_fine_level *levels, lk_closeness closeness,
         bool is_sure = best->misfit <= LK_SURE_MISFIT;
         bool is_edited = best->comparison.grade == LK_GRADE_EDITED;
         /* An edge-to-edge start may have settled on a wrong placement that is close. */
-        if (is_edited ? is_sure || order[i] != EDGE_TO_EDGE : is_sure && best->is_edge_to_edge) {
+        bool is_placed = order[i] == BY_KEYPOINTS && tried.agreement > 0.25F;
+        if (is_edited ? is_sure || order[i] != EDGE_TO_EDGE
+                      : is_placed || (is_sure && best->is_edge_to_edge)) {
             break;
         }
     }

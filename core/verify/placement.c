@@ -33,24 +33,38 @@ static lk_transform map_of(const lk_placement *placement) {
     return placement->symmetry & LK_TRANSPOSE ? lk_transform_compose(transposing, map) : map;
 }
 
-/* Takes the middle to the whole. */
-static bool sign_middle(const lk_channel *luma, uint64_t *signature, lk_transform *map,
-                        lk_status *status) {
+/* A picture or its middle, and the map from that to the picture. */
+typedef struct part {
+    uint64_t signature[LK_ROBUST_WORDS];
+    lk_transform to_whole;
+} part;
+
+/* `known` may be NULL. A keypoint signature begins with the robust one. */
+static bool sign_whole(const lk_channel *luma, const uint64_t *known, part *whole,
+                       lk_status *status) {
+    whole->to_whole = LK_IDENTITY;
+    if (known != NULL) {
+        memcpy(whole->signature, known, sizeof whole->signature);
+    }
+    return known != NULL || sign(luma, whole->signature, status);
+}
+
+static bool sign_middle(const lk_channel *luma, part *middle, lk_status *status) {
     lk_square place = lk_middle_of(luma->width, luma->height);
-    lk_channel middle = lk_channel_shape(place.side, place.side, 0);
-    if (!lk_channel_allocate(&middle, status)) {
+    lk_channel square = lk_channel_shape(place.side, place.side, 0);
+    if (!lk_channel_allocate(&square, status)) {
         return false;
     }
     for (size_t y = 0; y < place.side; y++) {
-        memcpy(middle.pixels + y * place.side,
+        memcpy(square.pixels + y * place.side,
                luma->pixels + (place.top + y) * luma->width + place.left, place.side);
     }
     const float *span = luma->span;
-    *map =
+    middle->to_whole =
         lk_transform_of((lk_affine){{(float)place.side / span[0], 0, (float)place.left / span[0]},
                                     {0, (float)place.side / span[1], (float)place.top / span[1]}});
-    bool done = sign(&middle, signature, status);
-    free(middle.pixels);
+    bool done = sign(&square, middle->signature, status);
+    free(square.pixels);
     return done;
 }
 
@@ -60,56 +74,47 @@ typedef struct guess {
     lk_transform map;
 } guess;
 
-enum { SURE_DISTANCE = 40 };
-
-/* `side` is which picture the query is, and `whole` takes the reference to the other. */
-static void try_query(const uint64_t *query, const uint64_t *reference, size_t side,
-                      lk_transform whole, guess *best) {
-    lk_placement placement;
-    uint32_t distance = lk_robust_place(query, reference, &placement);
-    if (distance < best->distance) {
-        lk_transform map = lk_transform_compose(whole, map_of(&placement));
-        *best = (guess){distance, side == 0 ? map : lk_transform_invert(map)};
+/* The hash's crop hypotheses are not symmetric, so each part is tried as the query. */
+static void try_parts(const part *first, const part *second, guess *best) {
+    enum { SURE = 40 };
+    const part *parts[2] = {first, second};
+    for (size_t query = 0; query < 2 && best->distance > SURE; query++) {
+        lk_placement placement;
+        uint32_t distance =
+            lk_robust_place(parts[query]->signature, parts[!query]->signature, &placement);
+        if (distance < best->distance) {
+            lk_transform map =
+                query == 0 ? map_of(&placement) : lk_transform_invert(map_of(&placement));
+            map = lk_transform_compose(map, lk_transform_invert(first->to_whole));
+            *best = (guess){distance, lk_transform_compose(second->to_whole, map)};
+        }
     }
 }
 
-static float length_of(const lk_channel *luma) {
-    return fmaxf(luma->span[0] / luma->span[1], luma->span[1] / luma->span[0]);
-}
-
-/* The hash's crop hypotheses are not symmetric, so each picture is tried as the query. Without
- * keypoints, one that is not much longer than the other is then sought in the other's middle. */
+/* Without keypoints, the middles are tried too, since a leak check finds candidates by those. */
 bool lk_place_by_hash(const lk_channel *first, const lk_channel *second,
                       const lk_keypoint_pair *keypoints, lk_transform *map, bool *found,
                       lk_status *status) {
-    const lk_channel *lumas[2] = {first, second};
-    uint64_t made[2][LK_ROBUST_WORDS];
-    const uint64_t *signatures[2];
-    for (size_t i = 0; i < 2; i++) {
-        /* A keypoint signature begins with the robust one. */
-        bool is_known = keypoints != NULL && keypoints->signatures[i] != NULL;
-        signatures[i] = is_known ? keypoints->signatures[i] : made[i];
-        if (!is_known && !sign(lumas[i], made[i], status)) {
+    enum { POOR = 60 };
+    const lk_keypoint_pair known = keypoints != NULL ? *keypoints : (lk_keypoint_pair){0};
+    part wholes[2];
+    part middles[2];
+    guess best = {LK_UNRELATED, *map};
+    if (!sign_whole(first, known.signatures[0], &wholes[0], status) ||
+        !sign_whole(second, known.signatures[1], &wholes[1], status)) {
+        return false;
+    }
+    try_parts(&wholes[0], &wholes[1], &best);
+    if (best.distance > POOR && keypoints == NULL) {
+        if (!sign_middle(first, &middles[0], status) || !sign_middle(second, &middles[1], status)) {
             return false;
         }
-    }
-    guess best = {.distance = LK_UNRELATED};
-    for (size_t side = 0; side < 2 && best.distance > SURE_DISTANCE; side++) {
-        try_query(signatures[side], signatures[!side], side, LK_IDENTITY, &best);
-    }
-    for (size_t side = 0; side < 2 && best.distance > SURE_DISTANCE && keypoints == NULL; side++) {
-        uint64_t middle[LK_ROBUST_WORDS];
-        lk_transform whole;
-        if (length_of(lumas[side]) > 1.3F * length_of(lumas[!side])) {
-            continue;
-        }
-        if (!sign_middle(lumas[!side], middle, &whole, status)) {
-            return false;
-        }
-        try_query(signatures[side], middle, side, whole, &best);
+        try_parts(&wholes[0], &middles[1], &best);
+        try_parts(&middles[0], &wholes[1], &best);
+        try_parts(&middles[0], &middles[1], &best);
     }
     *found = best.distance < LK_UNRELATED;
-    *map = *found ? best.map : *map;
+    *map = best.map;
     return true;
 }
 
