@@ -106,6 +106,16 @@ static bool differs_in_two_words(const pair *self) {
            seams->area < 0.005F && seams->under > 0.08F && self->residuals->shift < 6;
 }
 
+/* Only an overlay can hide most of the detail. What it leaves must be more than a strong filter
+ * can make agree. */
+static bool mostly_differs(const pair *self) {
+    const lk_residuals *residuals = self->residuals;
+    return residuals->misfit > 0.2F &&
+           ((residuals->agreeing_count < 40 && residuals->shift > 45) ||
+            (2 * residuals->agreeing_count < lk_least_detail(residuals) &&
+             !lk_is_one_sided(residuals->seams)));
+}
+
 /* ---- What shows an edit ---- */
 
 /* At most a digit or a word differs, or in a photograph a caption. */
@@ -204,7 +214,7 @@ static void find_overlay(const pair *self, lk_assessment *assessment) {
 
 static bool is_edit(const pair *self, const lk_evidence *evidence, lk_assessment *assessment) {
     enum { LEAST_CLASSIFIED = 8 };
-    if (!is_mild_filter(self) || differs_in_two_words(self)) {
+    if (!is_mild_filter(self) || differs_in_two_words(self) || mostly_differs(self)) {
         return false;
     }
     if (self->is_icon || self->residuals->agreeing_count < LEAST_CLASSIFIED) {

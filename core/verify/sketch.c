@@ -171,7 +171,7 @@ static bool take_level(lk_bytes *fine, lk_fine_level *level, lk_bytes *files) {
 }
 
 typedef struct copier {
-    /* NULL unless the file is of the channel's shape. */
+    /* NULL unless the file is whole, and of the channel's shape. */
     uint8_t *next_row;
     size_t width;
 } copier;
@@ -196,23 +196,33 @@ static void copier_row(void *memory, const uint8_t *pixels) {
     }
 }
 
+/* Rows that were made up would be compared as if they were the picture's. */
+static void copier_damage(void *memory, uint32_t missing_rows) {
+    (void)missing_rows;
+    ((copier *)memory)->next_row = NULL;
+}
+
 static void copier_finish(void *memory, void *result) {
     if (((copier *)memory)->next_row == NULL) {
         ((lk_channel *)result)->width = 0;
     }
 }
 
-/* The arguments are the channel's width and height. Its width becomes 0 if the file has others. */
+/* The arguments are the channel's width and height. Its width becomes 0 if the file is not
+ * such a channel. */
 static bool copy_channel(const lk_decode_input *input, void *result, lk_status *status) {
-    static const lk_reducer COPIER = {
-        .memory = copier_memory, .begin = copier_begin, .row = copier_row, .finish = copier_finish};
+    static const lk_reducer COPIER = {.memory = copier_memory,
+                                      .begin = copier_begin,
+                                      .row = copier_row,
+                                      .finish = copier_finish,
+                                      .damage = copier_damage};
     lk_channel *channel = result;
     *channel = lk_channel_shape(input->arguments[0], input->arguments[1], 0);
     return lk_channel_allocate(channel, status) &&
            lk_image_decode(input->file, LK_DECODING_COMPATIBLE, input->limits, &COPIER, channel,
                            NULL, status) &&
            (channel->width != 0 || lk_fail(status, LK_INVALID_ARGUMENT, "image_corrupt",
-                                           "a channel of a sketch has the wrong shape"));
+                                           "a channel of a sketch is damaged"));
 }
 
 static bool transfer_channel(lk_wire *wire, const lk_decode_input *input, void *result) {

@@ -181,61 +181,98 @@ def choose_edits(random: Random, kind: str) -> list[str]:
     return sorted(chosen, key=lambda edit: edit not in augly.CUTS)
 
 
+def any_picture(actors: Cast, random: Random, apart_from: str) -> Image.Image:
+    kind = random.choice(["photographs", "photographs", "products", "products", "receipts"])
+    return shown(random.choice([file for file in actors.files[kind] if file.name != apart_from]))
+
+
+class Group:
+    """Writes its pictures, and lists its pairs and the tasks for AugLy that make their queries."""
+
+    def __init__(self, actors: Cast, folder: Path, seed: str) -> None:
+        self._folder, self._seed, self._random = folder, seed, Random(seed)
+        self._kind = self._random.choices(list(SHARES), list(SHARES.values()))[0]
+        original, rival, self._source = two_alike(actors, self._kind, self._random)
+        self._pictures = {"original": original.convert("RGB"), "rival": rival.convert("RGB")}
+        self._has_guest = not self._source
+        # Its pictures are compared inside one of AugLy's screenshots.
+        self._is_posted = False
+        self._choose_common_part(actors)
+        self._names = {name: self._save(each, name) for name, each in self._pictures.items()}
+        self.pairs: list[Pair] = []
+        self.tasks: list[dict[str, object]] = []
+
+    def _choose_common_part(self, actors: Cast) -> None:
+        random, plain = self._random, self._pictures["original"]
+        share = {"forms": 0, "collages": 0, "photographs": 0.85}.get(self._kind, 0.6)
+        if random.random() >= share:
+            if self._kind in ("forms", "receipts", "screens", "drawn") and random.random() < 0.5:
+                self._pictures["digit"] = with_a_digit(plain, random)
+            return
+        # A large thing can hide a small one, as a sticker does.
+        if self._source and random.random() < 0.5:
+            self._pictures["rival"] = any_picture(actors, random, self._source)
+        self._is_posted = random.random() < 0.12
+        if self._is_posted:
+            return
+        mark = random.choice([*ADDED, *ADDED, *FRAMES, *FRAMES, Marker.in_collage])
+        parts = actors.backgrounds, actors.files["screens"], actors.files["emoji"]
+        marker = partial(Marker, random.getrandbits(32), *parts)
+        self._pictures = {name: mark(marker(), each) for name, each in self._pictures.items()}
+        self._has_guest |= mark not in (*ADDED, Marker.on_banner)
+        if mark != Marker.in_collage:
+            self._pictures["plain"] = plain
+
+    def _save(self, picture: Image.Image, name: str) -> str:
+        file = self._folder / f"{self._seed}-{name}.jpg"
+        picture.save(file, quality=self._random.choice([80, 90, 95]))
+        return file.name
+
+    def _edit(self, source: str, steps: Sequence[str], seed: str, output: str) -> str:
+        self.tasks.append({"source": source, "edits": steps, "seed": seed, "output": output})
+        return output
+
+    def _pair(self, query: str, reference: str, is_copy: bool) -> None:
+        source = self._source or self._seed
+        self.pairs.append(Pair(query, reference, is_copy, self._kind, source, self._has_guest))
+
+    def _add_query(self, number: int) -> tuple[str, int]:
+        """Returns it, and how many of AugLy's edits it has."""
+        random, starts = self._random, dict(self._names)
+        steps = choose_edits(random, self._kind)
+        if self._is_posted:
+            steps = ["screenshot", *(step for step in steps[:2] if step != "screenshot")]
+        elif len(steps) < 2 and random.random() < 0.6:
+            edit: Callable[..., edits.Edited] = random.choice(list(edits.EDITS.values()))
+            for name in "original", "rival":
+                edited = edit(self._pictures[name], Random(f"{self._seed}-{number}"))[0]
+                starts[name] = self._save(edited.convert("RGB"), f"{number}-{name}")
+        query = f"{self._seed}-{number}-{'+'.join(steps)}.jpg"
+        self._edit(starts["original"], steps, query, query)
+        for name, file in self._names.items():
+            self._pair(query, file, name != "rival")
+            if self._is_posted:
+                posted = self._edit(file, steps[:1], query, f"posted-{name}-{query}")
+                self._pair(query, posted, name != "rival")
+        is_shared = "plain" not in self._names and not SHAREABLE.isdisjoint(steps)
+        if is_shared or self._pictures["original"].size == self._pictures["rival"].size:
+            twin = self._edit(starts["rival"], steps, query, f"rival-{query}")
+            if is_shared:
+                self._pair(query, twin, False)
+        return query, len(steps)
+
+    def add_queries(self) -> None:
+        mild = [query for query, count in map(self._add_query, range(EDITS_EACH)) if count < 2]
+        if len(mild) > 1 and self._kind != "forms" and not self._is_posted:
+            self._pair(mild[0], mild[1], True)
+
+
 def write_group(
     actors: Cast, folder: Path, seed: str
 ) -> tuple[list[Pair], list[dict[str, object]]]:
-    """Returns its pairs, and the tasks for AugLy that will make their queries."""
-    random = Random(seed)
-    kind = random.choices(list(SHARES), list(SHARES.values()))[0]
-    plain, rival, source = two_alike(actors, kind, random)
-    plain, rival = plain.convert("RGB"), rival.convert("RGB")
-    pictures, has_guest = {"original": plain, "rival": rival}, not source
-    if kind not in ("forms", "collages") and random.random() < (
-        0.85 if kind == "photographs" else 0.55
-    ):
-        mark = random.choice([*ADDED, *ADDED, *FRAMES, *FRAMES, Marker.in_collage])
-        marker = partial(
-            Marker,
-            random.getrandbits(32),
-            actors.backgrounds,
-            actors.files["screens"],
-            actors.files["emoji"],
-        )
-        pictures = {name: mark(marker(), picture) for name, picture in pictures.items()}
-        has_guest |= mark not in (*ADDED, Marker.on_banner)
-        if mark != Marker.in_collage:
-            pictures["plain"] = plain
-    elif kind in ("forms", "receipts", "screens", "drawn") and random.random() < 0.5:
-        pictures["digit"] = with_a_digit(plain, random)
-
-    def save(picture: Image.Image, name: str) -> str:
-        file = folder / f"{seed}-{name}.jpg"
-        picture.save(file, quality=random.choice([80, 90, 95]))
-        return file.name
-
-    pair = partial(Pair, kind=kind, source=source or seed, has_guest=has_guest)
-    names = {name: save(picture, name) for name, picture in pictures.items()}
-    pairs, tasks, mild = [], list[dict[str, object]](), []
-    for number in range(EDITS_EACH):
-        steps, starts = choose_edits(random, kind), dict(names)
-        if len(steps) < 2 and random.random() < 0.6:
-            edit: Callable[..., edits.Edited] = random.choice(list(edits.EDITS.values()))
-            for name in "original", "rival":
-                edited = edit(pictures[name], Random(f"{seed}-{number}"))[0]
-                starts[name] = save(edited.convert("RGB"), f"{number}-{name}")
-        query = f"{seed}-{number}-{'+'.join(steps)}.jpg"
-        tasks.append({"source": starts["original"], "edits": steps, "seed": query, "output": query})
-        pairs += [pair(query, file, name != "rival") for name, file in names.items()]
-        is_shared = "plain" not in names and set(steps) & SHAREABLE
-        if is_shared or pictures["original"].size == pictures["rival"].size:
-            twin = f"rival-{query}"
-            tasks.append(tasks[-1] | {"source": starts["rival"], "output": twin})
-            pairs += [pair(query, twin, False)] if is_shared else []
-        if len(steps) < 2:
-            mild.append(query)
-    if len(mild) > 1 and kind != "forms":
-        pairs.append(pair(mild[0], mild[1], True))
-    return pairs, tasks
+    group = Group(actors, folder, seed)
+    group.add_queries()
+    return group.pairs, group.tasks
 
 
 def shows_difference(folder: Path, query: str) -> bool:

@@ -194,7 +194,9 @@ static void a_fine_level_that_cannot_be_decoded_leaves_a_doubt(void **state) {
     lk_buffer sketch = sketch_of(shot);
     memset(sketch.data + sketch.size - 1000, 0xff, 1000);
     assert_true(lk_sketch_check(bytes_of(sketch), &(lk_status){0}));
-    assert_int_equal(grade_against(shot, bytes_of(sketch)).grade, LK_GRADE_EDITED);
+    lk_comparison comparison = grade_against(shot, bytes_of(sketch));
+    assert_int_equal(comparison.grade, LK_GRADE_EDITED);
+    assert_int_not_equal(comparison.doubt, LK_NO_DOUBT);
     lk_buffer_release(&sketch);
 }
 
