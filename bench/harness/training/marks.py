@@ -116,7 +116,8 @@ class Marker:
         return whole
 
     def on_banner(self, picture: Image.Image) -> Image.Image:
-        frame = Image.new("RGB", (600, 500), self._random.choice(["white", colour(self._random)]))
+        grounds = [(255, 255, 255), colour(self._random)]
+        frame = Image.new("RGB", (600, 500), self._random.choice(grounds))
         draw, face = ImageDraw.Draw(frame), self._face(self._between(24, 50))
         for y in (40, 465):
             draw.text((300, y), words(self._random, 2, 4), colour(self._random, 0, 0.4), face, "mm")
