@@ -576,10 +576,8 @@ static void group_tiles(const tiling *grid, lk_residuals *residuals) {
     lk_tile_groups *groups = &residuals->groups;
     uint64_t detailed_blocks = 0;
     uint64_t agreeing_blocks = 0;
-    const size_t across = grid->across;
-    const size_t down = grid->down;
-    for (size_t y = 0, i = 0; y < down; y++) {
-        for (size_t x = 0; x < across; x++, i++) {
+    for (size_t y = 0, i = 0; y < grid->down; y++) {
+        for (size_t x = 0; x < grid->across; x++, i++) {
             const tile *at = &grid->tiles[i];
             if (!at->is_inside) {
                 continue;
@@ -593,7 +591,8 @@ static void group_tiles(const tiling *grid, lk_residuals *residuals) {
                                                                        : &groups->plain);
             groups->lone_counts[0] += is_changed && found.first > DETAIL && found.second <= DETAIL;
             groups->lone_counts[1] += is_changed && found.second > DETAIL && found.first <= DETAIL;
-            size_t block = y * BLOCKS / down * BLOCKS + x * BLOCKS / across;
+            /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): each is above its index. */
+            size_t block = y * BLOCKS / grid->down * BLOCKS + x * BLOCKS / grid->across;
             detailed_blocks |= (uint64_t)(found.first > DETAIL || found.second > DETAIL) << block;
             agreeing_blocks |= (uint64_t)at->agrees << block;
         }
