@@ -380,8 +380,8 @@ static lk_demand probe(const lk_view *view, uint64_t from, lk_lookup **lookups, 
 /* More references resemble the whole query than a ballot holds. They would fill it, and counting
  * their votes would take many times as long as the rest of the search. */
 static bool is_in_template(const lk_lookup *lookup) {
-    /* Chance gives no such rank, even among millions. */
-    enum { TEMPLATE_RANK = 50 };
+    /* Chance gives few such ranks, even among a million. */
+    enum { TEMPLATE_RANK = 58 };
     return lookup->estimates >= LK_MOST_VOTED && lookup->query.count >= LEAST_RANKED &&
            lk_neighbour_distance(lookup->query.nearest[LEAST_RANKED - 1]) <= TEMPLATE_RANK;
 }
