@@ -204,6 +204,23 @@ def test_a_stamp_does_not_hide_what_differs_on_a_page():
     assert grades(encode(receipt(4, "97.40")), stamped(receipt(4, "91.40"))) == {Grade.SIMILAR}
 
 
+def test_a_sticker_does_not_make_two_scans_one():
+    def scan(seed, total):
+        """No two sheets lie alike on the glass."""
+        page = receipt(4, total).convert("RGB")
+        for top in range(0, page.height, 22):
+            band = page.crop((0, top, page.width, top + 22))
+            slip = (top * seed * 7 % 11 - 5) / 12
+            terms = 1, 0, slip, 0, 1, 0
+            page.paste(band.transform(band.size, Image.Transform.AFFINE, terms, SMOOTH), (0, top))
+        return page
+
+    covered = scan(1, "91.40")
+    ImageDraw.Draw(covered).ellipse((20, 130, 260, 370), (250, 200, 70))
+    assert grades(jpeg(scan(2, "68.63")), jpeg(covered)) == {Grade.SIMILAR}
+    assert grades(jpeg(scan(1, "91.40")), jpeg(covered)) == {Grade.EDITED}
+
+
 def test_a_filled_form_is_no_copy_of_the_blank():
     filled = receipt(4)
     for place in (20, 375), (90, 420), (90, 497):
