@@ -378,7 +378,7 @@ static lk_demand probe(const lk_view *view, uint64_t from, lk_lookup **lookups, 
 }
 
 /* More references resemble the whole query than a ballot holds. They would fill it, and counting
- * their votes would take many times as long as the rest of the search. */
+ * their votes would take several times as long as the rest of the search. */
 static bool is_in_template(const lk_lookup *lookup) {
     /* Chance gives few such ranks, even among a million. */
     enum { TEMPLATE_RANK = 58 };

@@ -6,6 +6,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 import lookalike
 from lookalike import Grade
 from support.images import encode, photo, receipt
+from support.pictures import noise
 
 pytestmark = pytest.mark.plain_only
 
@@ -206,14 +207,13 @@ def test_a_stamp_does_not_hide_what_differs_on_a_page():
 
 def test_a_sticker_does_not_make_two_scans_one():
     def scan(seed, total):
-        """No two sheets lie alike on the glass."""
-        page = receipt(4, total).convert("RGB")
-        for top in range(0, page.height, 22):
-            band = page.crop((0, top, page.width, top + 22))
-            slip = (top * seed * 7 % 11 - 5) / 12
-            terms = 1, 0, slip, 0, 1, 0
-            page.paste(band.transform(band.size, Image.Transform.AFFINE, terms, SMOOTH), (0, top))
-        return page
+        """No two print alike."""
+        page = receipt(4, total)
+        grain = page.width // 2, page.height // 2
+        fading = Image.frombytes("L", grain, noise(("ink", seed), grain[0] * grain[1]))
+        fading = fading.resize(page.size).point(lambda level: level * 2 // 5)
+        paper = Image.new("L", page.size, page.getpixel((0, 0)))
+        return Image.composite(paper, page, fading).convert("RGB")
 
     covered = scan(1, "91.40")
     ImageDraw.Draw(covered).ellipse((20, 130, 260, 370), (250, 200, 70))
