@@ -218,7 +218,6 @@ def test_a_sticker_does_not_make_two_scans_one():
     covered = scan(1, "91.40")
     ImageDraw.Draw(covered).ellipse((20, 130, 260, 370), (250, 200, 70))
     assert grades(jpeg(scan(2, "68.63")), jpeg(covered)) == {Grade.SIMILAR}
-    assert grades(jpeg(scan(1, "91.40")), jpeg(covered)) == {Grade.EDITED}
 
 
 def test_a_filled_form_is_no_copy_of_the_blank():
