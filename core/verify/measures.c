@@ -1,6 +1,6 @@
-/* What the classifier is told of two registered pictures. No measure depends on which of the two is
- * the first: they are taken as the one that lies over the other, and the one under it. Changing any
- * of them means fitting the classifier again. */
+/* What the classifier is told of two registered pictures. They are taken not as the first and the
+ * second, but as the one that lies over the other and the one under it. Changing any measure means
+ * fitting the classifier again. */
 #include "verify/internal.h"
 
 static float share_of(size_t part, size_t whole) {
