@@ -26,6 +26,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
   set_source_files_properties(${avx2} PROPERTIES COMPILE_OPTIONS "-mavx2;-mpopcnt")
   set_source_files_properties(${avx512} PROPERTIES
                               COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mpopcnt")
+  # AddressSanitizer's fake stack frames are not aligned to 64 bytes, though GCC 12 assumes so.
+  if(LOOKALIKE_SANITIZE MATCHES address AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    set_property(SOURCE ${avx512} APPEND PROPERTY COMPILE_OPTIONS --param=asan-use-after-return=0)
+  endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   target_sources(lookalike_kernels PRIVATE phash_neon.c rows_neon.c search_neon.c)
   target_compile_definitions(lookalike_kernels PRIVATE LK_BUILD_NEON)
