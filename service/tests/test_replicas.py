@@ -212,8 +212,10 @@ def test_writes_go_to_the_collection_that_now_has_the_name(servers, name, algori
         a.create(name, algorithm=algorithm)
         responses = b.responses("ScoreBatches", requests)
         time.sleep(0.05)
-    assert [response.verdict for response in responses] == [NEW, DUPLICATE]
-    assert agree([b, a], lambda client: client.ids(name)) == ["a"]
+    outcomes = [response.error.reason or response.verdict for response in responses]
+    # The first cannot start again if the second has overtaken it.
+    assert outcomes in ([NEW, DUPLICATE], ["collection_reloaded", NEW])
+    assert agree([b, a], lambda client: client.ids(name)) == ["ab"[outcomes.index(NEW)]]
 
 
 def test_of_simultaneous_creations_and_deletions_one_takes_effect(clients, name):
