@@ -5,7 +5,7 @@ import contextlib
 import http.client
 import json
 import os
-import re
+import socket
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -80,12 +80,29 @@ class Browser(browsers.Browser):
 
 
 @contextlib.contextmanager
+def reserved_port() -> Iterator[int]:
+    """Free in both address families. Left to choose, chromedriver takes a port that is free on ::1,
+    and exits if it is in use on 127.0.0.1. This socket never listens, so it can share its port."""
+    family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
+    with socket.socket(family) as holder:
+        if family == socket.AF_INET6:
+            holder.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("", 0))
+        yield holder.getsockname()[1]
+
+
+@contextlib.contextmanager
 def start(driver: str, binary: str, profile: Path) -> Iterator[Browser]:
-    with subprocess.Popen([driver, "--port=0"], stdout=subprocess.PIPE, text=True) as process:
+    with (
+        reserved_port() as port,
+        subprocess.Popen([driver, f"--port={port}"], stdout=subprocess.PIPE, text=True) as process,
+    ):
         try:
             assert process.stdout is not None
-            lines = (re.search(r"successfully on port (\d+)", line) for line in process.stdout)
-            browser = Browser(int(next(filter(None, lines))[1]), binary, profile)
+            is_started = any("started successfully" in line for line in process.stdout)
+            assert is_started, f"chromedriver exited with {process.wait()}"
+            browser = Browser(port, binary, profile)
             try:
                 yield browser
             finally:
