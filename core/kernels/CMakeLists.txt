@@ -35,6 +35,9 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   target_compile_definitions(lookalike_kernels PRIVATE LK_BUILD_NEON)
 endif()
 
+# GCC vectorises a clamp only if it is told that nothing reads the floating-point flags.
+set_property(SOURCE verify_avx2.c verify_plain.c APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math)
+
 if(LOOKALIKE_TESTS)
   add_subdirectory(tests)
 endif()

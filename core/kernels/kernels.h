@@ -776,6 +776,11 @@ typedef struct lk_kernels {
     /* Resamples rows of `width` pixels down the picture. */
     void (*blend_rows)(const uint8_t *pixels, size_t width, const lk_taps *taps, uint8_t *blends);
 
+    /* Samples row `y` of a warped picture bilinearly. `map` is a homography, row by row, that takes
+     * its pixels to these, which are at least 2 x 2. Points are clamped to them. */
+    void (*warp_row)(const uint8_t *pixels, uint32_t width, uint32_t height, const float *map,
+                     uint32_t y, uint32_t count, uint8_t *row);
+
     void (*transpose_pixels)(const uint8_t *pixels, size_t width, size_t height, uint8_t *turned);
 
     /* `count` is a multiple of 32, and at most 4,096. */

@@ -5,6 +5,7 @@
 
 #include "kernels/internal.h"
 
+#include <endian.h>
 #include <string.h>
 
 /* ---- The thumbnail model ---- */
@@ -184,10 +185,66 @@ static void blend_rows(const uint8_t *pixels, size_t width, const lk_taps *taps,
             blend_columns(rows, width, weights, taps->tap_count, width, blends);
             continue;
         }
+        /* Going along several rows at once defeats the CPU's own prefetching. */
+        const uint8_t *upcoming = rows + taps->tap_count * width;
         for (size_t next = 0; next < width; next += BLEND_COLUMNS) {
             size_t x = next + BLEND_COLUMNS <= width ? next : width - BLEND_COLUMNS;
             LK_BLEND_BLOCK(rows + x, width, weights, taps->tap_count, blends + x);
+            __builtin_prefetch(upcoming + 3 * next);
+            __builtin_prefetch(upcoming + 3 * next + 64);
         }
+    }
+}
+
+enum { WARP_RUN = 64, FRACTION_BITS = 7, ONE = 1 << FRACTION_BITS };
+
+/* In fractions of a pixel. Written so that a NaN becomes 0. */
+LK_INLINE int32_t fixed_place(float place, float end) {
+    place = place * ONE + 0.5F;
+    place = place > 0 ? place : 0;
+    return (int32_t)(place < end ? place : end);
+}
+
+LK_INLINE uint16_t blend_pair(uint16_t pair, uint16_t fraction) {
+    pair = le16toh(pair);
+    return (uint16_t)((pair & 0xff) * (ONE - fraction) + (pair >> 8) * fraction);
+}
+
+/* Only the loads are in a loop that the compiler cannot vectorise. */
+static void warp_row(const uint8_t *pixels, uint32_t width, uint32_t height, const float *map,
+                     uint32_t y, uint32_t count, uint8_t *restrict row) {
+    const float ends[2] = {(float)(width - 1) * ONE - 1, (float)(height - 1) * ONE - 1};
+    const float steps[3] = {map[0], map[3], map[6]};
+    float starts[3];
+    for (size_t i = 0; i < 3; i++) {
+        starts[i] = map[3 * i + 1] * (float)y + map[3 * i + 2];
+    }
+    for (int32_t left = 0; left < (int32_t)count; left += WARP_RUN) {
+        int32_t places[WARP_RUN];
+        uint16_t fractions[2][WARP_RUN];
+        uint16_t pairs[2][WARP_RUN];
+        uint8_t blends[WARP_RUN];
+        for (int32_t i = 0; i < WARP_RUN; i++) {
+            float x = (float)(left + i);
+            float scale = 1 / (steps[2] * x + starts[2]);
+            int32_t across = fixed_place((steps[0] * x + starts[0]) * scale, ends[0]);
+            int32_t down = fixed_place((steps[1] * x + starts[1]) * scale, ends[1]);
+            places[i] = (down >> FRACTION_BITS) * (int32_t)width + (across >> FRACTION_BITS);
+            fractions[0][i] = (uint16_t)(across & (ONE - 1));
+            fractions[1][i] = (uint16_t)(down & (ONE - 1));
+        }
+        for (size_t i = 0; i < WARP_RUN; i++) {
+            memcpy(&pairs[0][i], pixels + places[i], sizeof **pairs);
+            memcpy(&pairs[1][i], pixels + places[i] + width, sizeof **pairs);
+        }
+        for (size_t i = 0; i < WARP_RUN; i++) {
+            int16_t upper = (int16_t)blend_pair(pairs[0][i], fractions[0][i]);
+            int16_t rise = (int16_t)(blend_pair(pairs[1][i], fractions[0][i]) - upper);
+            int16_t half = (int16_t)(rise * (int16_t)(fractions[1][i] << 8) >> 16);
+            blends[i] = (uint8_t)((uint16_t)(upper + 2 * half + ONE / 2 + 1) >> FRACTION_BITS);
+        }
+        size_t rest = count - (size_t)left;
+        memcpy(row + left, blends, rest < WARP_RUN ? rest : WARP_RUN);
     }
 }
 
@@ -441,6 +498,7 @@ LK_INLINE void use_verify_kernels(lk_kernels *kernels) {
     kernels->split_colours = split_colours;
     kernels->halve_rows = halve_rows;
     kernels->blend_rows = blend_rows;
+    kernels->warp_row = warp_row;
     kernels->transpose_pixels = transpose_pixels;
     kernels->compare_tiles = compare_tiles;
     kernels->expand_flow = expand_flow;

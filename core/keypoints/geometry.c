@@ -66,25 +66,41 @@ typedef struct pair {
     /* The complex factor that takes the one direction to the other. */
     lk_point factor;
     float error;
-    uint16_t feature;
-    uint8_t bits;
-    bool mirrored;
+    int32_t mirrored;
 } pair;
 
+/* In columns, so that a seed is tested against several pairs at a time. */
 typedef struct pairing {
-    pair pairs[MOST_PAIRS];
+    float from[2][MOST_PAIRS];
+    float to[2][MOST_PAIRS];
+    float factors[2][MOST_PAIRS];
+    float errors[MOST_PAIRS];
+    int32_t mirrored[MOST_PAIRS];
+    /* The query's feature, and the bits in which the two descriptors differ. */
+    uint16_t features[MOST_PAIRS];
+    uint8_t bits[MOST_PAIRS];
     size_t count;
-    size_t seed;
+    pair seed;
     uint32_t support;
 } pairing;
 
-static pair pair_of(lk_pose from, lk_pose to) {
+LK_INLINE pair pair_at(const pairing *found, size_t i) {
+    return (pair){{found->from[0][i], found->from[1][i]},
+                  {found->to[0][i], found->to[1][i]},
+                  {found->factors[0][i], found->factors[1][i]},
+                  found->errors[i],
+                  found->mirrored[i]};
+}
+
+static void set_poses(pairing *found, size_t i, lk_pose from, lk_pose to) {
     float share = 1 / (from.size * from.size);
-    return (pair){.from = {from.x, from.y},
-                  .to = {to.x, to.y},
-                  .factor = {(to.across * from.across + to.down * from.down) * share,
-                             (to.down * from.across - to.across * from.down) * share},
-                  .error = error_of(to.size)};
+    found->from[0][i] = from.x;
+    found->from[1][i] = from.y;
+    found->to[0][i] = to.x;
+    found->to[1][i] = to.y;
+    found->factors[0][i] = (to.across * from.across + to.down * from.down) * share;
+    found->factors[1][i] = (to.down * from.across - to.across * from.down) * share;
+    found->errors[i] = error_of(to.size);
 }
 
 static void pair_feature(const lk_feature_query *query, const uint64_t *reference, size_t theirs,
@@ -100,35 +116,35 @@ static void pair_feature(const lk_feature_query *query, const uint64_t *referenc
             (lk_read_variant(query->signature, ours, probe % LK_VARIANTS) ^ descriptor) >> 63;
         uint32_t bits = bits_apart(query, ours, mirrored, descriptor);
         if (bits <= MOST_PAIR_BITS) {
-            pair *added = &found->pairs[found->count++];
-            *added = pair_of(query_pose(query, ours, mirrored), lk_read_pose(reference, theirs));
-            added->feature = (uint16_t)ours;
-            added->bits = (uint8_t)bits;
-            added->mirrored = mirrored;
+            size_t added = found->count++;
+            set_poses(found, added, query_pose(query, ours, mirrored),
+                      lk_read_pose(reference, theirs));
+            found->mirrored[added] = mirrored;
+            found->features[added] = (uint16_t)ours;
+            found->bits[added] = (uint8_t)bits;
         }
     }
 }
 
 /* The tolerances allow for a strong perspective: 45% in the factor, and 30% of the distance from
  * the seed. */
-static bool agrees(const pair *seed, const pair *other) {
-    lk_point factor = seed->factor;
-    float across = other->from.x - seed->from.x;
-    float down = other->from.y - seed->from.y;
+LK_INLINE bool agrees(pair seed, pair other) {
+    lk_point factor = seed.factor;
+    float across = other.from.x - seed.from.x;
+    float down = other.from.y - seed.from.y;
     lk_point step = {factor.x * across - factor.y * down, factor.x * down + factor.y * across};
-    float miss = squared(seed->to.x + step.x - other->to.x, seed->to.y + step.y - other->to.y);
-    bool turns_alike = squared(other->factor.x - factor.x, other->factor.y - factor.y) <=
+    float miss = squared(seed.to.x + step.x - other.to.x, seed.to.y + step.y - other.to.y);
+    bool turns_alike = squared(other.factor.x - factor.x, other.factor.y - factor.y) <=
                        0.2F * squared(factor.x, factor.y);
-    bool lands_near =
-        miss <= 0.1F * squared(step.x, step.y) + 4 * squared(seed->error, other->error);
-    return (seed->mirrored == other->mirrored) & turns_alike & lands_near;
+    bool lands_near = miss <= 0.1F * squared(step.x, step.y) + 4 * squared(seed.error, other.error);
+    return (seed.mirrored == other.mirrored) & turns_alike & lands_near;
 }
 
 /* The pairs with the nearest descriptors are tried. */
 static void choose_seed(pairing *found) {
     uint32_t counts[65] = {0};
     for (size_t i = 0; i < found->count; i++) {
-        counts[found->pairs[i].bits]++;
+        counts[found->bits[i]]++;
     }
     size_t most_bits = 0;
     uint32_t ties = MOST_SEEDS;
@@ -136,17 +152,17 @@ static void choose_seed(pairing *found) {
         ties -= counts[most_bits];
     }
     for (size_t i = 0; i < found->count && found->support < AMPLE_SUPPORT; i++) {
-        const pair *seed = &found->pairs[i];
-        if (seed->bits > most_bits || (seed->bits == most_bits && ties == 0)) {
+        if (found->bits[i] > most_bits || (found->bits[i] == most_bits && ties == 0)) {
             continue;
         }
-        ties -= seed->bits == most_bits;
+        ties -= found->bits[i] == most_bits;
+        pair seed = pair_at(found, i);
         uint32_t support = 0;
         for (size_t other = 0; other < found->count; other++) {
-            support += agrees(seed, &found->pairs[other]);
+            support += agrees(seed, pair_at(found, other));
         }
         if (support > found->support) {
-            found->seed = i;
+            found->seed = seed;
             found->support = support;
         }
     }
@@ -168,7 +184,7 @@ LK_INLINE size_t note_suspect(const lk_feature_query *query, uint64_t descriptor
 /* Reads only the reference's canvas, and the words of the suspects. */
 static bool seed_among(const lk_feature_query *query, const uint64_t *reference,
                        const suspects *listed, pairing *found) {
-    found->count = found->seed = found->support = 0;
+    found->count = found->support = 0;
     for (size_t i = 0; i < listed->count; i++) {
         pair_feature(query, reference, listed->features[i], found);
     }
@@ -203,10 +219,10 @@ lk_support lk_features_support(const lk_feature_query *query, const uint8_t *res
     if (!seed_among(query, reference, &listed, &found)) {
         return support;
     }
-    for (const pair *each = found.pairs; each < found.pairs + found.count; each++) {
-        if (agrees(&found.pairs[found.seed], each)) {
-            support.strength += MOST_GUIDED_BITS - (uint32_t)each->bits;
-            support.features[each->feature / 64] |= UINT64_C(1) << each->feature % 64;
+    for (size_t i = 0; i < found.count; i++) {
+        if (agrees(found.seed, pair_at(&found, i))) {
+            support.strength += MOST_GUIDED_BITS - (uint32_t)found.bits[i];
+            support.features[found.features[i] / 64] |= UINT64_C(1) << found.features[i] % 64;
         }
     }
     return support;
@@ -274,15 +290,15 @@ static bool fit_seed(alignment *fit, const pairing *found) {
     for (size_t iteration = 0; iteration < ITERATIONS; iteration++) {
         fit->inlier_count = 0;
         for (size_t i = 0; i < found->count; i++) {
-            const pair *each = &found->pairs[i];
-            lk_pose mapped = {each->to.x, each->to.y, 0, 0, 0};
-            if (agrees(&found->pairs[found->seed], each) &&
+            pair each = pair_at(found, i);
+            lk_pose mapped = {each.to.x, each.to.y, 0, 0, 0};
+            if (agrees(found->seed, each) &&
                 (iteration == 0 ||
-                 lk_homography_map(&fit->homography,
-                                   &(lk_pose){each->from.x, each->from.y, 0, 0, 0}, &mapped))) {
-                float miss = squared(mapped.x - each->to.x, mapped.y - each->to.y);
+                 lk_homography_map(&fit->homography, &(lk_pose){each.from.x, each.from.y, 0, 0, 0},
+                                   &mapped))) {
+                float miss = squared(mapped.x - each.to.x, mapped.y - each.to.y);
                 fit->inliers[fit->inlier_count++] =
-                    (lk_correspondence){each->from, each->to, weight_of(each->error, miss)};
+                    (lk_correspondence){each.from, each.to, weight_of(each.error, miss)};
             }
         }
         if (!lk_homography_fit(fit->inliers, fit->inlier_count, &fit->homography)) {
@@ -347,7 +363,7 @@ static bool align(const lk_feature_query *query, const uint64_t *reference, alig
     fit->kernels = lk_kernels_brief();
     fit->query = query;
     fit->reference = reference;
-    fit->mirrored = found.pairs[found.seed].mirrored;
+    fit->mirrored = found.seed.mirrored;
     if (!fit_seed(fit, &found)) {
         return false;
     }

@@ -127,6 +127,23 @@ bool lk_channel_resample(const lk_channel *from, lk_resampling filter, const lk_
     return ready || lk_fail_memory(status);
 }
 
+bool lk_channel_halve(const lk_channel *from, lk_channel *half, lk_status *status) {
+    *half = (lk_channel){NULL,
+                         (from->width + 1) / 2,
+                         (from->height + 1) / 2,
+                         {from->span[0] / 2, from->span[1] / 2}};
+    if (!lk_channel_allocate(half, status)) {
+        return false;
+    }
+    const lk_kernels *kernels = lk_kernels_brief();
+    for (size_t y = 0; y < from->height; y += 2) {
+        const uint8_t *upper = from->pixels + y * from->width;
+        kernels->halve_rows(upper, y + 1 < from->height ? upper + from->width : upper, from->width,
+                            half->pixels + y / 2 * half->width);
+    }
+    return true;
+}
+
 static void reverse(uint8_t *pixels, size_t count) {
     for (size_t i = 0; i < count / 2; i++) {
         uint8_t kept = pixels[i];

@@ -39,6 +39,10 @@ static inline uint8_t lk_apart(uint8_t left, uint8_t right) {
     return (uint8_t)((left > right ? left : right) - (left > right ? right : left));
 }
 
+static inline float lk_share_of(size_t part, size_t whole) {
+    return (float)part / (float)(whole > 0 ? whole : 1);
+}
+
 /* Gives it pixels, not initialised, which the caller frees. */
 bool lk_channel_allocate(lk_channel *channel, lk_status *status);
 
@@ -49,6 +53,9 @@ typedef enum lk_resampling { LK_CUBIC, LK_TRIANGLE, LK_HAMMING, LK_BOX, LK_NEARE
 /* Fills the pixels of `to`. */
 bool lk_channel_resample(const lk_channel *from, lk_resampling filter, const lk_channel *to,
                          lk_status *status);
+
+/* Makes one of half the size, whose pixels the caller frees. */
+bool lk_channel_halve(const lk_channel *from, lk_channel *half, lk_status *status);
 
 /* Turns a channel that owns its pixels. */
 bool lk_channel_turn(lk_channel *channel, lk_orientation orientation, lk_status *status);

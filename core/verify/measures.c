@@ -3,10 +3,6 @@
  * fitting the classifier again. */
 #include "verify/internal.h"
 
-static float share_of(size_t part, size_t whole) {
-    return (float)part / (float)(whole > 0 ? whole : 1);
-}
-
 /* Within 0.09 of the logarithm to base 2 of 1 more than it, and the same with every C library. */
 static float order_of(float value) {
     int exponent;
@@ -39,9 +35,9 @@ static int16_t *measure_picture(const lk_evidence *pair, size_t side, int16_t *n
     float grid = (float)lk_channel_size(pair->registration->channels[0]);
     return APPEND(next, level->is_page, (float)lk_level_flatness(level),
                   lk_is_thumbnail_level(level), order_of_share(area), order_of(pixels / grid),
-                  share_of(residuals->own_counts[side], residuals->inside_count),
-                  share_of(residuals->agreeing_count, residuals->own_counts[side]),
-                  order_of_share(share_of(tiles->lone_counts[side], residuals->detailed_count)),
+                  lk_share_of(residuals->own_counts[side], residuals->inside_count),
+                  lk_share_of(residuals->agreeing_count, residuals->own_counts[side]),
+                  order_of_share(lk_share_of(tiles->lone_counts[side], residuals->detailed_count)),
                   order_of(tiles->changed.contrasts[side]), order_of(tiles->changed.chromas[side]));
 }
 
@@ -51,8 +47,8 @@ static int16_t *measure_detail(const lk_evidence *pair, int16_t *next) {
     return APPEND(next, order_of((float)residuals->inside_count),
                   order_of((float)residuals->detailed_count),
                   order_of((float)residuals->agreeing_count),
-                  share_of(residuals->agreeing_count, residuals->detailed_count),
-                  share_of(residuals->unchanged_count, residuals->inside_count),
+                  lk_share_of(residuals->agreeing_count, residuals->detailed_count),
+                  lk_share_of(residuals->unchanged_count, residuals->inside_count),
                   order_of_share(residuals->misfit), order_of_share(residuals->agreeing_misfit),
                   order_of_share(residuals->least_misfit), order_of_share(residuals->most_misfit),
                   order_of_share(residuals->most_agreeing_misfit), residuals->blur,
@@ -81,8 +77,8 @@ static int16_t *measure_regions(const lk_evidence *pair, int16_t *next) {
     return APPEND(next, pair->registration->is_edge_to_edge, order_of((float)clear->count),
                   order_of((float)clear->sizes[0]), order_of((float)clear->sizes[1]),
                   order_of((float)clear->sizes[2]),
-                  order_of_share(share_of(clear->cell_count, detailed)),
-                  order_of_share(share_of(clear->cell_count - clear->sizes[0], detailed)),
+                  order_of_share(lk_share_of(clear->cell_count, detailed)),
+                  order_of_share(lk_share_of(clear->cell_count - clear->sizes[0], detailed)),
                   (float)clear->sizes[0] / (width * height + 1), order_of(fminf(width, height)),
                   order_of(fmaxf(width, height)),
                   order_of_share(width * height / (float)(map->width * map->height)));

@@ -1,9 +1,9 @@
 /* Projective registration of two pictures that may overlap only in part. Inverse compositional
  * Lucas-Kanade refines a first placement, from coarse to fine on an image pyramid, at the pixels
  * with the steepest gradients. */
+#include "kernels/kernels.h"
 #include "verify/internal.h"
 
-#include <endian.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -96,30 +96,39 @@ typedef struct point {
     float likeness;
 } point;
 
+static point point_at(const lk_channel *channel, size_t x, size_t y) {
+    const uint8_t *at = channel->pixels + y * channel->width + x;
+    return (point){.x = (float)x,
+                   .y = (float)y,
+                   .value = *at,
+                   .gradients = {(float)(at[1] - at[-1]) / 2,
+                                 (float)(at[channel->width] - *(at - channel->width)) / 2}};
+}
+
+/* Of a cell whose corner has neighbours on every side. Ties go to the first. */
 static point steepest_in(const lk_channel *channel, size_t left, size_t top, size_t side) {
-    point best = {0};
-    int steepest = 0;
     size_t stride = side > 4 ? 2 : 1;
-    for (size_t y = top; y < top + side && y + 1 < channel->height; y += stride) {
+    size_t right = left + side < channel->width ? left + side : channel->width - 1;
+    size_t bottom = top + side < channel->height ? top + side : channel->height - 1;
+    /* The place rides in the low bits, so that no branch depends on the pixels. */
+    uint64_t best = 0;
+    for (size_t y = top; y < bottom; y += stride) {
         const uint8_t *row = channel->pixels + y * channel->width;
-        for (size_t x = left; x < left + side && x + 1 < channel->width; x += stride) {
-            int across = row[x + 1] - row[x - 1];
-            int down = row[x + channel->width] - *(row + x - channel->width);
-            if (abs(across) + abs(down) > steepest) {
-                steepest = abs(across) + abs(down);
-                best = (point){(float)x, (float)y, row[x], {(float)across / 2, (float)down / 2},
-                               0,        0,        0};
-            }
+        for (size_t x = left; x < right; x += stride) {
+            int slope = abs(row[x + 1] - row[x - 1]) +
+                        abs(row[x + channel->width] - *(row + x - channel->width));
+            uint64_t tried = (uint64_t)slope << 32 | (uint32_t) ~(y << 16 | x);
+            best = tried > best ? tried : best;
         }
     }
-    return best;
+    return point_at(channel, (uint16_t)~best, (uint16_t)(~best >> 16));
 }
 
 static size_t choose_points(const lk_channel *channel, const float *box, point *points) {
     size_t left = (size_t)(box[0] * channel->span[0]);
     size_t top = (size_t)(box[1] * channel->span[1]);
-    size_t right = (size_t)ceilf(box[2] * channel->span[0]);
-    size_t bottom = (size_t)ceilf(box[3] * channel->span[1]);
+    size_t right = (size_t)ceilf(fminf(box[2], 1) * channel->span[0]);
+    size_t bottom = (size_t)ceilf(fminf(box[3], 1) * channel->span[1]);
     size_t side = 2;
     while (((right - left) / side + 1) * ((bottom - top) / side + 1) > MOST_POINTS) {
         side++;
@@ -304,9 +313,24 @@ static void release_pyramid(pyramid *self) {
     }
 }
 
+/* Halving is several times as fast as the filter, which is left enough to hide its aliasing. */
 static bool reduce(const lk_channel *from, lk_channel shape, lk_channel *to, lk_status *status) {
+    const float least_ratio = 1.5F;
+    lk_channel half = {0};
+    bool done = true;
+    while (done && from->span[0] >= 2 * least_ratio * shape.span[0] &&
+           from->span[1] >= 2 * least_ratio * shape.span[1]) {
+        lk_channel next;
+        done = lk_channel_halve(from, &next, status);
+        free(half.pixels);
+        half = next;
+        from = &half;
+    }
     *to = shape;
-    return lk_channel_allocate(to, status) && lk_channel_resample(from, LK_TRIANGLE, to, status);
+    done = done && lk_channel_allocate(to, status) &&
+           lk_channel_resample(from, LK_TRIANGLE, to, status);
+    free(half.pixels);
+    return done;
 }
 
 /* Even its chroma has two pixels to interpolate between. */
@@ -318,10 +342,9 @@ static bool build_pyramid(const lk_fine_level *level, const float *size, size_t 
                           pyramid *self, lk_status *status) {
     uint32_t width = side_of(size[0]);
     uint32_t height = side_of(size[1]);
-    bool built = true;
-    for (uint32_t i = 0; built && i < level_count; i++) {
-        built = reduce(i == 0 ? level->channels : &self->levels[i - 1],
-                       lk_channel_shape(width, height, i), &self->levels[i], status);
+    bool built = reduce(level->channels, lk_channel_shape(width, height, 0), self->levels, status);
+    for (size_t i = 1; built && i < level_count; i++) {
+        built = lk_channel_halve(&self->levels[i - 1], &self->levels[i], status);
     }
     for (size_t i = LK_BLUE; built && i <= LK_RED && lk_has_channel(level, i); i++) {
         built = reduce(&level->channels[i], lk_channel_shape(width, height, 1),
@@ -437,50 +460,6 @@ lk_registration lk_registration_under(lk_transform map, const lk_channel *first,
 
 /* ---- The grid ---- */
 
-enum { RUN = 64, FRACTION_BITS = 7, ONE = 1 << FRACTION_BITS };
-
-/* In fractions of a pixel. Written so that a NaN becomes 0. */
-static inline int32_t fixed_place(float place, float end) {
-    place = place * ONE + 0.5F;
-    place = place > 0 ? place : 0;
-    return (int32_t)(place < end ? place : end);
-}
-
-static inline uint16_t blend_pair(uint16_t pair, uint16_t fraction) {
-    pair = le16toh(pair);
-    return (uint16_t)((pair & 0xff) * (ONE - fraction) + (pair >> 8) * fraction);
-}
-
-/* Bilinear interpolation of up to RUN pixels, with points clamped to the channel. Only the loads
- * are in a loop that the compiler cannot vectorise. */
-static void warp_run(const lk_channel *from, const lk_transform *map, lk_vector start,
-                     int32_t count, uint8_t *restrict row) {
-    float ends[2] = {(float)(from->width - 1) * ONE - 1, (float)(from->height - 1) * ONE - 1};
-    int32_t places[2][RUN];
-    uint16_t fractions[2][RUN];
-    uint16_t pairs[2][RUN];
-    for (int32_t x = 0; x < count; x++) {
-        lk_vector to = lk_transform_apply(map, (lk_vector){start.x + (float)x, start.y});
-        int32_t across = fixed_place(to.x, ends[0]);
-        int32_t down = fixed_place(to.y, ends[1]);
-        places[0][x] = across >> FRACTION_BITS;
-        places[1][x] = down >> FRACTION_BITS;
-        fractions[0][x] = (uint16_t)(across & (ONE - 1));
-        fractions[1][x] = (uint16_t)(down & (ONE - 1));
-    }
-    for (int32_t x = 0; x < count; x++) {
-        const uint8_t *at = from->pixels + (size_t)places[1][x] * from->width + places[0][x];
-        memcpy(&pairs[0][x], at, sizeof **pairs);
-        memcpy(&pairs[1][x], at + from->width, sizeof **pairs);
-    }
-    for (int32_t x = 0; x < count; x++) {
-        int16_t upper = (int16_t)blend_pair(pairs[0][x], fractions[0][x]);
-        int16_t rise = (int16_t)(blend_pair(pairs[1][x], fractions[0][x]) - upper);
-        int16_t half = (int16_t)(rise * (int16_t)(fractions[1][x] << 8) >> 16);
-        row[x] = (uint8_t)((uint16_t)(upper + 2 * half + ONE / 2 + 1) >> FRACTION_BITS);
-    }
-}
-
 /* `map` takes the pixels of `to` to shares of the picture. No pixels stands for grey. */
 static void warp(const lk_channel *from, lk_transform map, const lk_channel *to) {
     if (from->pixels == NULL) {
@@ -500,10 +479,9 @@ static void warp(const lk_channel *from, lk_transform map, const lk_channel *to)
         uint8_t *row = to->pixels + (size_t)y * to->width;
         if (is_a_crop) {
             memcpy(row, from->pixels + ((size_t)top + y) * from->width + (size_t)left, to->width);
-        }
-        for (uint32_t x = 0; !is_a_crop && x < to->width; x += RUN) {
-            uint32_t count = to->width - x < RUN ? to->width - x : RUN;
-            warp_run(from, &map, (lk_vector){(float)x, (float)y}, (int32_t)count, row + x);
+        } else {
+            lk_kernels_brief()->warp_row(from->pixels, from->width, from->height,
+                                         (const float *)map.rows, y, to->width, row);
         }
     }
 }

@@ -242,20 +242,45 @@ static void measure_moments(const tiling *grid) {
 
 /* ---- Colour ---- */
 
-static inline float mean_at(const lk_channel *channel, size_t left, size_t top, size_t side) {
-    uint32_t sum = 0;
-    for (size_t y = 0; y < side; y++) {
-        for (size_t x = 0; x < side; x++) {
-            sum += channel->pixels[(top + y) * channel->width + left + x];
+enum { QUARTER_RUN = 64 };
+
+/* Of `count` squares in a row. `side` is a constant at each call. */
+LK_INLINE void average_squares(const lk_channel *channel, size_t left, size_t top, size_t side,
+                               size_t count, float *restrict means) {
+    const uint8_t *pixels = channel->pixels + top * channel->width + left;
+    size_t width = channel->width;
+    for (size_t i = 0; i < count; i++) {
+        uint16_t sum = 0;
+        LK_UNROLL
+        for (size_t at = 0; at < side * side; at++) {
+            sum += pixels[at / side * width + i * side + at % side];
         }
+        means[i] = (float)sum / (float)(side * side);
     }
-    return (float)sum / (float)(side * side);
 }
 
-static inline rgb colour_at(const lk_channel *channels, size_t x, size_t y, size_t side) {
-    return colour_of(mean_at(&channels[LK_LUMA], x, y, side),
-                     mean_at(&channels[LK_BLUE], x / 2, y / 2, side / 2),
-                     mean_at(&channels[LK_RED], x / 2, y / 2, side / 2));
+/* Fills one picture's quarters, from `first` on in a row of them. */
+LK_INLINE void read_quarters(const tiling *grid, size_t picture, size_t row, size_t first,
+                             size_t side) {
+    const lk_channel *channels = grid->registration->channels[picture];
+    size_t count = 2 * grid->across - first < QUARTER_RUN ? 2 * grid->across - first : QUARTER_RUN;
+    size_t left = grid->left + first * side;
+    size_t top = grid->top + row * side;
+    float means[3][QUARTER_RUN];
+    average_squares(&channels[LK_LUMA], left, top, side, count, means[0]);
+    average_squares(&channels[LK_BLUE], left / 2, top / 2, side / 2, count, means[1]);
+    average_squares(&channels[LK_RED], left / 2, top / 2, side / 2, count, means[2]);
+    for (size_t i = 0; i < count; i++) {
+        rgb colour = colour_of(means[0][i], means[1][i], means[2][i]);
+        means[0][i] = colour.samples[0];
+        means[1][i] = colour.samples[1];
+        means[2][i] = colour.samples[2];
+    }
+    tile *tiles = grid->tiles + row / 2 * grid->across + first / 2;
+    for (size_t i = 0; i < count; i++) {
+        tiles[i / 2].quarters[picture][row % 2 * 2 + i % 2] =
+            (rgb){{means[0][i], means[1][i], means[2][i]}};
+    }
 }
 
 static rgb mean_of(const rgb *quarters) {
@@ -266,26 +291,42 @@ static rgb mean_of(const rgb *quarters) {
     return mean;
 }
 
-static void read_tile(const tiling *grid, size_t index, tile *read) {
-    size_t left = grid->left + index % grid->across * grid->side;
-    size_t top = grid->top + index / grid->across * grid->side;
-    size_t half = grid->side / 2;
-    *read = (tile){.is_inside = true};
+static bool is_tile_inside(const tiling *grid, size_t x, size_t y) {
+    bool is_inside = true;
     for (size_t i = 0; i < 4; i++) {
-        size_t x = left + i % 2 * half;
-        size_t y = top + i / 2 * half;
-        for (size_t side = 0; side < 2; side++) {
-            const lk_channel *channels = grid->registration->channels[side];
-            read->quarters[side][i] = half == LK_TILE_SIDE / 2
-                                          ? colour_at(channels, x, y, LK_TILE_SIDE / 2)
-                                          : colour_at(channels, x, y, LK_TILE_SIDE / 4);
-        }
-        size_t corner[2] = {x + i % 2 * half, y + i / 2 * half};
-        read->is_inside &= lk_is_in_both(
-            grid->registration, (lk_vector){(float)corner[0] - 0.5F, (float)corner[1] - 0.5F});
+        size_t corner[2] = {grid->left + (x + i % 2) * grid->side,
+                            grid->top + (y + i / 2) * grid->side};
+        is_inside &= lk_is_in_both(grid->registration,
+                                   (lk_vector){(float)corner[0] - 0.5F, (float)corner[1] - 0.5F});
     }
-    read->means[0] = mean_of(read->quarters[0]);
-    read->means[1] = mean_of(read->quarters[1]);
+    return is_inside;
+}
+
+static void read_tiles(const tiling *grid, size_t y) {
+    for (size_t i = 0; i < 4; i++) {
+        for (size_t first = 0; first < 2 * grid->across; first += QUARTER_RUN) {
+            if (grid->side == LK_TILE_SIDE) {
+                read_quarters(grid, i / 2, 2 * y + i % 2, first, LK_TILE_SIDE / 2);
+            } else {
+                read_quarters(grid, i / 2, 2 * y + i % 2, first, LK_TILE_SIDE / 4);
+            }
+        }
+    }
+    /* The overlap is convex, so what is inside it is one run. */
+    size_t start = 0;
+    size_t end = grid->across;
+    while (start < end && !is_tile_inside(grid, start, y)) {
+        start++;
+    }
+    while (start < end && !is_tile_inside(grid, end - 1, y)) {
+        end--;
+    }
+    for (size_t x = 0; x < grid->across; x++) {
+        tile *at = &grid->tiles[y * grid->across + x];
+        at->is_inside = x >= start && x < end;
+        at->means[0] = mean_of(at->quarters[0]);
+        at->means[1] = mean_of(at->quarters[1]);
+    }
 }
 
 /* A picture's background is the colour of the corner that most tiles share. Marks the tiles that
@@ -621,8 +662,8 @@ static bool drop_colour(const lk_registration *registration) {
 static bool measure(tiling *grid, lk_residuals *residuals, lk_status *status) {
     const float least_background = 0.15F;
     residuals->is_greyed = drop_colour(grid->registration);
-    for (size_t i = 0; i < grid->count; i++) {
-        read_tile(grid, i, &grid->tiles[i]);
+    for (size_t y = 0; y < grid->down; y++) {
+        read_tiles(grid, y);
     }
     residuals->is_cut_out =
         fminf(mark_foreground(grid, 0), mark_foreground(grid, 1)) > least_background;

@@ -29,10 +29,12 @@ typedef struct survey {
     uint8_t *samples[2][3];
     uint8_t *distances;
     uint8_t *states;
+    /* Scratch. */
+    uint8_t *row;
     /* Of the outline: its length, where each picture has an edge, and the colours outside it. */
-    int length;
+    size_t length;
     int edges[2];
-    int outside[2][BINS];
+    uint32_t outside[2][BINS];
 } survey;
 
 static inline uint8_t greater(uint8_t left, uint8_t right) {
@@ -121,37 +123,53 @@ static void set_states(const lk_tiles *tiles, const lk_change_map *changes, surv
     }
 }
 
-/* Follows a row or a column. Where it enters a change, each picture's step across the outline is
- * compared with its step just before, so that texture cancels out. */
-static void follow(survey *self, ptrdiff_t start, ptrdiff_t step, ptrdiff_t count) {
-    const uint8_t *states = self->states;
+/* Each picture's step across the outline is compared with its step just before, so that texture
+ * cancels out. */
+static void cross(survey *self, ptrdiff_t at, ptrdiff_t step) {
     const uint8_t *distances = self->distances;
-    size_t run = 0;
-    for (ptrdiff_t at = start; at != start + (count - 1) * step; at += step) {
-        if (states[at] != AGREES && run >= RUN) {
-            ptrdiff_t last = at - step;
-            ptrdiff_t reach = distances[at + step] > distances[at] ? 2 * step : step;
-            bool is_crossing =
-                states[last + reach] == DIFFERS && distances[last + reach] > DIFFERING;
-            self->length += is_crossing;
-            for (size_t side = 0; is_crossing && side < 2; side++) {
-                int across = step_between(self->samples[side], last, last + reach);
-                int before = step_between(self->samples[side], last, last - reach);
-                self->edges[side] +=
-                    (across > 2 * before + LEAST_STEP) - (before > 2 * across + LEAST_STEP);
-                self->outside[side][bin_of(self->samples[side], last)]++;
-            }
-        }
-        run = states[at] == AGREES ? run + 1 : 0;
+    ptrdiff_t last = at - step;
+    ptrdiff_t reach = distances[at + step] > distances[at] ? 2 * step : step;
+    if (self->states[last + reach] != DIFFERS || distances[last + reach] <= DIFFERING) {
+        return;
+    }
+    self->length++;
+    for (size_t side = 0; side < 2; side++) {
+        int across = step_between(self->samples[side], last, last + reach);
+        int before = step_between(self->samples[side], last, last - reach);
+        self->edges[side] +=
+            (across > 2 * before + LEAST_STEP) - (before > 2 * across + LEAST_STEP);
+        self->outside[side][bin_of(self->samples[side], last)]++;
     }
 }
 
-static float share_of(int part, int whole) {
-    return (float)part / (float)(whole > 0 ? whole : 1);
+/* Crosses the outline wherever going one way enters a change, from a run that agrees. */
+static void enter_changes(survey *self, ptrdiff_t across, ptrdiff_t down) {
+    ptrdiff_t width = (ptrdiff_t)self->width;
+    ptrdiff_t step = down * width + across;
+    /* The run lies behind, and one more pixel ahead. */
+    ptrdiff_t left = across > 0 ? RUN : -across;
+    ptrdiff_t count = width - left - (across < 0 ? RUN : across);
+    ptrdiff_t bottom = (ptrdiff_t)self->height - (down < 0 ? RUN : down);
+    for (ptrdiff_t y = down > 0 ? RUN : -down; y < bottom && count > 0; y++) {
+        const uint8_t *restrict states = self->states + y * width + left;
+        uint8_t *restrict enters = self->row;
+        for (ptrdiff_t x = 0; x < count; x++) {
+            uint8_t is_entry = states[x] != AGREES;
+            LK_UNROLL
+            for (ptrdiff_t back = 1; back <= RUN; back++) {
+                is_entry &= states[x - back * step] == AGREES;
+            }
+            enters[x] = is_entry;
+        }
+        for (const uint8_t *at = memchr(enters, 1, (size_t)count); at != NULL;
+             at = memchr(at + 1, 1, (size_t)(enters + count - at - 1))) {
+            cross(self, y * width + left + (at - enters), step);
+        }
+    }
 }
 
-static int commonest(const int *counts) {
-    int most = 0;
+static uint32_t commonest(const uint32_t *counts) {
+    uint32_t most = 0;
     for (size_t i = 0; i < BINS; i++) {
         most = counts[i] > most ? counts[i] : most;
     }
@@ -165,12 +183,12 @@ static void describe(const survey *self, lk_seams *seams) {
     const uint8_t *states = self->states;
     ptrdiff_t width = (ptrdiff_t)self->width;
     ptrdiff_t height = (ptrdiff_t)self->height;
-    int agreeing[BINS] = {0};
-    int added[BINS] = {0};
-    int covered[BINS] = {0};
-    int all[DIFFERS + 1] = {0};
-    int rim[DIFFERS + 1] = {0};
-    int flat = 0;
+    uint32_t agreeing[BINS] = {0};
+    uint32_t added[BINS] = {0};
+    uint32_t covered[BINS] = {0};
+    uint32_t all[DIFFERS + 1] = {0};
+    uint32_t rim[DIFFERS + 1] = {0};
+    uint32_t flat = 0;
     for (ptrdiff_t y = 1; y + 1 < height; y++) {
         for (ptrdiff_t x = 1, at = y * width + 1; x + 1 < width; x++, at++) {
             all[states[at]]++;
@@ -189,40 +207,35 @@ static void describe(const survey *self, lk_seams *seams) {
             }
         }
     }
-    int foreign = 0;
-    int hidden = 0;
+    uint32_t foreign = 0;
+    uint32_t hidden = 0;
     for (size_t i = 0; i < BINS; i++) {
         hidden += self->outside[!owner][i] == 0 ? covered[i] : 0;
         foreign += 4 * agreeing[i] < added[i] ? added[i] : 0;
     }
-    *seams = (lk_seams){.length = (size_t)self->length,
+    *seams = (lk_seams){.length = self->length,
                         .owner = owner,
-                        .over = share_of(self->edges[owner], self->length),
-                        .under = share_of(self->edges[!owner], self->length),
-                        .area = share_of(all[DIFFERS], all[AGREES] + all[UNSURE] + all[DIFFERS]),
-                        .thickness = share_of(all[DIFFERS], self->length),
-                        .rim = share_of(rim[DIFFERS], rim[AGREES] + rim[UNSURE] + rim[DIFFERS]),
-                        .flat = share_of(flat, all[DIFFERS]),
-                        .foreign = share_of(foreign, all[DIFFERS]),
-                        .hidden = share_of(hidden, all[DIFFERS]),
-                        .plain = share_of(commonest(agreeing), all[AGREES]),
-                        .plain_around = share_of(commonest(self->outside[!owner]), self->length),
-                        .plain_over = share_of(commonest(added), all[DIFFERS]),
-                        .plain_under = share_of(commonest(covered), all[DIFFERS])};
+                        .over = (float)self->edges[owner] * lk_share_of(1, self->length),
+                        .under = (float)self->edges[!owner] * lk_share_of(1, self->length),
+                        .area = lk_share_of(all[DIFFERS], all[AGREES] + all[UNSURE] + all[DIFFERS]),
+                        .thickness = lk_share_of(all[DIFFERS], self->length),
+                        .rim = lk_share_of(rim[DIFFERS], rim[AGREES] + rim[UNSURE] + rim[DIFFERS]),
+                        .flat = lk_share_of(flat, all[DIFFERS]),
+                        .foreign = lk_share_of(foreign, all[DIFFERS]),
+                        .hidden = lk_share_of(hidden, all[DIFFERS]),
+                        .plain = lk_share_of(commonest(agreeing), all[AGREES]),
+                        .plain_around = lk_share_of(commonest(self->outside[!owner]), self->length),
+                        .plain_over = lk_share_of(commonest(added), all[DIFFERS]),
+                        .plain_under = lk_share_of(commonest(covered), all[DIFFERS])};
 }
 
 static void trace(survey *self, lk_seams *seams) {
-    ptrdiff_t width = (ptrdiff_t)self->width;
-    ptrdiff_t height = (ptrdiff_t)self->height;
-    self->length = self->edges[0] = self->edges[1] = 0;
+    self->length = 0;
+    self->edges[0] = self->edges[1] = 0;
     memset(self->outside, 0, sizeof self->outside);
-    for (ptrdiff_t y = 0; y < height; y++) {
-        follow(self, y * width, 1, width);
-        follow(self, (y + 1) * width - 1, -1, width);
-    }
-    for (ptrdiff_t x = 0; x < width; x++) {
-        follow(self, x, width, height);
-        follow(self, (height - 1) * width + x, -width, height);
+    for (ptrdiff_t way = -1; way <= 1; way += 2) {
+        enter_changes(self, way, 0);
+        enter_changes(self, 0, way);
     }
     describe(self, seams);
 }
@@ -299,7 +312,7 @@ bool lk_measure_seams(const lk_registration *registration, const lk_tiles *tiles
     survey self = {.width = changes->width * tiles->side / 2,
                    .height = changes->height * tiles->side / 2};
     size_t count = self.width * self.height;
-    uint8_t *memory = calloc(8, count);
+    uint8_t *memory = calloc(8 * count + self.width, 1);
     if (memory == NULL) {
         return lk_fail_memory(status);
     }
@@ -308,6 +321,7 @@ bool lk_measure_seams(const lk_registration *registration, const lk_tiles *tiles
     }
     self.distances = memory + 6 * count;
     self.states = memory + 7 * count;
+    self.row = memory + 8 * count;
     read_colours(registration, tiles, &self);
     set_states(tiles, changes, &self);
     trace(&self, &seams[0]);

@@ -109,6 +109,39 @@ static bool check_blend_rows(const lk_kernels *kernels, const pair *both) {
     return passed;
 }
 
+static double sample_at(const pair *both, double x, double y) {
+    x = fmin(fmax(x, 0), both->width - 1);
+    y = fmin(fmax(y, 0), both->height - 1);
+    double sum = 0;
+    for (int i = 0; i < 4; i++) {
+        int column = (int)x + i % 2;
+        int row = (int)y + i / 2;
+        sum += (1 - fabs(x - column)) * (1 - fabs(y - row)) * at(both, 0, column, row);
+    }
+    return sum;
+}
+
+/* The row starts outside the picture, and leaves it again. Places are rounded to 128ths. */
+static bool check_warp_row(const lk_kernels *kernels, const pair *both) {
+    enum { COUNT = 150, Y = 3 };
+    static const float MAP[9] = {0.7F, -0.2F, -2, 0.11F, 0.9F, -4, 0.001F, 0.002F, 1};
+    if (both->height < 2) {
+        return true;
+    }
+    uint8_t *row = lk_allocate(COUNT);
+    kernels->warp_row(both->pixels[0], (uint32_t)both->width, (uint32_t)both->height, MAP, Y, COUNT,
+                      row);
+    bool passed = true;
+    for (int x = 0; x < COUNT; x++) {
+        double depth = (double)MAP[6] * x + MAP[7] * Y + MAP[8];
+        double expected = sample_at(both, ((double)MAP[0] * x + MAP[1] * Y + MAP[2]) / depth,
+                                    ((double)MAP[3] * x + MAP[4] * Y + MAP[5]) / depth);
+        passed &= fabs(row[x] - expected) < 4.6;
+    }
+    free(row);
+    return passed;
+}
+
 static bool check_transpose(const lk_kernels *kernels, const pair *both) {
     kernels->transpose_pixels(both->pixels[0], (size_t)both->width, (size_t)both->height,
                               both->pixels[1]);
@@ -282,6 +315,7 @@ void lk_check_pixels(const char *level, const lk_kernels *kernels) {
     lk_report(level, "split_colours", check_sizes(kernels, check_split_colours));
     lk_report(level, "halve_rows", check_sizes(kernels, check_halve_rows));
     lk_report(level, "blend_rows", check_sizes(kernels, check_blend_rows));
+    lk_report(level, "warp_row", check_sizes(kernels, check_warp_row));
     lk_report(level, "transpose_pixels", check_sizes(kernels, check_transpose));
     lk_report(level, "compare_cells", check_sizes(kernels, check_compare_cells));
     lk_report(level, "compare_tiles", check_sizes(kernels, check_compare_tiles));
