@@ -301,10 +301,12 @@ static bool confirm(grading *work, lk_candidate *candidate) {
     return candidate->accepted;
 }
 
-static void seek_doubtful(grading *work) {
+/* One that is no leader resembles the query in the same parts as a better one, so it is seldom the
+ * copy if that is not. */
+static void seek_doubtful(grading *work, bool leaders) {
     for (lk_candidate *each = work->first; each < work->end && !has_found(work, LK_GRADE_EDITED);
          each++) {
-        if (each->doubtful && confirm(work, each)) {
+        if (each->doubtful && each->leader == leaders && confirm(work, each)) {
             nominate(work, each, each->grade);
         }
     }
@@ -325,7 +327,8 @@ static void decide(grading *work) {
     if (wants_edited(work)) {
         seek_edited(work, work->contenders > FEW ? NEAREST_FOR_EDITED : FEW, true);
     }
-    seek_doubtful(work);
+    seek_doubtful(work, true);
+    seek_doubtful(work, false);
 }
 
 /* ---- The other matches ---- */

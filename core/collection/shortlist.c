@@ -39,19 +39,21 @@ static bool add_nearest(lk_shortlist *list, const lk_shortlisting *from) {
     return true;
 }
 
-/* The nearest, and after those a few leaders. */
+/* The nearest, and after those a few leaders. The very nearest counts as one. */
 static bool add_doubtful(lk_shortlist *list, const lk_shortlisting *from) {
     const lk_lookup *lookup = from->lookup;
     size_t known = from->verifies && lookup->matcher != NULL ? lk_lookup_known(lookup) : 0;
     for (size_t i = 0, added = 0; i < known && added < MOST_DOUBTFUL + MOST_LEADERS; i++) {
+        bool is_leader = lk_lookup_is_leader(lookup, i);
         if (!lk_lookup_is_doubtful(lookup, from->threshold, i) ||
-            (added >= MOST_DOUBTFUL && !lk_lookup_is_leader(lookup, i))) {
+            (added >= MOST_DOUBTFUL && !is_leader)) {
             continue;
         }
         added++;
         lk_candidate found = {.position = lk_neighbour_position(lookup->nearest[i]),
                               .distance = (uint16_t)lk_neighbour_distance(lookup->nearest[i]),
-                              .doubtful = true};
+                              .doubtful = true,
+                              .leader = is_leader || added == 1};
         if (!add(list, from, found)) {
             return false;
         }
@@ -127,7 +129,7 @@ static void forget_how_found(lk_shortlist *list, const lk_shortlisting *from, bo
         items[i].gathered &= list->gathered_end != 0;
         items[i].decisive = items[i].gathered && from->lookup->matcher == NULL;
         items[i].listable = items[i].decisive;
-        items[i].doubtful = false;
+        items[i].doubtful = items[i].leader = false;
         items[i].is_old = true;
     }
 }
@@ -142,6 +144,7 @@ static void absorb(lk_candidate *kept, lk_candidate other) {
     kept->listable |= other.listable;
     kept->gathered |= other.gathered;
     kept->doubtful |= other.doubtful;
+    kept->leader |= other.leader;
     if (kept->distance == LK_UNMEASURED) {
         kept->distance = other.distance;
         kept->differences = other.differences;
