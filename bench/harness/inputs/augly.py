@@ -146,8 +146,21 @@ def drawn_screens(session: Session, folder: Path) -> Iterator[Path]:
         yield file
 
 
+def draw_edits(random: Random, count: int) -> list[str]:
+    return sorted(random.sample(list(EDITS), count), key=lambda edit: edit not in CUTS)
+
+
 def chain(random: Random) -> str:
-    return "+".join(sorted(random.sample(list(EDITS), 3), key=lambda edit: edit not in CUTS))
+    return "+".join(draw_edits(random, 3))
+
+
+def apply_edits(
+    session: Session, tasks: Sequence[dict[str, object]], backgrounds: Sequence[Path]
+) -> None:
+    """SCRIPT says what a task holds."""
+    work = session.scratch / "augly.json"
+    work.write_text(json.dumps({"backgrounds": list(map(str, backgrounds)), "tasks": tasks}))
+    output_of(session.all_cpus, peer_python(session, "augly"), SCRIPT, work)
 
 
 class Plan:
@@ -193,10 +206,7 @@ class Plan:
             self.add("references", kind, file, edit)
 
     def carry_out(self) -> None:
-        session, tasks = self._session, self._session.scratch / "augly.json"
-        backgrounds = list(map(str, photo_roles(session)[1]))
-        tasks.write_text(json.dumps({"backgrounds": backgrounds, "tasks": self._tasks}))
-        output_of(session.all_cpus, peer_python(session, "augly"), SCRIPT, tasks)
+        apply_edits(self._session, self._tasks, photo_roles(self._session)[1])
         rows = [[field.name for field in fields(Query)], *map(astuple, self._queries)]
         (self._folder / "manifest.tsv").write_text("".join("\t".join(row) + "\n" for row in rows))
 

@@ -14,12 +14,10 @@ from random import Random
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from ..builds import peer_python
 from ..inputs import augly, edits, hard_cases, sets
 from ..inputs import pairs as generated
 from ..pictures import SIDE, Photo, half_of
 from ..session import Session, cached, processes
-from ..system import output_of
 from .marks import ADDED, FRAMES, SMOOTH, Marker
 
 # How often a group is of each kind of picture.
@@ -152,16 +150,20 @@ def collage(shared: Image.Image, others: Sequence[Image.Image], random: Random) 
 
 def two_alike(actors: Cast, kind: str, random: Random) -> tuple[Image.Image, Image.Image, str]:
     """And the name of the first's source, which is empty if they are drawn or have a print."""
-    photos = [shown(file) for file in random.sample(actors.files["photographs"], 3)]
+
+    def photos(count: int) -> list[Image.Image]:
+        return [shown(file) for file in random.sample(actors.files["photographs"], count)]
+
     if kind == "forms":
         return *forms(random), ""
     if kind == "collages":
-        others = [shown(file) for file in random.sample(actors.files["photographs"], 6)]
-        first, second = (collage(photos[0], others[half::2], random) for half in range(2))
+        shared, *others = photos(7)
+        first, second = (collage(shared, others[half::2], random) for half in range(2))
         return first, second, ""
     if kind == "drawn":
         family = random.choice(list(hard_cases.FAMILIES.values()))
-        first, second = (family(random, photo, photos[2]) for photo in photos[:2])
+        shared, *others = photos(3)
+        first, second = (family(random, photo, shared) for photo in others)
         return first, second, ""
     file = random.choice(actors.files[kind])
     if kind == "products" and random.random() < 0.15:
@@ -169,7 +171,7 @@ def two_alike(actors: Cast, kind: str, random: Random) -> tuple[Image.Image, Ima
         return first, second, file.name
     if kind == "products" and random.random() < 0.15:
         seed = random.getrandbits(32)
-        first, second = (with_other_print(shown(file), photo, seed) for photo in photos[:2])
+        first, second = (with_other_print(shown(file), photo, seed) for photo in photos(2))
         return first, second, ""
     return shown(file), shown(random.choice(actors.alike[file])), file.name
 
@@ -177,8 +179,7 @@ def two_alike(actors: Cast, kind: str, random: Random) -> tuple[Image.Image, Ima
 def choose_edits(random: Random, kind: str) -> list[str]:
     # Forms differ in a few words, which a heavy edit would hide.
     count = random.choice([0, 1, 1] if kind == "forms" else [0, 1, 1, 2, 2, 3, 3, 3])
-    chosen = random.sample(list(augly.EDITS), count)
-    return sorted(chosen, key=lambda edit: edit not in augly.CUTS)
+    return augly.draw_edits(random, count)
 
 
 def any_picture(actors: Cast, random: Random, apart_from: str) -> Image.Image:
@@ -315,11 +316,7 @@ def labelled_pairs(session: Session, groups: int) -> tuple[Path, list[Pair]]:
             for _, own in made
             for task in own
         ]
-        work = session.scratch / "augly.json"
-        work.write_text(
-            json.dumps({"backgrounds": actors.backgrounds, "tasks": tasks}, default=str)
-        )
-        output_of(session.all_cpus, peer_python(session, "augly"), augly.SCRIPT, work)
+        augly.apply_edits(session, tasks, actors.backgrounds)
         pairs = [pair for own, _ in made for pair in own]
         queries = list({pair.query for pair in pairs})
         with processes(session) as pool:
