@@ -23,7 +23,7 @@ enum {
 };
 
 /* In errors: while the homography grows, and at the end. */
-#define LOOSE_TOLERANCE 10.0F
+#define LOOSE_TOLERANCE 7.0F
 #define TIGHT_TOLERANCE 3.5F
 /* Few blobs are smaller than this many pixels. */
 #define LEAST_SIZE 1.4F
@@ -372,7 +372,7 @@ static bool align(const lk_feature_query *query, const uint64_t *reference, alig
         if (!match_and_fit(fit, LOOSE_TOLERANCE)) {
             return false;
         }
-        if (fit->inlier_count <= before + before / 4 || fit->inlier_count < LEAST_SUPPORT + 1) {
+        if (fit->inlier_count <= before + before / 8 || fit->inlier_count < LEAST_SUPPORT + 1) {
             break;
         }
         before = fit->inlier_count;
