@@ -104,6 +104,29 @@ static void the_verdict_and_the_first_match_do_not_depend_on_top_k(void **state)
     assert_true(duplicates > TRIALS / 8 && cut_short > TRIALS / 40);
 }
 
+/* Three screenshots of one site are nearer to the query than the picture that it shows. */
+static void a_doubtful_leader_is_verified_before_nearer_lookalikes(void **state) {
+    (void)state;
+    enum { COUNT = 4 };
+    const lk_grading_terms terms = {
+        .acceptance = {LK_GRADE_EDITED}, .threshold = THRESHOLD, .top_k = 1};
+    static const size_t VERIFIED_TO_FIND[COUNT] = {1, 3, 4, 2};
+    for (uint16_t copy = 0; copy < COUNT; copy++) {
+        for (uint16_t i = 0; i < COUNT; i++) {
+            truths[i] = (truth){.grade = i == copy ? LK_GRADE_EDITED : LK_GRADE_SIMILAR};
+            found[i] = (lk_candidate){.position = i,
+                                      .distance = (uint16_t)(THRESHOLD + 1 + i),
+                                      .doubtful = true,
+                                      .leader = i == 0 || i == COUNT - 1,
+                                      .verifiable = true};
+        }
+        verifications = 0;
+        assert_true(lk_grade_candidates(found, COUNT, &terms, &EXAMINER).duplicate);
+        assert_int_equal(found[0].position, copy);
+        assert_int_equal(verifications, VERIFIED_TO_FIND[copy]);
+    }
+}
+
 static int by_position(const void *left, const void *right) {
     return (int)((const lk_candidate *)left)->position -
            (int)((const lk_candidate *)right)->position;
@@ -143,6 +166,7 @@ static void a_crowd_that_comes_in_parts_is_graded_as_a_whole_one(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_verdict_and_the_first_match_do_not_depend_on_top_k),
+        cmocka_unit_test(a_doubtful_leader_is_verified_before_nearer_lookalikes),
         cmocka_unit_test(a_crowd_that_comes_in_parts_is_graded_as_a_whole_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
