@@ -2,7 +2,7 @@
  * so every CPU gives the same answer. docs/definitions/verification.md says how they are fitted. */
 #include "verify/internal.h"
 
-enum { DEPTH = 5, LEAVES = 1 << DEPTH, TREE_COUNT = 400 };
+enum { DEPTH = 5, LEAVES = 1 << DEPTH, TREE_COUNT = 800 };
 
 /* A complete binary tree in level order. A measure above a node's limit goes to its right. */
 typedef struct tree {

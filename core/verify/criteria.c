@@ -116,15 +116,6 @@ static bool mostly_differs(const pair *self) {
              !lk_is_one_sided(residuals->seams)));
 }
 
-/* Two of a shop's receipts agree nearly as well as a degraded copy does. Where both are sharp and
- * an overlay hides much, only the closeness of what is left tells them apart. */
-static bool is_another_scan(const pair *self) {
-    const lk_residuals *residuals = self->residuals;
-    return residuals->seams->plain > 0.5F && residuals->seams->area > 0.05F &&
-           residuals->blur < 0.25F && residuals->agreeing_count >= 100 &&
-           residuals->agreeing_misfit > 2 * LK_SURE_MISFIT;
-}
-
 /* ---- What shows an edit ---- */
 
 /* At most a digit or a word differs, or in a photograph a caption. */
@@ -223,8 +214,7 @@ static void find_overlay(const pair *self, lk_assessment *assessment) {
 
 static bool is_edit(const pair *self, const lk_evidence *evidence, lk_assessment *assessment) {
     enum { LEAST_CLASSIFIED = 8 };
-    if (!is_mild_filter(self) || differs_in_two_words(self) || mostly_differs(self) ||
-        is_another_scan(self)) {
+    if (!is_mild_filter(self) || differs_in_two_words(self) || mostly_differs(self)) {
         return false;
     }
     if (self->is_icon || self->residuals->agreeing_count < LEAST_CLASSIFIED) {

@@ -479,6 +479,9 @@ typedef struct lk_tile_means {
     float correlation;
     /* How far apart their colours are, once the filter has been allowed for. */
     float colour_error;
+    /* The variances of the difference of their lumas, and of the Laplacian of the two's mean. */
+    float difference;
+    float laplacian;
 } lk_tile_means;
 
 /* A copy agrees in faint detail too, and all over. A shared mark agrees only where it is. */
@@ -488,8 +491,16 @@ typedef struct lk_tile_groups {
     /* Of the other tiles: those with a trace of detail in both pictures, and the rest. */
     lk_tile_means faint;
     lk_tile_means plain;
-    /* The changed tiles that have detail only in each picture. */
+    /* The changed tiles that have detail in both pictures, as a flat overlay's do not. */
+    lk_tile_means replaced;
+    /* Counts of the changed tiles: with detail only in each picture; with their mean colour kept,
+     * as by another word; and with their pattern kept, as under translucent paint. */
     size_t lone_counts[2];
+    size_t same_colour_count;
+    size_t correlated_count;
+    /* In the box round what agrees, which leaves out a frame: the tiles, and the changed ones. */
+    size_t boxed_count;
+    size_t boxed_change_count;
     /* Of a few blocks of the overlap, the share of those with detail in which some agrees. */
     float spread;
 } lk_tile_groups;
@@ -560,7 +571,7 @@ typedef struct lk_evidence {
     const lk_regions *clear;
 } lk_evidence;
 
-enum { LK_MEASURES = 87 };
+enum { LK_MEASURES = 99 };
 
 void lk_measure_evidence(const lk_evidence *pair, int16_t *measures);
 

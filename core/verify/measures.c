@@ -59,6 +59,30 @@ static int16_t *measure_detail(const lk_evidence *pair, int16_t *next) {
                   order_of(tiles->faint.count), tiles->changed.correlation, tiles->spread);
 }
 
+/* How closely a copy can agree depends on how sharp its detail is. */
+static int16_t *measure_agreement(const lk_residuals *residuals, int16_t *next) {
+    const lk_tile_groups *tiles = &residuals->groups;
+    const lk_tile_means *agreeing = &tiles->agreeing;
+    return APPEND(
+        next, order_of(10 * agreeing->difference),
+        order_of_share(agreeing->laplacian / (agreeing->contrasts[0] + agreeing->contrasts[1] + 1)),
+        lk_share_of(tiles->boxed_count, residuals->inside_count),
+        order_of_share(lk_share_of(tiles->boxed_change_count, tiles->boxed_count)));
+}
+
+static int16_t *measure_changes(const lk_residuals *residuals, size_t over, int16_t *next) {
+    const lk_tile_groups *tiles = &residuals->groups;
+    const lk_tile_means *replaced = &tiles->replaced;
+    size_t changed = residuals->inside_count - residuals->unchanged_count;
+    return APPEND(next, order_of_share(replaced->count / (float)(residuals->agreeing_count + 1)),
+                  replaced->count / (float)(changed + 1), replaced->correlation,
+                  order_of(replaced->colour_error),
+                  order_of(replaced->contrasts[over]) - order_of(replaced->contrasts[!over]),
+                  lk_share_of(tiles->same_colour_count, changed),
+                  order_of_share(lk_share_of(tiles->same_colour_count, residuals->agreeing_count)),
+                  lk_share_of(tiles->correlated_count, changed));
+}
+
 static int16_t *measure_colour(const lk_residuals *residuals, int16_t *next) {
     return APPEND(next, residuals->is_cut_out, residuals->is_greyed,
                   order_of_share(residuals->changed_share),
@@ -99,5 +123,6 @@ void lk_measure_evidence(const lk_evidence *pair, int16_t *measures) {
                       : residuals->own_counts[1] > residuals->own_counts[0];
     int16_t *next = measure_picture(pair, !over, measure_picture(pair, over, measures));
     next = measure_regions(pair, measure_colour(residuals, measure_detail(pair, next)));
+    next = measure_changes(residuals, over, measure_agreement(residuals, next));
     measure_seams(&residuals->seams[1], over, measure_seams(residuals->seams, over, next));
 }

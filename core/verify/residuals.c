@@ -429,16 +429,17 @@ static void fit_filter(tiling *grid) {
     }
 }
 
-static bool is_beside_clear_change(const lk_change_map *map, size_t index) {
+/* Of a cell and its eight neighbours. */
+static size_t count_clear_changes_around(const lk_change_map *map, size_t index) {
     size_t x = index % map->width;
     size_t y = index / map->width;
-    uint8_t found = 0;
+    size_t count = 0;
     for (size_t row = y - (y > 0); row <= y + 1 && row < map->height; row++) {
         for (size_t column = x - (x > 0); column <= x + 1 && column < map->width; column++) {
-            found |= map->cells[row * map->width + column];
+            count += (map->cells[row * map->width + column] & LK_CLEAR_CHANGE) != 0;
         }
     }
-    return found & LK_CLEAR_CHANGE;
+    return count;
 }
 
 /* The sums that give the shifts of lk_residuals. */
@@ -489,7 +490,7 @@ static void measure_colour(const tiling *grid, lk_residuals *residuals) {
             residuals->changes.cells[i] |= LK_FAINT_CHANGE;
             residuals->changed_share++;
             residuals->repainted_share +=
-                is_beside_clear_change(&residuals->changes, i) ? 0.0F : 1.0F;
+                count_clear_changes_around(&residuals->changes, i) > 0 ? 0.0F : 1.0F;
         }
         residuals->unchanged_count += residuals->changes.cells[i] == 0;
         float luma = fmaxf(luma_of(at->means[0]), luma_of(at->means[1]));
@@ -600,6 +601,8 @@ static void add_to_group(const tile *at, variances found, lk_tile_means *sums) {
     }
     sums->correlation += 1 - (found.difference + 1) / (found.first + found.second + 1);
     sums->colour_error += at->colour_error;
+    sums->difference += found.difference;
+    sums->laplacian += found.laplacian;
 }
 
 static void take_means(lk_tile_means *sums) {
@@ -610,6 +613,48 @@ static void take_means(lk_tile_means *sums) {
     }
     sums->correlation *= share;
     sums->colour_error *= share;
+    sums->difference *= share;
+    sums->laplacian *= share;
+}
+
+static void count_change(const tiling *grid, size_t index, variances found,
+                         lk_tile_groups *groups) {
+    enum { SAME_COLOUR = 12 };
+    const tile *at = &grid->tiles[index];
+    if (found.first > DETAIL && found.second > DETAIL) {
+        add_to_group(at, found, &groups->replaced);
+    }
+    groups->lone_counts[0] += found.first > DETAIL && found.second <= DETAIL;
+    groups->lone_counts[1] += found.second > DETAIL && found.first <= DETAIL;
+    groups->same_colour_count += at->colour_error < SAME_COLOUR;
+    groups->correlated_count += is_correlated(grid, index);
+}
+
+/* A tile that agrees amid changes may do so by chance, so it does not widen the box. */
+static void count_boxed(const tiling *grid, lk_residuals *residuals) {
+    size_t left = grid->across;
+    size_t top = grid->down;
+    size_t right = 0;
+    size_t bottom = 0;
+    for (size_t y = 0, i = 0; y < grid->down; y++) {
+        for (size_t x = 0; x < grid->across; x++, i++) {
+            bool is_beyond = x < left || x >= right || y >= bottom;
+            if (is_beyond && grid->tiles[i].agrees &&
+                count_clear_changes_around(&residuals->changes, i) <= 3) {
+                left = x < left ? x : left;
+                top = y < top ? y : top;
+                right = x >= right ? x + 1 : right;
+                bottom = y + 1;
+            }
+        }
+    }
+    for (size_t y = top; y < bottom; y++) {
+        for (size_t i = y * grid->across + left; i < y * grid->across + right; i++) {
+            residuals->groups.boxed_count += grid->tiles[i].is_inside;
+            residuals->groups.boxed_change_count +=
+                grid->tiles[i].is_inside && residuals->changes.cells[i] != 0;
+        }
+    }
 }
 
 static void group_tiles(const tiling *grid, lk_residuals *residuals) {
@@ -630,14 +675,17 @@ static void group_tiles(const tiling *grid, lk_residuals *residuals) {
                          : is_changed                                  ? &groups->changed
                          : found.first > TRACE && found.second > TRACE ? &groups->faint
                                                                        : &groups->plain);
-            groups->lone_counts[0] += is_changed && found.first > DETAIL && found.second <= DETAIL;
-            groups->lone_counts[1] += is_changed && found.second > DETAIL && found.first <= DETAIL;
+            if (is_changed) {
+                count_change(grid, i, found, groups);
+            }
             /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): each is above its index. */
             size_t block = y * BLOCKS / grid->down * BLOCKS + x * BLOCKS / grid->across;
             detailed_blocks |= (uint64_t)(found.first > DETAIL || found.second > DETAIL) << block;
             agreeing_blocks |= (uint64_t)at->agrees << block;
         }
     }
+    count_boxed(grid, residuals);
+    take_means(&groups->replaced);
     take_means(&groups->agreeing);
     take_means(&groups->changed);
     take_means(&groups->faint);

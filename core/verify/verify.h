@@ -14,7 +14,7 @@
 enum { LK_COARSE_SIDE = 64, LK_COARSE_CHROMA_SIDE = 16, LK_MAX_COARSE_BYTES = 4672 };
 
 /* Raised whenever a pair's grade can change, so that cached grades are not used. */
-enum { LK_VERIFIER_VERSION = 3 };
+enum { LK_VERIFIER_VERSION = 4 };
 
 /* ---- Sketches ---- */
 

@@ -18,13 +18,13 @@ from ..system import PROGRAMS, RESULTS, output_of
 from .pairs import Pair, labelled_pairs
 from .strangers import strangers
 
-GROUPS = 7000
+GROUPS = 16_000
 # These two are as in core/verify/classifier.c.
-DEPTH, TREES = 5, 400
+DEPTH, TREES = 5, 800
 # Of a leaf, for one unit of log odds.
 LEAF_SCALE = 256
 # The log odds that a copy needs. A wrong match costs a user more than a missed one.
-MARGIN = 1.8
+MARGIN = 2.2
 FOLDS = 4
 # A copy under which less agrees was not registered, and shows nothing of what copies look like.
 LEAST_AGREEMENT = 0.2
@@ -67,9 +67,9 @@ def fit(measures: Scores, are_copies: Flags) -> lightgbm.Booster:
         "objective": "binary",
         "max_depth": DEPTH,
         "num_leaves": 2**DEPTH,
-        "learning_rate": 0.13,
+        "learning_rate": 0.14,
         "feature_fraction": 0.5,
-        "lambda_l2": 2,
+        "lambda_l2": 10,
         "deterministic": True,
         "force_col_wise": True,
         "verbose": -1,
