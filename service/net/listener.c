@@ -90,7 +90,7 @@ static bool is_repeated_later(const struct addrinfo *address) {
     return false;
 }
 
-static int add_ports(lk_listener *listener, struct addrinfo *addresses) {
+static int try_ports(lk_listener *listener, struct addrinfo *addresses) {
     int error = 0;
     for (struct addrinfo *at = addresses;
          at != NULL && error != EADDRINUSE && listener->socket_count < LK_MAX_SOCKETS;
@@ -98,6 +98,24 @@ static int add_ports(lk_listener *listener, struct addrinfo *addresses) {
         error = is_repeated_later(at) ? 0 : add_port(listener, at->ai_addr, at->ai_addrlen);
     }
     return error == EADDRINUSE || listener->socket_count == 0 ? error : 0;
+}
+
+/* The port that the kernel chose for a name's first address may be in use on another. */
+static int add_ports(lk_listener *listener, struct addrinfo *addresses) {
+    enum { MOST_CHOICES = 32 };
+    int choices = listener->host_port.port == 0 ? MOST_CHOICES : 1;
+    int error = try_ports(listener, addresses);
+    while (error == EADDRINUSE && --choices > 0) {
+        while (listener->socket_count > 0) {
+            close(listener->sockets[--listener->socket_count]);
+        }
+        listener->host_port.port = 0;
+        for (struct addrinfo *at = addresses; at != NULL; at = at->ai_next) {
+            *lk_port_of(at->ai_addr) = 0;
+        }
+        error = try_ports(listener, addresses);
+    }
+    return error;
 }
 
 /* A machine may have no IPv6. */
