@@ -68,11 +68,16 @@ static int compare_keys(uint64_t left, uint64_t right) {
     return (left > right) - (left < right);
 }
 
+/* A doubtful one that is no leader resembles the query in the same parts as a better one, so it is
+ * seldom the copy if that is not. It comes after every leader. */
 static lk_neighbour nearness(const lk_candidate *candidate) {
-    return lk_neighbour_of(candidate->distance, candidate->position);
+    enum { BEHIND_LEADERS = 256 };
+    bool follows = candidate->doubtful && !candidate->leader;
+    return lk_neighbour_of(candidate->distance + (follows ? BEHIND_LEADERS : 0U),
+                           candidate->position);
 }
 
-/* Of an accepted one: by grade, distance and age. No distance that is measured passes 256. */
+/* Of an accepted one: by grade, distance and age. A measured distance leaves room for the grade. */
 static uint64_t precedence(const lk_candidate *candidate, uint32_t grade) {
     return (uint64_t)grade << 60 | nearness(candidate);
 }
@@ -301,12 +306,10 @@ static bool confirm(grading *work, lk_candidate *candidate) {
     return candidate->accepted;
 }
 
-/* One that is no leader resembles the query in the same parts as a better one, so it is seldom the
- * copy if that is not. */
-static void seek_doubtful(grading *work, bool leaders) {
+static void seek_doubtful(grading *work) {
     for (lk_candidate *each = work->first; each < work->end && !has_found(work, LK_GRADE_EDITED);
          each++) {
-        if (each->doubtful && each->leader == leaders && confirm(work, each)) {
+        if (each->doubtful && confirm(work, each)) {
             nominate(work, each, each->grade);
         }
     }
@@ -327,8 +330,7 @@ static void decide(grading *work) {
     if (wants_edited(work)) {
         seek_edited(work, work->contenders > FEW ? NEAREST_FOR_EDITED : FEW, true);
     }
-    seek_doubtful(work, true);
-    seek_doubtful(work, false);
+    seek_doubtful(work);
 }
 
 /* ---- The other matches ---- */

@@ -336,7 +336,7 @@ typedef struct lk_candidate {
     /* How the search found it. A `listable` one is within the threshold, and a `decisive` one is
      * also found at any `top_k`. One that is only `gathered` was picked from a crowd, and is
      * measured if it ranks well. A `doubtful` one is beyond the threshold, and is listed only if
-     * it is verified and accepted, and is tried sooner if it is a `leader`. */
+     * it is verified and accepted, and comes sooner if it is a `leader`. */
     bool listable : 1;
     bool decisive : 1;
     bool gathered : 1;

@@ -104,27 +104,39 @@ static void the_verdict_and_the_first_match_do_not_depend_on_top_k(void **state)
     assert_true(duplicates > TRIALS / 8 && cut_short > TRIALS / 40);
 }
 
-/* Three screenshots of one site are nearer to the query than the picture that it shows. */
+/* Three screenshots of one site are nearer to the query than the picture that it shows. `copies`
+ * has a bit for each of the four that verification accepts. */
+static lk_graded grade_screenshots(unsigned copies, size_t top_k) {
+    enum { COUNT = 4 };
+    for (uint16_t i = 0; i < COUNT; i++) {
+        truths[i] = (truth){.grade = copies >> i & 1 ? LK_GRADE_EDITED : LK_GRADE_SIMILAR};
+        found[i] = (lk_candidate){.position = i,
+                                  .distance = (uint16_t)(THRESHOLD + 1 + i),
+                                  .doubtful = true,
+                                  .leader = i == 0 || i == COUNT - 1,
+                                  .verifiable = true};
+    }
+    verifications = 0;
+    lk_grading_terms terms = {
+        .acceptance = {LK_GRADE_EDITED}, .threshold = THRESHOLD, .top_k = top_k};
+    return lk_grade_candidates(found, COUNT, &terms, &EXAMINER);
+}
+
 static void a_doubtful_leader_is_verified_before_nearer_lookalikes(void **state) {
     (void)state;
-    enum { COUNT = 4 };
-    const lk_grading_terms terms = {
-        .acceptance = {LK_GRADE_EDITED}, .threshold = THRESHOLD, .top_k = 1};
-    static const size_t VERIFIED_TO_FIND[COUNT] = {1, 3, 4, 2};
-    for (uint16_t copy = 0; copy < COUNT; copy++) {
-        for (uint16_t i = 0; i < COUNT; i++) {
-            truths[i] = (truth){.grade = i == copy ? LK_GRADE_EDITED : LK_GRADE_SIMILAR};
-            found[i] = (lk_candidate){.position = i,
-                                      .distance = (uint16_t)(THRESHOLD + 1 + i),
-                                      .doubtful = true,
-                                      .leader = i == 0 || i == COUNT - 1,
-                                      .verifiable = true};
-        }
-        verifications = 0;
-        assert_true(lk_grade_candidates(found, COUNT, &terms, &EXAMINER).duplicate);
+    static const size_t VERIFIED_TO_FIND[] = {1, 3, 4, 2};
+    for (unsigned copy = 0; copy < 4; copy++) {
+        assert_true(grade_screenshots(1U << copy, 1).duplicate);
         assert_int_equal(found[0].position, copy);
         assert_int_equal(verifications, VERIFIED_TO_FIND[copy]);
     }
+}
+
+static void a_nearer_copy_is_listed_after_the_leader(void **state) {
+    (void)state;
+    assert_int_equal(grade_screenshots(1U << 1 | 1U << 3, 3).count, 2);
+    assert_true(found[0].position == 3 && found[0].accepted);
+    assert_true(found[1].position == 1 && found[1].accepted);
 }
 
 static int by_position(const void *left, const void *right) {
@@ -167,6 +179,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_verdict_and_the_first_match_do_not_depend_on_top_k),
         cmocka_unit_test(a_doubtful_leader_is_verified_before_nearer_lookalikes),
+        cmocka_unit_test(a_nearer_copy_is_listed_after_the_leader),
         cmocka_unit_test(a_crowd_that_comes_in_parts_is_graded_as_a_whole_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
