@@ -185,13 +185,14 @@ static void blend_rows(const uint8_t *pixels, size_t width, const lk_taps *taps,
             blend_columns(rows, width, weights, taps->tap_count, width, blends);
             continue;
         }
-        /* Going along several rows at once defeats the CPU's own prefetching. */
-        const uint8_t *upcoming = rows + taps->tap_count * width;
+        /* Going along several rows at once defeats the CPU's prefetching of the next output's. */
+        size_t later = taps->starts[y + (y + 1 < taps->output_count)];
+        for (size_t at = taps->starts[y] * width; at < later * width; at += 64) {
+            __builtin_prefetch(pixels + at + taps->tap_count * width);
+        }
         for (size_t next = 0; next < width; next += BLEND_COLUMNS) {
             size_t x = next + BLEND_COLUMNS <= width ? next : width - BLEND_COLUMNS;
             LK_BLEND_BLOCK(rows + x, width, weights, taps->tap_count, blends + x);
-            __builtin_prefetch(upcoming + 3 * next);
-            __builtin_prefetch(upcoming + 3 * next + 64);
         }
     }
 }

@@ -1,7 +1,6 @@
 /* Projective registration of two pictures that may overlap only in part. Inverse compositional
  * Lucas-Kanade refines a first placement, from coarse to fine on an image pyramid, at the pixels
  * with the steepest gradients. */
-#include "kernels/kernels.h"
 #include "verify/internal.h"
 
 #include <math.h>

@@ -213,10 +213,11 @@ static void describe(const survey *self, lk_seams *seams) {
         hidden += self->outside[!owner][i] == 0 ? covered[i] : 0;
         foreign += 4 * agreeing[i] < added[i] ? added[i] : 0;
     }
+    float length = self->length > 0 ? (float)self->length : 1;
     *seams = (lk_seams){.length = self->length,
                         .owner = owner,
-                        .over = (float)self->edges[owner] * lk_share_of(1, self->length),
-                        .under = (float)self->edges[!owner] * lk_share_of(1, self->length),
+                        .over = (float)self->edges[owner] / length,
+                        .under = (float)self->edges[!owner] / length,
                         .area = lk_share_of(all[DIFFERS], all[AGREES] + all[UNSURE] + all[DIFFERS]),
                         .thickness = lk_share_of(all[DIFFERS], self->length),
                         .rim = lk_share_of(rim[DIFFERS], rim[AGREES] + rim[UNSURE] + rim[DIFFERS]),

@@ -128,10 +128,18 @@ static bool check_warp_row(const lk_kernels *kernels, const pair *both) {
     if (both->height < 2) {
         return true;
     }
+    uint32_t width = (uint32_t)both->width;
+    uint32_t height = (uint32_t)both->height;
     uint8_t *row = lk_allocate(COUNT);
-    kernels->warp_row(both->pixels[0], (uint32_t)both->width, (uint32_t)both->height, MAP, Y, COUNT,
+    kernels->warp_row(both->pixels[0], width, height, (const float[9]){NAN, [3] = NAN}, Y, COUNT,
                       row);
-    bool passed = true;
+    bool passed = row[0] == both->pixels[0][0] && row[COUNT - 1] == row[0];
+    lk_kernels plain;
+    lk_kernels_fill(&plain, LK_LEVEL_PLAIN);
+    uint8_t plain_row[COUNT];
+    plain.warp_row(both->pixels[0], width, height, MAP, Y, COUNT, plain_row);
+    kernels->warp_row(both->pixels[0], width, height, MAP, Y, COUNT, row);
+    passed &= memcmp(row, plain_row, COUNT) == 0;
     for (int x = 0; x < COUNT; x++) {
         double depth = (double)MAP[6] * x + MAP[7] * Y + MAP[8];
         double expected = sample_at(both, ((double)MAP[0] * x + MAP[1] * Y + MAP[2]) / depth,
