@@ -116,6 +116,17 @@ static bool mostly_differs(const pair *self) {
              !lk_is_one_sided(residuals->seams)));
 }
 
+/* Two of a shop's receipts agree nearly as well as a degraded copy does. Where both are sharp, and
+ * an overlay hides much or one is a small inset, only the closeness of what agrees tells them
+ * apart. */
+static bool is_another_scan(const pair *self, const lk_overlap *overlaps) {
+    const lk_residuals *residuals = self->residuals;
+    bool is_inset = fminf(overlaps[0].area, overlaps[1].area) < 0.2F;
+    return residuals->seams->plain > 0.5F && (residuals->seams->area > 0.05F || is_inset) &&
+           residuals->blur < 0.25F && residuals->agreeing_count >= 100 &&
+           residuals->agreeing_misfit > 2 * LK_SURE_MISFIT;
+}
+
 /* ---- What shows an edit ---- */
 
 /* At most a digit or a word differs, or in a photograph a caption. */
@@ -214,7 +225,8 @@ static void find_overlay(const pair *self, lk_assessment *assessment) {
 
 static bool is_edit(const pair *self, const lk_evidence *evidence, lk_assessment *assessment) {
     enum { LEAST_CLASSIFIED = 8 };
-    if (!is_mild_filter(self) || differs_in_two_words(self) || mostly_differs(self)) {
+    if (!is_mild_filter(self) || differs_in_two_words(self) || mostly_differs(self) ||
+        is_another_scan(self, evidence->registration->overlaps)) {
         return false;
     }
     if (self->is_icon || self->residuals->agreeing_count < LEAST_CLASSIFIED) {
