@@ -108,7 +108,7 @@ static void the_verdict_and_the_first_match_do_not_depend_on_top_k(void **state)
  * has a bit for each of the four that verification accepts. */
 static lk_graded grade_screenshots(unsigned copies, size_t top_k) {
     enum { COUNT = 4 };
-    for (uint16_t i = 0; i < COUNT; i++) {
+    for (uint32_t i = 0; i < COUNT; i++) {
         truths[i] = (truth){.grade = copies >> i & 1 ? LK_GRADE_EDITED : LK_GRADE_SIMILAR};
         found[i] = (lk_candidate){.position = i,
                                   .distance = (uint16_t)(THRESHOLD + 1 + i),
@@ -118,7 +118,7 @@ static lk_graded grade_screenshots(unsigned copies, size_t top_k) {
     }
     verifications = 0;
     lk_grading_terms terms = {
-        .acceptance = {LK_GRADE_EDITED}, .threshold = THRESHOLD, .top_k = top_k};
+        .acceptance = {.loosest = LK_GRADE_EDITED}, .threshold = THRESHOLD, .top_k = top_k};
     return lk_grade_candidates(found, COUNT, &terms, &EXAMINER);
 }
 
