@@ -44,16 +44,18 @@ static bool add_doubtful(lk_shortlist *list, const lk_shortlisting *from) {
     const lk_lookup *lookup = from->lookup;
     size_t known = from->verifies && lookup->matcher != NULL ? lk_lookup_known(lookup) : 0;
     for (size_t i = 0, added = 0; i < known && added < MOST_DOUBTFUL + MOST_LEADERS; i++) {
-        bool is_leader = lk_lookup_is_leader(lookup, i);
-        if (!lk_lookup_is_doubtful(lookup, from->threshold, i) ||
-            (added >= MOST_DOUBTFUL && !is_leader)) {
+        if (!lk_lookup_is_doubtful(lookup, from->threshold, i)) {
+            continue;
+        }
+        bool is_leader = added == 0 || lk_lookup_is_leader(lookup, i);
+        if (added >= MOST_DOUBTFUL && !is_leader) {
             continue;
         }
         added++;
         lk_candidate found = {.position = lk_neighbour_position(lookup->nearest[i]),
                               .distance = (uint16_t)lk_neighbour_distance(lookup->nearest[i]),
                               .doubtful = true,
-                              .leader = is_leader || added == 1};
+                              .leader = is_leader};
         if (!add(list, from, found)) {
             return false;
         }

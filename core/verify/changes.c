@@ -445,8 +445,7 @@ static bool compare_channel(const lk_fine_level *first, const lk_fine_level *sec
         return loses_shapes(has[0] ? first : second, changed, status);
     }
     lk_channel grid = common_grid(first->channels, second->channels);
-    lk_channel half = {
-        NULL, (grid.width + 1) / 2, (grid.height + 1) / 2, {grid.span[0] / 2, grid.span[1] / 2}};
+    lk_channel half = lk_half_shape(&grid);
     tiling found;
     if (!tile_pair(&first->channels[index], &second->channels[index],
                    index == LK_ALPHA ? &grid : &half, index == LK_ALPHA ? luma->filter : LK_CUBIC,

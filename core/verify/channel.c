@@ -128,10 +128,7 @@ bool lk_channel_resample(const lk_channel *from, lk_resampling filter, const lk_
 }
 
 bool lk_channel_halve(const lk_channel *from, lk_channel *half, lk_status *status) {
-    *half = (lk_channel){NULL,
-                         (from->width + 1) / 2,
-                         (from->height + 1) / 2,
-                         {from->span[0] / 2, from->span[1] / 2}};
+    *half = lk_half_shape(from);
     if (!lk_channel_allocate(half, status)) {
         return false;
     }

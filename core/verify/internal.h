@@ -31,6 +31,12 @@ typedef struct lk_channel {
 /* The shape of a picture that has been halved so many times. It has no pixels yet. */
 lk_channel lk_channel_shape(uint32_t width, uint32_t height, uint32_t halvings);
 
+static inline lk_channel lk_half_shape(const lk_channel *whole) {
+    return (lk_channel){.width = (whole->width + 1) / 2,
+                        .height = (whole->height + 1) / 2,
+                        .span = {whole->span[0] / 2, whole->span[1] / 2}};
+}
+
 static inline size_t lk_channel_size(const lk_channel *channel) {
     return (size_t)channel->width * channel->height;
 }
